@@ -1,0 +1,1 @@
+"""The command line: thin, over the functions of the other packages."""

@@ -1,0 +1,1 @@
+"""CT instances in, findings out. No sockets and no database."""

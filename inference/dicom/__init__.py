@@ -1,0 +1,1 @@
+"""DICOM files in, studies of axial stacks out. Imports no torch."""

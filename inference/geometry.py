@@ -1,0 +1,85 @@
+"""The one place that converts between a slice's pixels and the patient's space.
+
+Patient space is DICOM's LPS, in mm: x grows to the patient's left, y to the back and z to the head. Pixel positions
+are (x, y) = (column, row) as in an SR's SCOORD: (0, 0) is the outer corner of the first pixel, whose centre is at
+(0.5, 0.5).
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Point = tuple[float, float, float]
+Image = NDArray[np.float32]
+
+
+class Box(NamedTuple):
+    """An upright rectangle, in the pixels or mm that its holder's name gives."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    @classmethod
+    def around(cls, x: float, y: float, *, width: float, height: float) -> Self:
+        return cls(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2
+
+    @property
+    def width(self) -> float:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> float:
+        return self.y1 - self.y0
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Where a slice's pixels lie in the patient (PS3.3 C.7.6.2.1.1)."""
+
+    origin_mm: Point
+    """The centre of the first pixel: Image Position (Patient)."""
+    column_step_mm: Point
+    """From one column to the next."""
+    row_step_mm: Point
+    """From one row to the next."""
+    rows: int
+    columns: int
+
+    def to_patient(self, xy_px: ArrayLike) -> NDArray[np.float64]:
+        """The (..., 3) patient positions of (..., 2) pixel positions."""
+        steps = np.array([self.column_step_mm, self.row_step_mm])
+        return (np.asarray(xy_px, np.float64) - 0.5) @ steps + np.array(self.origin_mm)
+
+    def to_pixels(self, xy_mm: ArrayLike) -> NDArray[np.float64]:
+        """The (..., 2) pixel positions at which head-to-foot lines through the patient's (x, y) meet this plane."""
+        (a, b, _), (c, d, _) = self.column_step_mm, self.row_step_mm
+        inverse = np.array([[d, -b], [-c, a]]) / (a * d - b * c)
+        return (np.asarray(xy_mm, np.float64) - np.array(self.origin_mm[:2])) @ inverse + 0.5
+
+    def z_at(self, xy_mm: ArrayLike) -> float:
+        """The plane's height above one (x, y) of the patient, which varies in a tilted stack."""
+        return float(self.to_patient(self.to_pixels(xy_mm))[2])
+
+    @property
+    def centre_mm(self) -> Point:
+        x, y, z = self.to_patient((self.columns / 2, self.rows / 2)).tolist()
+        return x, y, z
+
+    def box_to_pixels(self, box_mm: Box) -> Box:
+        """The pixel box, within the image, around the ellipse that fills a box in the patient's (x, y).
+
+        An ellipse and not the corners, so that a box does not grow when the image is turned in its plane.
+        """
+        x, y = box_mm.centre
+        centre, along_x, along_y = self.to_pixels([(x, y), (box_mm.x1, y), (x, box_mm.y1)])
+        reach = np.hypot(along_x - centre, along_y - centre)
+        corners = np.clip([centre - reach, centre + reach], 0, (self.columns, self.rows))
+        return Box(*corners.ravel().tolist())

@@ -1,0 +1,1 @@
+"""The node: listen, spool, keep the ledger, run workers and deliver."""

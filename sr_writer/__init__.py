@@ -1,0 +1,1 @@
+"""Findings in, DICOM result objects out. No sockets and no torch."""

@@ -1,0 +1,1 @@
+"""The shipped bundle of trained weights, and the format of any bundle."""
