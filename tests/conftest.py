@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support.peers import run_orthanc  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would skip for lack of data or a peer")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"--no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    """The real pipeline on the shipped bundle."""
+    from mmga.inference.pipeline import Pipeline
+    from mmga.weights.manifest import Bundle
+
+    return Pipeline(Bundle.open())
+
+
+@pytest.fixture
+def orthanc(tmp_path):
+    """An empty PACS."""
+    with run_orthanc(tmp_path / "orthanc") as pacs:
+        yield pacs

@@ -1,0 +1,32 @@
+"""The public CT data in ``../shared``, beside the checkout. A test that needs it skips without it, and says so."""
+
+import functools
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SHARED = CHECKOUT.parent / "shared"
+
+
+def shared_path(relative):
+    """A file or folder, such as ``shared_path("ct/labelled")``."""
+    path = SHARED / relative
+    if not path.exists():
+        pytest.skip(f"needs the CT data in ../shared/{relative}")
+    return path
+
+
+def dicom_archive(name):
+    """The folder of an archive in ``ct/dicom``, such as ``"kits-00000-plain"``. Tests share it: only read it."""
+    return Path(_unpacked(shared_path(f"ct/dicom/{name}.tar.xz")).name)
+
+
+@functools.cache
+def _unpacked(archive):
+    folder = tempfile.TemporaryDirectory(prefix="mmga-tests-")
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder.name, filter="data")
+    return folder
