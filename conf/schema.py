@@ -1,0 +1,171 @@
+"""Every setting, with its default. ``default.toml`` explains each one."""
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo, model_validator
+
+from mmga.conf.values import (
+    WILDCARD,
+    AETitle,
+    Amount,
+    AnyCase,
+    Count,
+    Host,
+    LocalPath,
+    Network,
+    OperatingPoint,
+    Port,
+    Span,
+    Text,
+)
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "mmga").absolute()
+
+
+class NodeSettings(_Table):
+    ae_title: AETitle = "MMGA"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    data_dir: LocalPath = Field(default_factory=_default_data_dir)
+    workers: Count = 1
+    tls: bool = False
+
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+
+class InferenceSettings(_Table):
+    operating_point: OperatingPoint = "A"
+    bundle: LocalPath | None = None
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
+    threads: Count | None = None
+
+
+class Timing(_Table):
+    quiet_s: Amount = 1
+    wait_s: Amount = 60
+    analysis_timeout_s: Span = 300
+    connect_timeout_s: Span = 10
+    idle_timeout_s: Span = 120
+    give_up_days: Span = 7
+    keep_images_days: Amount = 3
+
+
+class Limits(_Table):
+    associations: Count = 64
+    instance_mb: Count = 2048
+    series_instances: Count = 10000
+    worker_memory_mb: Count = 8192
+    min_free_mb: Count = 1024
+
+
+class Health(_Table):
+    backlog_minutes: Span = 30
+    silence_hours: Span = 96
+
+
+class Console(_Table):
+    port: Port = 8080
+
+
+class Tls(_Table):
+    certificate: LocalPath
+    private_key: LocalPath
+    trusted_certificates: LocalPath
+
+
+class Sender(_Table):
+    """One line of the allow-list."""
+
+    ae_title: AETitle
+    host: Network
+
+    def is_at(self, address: str) -> bool:
+        if self.host == WILDCARD:
+            return True
+        peer = ipaddress.ip_address(address)
+        return (getattr(peer, "ipv4_mapped", None) or peer) in ipaddress.ip_network(self.host, strict=False)
+
+    def is_called(self, ae_title: str) -> bool:
+        return self.ae_title in (WILDCARD, ae_title)
+
+
+class DimseDestination(_Table):
+    name: Text = "pacs"
+    kind: Annotated[Literal["dimse"], AnyCase] = "dimse"
+    ae_title: AETitle
+    host: Host
+    port: Annotated[Port, Field(ge=1)]
+    tls: bool = False
+
+
+class FolderDestination(_Table):
+    name: Text = "folder"
+    kind: Annotated[Literal["folder"], AnyCase] = "folder"
+    path: LocalPath
+
+
+Destination = DimseDestination | FolderDestination
+_KINDS: dict[str, type[Destination]] = {"dimse": DimseDestination, "folder": FolderDestination}
+
+
+def _destination(value: Any, info: ValidationInfo) -> Destination:
+    if isinstance(value, Destination):
+        return value
+    kind = str(value.get("kind", "dimse") if isinstance(value, dict) else "dimse").strip().lower()
+    if kind not in _KINDS:
+        raise ValueError(f'kind = {kind!r} is not supported: use "dimse" or "folder"')
+    return _KINDS[kind].model_validate(value, context=info.context)
+
+
+class Settings(_Table):
+    """A whole config file.
+
+    >>> Settings.model_validate({"inference": {"operating_point": "b"}}).inference.operating_point
+    'B'
+    """
+
+    node: NodeSettings = Field(default_factory=NodeSettings)
+    inference: InferenceSettings = InferenceSettings()
+    timing: Timing = Timing()
+    limits: Limits = Limits()
+    health: Health = Health()
+    console: Console = Console()
+    tls: Tls | None = None
+    senders: tuple[Sender, ...] = ()
+    destinations: tuple[Annotated[Destination, PlainValidator(_destination)], ...] = ()
+
+    @property
+    def outlets(self) -> tuple[Destination, ...]:
+        """Where reports go: the destinations, or else the results folder."""
+        return self.destinations or (FolderDestination(name="results", path=self.node.data_dir / "results"),)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if not self.node.on_loopback and not self.senders:
+            raise ValueError(
+                f"node.host = {self.node.host!r} is beyond loopback, so [[senders]] must list who may send "
+                '(ae_title = "*" with host = "*" lets anyone)'
+            )
+        names = [destination.name for destination in self.destinations]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"destinations: two have name = {repeated[0]!r}")
+        peers = [destination for destination in self.destinations if isinstance(destination, DimseDestination)]
+        if self.tls is None and (self.node.tls or any(peer.tls for peer in peers)):
+            raise ValueError("tls = true needs a [tls] table with certificate, private_key and trusted_certificates")
+        if self.timing.wait_s < self.timing.quiet_s:
+            raise ValueError(f"timing.wait_s = {self.timing.wait_s:g} is shorter than timing.quiet_s")
+        return self

@@ -1,0 +1,60 @@
+"""Read a config file, or say in one line what is wrong with it."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from mmga.conf.errors import MmgaError
+from mmga.conf.schema import Settings
+
+__all__ = ["DEFAULT_FILE", "LOCAL_FILE", "Settings", "load_settings"]
+
+DEFAULT_FILE = Path(__file__).with_name("default.toml")
+"""The commented file that ``mmga init`` copies."""
+LOCAL_FILE = Path("mmga.toml")
+"""Where ``mmga init`` writes, and what is read when no file is named."""
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """The settings in ``path``; with no path, those in ``./mmga.toml`` if there is one, else the defaults."""
+    if path is None and not LOCAL_FILE.exists():
+        return Settings()
+    path = path or LOCAL_FILE
+    try:
+        return Settings.model_validate(_read(path), context=path.parent)
+    except ValidationError as error:
+        # A misspelt key also makes the right one go missing, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise MmgaError(f"{path}: {_explain(first)}") from None
+
+
+def _read(path: Path) -> dict[str, object]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise MmgaError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise MmgaError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise MmgaError(f'{path} is not valid TOML: {error}. Text goes in straight quotes: key = "text"') from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).removeprefix(".")
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    match error["type"]:
+        case "extra_forbidden":
+            return f"unknown key {key!r}"
+        case "missing":
+            return f"{key} is missing"
+        case "tuple_type":
+            return f"{key} is a list: start each entry with [[{key}]]"
+        case "model_type":
+            return f"{key} should be a table of keys, under a heading in brackets"
+        case "string_pattern_mismatch":
+            message = 'should be "auto", "cpu", "cuda" or "cuda:N"'
+    if isinstance(error["input"], dict):
+        return f"{key}: {message}" if key else message
+    return f"{key} = {error['input']!r}: {message}"
