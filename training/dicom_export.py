@@ -1,12 +1,11 @@
 """A body as a series of CT Image instances (PS3.3 A.3). Imports no torch."""
 
-from uuid import NAMESPACE_OID, uuid5
-
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
+from mmga.inference.dicom.identity import derived_uid
 from mmga.training.body import Body
 
 INTERCEPT_HU = -1024
@@ -61,7 +60,7 @@ def export_series(
         "AccessionNumber": accession_number,
         "StudyInstanceUID": study_uid,
         "SeriesInstanceUID": series_uid,
-        "FrameOfReferenceUID": _derived_uid(study_uid, "frame of reference"),
+        "FrameOfReferenceUID": derived_uid(study_uid, "frame of reference"),
         "SeriesNumber": series_number,
         "SeriesDescription": f"Axial {slice_mm:.3g} mm {kernel}",
         "ConvolutionKernel": kernel,
@@ -74,7 +73,7 @@ def export_series(
         image.update(shared)
         image.InstanceNumber = index + 1
         image.ImagePositionPatient = _decimals(x_mm, y_mm, z_mm + index * slice_mm)
-        image.SOPInstanceUID = _derived_uid(series_uid, str(image.ImagePositionPatient[2]))
+        image.SOPInstanceUID = derived_uid(series_uid, str(image.ImagePositionPatient[2]))
         image.file_meta = FileMetaDataset()
         image.file_meta.MediaStorageSOPClassUID = image.SOPClassUID
         image.file_meta.MediaStorageSOPInstanceUID = image.SOPInstanceUID
@@ -87,7 +86,3 @@ def export_series(
 
 def _decimals(*values: float) -> list[str]:
     return [format_number_as_ds(round(float(value), 6)) for value in values]
-
-
-def _derived_uid(parent_uid: str, name: str) -> UID:
-    return UID(f"2.25.{uuid5(NAMESPACE_OID, f'{parent_uid} {name}').int}")

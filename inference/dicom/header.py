@@ -1,0 +1,111 @@
+"""One pass over a file's header (PS3.10 7.1): the elements that the reader uses, and where the pixels lie."""
+
+import io
+import mmap
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from pydicom import uid
+from pydicom.filereader import data_element_generator
+from pydicom.tag import BaseTag
+
+from mmga.inference.dicom.limits import MAX_HEADER_BYTES
+from mmga.inference.dicom.sources import DeflatedSource, PlainSource, Source
+from mmga.inference.dicom.tags import Element, InputError, Tags, tag_of
+
+_KEYWORDS = """
+    MediaStorageSOPClassUID MediaStorageSOPInstanceUID TransferSyntaxUID SOPClassUID SOPInstanceUID
+    PatientID IssuerOfPatientID PatientName StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber
+    FrameOfReferenceUID AcquisitionNumber TemporalPositionIndex InstanceNumber ImageType
+    Manufacturer ConvolutionKernel BodyPartExamined AnatomicRegionSequence StudyDescription SeriesDescription
+    ProtocolName ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness
+    SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns BitsAllocated BitsStored HighBit
+    PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope RescaleType
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+"""
+_WANTED: list[BaseTag | int] = [tag_of(keyword) for keyword in _KEYWORDS.split()]
+_PIXEL_DATA = tag_of("PixelData")
+_BARE_BEGINNINGS = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00")
+"""How a file without a preamble begins: with file meta, or with the data set itself."""
+
+
+class NotDicomError(InputError):
+    """The file is something else."""
+
+
+@dataclass(frozen=True, slots=True)
+class PixelElement:
+    """Where the value of Pixel Data lies in its source, by the element's own account."""
+
+    offset: int
+    length: int
+    vr: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    tags: Tags
+    syntax: str
+    source: Source
+    pixels: PixelElement | None
+    """None when the data set has none, or is damaged before them."""
+
+
+def read_header(path: Path) -> Header:
+    """As much of the header as is sound, so that a damaged image can still be traced to its study."""
+    if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise NotDicomError("is not a regular file")  # opening a pipe would wait for ever
+    with path.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        if not status.st_size:
+            raise NotDicomError("is empty")
+        source = PlainSource(path, status.st_size, status.st_mtime_ns)
+        # Unlike a file, a map costs no system call for each element, and a false length cannot allocate memory.
+        with mmap.mmap(file.fileno(), min(source.size, MAX_HEADER_BYTES), access=mmap.ACCESS_READ) as mapped:
+            if mapped[128:132] == b"DICM":
+                mapped.seek(132)
+            elif not mapped[:4].startswith(_BARE_BEGINNINGS):
+                raise NotDicomError("is not a DICOM file")
+            return _parse(cast(BinaryIO, mapped), source)
+
+
+def _parse(stream: BinaryIO, file: PlainSource) -> Header:
+    meta = _read_elements(stream, little=True, stop=lambda tag, vr, length: tag >> 16 != 2)
+    syntax = Tags.of(meta).text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
+    source: Source = file
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        source, beginning = DeflatedSource.scan(file, stream.tell())
+        stream = io.BytesIO(beginning)
+    pixels = None
+
+    def at_end(tag: BaseTag, vr: str | None, length: int) -> bool:
+        nonlocal pixels
+        number = int(tag)
+        if number == _PIXEL_DATA:
+            pixels = PixelElement(stream.tell(), length, vr)
+        return pixels is not None or number == length == 0  # a file that was never filled in ends in zeros
+
+    elements = _read_elements(stream, little=syntax != uid.ExplicitVRBigEndian, stop=at_end)
+    return Header(Tags.of(meta + elements), syntax, source, pixels)
+
+
+def _read_elements(
+    stream: BinaryIO, *, little: bool, stop: Callable[[BaseTag, str | None, int], bool]
+) -> list[Element]:
+    """The wanted elements that are whole, up to the stop or the first damage."""
+    start = stream.tell()
+    vr = stream.read(6)[4:]
+    stream.seek(start)
+    implicit = not (vr.isalpha() and vr.isupper())  # the bytes are believed, since some writers mislabel them
+    elements: list[Element] = []
+    with suppress(Exception):  # pydicom has no one class for damage
+        for element in data_element_generator(stream, implicit, little, stop, specific_tags=_WANTED):
+            if element.is_raw and len(element.value or b"") != getattr(element, "length", 0):
+                break
+            elements.append(element)
+    return elements

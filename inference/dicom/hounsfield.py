@@ -1,0 +1,56 @@
+"""From stored values to Hounsfield units (PS3.3 C.11.1, C.7.5.1.1.2)."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.dicom.pixels import PixelFormat
+from mmga.inference.dicom.tags import InputError, Tags
+from mmga.inference.geometry import Image
+
+AIR_HU = -1024
+_SOFT_TISSUE_HU = (-100, 200)
+_MAX_RESCALE = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Rescale:
+    slope: float
+    intercept: float
+    padding: tuple[float, float] | None
+    """The lowest and highest stored values that mark pixels outside the field of view."""
+
+    @classmethod
+    def of(cls, tags: Tags, form: PixelFormat) -> Self:
+        if not tags.texts("RescaleIntercept"):
+            # Scanners use 0 and -1024 alike, and the header gives no other sign of which.
+            raise InputError("has no Rescale Intercept, so its HU are unknown")
+        intercept = tags.number("RescaleIntercept")
+        slope = tags.number("RescaleSlope") if tags.texts("RescaleSlope") else 1.0
+        lowest = -(2 ** (form.bits_stored - 1)) * form.signed
+        low_hu, high_hu = sorted(value * slope + intercept for value in (lowest, lowest + 2**form.bits_stored - 1))
+        if low_hu > _SOFT_TISSUE_HU[0] or high_hu < _SOFT_TISSUE_HU[1] or abs(slope) > _MAX_RESCALE:
+            raise InputError(f"has a rescale that cannot give HU: its values run from {low_hu:g} to {high_hu:g}")
+        limits = (tags.optional_number(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
+        # Writers mix up US and SS here, so the 16 bits are read as the pixels' are.
+        shift = 2**15 * form.signed
+        padding = [(limit + shift) % 2**16 - shift for limit in limits if limit is not None]
+        return cls(slope, intercept, (min(padding), max(padding)) if padding else None)
+
+    def to_hu(self, stored: NDArray[Any]) -> Image:
+        hu = stored.astype(np.float32)
+        hu *= self.slope
+        hu += self.intercept
+        if self.padding and max(value * self.slope + self.intercept for value in self.padding) > AIR_HU:
+            hu[_reaching_the_sides((stored >= self.padding[0]) & (stored <= self.padding[1]))] = AIR_HU
+        np.maximum(hu, AIR_HU, out=hu)
+        if hu.min() == hu.max():
+            raise InputError("decodes to a blank image")
+        return hu
+
+
+def _reaching_the_sides(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Padding lies around the field. Tissue that happens to share its value is left alone."""
+    return np.logical_and.accumulate(mask, axis=1) | np.logical_and.accumulate(mask[:, ::-1], axis=1)[:, ::-1]

@@ -1,0 +1,146 @@
+"""An instance's stored pixel values: where each frame lies, and decoding one frame without reading the others."""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple, Self, cast
+
+from numpy.typing import NDArray
+from pydicom import uid
+from pydicom.encaps import encapsulate, generate_fragmented_frames, generate_fragments, parse_basic_offsets
+from pydicom.pixels import get_decoder
+
+from mmga.inference.dicom.header import Header, PixelElement
+from mmga.inference.dicom.limits import MAX_MATRIX, MIB
+from mmga.inference.dicom.sources import PlainSource, Source
+from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
+from mmga.inference.dicom.tags import InputError, quoted
+
+TRUNCATED = "has truncated pixel data"
+
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
+_ITEM_HEADER_BYTES = 8
+_END_OF_IMAGE = b"\xff\xd9"
+_MAX_PADDING_BYTES = 256
+
+
+class Span(NamedTuple):
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class PixelFormat:
+    """The Image Pixel module (PS3.3 C.7.6.3) of a grey image."""
+
+    syntax: uid.UID
+    rows: int
+    columns: int
+    bits_allocated: int
+    bits_stored: int
+    signed: bool
+    vr: str | None
+
+    @classmethod
+    def of(cls, header: Header, element: PixelElement) -> Self:
+        tags = header.tags
+        if header.syntax not in TRANSFER_SYNTAXES:
+            raise InputError(f"is in a transfer syntax that cannot be decoded: {quoted(uid.UID(header.syntax).name)}")
+        rows, columns = int(tags.number("Rows")), int(tags.number("Columns"))
+        if min(rows, columns) < 1 or max(rows, columns) > MAX_MATRIX:
+            raise InputError(f"has {rows} x {columns} pixels, and the limits are 1 and {MAX_MATRIX} a side")
+        allocated, stored = int(tags.number("BitsAllocated")), int(tags.number("BitsStored"))
+        representation = tags.number("PixelRepresentation")
+        for keyword, valid in (
+            ("BitsAllocated", allocated in (8, 16, 32)),
+            ("BitsStored", 0 < stored <= allocated),
+            ("HighBit", tags.optional_number("HighBit") in (None, stored - 1)),
+            ("PixelRepresentation", representation in (0, 1)),
+        ):
+            if not valid:
+                raise tags.invalid(keyword)
+        return cls(_syntax(header.syntax), rows, columns, allocated, stored, bool(representation), element.vr)
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.rows * self.columns * self.bits_allocated // 8
+
+    def decode(self, source: Source, span: Span | None) -> NDArray[Any]:
+        """The (rows, columns) stored values of one frame."""
+        if span is None:
+            raise InputError(TRUNCATED)
+        if span.length > 2 * self.frame_bytes + MIB:
+            raise InputError(f"has {span.length} bytes for one frame of {self.rows} x {self.columns} pixels")
+        data, plugin = source.read(*span), ""
+        if self.syntax.is_encapsulated:
+            codestream = b"".join(generate_fragments(data))
+            if self.syntax != uid.RLELossless:
+                self._check_codestream(codestream)
+            data = encapsulate([codestream], has_bot=False)
+            plugin = "pyjpegls" if self.syntax in uid.JPEGLSTransferSyntaxes else "pylibjpeg"
+        options: dict[str, Any] = {
+            "rows": self.rows,
+            "columns": self.columns,
+            "bits_allocated": self.bits_allocated,
+            "bits_stored": self.bits_stored,
+            "pixel_representation": int(self.signed),
+            "pixel_vr": self.vr,
+            "pixel_keyword": "PixelData",
+            "photometric_interpretation": "MONOCHROME2",  # MONOCHROME1 inverts the display, and not the values
+            "samples_per_pixel": 1,
+            "number_of_frames": 1,
+        }
+        return get_decoder(self.syntax).as_array(data, index=0, raw=True, decoding_plugin=plugin, **options)[0]
+
+    def _check_codestream(self, codestream: bytes) -> None:
+        """Codecs fill in what is missing without a word, and allocate whatever size a stream claims."""
+        if _END_OF_IMAGE not in codestream.rstrip(b"\0")[-16:]:
+            raise InputError(TRUNCATED)
+        if self.syntax in uid.JPEG2000TransferSyntaxes:
+            from openjpeg import get_parameters
+        else:
+            from libjpeg import get_parameters  # type: ignore[assignment]
+        found = get_parameters(codestream)
+        size = found["rows"], found["columns"], found.get("samples_per_pixel", found.get("nr_components"))
+        if size != (self.rows, self.columns, 1):
+            raise InputError(f"has compressed pixels of another size than its header's {self.rows} x {self.columns}")
+
+
+_syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)
+
+
+def locate_frames(source: Source, element: PixelElement, form: PixelFormat, *, count: int) -> list[Span | None]:
+    """The bytes of each frame, or None where the file ends before the frame does."""
+    if form.syntax.is_encapsulated != (element.length == _UNDEFINED_LENGTH):
+        raise InputError(f"has pixel data that is not in its transfer syntax, {form.syntax.name}")
+    spans: list[Span | None] = []
+    if isinstance(source, PlainSource) and form.syntax.is_encapsulated:
+        with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            mapped.seek(element.offset)
+            with suppress(ValueError, struct.error):
+                spans.extend(_encapsulated_frames(mapped, count))
+    else:
+        size, end = form.frame_bytes, min(element.offset + element.length, source.size)
+        if element.length > count * size + _MAX_PADDING_BYTES:
+            raise InputError(f"has {element.length} bytes of pixel data where its header describes {count * size}")
+        spans.extend(Span(offset, size) for offset in range(element.offset, end - size + 1, size))
+    return (spans + [None] * count)[:count]
+
+
+def _encapsulated_frames(mapped: mmap.mmap, count: int) -> Iterator[Span]:
+    stream, start = cast(BinaryIO, mapped), mapped.tell()
+    parse_basic_offsets(stream)
+    offset = mapped.tell()
+    if count == 1:
+        end = mapped.rfind(_SEQUENCE_DELIMITER, offset)
+        yield from [Span(offset, end - offset)] if end > 0 else []
+        return
+    mapped.seek(start)
+    for fragments in generate_fragmented_frames(stream, number_of_frames=count):
+        length = sum(_ITEM_HEADER_BYTES + len(fragment) for fragment in fragments)
+        yield Span(offset, length)
+        offset += length

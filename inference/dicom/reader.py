@@ -1,0 +1,130 @@
+"""From files to studies. Reads each header once and no pixels, and imports no torch.
+
+>>> studies, problems = read_studies(find_files([Path("scans")]))  # doctest: +SKIP
+>>> studies[0].stacks[0].slices[0].hu().shape  # doctest: +SKIP
+(512, 512)
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mmga.inference.dicom.frames import read_frames
+from mmga.inference.dicom.header import Header, NotDicomError, read_header
+from mmga.inference.dicom.identity import Identity, StudyKey
+from mmga.inference.dicom.pixels import TRUNCATED
+from mmga.inference.dicom.screening import NOT_CT
+from mmga.inference.dicom.slices import DicomSlice, describe, name_of
+from mmga.inference.dicom.stacks import build_stacks
+from mmga.inference.dicom.syntaxes import SOP_CLASSES
+from mmga.inference.dicom.tags import InputError, quoted, silence_pydicom
+from mmga.inference.study import ImageRef, Stack, Study
+
+_DAMAGED = "has a damaged or incomplete header"
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that cannot be used. ``f"{path} {reason}"`` is a sentence, and the reason names no patient."""
+
+    path: Path
+    reason: str
+
+
+def find_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """The files at and below ``paths``, in order of name. Links are followed, and each folder is entered once.
+
+    A path that is missing or cannot be listed is yielded too, so that :func:`read_studies` names the cause.
+    """
+    entered: set[str] = set()
+    pending = list(paths)[::-1]
+    while pending:
+        path = pending.pop()
+        try:
+            with os.scandir(path) as listing:
+                names = [entry.name for entry in listing if not entry.name.startswith("._")]  # macOS's sidecars
+        except OSError:
+            yield path
+            continue
+        if (real := os.path.realpath(path)) not in entered:
+            entered.add(real)
+            pending += (path / name for name in sorted(names, reverse=True))
+
+
+def read_studies(files: Iterable[Path]) -> tuple[list[Study], list[Problem]]:
+    """One study for each Study Instance UID and patient, in order of first appearance, and the damaged files.
+
+    No file's content raises. What is not DICOM is passed over, unless its name says that it should be.
+    """
+    silence_pydicom()
+    drafts: dict[StudyKey, _Draft] = {}
+    problems = []
+    for path in files:
+        try:
+            _add_file(path, drafts)
+        except NotDicomError as error:
+            if path.suffix.lower() in _DICOM_SUFFIXES:
+                problems.append(Problem(path, str(error)))
+        except Exception as error:  # pydicom has no one class for damage
+            problems.append(Problem(path, describe(error, otherwise=_DAMAGED)))
+    return [draft.study(key.uid) for key, draft in drafts.items()], problems
+
+
+@dataclass
+class _Draft:
+    """A study while its files are being read."""
+
+    reference: ImageRef
+    series: dict[str, list[DicomSlice]] = field(default_factory=lambda: defaultdict(list))
+    assumptions: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    declined: set[str] = field(default_factory=set)
+    unreadable: dict[str, list[ImageRef]] = field(default_factory=lambda: defaultdict(list))
+
+    def add_ct(self, header: Header, identity: Identity) -> None:
+        image = identity.image
+        if self.reference.sop_class_uid not in SOP_CLASSES:
+            self.reference = image
+        try:
+            slices, declined = read_frames(header, image)
+        except Exception as error:
+            self.unreadable[describe(error, otherwise=_DAMAGED)].append(image)
+            raise
+        self.declined.update(declined)
+        self.series[image.series_uid] += slices
+        self.assumptions[image.series_uid] = identity.assumptions
+        if any(each.span is None for each in slices):
+            raise InputError(TRUNCATED)
+
+    def study(self, uid: str) -> Study:
+        stacks: list[Stack] = []
+        unreadable = [
+            f"{name_of(first)} {cause}" + f" (and {len(others)} more)" * bool(others)
+            for cause, (first, *others) in self.unreadable.items()
+        ]
+        for series_uid, slices in sorted(self.series.items()):
+            try:
+                stacks += build_stacks(series_uid, slices, assumptions=self.assumptions[series_uid])
+            except InputError as error:
+                unreadable.append(f"series {quoted(series_uid)} {error}")
+        reference = stacks[0].slices[0].image if stacks else self.reference
+        return Study(uid, reference, tuple(stacks), tuple(sorted(self.declined)), tuple(unreadable))
+
+
+def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:
+    header = read_header(path)
+    identity = Identity.of(header.tags, path)
+    sop_class = identity.image.sop_class_uid
+    if not header.pixels and not header.tags.texts("StudyInstanceUID"):
+        if sop_class in ("", *SOP_CLASSES):
+            raise InputError(_DAMAGED)
+        return  # a DICOMDIR, or another object that belongs to no study
+    if not sop_class:
+        raise InputError("has no SOP Class UID")
+    draft = drafts.get(identity.study) or drafts.setdefault(identity.study, _Draft(identity.image))
+    if sop_class in SOP_CLASSES:
+        draft.add_ct(header, identity)
+    else:
+        draft.declined.add(NOT_CT)
