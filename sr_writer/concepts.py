@@ -1,0 +1,31 @@
+"""The coded concepts of a report that pydicom's dictionary lacks, and those that depend on a side or a verdict."""
+
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from mmga.inference.findings import Side, Verdict
+
+PRIVATE_SCHEME = "99MMGA"
+
+# OHIF fails on an "Imaging Measurement Report" that has no coordinates, and shows any other title as text. The other
+# titles of CID 7021, which is extensible, would name oncology, MR or PET.
+TITLE_WITHOUT_BOX = Code("REPORT", PRIVATE_SCHEME, "Adrenal Screening Report")
+
+QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+SOURCE = Code("260753009", "SCT", "Source")
+PERCENT = Code("%", "UCUM", "Percent")
+
+# Viewers label a box with its site but not its laterality, so the site names the side too.
+GLAND = {
+    Side.LEFT: Code("12003004", "SCT", "Left adrenal gland"),
+    Side.RIGHT: Code("29392005", "SCT", "Right adrenal gland"),
+}
+LATERALITY = {Side.LEFT: codes.SCT.Left, Side.RIGHT: codes.SCT.Right}
+
+# It is the flag that is present or absent: "Lesion: absent" would claim more than the model knows.
+FLAG = {side: Code(f"FLAG-{side.name}", PRIVATE_SCHEME, f"Flag on the {side} adrenal gland") for side in Side}
+PRESENCE = {
+    Verdict.FLAGGED: codes.SCT.Present,
+    Verdict.NOT_FLAGGED: codes.SCT.Absent,
+    Verdict.NOT_ASSESSED: codes.SCT.Undetermined,
+}

@@ -1,0 +1,100 @@
+"""The content tree of the SR (PS3.16 TID 1500).
+
+The root is put together here because highdicom's ``MeasurementReport`` refuses a report without measurements, and its
+image library can cite neither a frame nor an image without a slice thickness.
+"""
+
+from highdicom import sr
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from mmga.inference.findings import Algorithm, Side, SideFinding, StudyFindings
+from mmga.inference.study import ImageRef
+from mmga.sr_writer import concepts, wording
+from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.groups import finding_site, lesion_groups
+from mmga.sr_writer.marks import MANUFACTURER, MODEL_NAME
+
+_OBSERVER_UID = "2.25.172457679722337863210844094113124616044"
+_CONTAINS = sr.RelationshipTypeValues.CONTAINS
+
+
+def key_images(findings: StudyFindings) -> list[ImageRef]:
+    """The source images that carry a box, each once."""
+    return list(dict.fromkeys(side.lesion.key_slice.image for side in findings.sides.values() if side.lesion))
+
+
+def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
+    """The title, as yet without the items under it."""
+    title = codes.DCM.ImagingMeasurementReport if key_images(findings) else concepts.TITLE_WITHOUT_BOX
+    root = sr.ContainerContentItem(title, is_content_continuous=False, template_id="1500")
+    root.ContentSequence = sr.ContentSequence()
+    return root
+
+
+def content_items(findings: StudyFindings, *, replaces: EarlierReport | None) -> list[sr.ContentItem]:
+    groups = [
+        group
+        for side, finding in findings.sides.items()
+        if finding.lesion and finding.score is not None
+        for group in lesion_groups(side, finding.lesion, score=finding.score)
+    ]
+    comments = [
+        *([" ".join(wording.replacement(findings, replaces))] if replaces else []),
+        *wording.assumptions(findings),
+        findings.algorithm.notice,
+    ]
+    return [
+        _text(codes.DCM.Impression, wording.impression(findings)),
+        *(_text(codes.DCM.Comment, comment) for comment in comments),
+        *_context(),
+        *([_image_library(key_images(findings)), _container(codes.DCM.ImagingMeasurements, groups)] if groups else []),
+        _evaluations(findings),
+    ]
+
+
+def _context() -> list[sr.ContentItem]:
+    device = sr.DeviceObserverIdentifyingAttributes(_OBSERVER_UID, name=MODEL_NAME, manufacturer_name=MANUFACTURER)
+    return [
+        *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en", "RFC5646", "English")),
+        *sr.ObserverContext(codes.DCM.Device, device),
+        sr.CodeContentItem(codes.DCM.ProcedureReported, codes.LN.CTUnspecifiedBodyRegion, "HAS CONCEPT MOD"),
+    ]
+
+
+def _image_library(images: list[ImageRef]) -> sr.ContainerContentItem:
+    modality = sr.CodeContentItem(codes.DCM.Modality, codes.DCM.ComputedTomography, "HAS ACQ CONTEXT")
+    entries = [
+        sr.ImageContentItem(
+            concepts.SOURCE, image.sop_class_uid, image.sop_instance_uid, image.frame, relationship_type=_CONTAINS
+        )
+        for image in images
+    ]
+    return _container(codes.DCM.ImageLibrary, [_container(codes.DCM.ImageLibraryGroup, [modality, *entries])])
+
+
+def _evaluations(findings: StudyFindings) -> sr.ContainerContentItem:
+    """Both verdicts. An unflagged side stands only here: a measurement group without coordinates breaks OHIF."""
+    verdicts = [item for side, finding in findings.sides.items() for item in _verdict(side, finding)]
+    return _container(concepts.QUALITATIVE_EVALUATIONS, [*verdicts, *_algorithm(findings.algorithm)])
+
+
+def _verdict(side: Side, finding: SideFinding) -> list[sr.ContentItem]:
+    flag = sr.CodeContentItem(concepts.FLAG[side], concepts.PRESENCE[finding.verdict], _CONTAINS)
+    flag.ContentSequence = sr.ContentSequence([finding_site(side)])
+    return [_text(codes.DCM.Finding, wording.side_summary(side, finding)), flag]
+
+
+def _algorithm(algorithm: Algorithm) -> sr.AlgorithmIdentification:
+    parameters = [wording.operating_point(algorithm), f"Weights {algorithm.bundle_hash}"]
+    return sr.AlgorithmIdentification(MODEL_NAME, algorithm.version, parameters)
+
+
+def _text(name: Code, value: str) -> sr.TextContentItem:
+    return sr.TextContentItem(name, value, _CONTAINS)
+
+
+def _container(name: Code, items: list[sr.ContentItem]) -> sr.ContainerContentItem:
+    container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type=_CONTAINS)
+    container.ContentSequence = sr.ContentSequence(items)
+    return container

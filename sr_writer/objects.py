@@ -1,0 +1,98 @@
+"""The two kinds of result object, built by highdicom: the SR, and the Secondary Capture of a picture."""
+
+from typing import Any
+
+import numpy as np
+from highdicom import sc, sr
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from pydicom import Dataset
+from pydicom.uid import Comprehensive3DSRStorage, generate_uid
+
+from mmga.inference.findings import StudyFindings
+from mmga.sr_writer import wording
+from mmga.sr_writer.concepts import PRIVATE_SCHEME
+from mmga.sr_writer.content import content_items, key_images, root_item
+from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.marks import MANUFACTURER, MODEL_NAME, SERIES_DESCRIPTIONS
+from mmga.sr_writer.pictures import Picture
+from mmga.sr_writer.source import evidence
+
+
+def structured_report(findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None) -> Dataset:
+    """A Comprehensive 3D SR (PS3.3 A.35.13)."""
+    cited = [
+        evidence(
+            study_uid=findings.study_uid,
+            series_uid=image.series_uid,
+            sop_class_uid=image.sop_class_uid,
+            sop_instance_uid=image.sop_instance_uid,
+        )
+        for image in key_images(findings) or [findings.reference]
+    ]
+    report = sr.Comprehensive3DSR(
+        evidence=cited,
+        content=root_item(findings),
+        series_instance_uid=generate_uid(None),
+        series_number=series_number,
+        instance_number=1,
+        is_complete=True,
+        previous_versions=[_predecessor(replaces)] if replaces else None,
+        **_common(findings),
+    )
+    # Given the whole tree, highdicom would copy, parse and search it, which takes as long as all the rest of a report.
+    report.ContentSequence = content_items(findings, replaces=replaces)
+    report.CodingSchemeIdentificationSequence = [
+        CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="mmga's own codes")
+    ]
+    return report
+
+
+def secondary_capture(
+    findings: StudyFindings, picture: Picture, *, series_uid: str, series_number: int, instance_number: int
+) -> Dataset:
+    """A Secondary Capture Image (PS3.3 A.8.1). It has no pixel spacing, since its two panels differ in scale."""
+    image = sc.SCImage(
+        pixel_array=np.asarray(picture.page),
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        patient_orientation=("L", "P"),
+        study_instance_uid=findings.study_uid,
+        series_instance_uid=series_uid,
+        series_number=series_number,
+        instance_number=instance_number,
+        **_common(findings),
+    )
+    image.ConversionType = "WSD"
+    image.BodyPartExamined = "ABDOMEN"
+    image.BurnedInAnnotation = "NO"  # It asks whether the pixels identify the patient.
+    image.DerivationDescription = picture.caption
+    image.ImageComments = f"{wording.impression(findings)} {findings.algorithm.notice}"
+    if picture.source:
+        source = Dataset()
+        source.ReferencedSOPClassUID = picture.source.sop_class_uid
+        source.ReferencedSOPInstanceUID = picture.source.sop_instance_uid
+        if picture.source.frame:
+            source.ReferencedFrameNumber = picture.source.frame
+        image.SourceImageSequence = [source]
+    return image
+
+
+def _common(findings: StudyFindings) -> dict[str, Any]:
+    return {
+        "sop_instance_uid": generate_uid(None),
+        "series_description": SERIES_DESCRIPTIONS[findings.verdict],
+        "manufacturer": MANUFACTURER,
+        "manufacturer_model_name": MODEL_NAME,
+        "software_versions": findings.algorithm.version,
+        "content_qualification": "RESEARCH",
+    }
+
+
+def _predecessor(earlier: EarlierReport) -> Dataset:
+    return evidence(
+        study_uid=earlier.study_uid,
+        series_uid=earlier.series_uid,
+        sop_class_uid=Comprehensive3DSRStorage,
+        sop_instance_uid=earlier.sop_instance_uid,
+    )

@@ -1,0 +1,51 @@
+"""A study's findings in, its result objects out."""
+
+from highdicom import SOPClass
+from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+
+from mmga.inference.findings import StudyFindings
+from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.objects import secondary_capture, structured_report
+from mmga.sr_writer.pictures import Picture, lesion_pictures, replacement_picture
+from mmga.sr_writer.source import read_identity
+
+_FIRST_SERIES_NUMBER = 9001
+
+
+def build_report(findings: StudyFindings, *, replaces: EarlierReport | None = None) -> list[Dataset]:
+    """The SR, then its images, with file meta and new UIDs. A skipped study has none.
+
+    The files of ``findings.reference`` and of each lesion's slices must still exist.
+
+    >>> for result in build_report(findings):  # doctest: +SKIP
+    ...     result.save_as(f"{result.SOPInstanceUID}.dcm", enforce_file_format=True)
+    """
+    if findings.skipped:
+        return []
+    number = replaces.series_number + 2 if replaces else _FIRST_SERIES_NUMBER
+    series_uid = generate_uid(None)
+    objects = [structured_report(findings, series_number=number, replaces=replaces)]
+    objects += [
+        secondary_capture(findings, picture, series_uid=series_uid, series_number=number + 1, instance_number=index)
+        for index, picture in enumerate(_pictures(findings, replaces), start=1)
+    ]
+    identity = read_identity(findings.reference.path)
+    for result in objects:
+        result.update(identity)
+    return objects
+
+
+def warm_up() -> None:
+    """Have highdicom load its 22 MB of tables of the standard now, so that the first report does not wait for them."""
+    uid = generate_uid(None)
+    SOPClass(uid, uid, 1, uid, SecondaryCaptureImageStorage, 1, "OT")
+
+
+def _pictures(findings: StudyFindings, replaces: EarlierReport | None) -> list[Picture]:
+    """What matters most comes first, since a viewer opens a series at its first image."""
+    notices = [replacement_picture(findings, replaces)] if replaces else []
+    runs = [
+        list(lesion_pictures(findings, side, found.lesion)) for side, found in findings.sides.items() if found.lesion
+    ]
+    return [*notices, *(run[0] for run in runs), *(picture for run in runs for picture in run[1:])]

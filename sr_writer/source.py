@@ -1,0 +1,74 @@
+"""What result objects take from the source images: whose they are, and how to cite them."""
+
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
+
+from mmga.inference.study import ImageRef
+
+_ALWAYS_PRESENT = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+)
+_COPIED = (
+    *_ALWAYS_PRESENT,
+    "SpecificCharacterSet",
+    "IssuerOfPatientID",
+    "IssuerOfPatientIDQualifiersSequence",
+    "TypeOfPatientID",
+    "OtherPatientIDsSequence",
+    "PatientBirthTime",
+    "PatientAge",
+    "QualityControlSubject",
+    "IssuerOfAccessionNumberSequence",
+    "StudyDescription",
+)
+
+
+def read_identity(path: Path) -> Dataset:
+    """The patient and study attributes of an instance, as they stand and in its own character set.
+
+    They go into a result after highdicom has built it, since highdicom refuses some values that scanners send, such
+    as a sex of U, and prints names in its warnings.
+    """
+    identity = Dataset()
+    for element in _read(path, _COPIED):
+        if not element.is_empty:
+            identity.add(element)
+    return identity
+
+
+def locate(image: ImageRef) -> str:
+    """How a reader finds a slice in a viewer: "series 2, image 34". Empty when the source has no numbers."""
+    header = _read(image.path, ("SeriesNumber", "InstanceNumber"))
+    numbers = {"series": header.get("SeriesNumber"), "image": header.get("InstanceNumber"), "frame": image.frame}
+    return ", ".join(f"{name} {number:d}" for name, number in numbers.items() if isinstance(number, int))
+
+
+def evidence(*, study_uid: str, series_uid: str, sop_class_uid: str, sop_instance_uid: str) -> Dataset:
+    """An instance as highdicom needs it in order to cite it, with the type 2 attributes empty."""
+    cited = Dataset()
+    for keyword in _ALWAYS_PRESENT:
+        setattr(cited, keyword, None)
+    cited.StudyInstanceUID = study_uid
+    cited.SeriesInstanceUID = series_uid
+    cited.SOPClassUID = sop_class_uid
+    cited.SOPInstanceUID = sop_instance_uid
+    return cited
+
+
+def _read(path: Path, keywords: tuple[str, ...]) -> Dataset:
+    """Stops at the last tag wanted, so damage further on does not keep a study from its report."""
+    tags = [Tag(keyword) for keyword in keywords]
+    last = max(tags)
+    with path.open("rb") as file:
+        return read_partial(file, stop_when=lambda tag, *_: tag > last, force=True, specific_tags=[*tags])

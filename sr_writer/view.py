@@ -1,0 +1,86 @@
+"""A slice as radiologists look at it: from the feet, front up, true to scale, in a soft-tissue window."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mmga.inference.geometry import Box, Image, Plane
+
+LEVEL_HU, WIDTH_HU = 40, 400
+_READABLE_NOISE_HU = 12
+_MOST_BLUR_MM = 1.2
+_LEAST_BLUR_PX = 0.5
+
+
+@dataclass(frozen=True)
+class View:
+    """A square of a slice's own plane, with the patient's left to the right and the back at the bottom."""
+
+    plane: Plane
+    centre_mm: NDArray[np.float64]
+    field_mm: float
+    size_px: int
+
+    @classmethod
+    def of_whole(cls, plane: Plane, *, size_px: int) -> Self:
+        sides_mm = np.array([plane.column_step_mm, plane.row_step_mm]) * [[plane.columns], [plane.rows]]
+        field_mm = np.abs(sides_mm @ _screen_axes(plane).T).sum(axis=0).max()
+        return cls(plane, np.array(plane.centre_mm), float(field_mm), size_px)
+
+    @property
+    def px_per_mm(self) -> float:
+        return self.size_px / self.field_mm
+
+    def from_source(self, xy_px: ArrayLike) -> NDArray[np.float64]:
+        """Where positions in the source's pixels are shown."""
+        offsets_mm = (self.plane.to_patient(xy_px) - self.centre_mm) @ _screen_axes(self.plane).T
+        return offsets_mm * self.px_per_mm + self.size_px / 2
+
+    def outline(self, box_px: Box, *, margin_mm: float) -> NDArray[np.float64]:
+        """The four shown corners of a source box, each side moved out by a margin."""
+        margin_px = margin_mm / _spacing_mm(self.plane)
+        (x0, y0), (x1, y1) = box_px[:2] - margin_px, box_px[2:] + margin_px
+        return self.from_source([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+
+    def show(self, hu: Image) -> NDArray[np.uint8]:
+        # OpenCV puts a pixel's centre at its index, and a Plane puts it half a pixel further.
+        origin, along_x, along_y = self.from_source([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]) - 0.5
+        matrix = np.column_stack([along_x - origin, along_y - origin, origin])
+        shown = cv2.warpAffine(hu, matrix, (self.size_px, self.size_px), flags=cv2.INTER_CUBIC, borderValue=-1024)
+        grey = (shown - (LEVEL_HU - WIDTH_HU / 2)) * (255 / WIDTH_HU) + 0.5
+        return np.clip(grey, 0, 255).astype(np.uint8)
+
+
+def blur_needed_mm(hu: Image, plane: Plane) -> float:
+    """The Gaussian sigma that makes soft tissue readable through noise, such as a bone kernel's. 0 if it is."""
+    left, right = hu[::4, :-2], hu[::4, 2:]
+    soft = np.abs((left + right) / 2 - LEVEL_HU) < WIDTH_HU / 2
+    if not soft.any():
+        return 0.0
+    # The median passes over edges. For Gaussian noise, that of a difference's size is 0.954 deviations.
+    noise_hu = np.median(np.abs(left - right)[soft]) / 0.954
+    # A Gaussian divides white noise by 2 sqrt(pi) times its sigma in pixels.
+    blur_px = noise_hu / _READABLE_NOISE_HU / (2 * np.sqrt(np.pi))
+    return 0.0 if blur_px < _LEAST_BLUR_PX else min(float(blur_px * _spacing_mm(plane).mean()), _MOST_BLUR_MM)
+
+
+def blurred(hu: Image, plane: Plane, *, sigma_mm: float) -> Image:
+    if not sigma_mm:
+        return hu
+    sigma_x, sigma_y = sigma_mm / _spacing_mm(plane)
+    return np.asarray(cv2.GaussianBlur(hu, (0, 0), sigmaX=sigma_x, sigmaY=sigma_y), np.float32)
+
+
+def _spacing_mm(plane: Plane) -> NDArray[np.float64]:
+    return np.asarray(np.linalg.norm([plane.column_step_mm, plane.row_step_mm], axis=1))
+
+
+def _screen_axes(plane: Plane) -> NDArray[np.float64]:
+    """The unit vectors within the plane that point most nearly to the patient's left and to the back."""
+    origin, leftward, backward = plane.to_patient(plane.to_pixels([(0, 0), (1, 0), (0, 1)]))
+    across = (leftward - origin) / np.linalg.norm(leftward - origin)
+    down = backward - origin - across * ((backward - origin) @ across)
+    return np.array([across, down / np.linalg.norm(down)])
