@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from textwrap import shorten
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -19,6 +20,7 @@ WHOLE_PX, WHOLE_AT = 512, (MARGIN_PX, 44)
 INSET_PX, INSET_AT = 384, (532, 44)
 _INSET_FIELD_MM = 100
 _BOX_MARGIN_MM = 2.5
+_FRAME = (70, 70, 70)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: 
     display = f"Window {WIDTH_HU}, level {LEVEL_HU}{', smoothed for noise' if smoothed else ''}"
     write(page, display, (INSET_AT[0], y + 2), colour=GREY)
     (other,) = set(Side) - {side}
-    write(page, wording.side_summary(other, findings.sides[other]), (MARGIN_PX, 566))
+    write(page, shorten(wording.side_summary(other, findings.sides[other]), 180), (MARGIN_PX, 566))
     return page
 
 
@@ -94,13 +96,14 @@ def _panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
     if box_px:
         corners = np.round(view.outline(box_px, margin_mm=_BOX_MARGIN_MM) - 0.5).tolist()
         pen.line([*corners, *corners[:2]], fill=YELLOW, width=2, joint="curve")
-    bottom, bar_px = view.size_px - 1, round(20 * view.px_per_mm)
-    for mark, x in (("R", 0), ("L", view.size_px - 24)):
-        pen.rectangle((x, 0, x + 23, 27), fill="black")
-        write(panel, mark, (x + 5, 0), size_px=22)
-    pen.rectangle((0, bottom - 19, bar_px + 62, bottom), fill="black")
-    pen.rectangle((5, bottom - 10, 4 + bar_px, bottom - 9), fill=WHITE)
-    write(panel, "20 mm", (bar_px + 12, bottom - 18), size_px=14)
+    edge, bar_px = view.size_px - 1, round(20 * view.px_per_mm)
+    for mark, x in (("R", 0), ("L", edge - 24)):
+        pen.rectangle((x, edge - 27, x + 24, edge), fill="black")
+        write(panel, mark, (x + 6, edge - 27), size_px=22)
+    pen.rectangle((0, 0, bar_px + 62, 20), fill="black")
+    pen.rectangle((6, 10, 5 + bar_px, 11), fill=WHITE)
+    write(panel, "20 mm", (bar_px + 13, 2), size_px=14)
+    pen.rectangle((0, 0, edge, edge), outline=_FRAME)
     return panel
 
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from mmga.inference.geometry import Box, Image, Plane
 
 LEVEL_HU, WIDTH_HU = 40, 400
-_READABLE_NOISE_HU = 12
+_READABLE_NOISE_HU = 22
+_BLUR_PX_PER_HU = 0.035
 _MOST_BLUR_MM = 1.2
-_LEAST_BLUR_PX = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ def blur_needed_mm(hu: Image, plane: Plane) -> float:
         return 0.0
     # The median passes over edges. For Gaussian noise, that of a difference's size is 0.954 deviations.
     noise_hu = np.median(np.abs(left - right)[soft]) / 0.954
-    # A Gaussian divides white noise by 2 sqrt(pi) times its sigma in pixels.
-    blur_px = noise_hu / _READABLE_NOISE_HU / (2 * np.sqrt(np.pi))
-    return 0.0 if blur_px < _LEAST_BLUR_PX else min(float(blur_px * _spacing_mm(plane).mean()), _MOST_BLUR_MM)
+    if noise_hu <= _READABLE_NOISE_HU:
+        return 0.0
+    return min(float(noise_hu * _BLUR_PX_PER_HU * _spacing_mm(plane).mean()), _MOST_BLUR_MM)
 
 
 def blurred(hu: Image, plane: Plane, *, sigma_mm: float) -> Image:

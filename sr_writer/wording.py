@@ -35,7 +35,7 @@ def operating_point(algorithm: Algorithm) -> str:
 
 
 def assumptions(findings: StudyFindings) -> list[str]:
-    return [_sentence(f"assumed in reading the images: {assumption}") for assumption in findings.assumptions]
+    return [_sentence(assumption) for assumption in findings.assumptions]
 
 
 def replacement(findings: StudyFindings, earlier: EarlierReport) -> list[str]:

@@ -1,0 +1,69 @@
+"""Findings made by hand, on slices whose every pixel is known, for the tests of what is written from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+
+from mmga.inference.findings import Algorithm, BoxedSlice, Lesion, SideFinding, StudyFindings, Verdict
+from mmga.inference.geometry import Box, Plane
+from mmga.inference.study import ImageRef
+
+ALGORITHM = Algorithm("1.2.3", "ab" * 32, simulated_lesions=True, operating_point="A", threshold=0.41)
+STUDY_UID, SERIES_UID = "1.2.826.0.1.3680043.8.498.1", "1.2.826.0.1.3680043.8.498.2"
+CLEAR = SideFinding(Verdict.NOT_FLAGGED, score=0.02, series_uid=SERIES_UID, seen_whole=True)
+CUT_OFF = SideFinding(Verdict.NOT_ASSESSED, "the gland is cut off by the top of the scan")
+AXIAL = Plane((-127.5, -127.5, 0), (1, 0, 0), (0, 1, 0), 256, 256)
+FAT_HU, NODULE_HU = -100, 200
+
+
+@dataclass(frozen=True)
+class NoduleSlice:
+    """Fat, with one ball in it."""
+
+    image: ImageRef
+    plane: Plane
+    nodule_mm: tuple
+    diameter_mm: float
+    noise_hu: float = 0
+    thickness_mm: float | None = None
+
+    def hu(self):
+        pixels = np.stack(np.meshgrid(np.arange(self.plane.columns), np.arange(self.plane.rows)), axis=-1) + 0.5
+        inside = np.linalg.norm(self.plane.to_patient(pixels) - self.nodule_mm, axis=-1) < self.diameter_mm / 2
+        noise = self.noise_hu * np.random.default_rng(0).standard_normal(inside.shape)
+        return (np.where(inside, NODULE_HU, FAT_HU) + noise).astype(np.float32)
+
+
+def write_source(path, **attributes):
+    """A header with only these attributes beside its UIDs and numbers."""
+    header = Dataset()
+    header.update({"SOPClassUID": CTImageStorage, "SOPInstanceUID": f"{SERIES_UID}.1", "StudyInstanceUID": STUDY_UID})
+    header.update({"SeriesNumber": 2, "InstanceNumber": 34, **attributes})
+    header.file_meta = FileMetaDataset()
+    header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    header.save_as(path, enforce_file_format=True)
+    return path
+
+
+def flagged(path, *, x_mm=40, plane=AXIAL, diameter_mm=24, noise_hu=0, neighbours_mm=(15, 5, -5)):
+    """A flag on a ball at the patient's x. A neighbour that misses the ball has no box."""
+    centre_mm = (x_mm, 20, plane.z_at((x_mm, 20)))
+    box_px = plane.box_to_pixels(Box.around(x_mm, 20, width=diameter_mm, height=diameter_mm))
+
+    def cut(rise_mm):
+        image = ImageRef(path, SERIES_UID, CTImageStorage, f"{SERIES_UID}.{100 + rise_mm}")
+        origin_mm = (*plane.origin_mm[:2], plane.origin_mm[2] + rise_mm)
+        raised = Plane(origin_mm, plane.column_step_mm, plane.row_step_mm, plane.rows, plane.columns)
+        ball = NoduleSlice(image, raised, centre_mm, diameter_mm, noise_hu)
+        return BoxedSlice(ball, box_px if abs(rise_mm) < diameter_mm / 2 else None)
+
+    above, below = (tuple(cut(rise) for rise in neighbours_mm if rise * sign > 0) for sign in (1, -1))
+    lesion = Lesion(cut(0).slice, box_px, above, below, centre_mm, diameter_mm)
+    return SideFinding(Verdict.FLAGGED, score=0.93, series_uid=SERIES_UID, seen_whole=True, lesion=lesion)
+
+
+def study_findings(path, left=CLEAR, right=CLEAR, **fields):
+    reference = ImageRef(path, SERIES_UID, CTImageStorage, f"{SERIES_UID}.1")
+    return StudyFindings(STUDY_UID, reference, ALGORITHM, left, right, **fields)
