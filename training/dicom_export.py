@@ -1,5 +1,7 @@
 """A body as a series of CT Image instances (PS3.3 A.3). Imports no torch."""
 
+from typing import Any
+
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
@@ -54,7 +56,7 @@ def export_series(
     """
     study_uid, series_uid = study_uid or generate_uid(None), series_uid or generate_uid(None)
     (x_mm, y_mm, z_mm), (column_mm, row_mm, slice_mm) = body.origin_mm, body.spacing_mm
-    shared = _CONSTANT | {
+    shared: dict[Any, Any] = _CONSTANT | {
         "PatientName": patient_name,
         "PatientID": patient_id,
         "AccessionNumber": accession_number,

@@ -14,7 +14,7 @@ _ELSEWHERE = {
 }
 _TRUNK = re.compile(
     r"ABD|ADREN|AORT|BODY|CHEST|DORS|KIDN|LIVER|LOMB|LUMB|LUNG|PANCR|PELV|RENAL|SPIN|THOR|TORAX|TORSO|TRAUMA|TRUNK|WHOLE"
-    r"|\b(C?AP|NCAP|TAP|CH|AB|PEL|[BL]WS|[TL] ?\d+|PET|WB|RUN ?OFF|TO)\b"
+    r"|\b([CNT]*AP|C A|A P|CH|AB|PEL|[BL]WS|[TL] ?\d+|PET|WB|RUN ?OFF|TO)\b"
 )
 """Any of these, anywhere, outweighs the rest. "To" is as in "skull to thigh"."""
 _NO_BODY_PART = re.compile(r"\b(HEAD|FEET|FOOT) FIRST\b|\bARMS? (UP|DOWN)\b")

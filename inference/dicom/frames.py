@@ -80,10 +80,10 @@ def _enhanced_frames(tags: Tags) -> list[Tags]:
     """Each frame's functional groups (PS3.3 C.7.6.16), flattened to look like the header of a single slice."""
     count = tags.number("NumberOfFrames")
     if not 1 <= count <= MAX_FRAMES:
-        raise InputError(f"has {count:g} frames, and the limits are 1 and {MAX_FRAMES}")
+        raise InputError(f"has {count:.0f} frames, and the limits are 1 and {MAX_FRAMES}")
     per_frame = tags.items("PerFrameFunctionalGroupsSequence")
     if len(per_frame) != count:
-        raise InputError(f"has {count:g} frames, and describes {len(per_frame)}")
+        raise InputError(f"has {count:.0f} frames, and describes {len(per_frame)}")
     for shared in tags.items("SharedFunctionalGroupsSequence"):
         tags = _flattened(tags, shared)
     return [_flattened(tags, groups) for groups in per_frame]

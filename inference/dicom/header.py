@@ -4,13 +4,13 @@ import io
 import mmap
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.filereader import data_element_generator
 from pydicom.tag import BaseTag
 
@@ -58,6 +58,17 @@ class Header:
 
 def read_header(path: Path) -> Header:
     """As much of the header as is sound, so that a damaged image can still be traced to its study."""
+    return _read(path, _WANTED, last=_PIXEL_DATA)
+
+
+def read_attributes(path: Path, keywords: Iterable[str]) -> Dataset:
+    """These attributes of a file, as far as they are sound, within the same limits as its header."""
+    wanted: list[BaseTag | int] = [tag_of(keyword) for keyword in ("SpecificCharacterSet", *keywords)]
+    elements = _read(path, wanted, last=max(wanted)).tags.elements
+    return Dataset({BaseTag(tag): elements[tag] for tag in wanted if tag in elements})
+
+
+def _read(path: Path, wanted: list[BaseTag | int], *, last: int) -> Header:
     if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
         raise NotDicomError("is not a regular file")  # opening a pipe would wait for ever
     with path.open("rb", buffering=0) as file:
@@ -71,11 +82,11 @@ def read_header(path: Path) -> Header:
                 mapped.seek(132)
             elif not mapped[:4].startswith(_BARE_BEGINNINGS):
                 raise NotDicomError("is not a DICOM file")
-            return _parse(cast(BinaryIO, mapped), source)
+            return _parse(cast(BinaryIO, mapped), source, wanted, last=last)
 
 
-def _parse(stream: BinaryIO, file: PlainSource) -> Header:
-    meta = _read_elements(stream, little=True, stop=lambda tag, vr, length: tag >> 16 != 2)
+def _parse(stream: BinaryIO, file: PlainSource, wanted: list[BaseTag | int], *, last: int) -> Header:
+    meta = _read_elements(stream, _WANTED, little=True, stop=lambda tag, vr, length: tag >> 16 != 2)
     syntax = Tags.of(meta).text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     source: Source = file
     if syntax == uid.DeflatedExplicitVRLittleEndian:
@@ -88,14 +99,14 @@ def _parse(stream: BinaryIO, file: PlainSource) -> Header:
         number = int(tag)
         if number == _PIXEL_DATA:
             pixels = PixelElement(stream.tell(), length, vr)
-        return pixels is not None or number == length == 0  # a file that was never filled in ends in zeros
+        return pixels is not None or number > last or number == length == 0  # an unfilled file ends in zeros
 
-    elements = _read_elements(stream, little=syntax != uid.ExplicitVRBigEndian, stop=at_end)
+    elements = _read_elements(stream, wanted, little=syntax != uid.ExplicitVRBigEndian, stop=at_end)
     return Header(Tags.of(meta + elements), syntax, source, pixels)
 
 
 def _read_elements(
-    stream: BinaryIO, *, little: bool, stop: Callable[[BaseTag, str | None, int], bool]
+    stream: BinaryIO, wanted: list[BaseTag | int], *, little: bool, stop: Callable[[BaseTag, str | None, int], bool]
 ) -> list[Element]:
     """The wanted elements that are whole, up to the stop or the first damage."""
     start = stream.tell()
@@ -104,7 +115,7 @@ def _read_elements(
     implicit = not (vr.isalpha() and vr.isupper())  # the bytes are believed, since some writers mislabel them
     elements: list[Element] = []
     with suppress(Exception):  # pydicom has no one class for damage
-        for element in data_element_generator(stream, implicit, little, stop, specific_tags=_WANTED):
+        for element in data_element_generator(stream, implicit, little, stop, specific_tags=wanted):
             if element.is_raw and len(element.value or b"") != getattr(element, "length", 0):
                 break
             elements.append(element)

@@ -40,8 +40,7 @@ class Rescale:
         return cls(slope, intercept, (min(padding), max(padding)) if padding else None)
 
     def to_hu(self, stored: NDArray[Any]) -> Image:
-        hu = stored.astype(np.float32)
-        hu *= self.slope
+        hu: Image = np.multiply(stored, self.slope, dtype=np.float32)
         hu += self.intercept
         if self.padding and max(value * self.slope + self.intercept for value in self.padding) > AIR_HU:
             hu[_reaching_the_sides((stored >= self.padding[0]) & (stored <= self.padding[1]))] = AIR_HU

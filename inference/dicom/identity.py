@@ -29,7 +29,8 @@ class Identity:
 
     @classmethod
     def of(cls, tags: Tags, path: Path) -> Self:
-        name = tags.text("PatientName").partition("=")[0].rstrip("^ ").casefold() or tags.text("PatientName")
+        spellings = (spelling.rstrip("^ ").casefold() for spelling in tags.text("PatientName").split("="))
+        name = next(filter(None, spellings), "")
         patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), name
         study_uid, series_uid = tags.text("StudyInstanceUID"), tags.text("SeriesInstanceUID")
         assumptions = () if study_uid and series_uid else (UIDS_ASSUMED,)

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple, Self, cast
 
+import libjpeg.utils
+import openjpeg.utils
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_fragmented_frames, generate_fragments, parse_basic_offsets
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from mmga.inference.dicom.header import Header, PixelElement
 from mmga.inference.dicom.limits import MAX_MATRIX, MIB
@@ -26,6 +28,8 @@ _SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER_BYTES = 8
 _END_OF_IMAGE = b"\xff\xd9"
 _MAX_PADDING_BYTES = 256
+_PLUGINS = {uid.JPEGLSLossless: "pyjpegls", uid.JPEGLSNearLossless: "pyjpegls", uid.RLELossless: "pydicom"}
+"""pylibjpeg is slower at JPEG-LS, and its RLE decoder panics on damage, which is no ``Exception``."""
 
 
 class Span(NamedTuple):
@@ -81,7 +85,7 @@ class PixelFormat:
             if self.syntax != uid.RLELossless:
                 self._check_codestream(codestream)
             data = encapsulate([codestream], has_bot=False)
-            plugin = "pyjpegls" if self.syntax in uid.JPEGLSTransferSyntaxes else "pylibjpeg"
+            plugin = _PLUGINS.get(self.syntax, "pylibjpeg")
         options: dict[str, Any] = {
             "rows": self.rows,
             "columns": self.columns,
@@ -93,6 +97,7 @@ class PixelFormat:
             "photometric_interpretation": "MONOCHROME2",  # MONOCHROME1 inverts the display, and not the values
             "samples_per_pixel": 1,
             "number_of_frames": 1,
+            "view_only": True,
         }
         return get_decoder(self.syntax).as_array(data, index=0, raw=True, decoding_plugin=plugin, **options)[0]
 
@@ -100,11 +105,8 @@ class PixelFormat:
         """Codecs fill in what is missing without a word, and allocate whatever size a stream claims."""
         if _END_OF_IMAGE not in codestream.rstrip(b"\0")[-16:]:
             raise InputError(TRUNCATED)
-        if self.syntax in uid.JPEG2000TransferSyntaxes:
-            from openjpeg import get_parameters
-        else:
-            from libjpeg import get_parameters  # type: ignore[assignment]
-        found = get_parameters(codestream)
+        codec = openjpeg.utils if self.syntax in uid.JPEG2000TransferSyntaxes else libjpeg.utils
+        found = codec.get_parameters(codestream)
         size = found["rows"], found["columns"], found.get("samples_per_pixel", found.get("nr_components"))
         if size != (self.rows, self.columns, 1):
             raise InputError(f"has compressed pixels of another size than its header's {self.rows} x {self.columns}")

@@ -118,7 +118,7 @@ def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:
     identity = Identity.of(header.tags, path)
     sop_class = identity.image.sop_class_uid
     if not header.pixels and not header.tags.texts("StudyInstanceUID"):
-        if sop_class in ("", *SOP_CLASSES):
+        if (header.tags.text("MediaStorageSOPClassUID") or sop_class) in ("", *SOP_CLASSES):
             raise InputError(_DAMAGED)
         return  # a DICOMDIR, or another object that belongs to no study
     if not sop_class:

@@ -90,7 +90,7 @@ class Tags:
         element = self.elements.get(tag_of(keyword))
         if element is None or not element.value:
             return []
-        items = convert_value("SQ", element) if isinstance(element, RawDataElement) else element.value
+        items: Any = convert_value("SQ", element) if isinstance(element, RawDataElement) else element.value
         return [Tags.of(item.values()) for item in items]
 
     def invalid(self, keyword: str) -> InputError:
