@@ -3,7 +3,7 @@ cover the same ground.
 
 Acquisition Number alone cannot tell: a step-and-shoot scan has a new one at every table position, and some series
 repeat positions under one. So slices are first cut into runs that surely belong together, and runs that do not
-overlap are then joined.
+crowd each other are then joined.
 """
 
 import math
@@ -116,16 +116,24 @@ def _join(runs: Iterable[_Run]) -> list[_Run]:
 
 
 def _insert(run: _Run, stack: _Run) -> bool:
-    """Fit a run into a stack, if the two share no more than one end slice of the run."""
+    """Fit a run into a stack, if it lies beyond the stack or in its holes. A slab may repeat the stack's end slice."""
+    if len(run) > 1 and abs(run[0].height_mm - stack[-1].height_mm) <= SAME_POSITION_MM:
+        run = run[1:]
+    elif len(run) > 1 and abs(run[-1].height_mm - stack[0].height_mm) <= SAME_POSITION_MM:
+        run = run[:-1]
     start = bisect_left(stack, run[0].height_mm - SAME_POSITION_MM, key=_height)
     stop = bisect_left(stack, run[-1].height_mm + SAME_POSITION_MM, key=_height)
-    if start == stop:
-        stack[start:start] = run
-        return True
-    if stop - start > 1 or len(run) == 1:
-        return False
-    rest = [placed for placed in run if abs(placed.height_mm - stack[start].height_mm) > SAME_POSITION_MM]
-    return bool(rest) and len(rest) < len(run) and _insert(rest, stack)
+    merged = sorted(stack[start:stop] + run, key=_height)
+    if start < stop:
+        pitch_mm = min(_closest_mm(run), _closest_mm(stack[start:stop]), run[0].slice.thickness_mm or math.inf)
+        if _closest_mm(merged) <= max(SAME_POSITION_MM, 0.9 * pitch_mm):
+            return False
+    stack[start:stop] = merged
+    return True
+
+
+def _closest_mm(run: _Run) -> float:
+    return min((upper.height_mm - lower.height_mm for lower, upper in pairwise(run)), default=math.inf)
 
 
 def _height(placed: _Placed) -> float:

@@ -115,7 +115,7 @@ def test_a_slice_resent_under_a_new_uid_does_not_split_the_stack(read, body, ima
     assert_array_equal([each.hu() for each in longest.slices], body.hu)
 
 
-@pytest.mark.parametrize("shift_mm", [0, 0.01, 1, 7.5])
+@pytest.mark.parametrize("shift_mm", [0, 0.01, 1, 1.25, 7.5])
 def test_acquisitions_over_the_same_ground_are_separate_stacks(read, images, shift_mm):
     second = changed(moved(images, shift_mm), AcquisitionNumber=2)
 
@@ -145,6 +145,18 @@ def test_step_and_shoot_is_one_stack_for_each_phase_and_a_hole_is_not_filled_fro
     del both[3]
 
     assert_stacks(read(both), both[:5], both[5:])
+
+
+@pytest.mark.parametrize("odd_ones", [[0, 5], [1, 3, 5], [2]], ids=str)
+@pytest.mark.parametrize(
+    "values",
+    [{"AcquisitionNumber": 0}, {"ImageType": ["DERIVED", "PRIMARY"]}, {"PixelSpacing": ["1.25", "0.800"]}],
+    ids=str,
+)
+def test_slices_whose_headers_differ_but_that_fill_each_others_holes_are_one_stack(read, images, values, odd_ones):
+    mixed = [changed([image], **values)[0] if index in odd_ones else image for index, image in enumerate(images)]
+
+    assert_stacks(read(scans.shuffled(mixed)), images)
 
 
 def test_slabs_that_share_an_end_slice_are_one_stack(read, body, images):
