@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from pydicom import Dataset
-from pydicom.filereader import read_partial
-from pydicom.tag import Tag
 
+from mmga.inference.dicom.header import read_attributes
 from mmga.inference.study import ImageRef
 
 _ALWAYS_PRESENT = (
@@ -21,7 +20,6 @@ _ALWAYS_PRESENT = (
 )
 _COPIED = (
     *_ALWAYS_PRESENT,
-    "SpecificCharacterSet",
     "IssuerOfPatientID",
     "IssuerOfPatientIDQualifiersSequence",
     "TypeOfPatientID",
@@ -41,7 +39,7 @@ def read_identity(path: Path) -> Dataset:
     as a sex of U, and prints names in its warnings.
     """
     identity = Dataset()
-    for element in _read(path, _COPIED):
+    for element in read_attributes(path, _COPIED):
         if not element.is_empty:
             identity.add(element)
     return identity
@@ -49,7 +47,7 @@ def read_identity(path: Path) -> Dataset:
 
 def locate(image: ImageRef) -> str:
     """How a reader finds a slice in a viewer: "series 2, image 34". Empty when the source has no numbers."""
-    header = _read(image.path, ("SeriesNumber", "InstanceNumber"))
+    header = read_attributes(image.path, ("SeriesNumber", "InstanceNumber"))
     numbers = {"series": header.get("SeriesNumber"), "image": header.get("InstanceNumber"), "frame": image.frame}
     return ", ".join(f"{name} {number:d}" for name, number in numbers.items() if isinstance(number, int))
 
@@ -64,11 +62,3 @@ def evidence(*, study_uid: str, series_uid: str, sop_class_uid: str, sop_instanc
     cited.SOPClassUID = sop_class_uid
     cited.SOPInstanceUID = sop_instance_uid
     return cited
-
-
-def _read(path: Path, keywords: tuple[str, ...]) -> Dataset:
-    """Stops at the last tag wanted, so damage further on does not keep a study from its report."""
-    tags = [Tag(keyword) for keyword in keywords]
-    last = max(tags)
-    with path.open("rb") as file:
-        return read_partial(file, stop_when=lambda tag, *_: tag > last, force=True, specific_tags=[*tags])
