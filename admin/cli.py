@@ -1,0 +1,44 @@
+"""The ``mmga`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from mmga.admin import node_commands, study_commands
+from mmga.admin.terminal import explain, warn
+
+_TRAINING_COMMANDS = "mmga.admin.training_commands"
+
+app = typer.Typer(
+    help="Look at the adrenal glands on spine CT. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(study_commands.demo)
+app.command()(study_commands.analyze)
+app.command()(node_commands.init)
+app.command()(node_commands.serve)
+app.command()(node_commands.check)
+app.command()(node_commands.status)
+app.command()(node_commands.resend)
+app.command()(node_commands.acknowledge)
+app.command()(node_commands.audit)
+if find_spec(_TRAINING_COMMANDS):
+    for _name in ("train", "evaluate", "calibrate"):
+        if _command := getattr(import_module(_TRAINING_COMMANDS), _name, None):
+            app.command()(_command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="mmga")
+    except Exception as error:
+        if not (cause := explain(error)):
+            raise
+        warn(cause)
+        sys.exit(1)

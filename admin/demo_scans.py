@@ -1,0 +1,39 @@
+"""What the demo sends."""
+
+from pathlib import Path
+
+from pydicom import Dataset, dcmread
+from pydicom.uid import ImplicitVRLittleEndian
+from rich.progress import Progress
+
+from mmga.admin.batch import find_studies
+from mmga.conf.errors import MmgaError
+from mmga.inference.findings import Side
+from mmga.inference.study import ImageRef
+from mmga.training.dicom_export import export_series
+from mmga.training.phantom import make_phantom
+
+
+def phantom_scan() -> list[Dataset]:
+    return export_series(make_phantom(nodules={Side.LEFT: 25}))
+
+
+def own_scan(path: Path, bars: Progress) -> list[Dataset]:
+    """The instances of every axial CT stack at or below ``path``."""
+    studies, _ = find_studies([path], bars)
+    sources = {
+        each.image.path: (study.uid, each.image) for study in studies for stack in study.stacks for each in stack.slices
+    }
+    if not sources:
+        causes = dict.fromkeys(cause for study in studies for cause in (*study.unreadable, *study.declined))
+        raise MmgaError(f"no axial CT stack in {path}: {'; '.join(causes)}")
+    return [_read(study_uid, image) for study_uid, image in sources.values()]
+
+
+def _read(study_uid: str, image: ImageRef) -> Dataset:
+    """With the UIDs that the reader gave it, since an anonymiser may have blanked those that C-STORE needs."""
+    dataset = dcmread(image.path, force=True)
+    dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
+    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = study_uid, image.series_uid
+    dataset.SOPClassUID, dataset.SOPInstanceUID = image.sop_class_uid, image.sop_instance_uid
+    return dataset

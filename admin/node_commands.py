@@ -1,0 +1,96 @@
+"""The commands that set up, run and look after a node."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from mmga.admin.options import Config
+from mmga.admin.terminal import say
+from mmga.conf.errors import MmgaError
+
+StudyUid = Annotated[str | None, typer.Argument(help="Only this Study Instance UID.")]
+
+
+def init(config: Config = None) -> None:
+    """Write a commented config file."""
+    from mmga.conf.settings import DEFAULT_FILE, LOCAL_FILE
+
+    path = config or LOCAL_FILE
+    try:
+        with path.open("xb") as file:
+            file.write(DEFAULT_FILE.read_bytes())
+    except FileExistsError:
+        raise MmgaError(f"{path} exists already, and is left as it is") from None
+    say(f"Wrote {path}. Name your PACS in it, then run `mmga check` and `mmga serve`.")
+
+
+def serve(config: Config = None) -> None:
+    """Run the node until it is stopped."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp import node
+
+    node.serve(load_settings(config))
+
+
+def check(config: Config = None) -> None:
+    """Test the config, the weights and the peers."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.check import check as run_checks
+
+    failed = False
+    for result in run_checks(load_settings(config)):
+        say(f"{'ok  ' if result.ok else 'FAIL'}  {result.name}: {result.detail}")
+        failed |= not result.ok
+    raise typer.Exit(failed)
+
+
+def status(
+    config: Config = None, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
+) -> None:
+    """Show the queue. Fails if something needs an admin."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.status import read_status
+
+    found = read_status(load_settings(config))
+    if as_json:
+        say(json.dumps(asdict(found)))
+    else:
+        say(f"Node: {'running' if found.running else 'not running'}")
+        say(f"Studies: {_counts(found.studies)}")
+        for destination, states in found.deliveries.items():
+            say(f"Deliveries to {destination}: {_counts(states)}")
+        for problem in found.problems:
+            say(f"PROBLEM: {problem}")
+    raise typer.Exit(bool(found.problems))
+
+
+def resend(study_uid: StudyUid = None, config: Config = None) -> None:
+    """Send one study's report again, or all that were given up."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp import actions
+
+    say(f"Deliveries queued: {actions.resend(load_settings(config), study_uid=study_uid)}")
+
+
+def acknowledge(config: Config = None) -> None:
+    """Clear the problems in `status` that you have dealt with."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp import actions
+
+    say(f"Problems cleared: {actions.acknowledge(load_settings(config))}")
+
+
+def audit(study_uid: StudyUid = None, config: Config = None) -> None:
+    """Print the audit trail, one JSON object a line."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.status import read_audit
+
+    for event in read_audit(load_settings(config), study_uid=study_uid):
+        say(json.dumps(event))
+
+
+def _counts(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in states.items() if count) or "none"
