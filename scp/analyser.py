@@ -1,0 +1,23 @@
+"""The real pipeline, as a worker runs it."""
+
+from mmga.conf.settings import Settings
+from mmga.inference.findings import Algorithm, StudyFindings
+from mmga.inference.study import Study
+from mmga.weights.manifest import Bundle
+
+
+class PipelineAnalyser:
+    def __init__(self, settings: Settings) -> None:
+        inference = settings.inference
+        bundle = Bundle.open(inference.bundle)
+        self.algorithm = Algorithm.of(bundle, inference.operating_point)
+
+        import torch
+
+        from mmga.inference.pipeline import Pipeline
+
+        threads = inference.threads or max(1, torch.get_num_threads() // settings.node.workers)
+        self._pipeline = Pipeline(bundle, device=inference.device, threads=threads)
+
+    def analyze(self, study: Study) -> StudyFindings:
+        return self._pipeline.analyze(study, self.algorithm.operating_point)

@@ -1,0 +1,60 @@
+"""Hand the studies that are due to the workers that are free."""
+
+import shutil
+import threading
+from collections.abc import Container, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from mmga.conf.settings import Settings
+from mmga.scp import studies
+from mmga.scp.analyses import Ticket, make_ticket, take_failure, take_outcome
+from mmga.scp.folders import DataFolder
+from mmga.scp.job import Failure, Outcome
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import StudyRow, StudyState
+from mmga.scp.tasks import in_background
+from mmga.scp.worker import Worker
+
+
+class Dispatch:
+    def __init__(self, settings: Settings, ledger: Ledger, workers: Sequence[Worker], *, wake: threading.Event) -> None:
+        self._settings, self._ledger, self._workers, self._wake = settings, ledger, workers, wake
+        self._running: dict[Worker, tuple[Ticket, Future[Outcome | Failure]]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def start(self, *, held_uids: Container[str]) -> None:
+        free = [worker for worker in self._workers if worker not in self._running]
+        taken = {ticket.study_id for ticket, _ in self._running.values()}
+        for number in studies.due(self._ledger, StudyState.WAITING, count=len(self._workers) + 16) if free else ():
+            if not free:
+                break
+            with self._ledger.attempt() as ledger:
+                study = ledger.get_one(StudyRow, number)
+                if number not in taken and study.uid not in held_uids:
+                    ticket, worker = make_ticket(ledger, study, DataFolder(self._settings.node.data_dir)), free.pop()
+                    self._running[worker] = ticket, in_background(partial(worker.run, ticket.job), done=self._wake)
+
+    def collect(self) -> None:
+        for worker, (ticket, future) in list(self._running.items()):
+            if future.done():
+                del self._running[worker]
+                with self._ledger.attempt() as ledger:
+                    self._take(ledger, ticket, future.result())
+
+    def _take(self, ledger: Transaction, ticket: Ticket, answer: Outcome | Failure) -> None:
+        study = ledger.get_one(StudyRow, ticket.study_id)
+        stale = study.revision != ticket.revision
+        if ticket.job.folder and (stale or isinstance(answer, Failure)):
+            shutil.rmtree(ticket.job.folder, ignore_errors=True)
+        if stale:
+            study.overtaken = True
+            studies.schedule(study, self._settings.timing, not_before=self._ledger.opened_at)
+        elif isinstance(answer, Failure):
+            take_failure(ledger, study, ticket, answer)
+        else:
+            take_outcome(ledger, study, ticket, answer)
+            studies.schedule(study, self._settings.timing, not_before=self._ledger.opened_at)

@@ -1,0 +1,150 @@
+"""Enter instances in the ledger under the right patient, and notice when an identity was corrected."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import insert, select
+
+from mmga.scp import studies
+from mmga.scp.folders import DataFolder, make_folder
+from mmga.scp.header import Header
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.spool import Instance
+
+
+@dataclass
+class Filing:
+    """What entering some instances did, and what is left to do on disk.
+
+    Files leave the incoming folder only after the commit, so entering again what is still there mends any crash.
+    """
+
+    series: SeriesRow | None = None
+    """None when all of them were in the ledger already."""
+    moves: dict[Path, int] = field(default_factory=dict)
+    """The study to which each file goes."""
+    replaced: list[str] = field(default_factory=list)
+
+    def move_files(self, folder: DataFolder) -> None:
+        for study in set(self.moves.values()):
+            make_folder(folder.study(study))
+        for path, study in self.moves.items():
+            with suppress(FileNotFoundError):
+                path.rename(folder.study(study) / path.name)
+        if self.series:
+            for name in self.replaced:
+                (folder.study(self.series.study_id) / name).unlink(missing_ok=True)
+
+
+def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filing:
+    """``instances`` share a header, and are in the order of their arrival."""
+    header, paths, filing = instances[0].header, _latest(instances), Filing()
+    namesakes = list(ledger.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
+    known = _known(ledger, namesakes, paths)
+    for row in known:
+        if row.uid in paths and paths[row.uid].name == row.file:
+            filing.moves[paths.pop(row.uid)] = row.series.study_id
+    if not paths:
+        return filing
+    known = [row for row in known if row.uid in paths]
+    namesakes = [study for study in namesakes if study.state is not StudyState.CORRECTED]
+    study = next((study for study in namesakes if study.patient == header.patient), None)
+    study = study or _new_study(ledger, instances[0])
+    for other in namesakes:
+        if other is not study and _had(other, known, header):
+            _correct_patient(ledger, other, study)
+    series = filing.series = _series(ledger, study, header)
+    filing.replaced = _enter(ledger, series, paths, [row for row in known if row.series is series])
+    filing.moves |= dict.fromkeys(paths.values(), study.id)
+    study.last_arrival_at, study.released, study.failures = ledger.now, False, 0
+    studies.reopen(ledger, study)
+    return filing
+
+
+def _latest(instances: Sequence[Instance]) -> dict[str, Path]:
+    """An instance that was sent twice counts once, as it came last."""
+    paths = {instance.sop_uid: instance.path for instance in instances}
+    for path in {instance.path for instance in instances} - set(paths.values()):
+        path.unlink(missing_ok=True)
+    return paths
+
+
+def _known(ledger: Transaction, namesakes: Sequence[StudyRow], sop_uids: Iterable[str]) -> list[InstanceRow]:
+    if not (series_ids := [series.id for study in namesakes for series in study.series]):
+        return []
+    query = select(InstanceRow).where(InstanceRow.series_id.in_(series_ids), InstanceRow.uid.in_(list(sop_uids)))
+    return list(ledger.scalars(query))
+
+
+def _had(study: StudyRow, known: Sequence[InstanceRow], header: Header) -> bool:
+    """Whether it had these very images. After a purge only its series are remembered."""
+    if any(row.series.study is study for row in known):
+        return True
+    return study.purged_at is not None and any(series.uid == header.series_uid for series in study.series)
+
+
+def _new_study(ledger: Transaction, first: Instance) -> StudyRow:
+    header = first.header
+    study = StudyRow(
+        uid=header.study_uid,
+        patient=header.patient,
+        patient_name=header.patient_name,
+        accession=header.accession,
+        study_date=header.study_date,
+        sender=first.sender,
+        state=StudyState.WAITING,
+        first_arrival_at=ledger.now,
+        last_arrival_at=ledger.now,
+    )
+    ledger.add(study)
+    ledger.flush()
+    return study
+
+
+def _series(ledger: Transaction, study: StudyRow, header: Header) -> SeriesRow:
+    series = next((series for series in study.series if series.uid == header.series_uid), None)
+    if series is None:
+        study.series.append(series := SeriesRow(uid=header.series_uid, accession=header.accession))
+        ledger.flush()
+    elif series.accession == study.accession != header.accession:
+        study.accession = header.accession
+        _mark_misfiled(ledger, study, "its images came again with another accession number")
+    series.accession, series.failures, series.set_aside = header.accession, 0, None
+    return series
+
+
+def _enter(ledger: Transaction, series: SeriesRow, paths: Mapping[str, Path], resent: list[InstanceRow]) -> list[str]:
+    """Returns the files that are replaced."""
+    replaced, new = [row.file for row in resent], dict(paths)
+    for row in resent:
+        row.file = new.pop(row.uid).name
+    if new:
+        rows = [{"series_id": series.id, "uid": uid, "file": path.name} for uid, path in new.items()]
+        ledger.execute(insert(InstanceRow), rows)
+    series.instance_count += len(new)
+    return replaced
+
+
+def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow) -> None:
+    right.corrects = right.corrects or wrong
+    studies.drop_draft(wrong)
+    wrong.revision += 1
+    _mark_misfiled(ledger, wrong, f"its images came again as another patient's, and are now study {right.id}")
+    studies.conclude(ledger, wrong, StudyState.CORRECTED)
+
+
+def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str) -> None:
+    reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
+    sent = [
+        f"SR {report.citation['sop_instance_uid']} at {delivery.destination}"
+        for report in reports
+        for delivery in report.deliveries
+        if delivery.sends
+    ]
+    remedy = f". Remove what was filed under the old details, with its images: {', '.join(sent)}" if sent else ""
+    ledger.record("identity corrected", study, why + remedy, alert=bool(sent))
+    for report in reports:
+        studies.supersede(ledger, report, ReportState.MISFILED)

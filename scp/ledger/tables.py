@@ -1,0 +1,248 @@
+"""The ledger's tables. Times are seconds since 1970. A change here needs a migration in ``versions/``."""
+
+import enum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, composite, mapped_column, relationship
+
+from mmga.scp.patient import Patient
+
+_ID = BigInteger().with_variant(Integer, "sqlite")
+
+
+class StudyState(enum.StrEnum):
+    WAITING = "waiting"
+    """For its analysis."""
+    ANALYSED = "analysed"
+    """Its report is a draft, held back in case more images come."""
+    REPORTED = "reported"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    """Some or all of its series were set aside."""
+    CORRECTED = "corrected"
+    """Its images came again as another patient's. It takes no more."""
+
+
+OWED = (StudyState.WAITING, StudyState.ANALYSED)
+
+
+class ReportState(enum.StrEnum):
+    DRAFT = "draft"
+    CURRENT = "current"
+    REPLACED = "replaced"
+    MISFILED = "misfiled"
+    """It bears a patient or an accession number that was corrected since."""
+
+
+class DeliveryState(enum.StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+    """Given up, until an admin resends or acknowledges it."""
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        int: _ID,
+        str: Text,
+        float: Double,
+        enum.StrEnum: Enum(enum.StrEnum, native_enum=False, length=32, values_callable=lambda kind: [*map(str, kind)]),
+        list[str]: JSON,
+        list[float]: JSON(none_as_null=True),
+        dict[str, Any]: JSON,
+    }
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+class StudyRow(Row):
+    """One patient's images under one Study Instance UID."""
+
+    __tablename__ = "studies"
+    __table_args__ = (Index(None, "state", "due_at"),)
+
+    uid: Mapped[str] = mapped_column(index=True)
+    patient: Mapped[Patient] = composite(
+        mapped_column("patient_id", Text, index=True),
+        mapped_column("issuer", Text),
+        mapped_column("name_key", Text),
+    )
+    patient_name: Mapped[str]
+    accession: Mapped[str] = mapped_column(index=True)
+    study_date: Mapped[str]
+    sender: Mapped[str]
+    corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
+    state: Mapped[StudyState]
+    revision: Mapped[int] = mapped_column(default=0)
+    """Rises whenever images arrive, which makes an analysis that was under way stale."""
+    released: Mapped[bool] = mapped_column(default=False)
+    overtaken: Mapped[bool] = mapped_column(default=False)
+    failures: Mapped[int] = mapped_column(default=0)
+    first_arrival_at: Mapped[float]
+    last_arrival_at: Mapped[float]
+    owed_since: Mapped[float | None]
+    due_at: Mapped[float | None]
+    """When it is to be analysed, or its draft issued."""
+    settled_at: Mapped[float | None] = mapped_column(index=True)
+    """Since when its files are merely kept. None while anything is owed, and once they are gone."""
+    purged_at: Mapped[float | None]
+
+    corrects: Mapped["StudyRow | None"] = relationship(remote_side="StudyRow.id")
+    series: Mapped[list["SeriesRow"]] = relationship(back_populates="study", order_by="SeriesRow.id")
+    reports: Mapped[list["ReportRow"]] = relationship(
+        back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
+    )
+
+    @property
+    def issued(self) -> "ReportRow | None":
+        """The latest report that is no draft."""
+        return next((report for report in reversed(self.reports) if report.state is not ReportState.DRAFT), None)
+
+    @property
+    def draft(self) -> "ReportRow | None":
+        return next((report for report in self.reports if report.state is ReportState.DRAFT), None)
+
+    @property
+    def published(self) -> "ReportRow | None":
+        """The latest report of which any part may have reached a destination, under this identity or an earlier."""
+        left = (report for report in reversed(self.reports) if any(delivery.sends for delivery in report.deliveries))
+        return next(left, None) or (self.corrects.published if self.corrects else None)
+
+
+class SeriesRow(Row):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("study_id", "uid"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
+    uid: Mapped[str]
+    accession: Mapped[str]
+    instance_count: Mapped[int] = mapped_column(default=0)
+    """Of those on disk: 0 after a purge."""
+    failures: Mapped[int] = mapped_column(default=0)
+    set_aside: Mapped[str | None]
+    """Why it is left out of the analysis."""
+
+    study: Mapped[StudyRow] = relationship(back_populates="series")
+
+
+class InstanceRow(Row):
+    """A file in its study's folder. The row goes when the file does."""
+
+    __tablename__ = "instances"
+    __table_args__ = (UniqueConstraint("series_id", "uid"),)
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    uid: Mapped[str]
+    file: Mapped[str]
+
+    series: Mapped[SeriesRow] = relationship()
+
+
+class AnalysisRow(Row):
+    __tablename__ = "analyses"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    finished_at: Mapped[float]
+    seconds: Mapped[float]
+    verdict: Mapped[str]
+    version: Mapped[str]
+    bundle_hash: Mapped[str]
+    operating_point: Mapped[str]
+    threshold: Mapped[float]
+
+    sides: Mapped[list["SideRow"]] = relationship(lazy="selectin")
+
+
+class SideRow(Row):
+    """What holds for one gland after an analysis: see :class:`mmga.scp.revision.Standing`."""
+
+    __tablename__ = "sides"
+    __table_args__ = (UniqueConstraint("analysis_id", "side"),)
+
+    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"))
+    side: Mapped[str]
+    verdict: Mapped[str]
+    reason: Mapped[str | None]
+    score: Mapped[float | None]
+    series_uid: Mapped[str | None]
+    kernel: Mapped[str]
+    seen_whole: Mapped[bool]
+    sop_instance_uid: Mapped[str | None]
+    frame: Mapped[int | None]
+    box_px: Mapped[list[float] | None]
+    centre_mm: Mapped[list[float] | None]
+    long_axis_mm: Mapped[float | None]
+
+
+class ReportRow(Row):
+    """Result objects, built once so that every try sends the same UIDs."""
+
+    __tablename__ = "reports"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"))
+    state: Mapped[ReportState]
+    folder: Mapped[str | None]
+    """Within the study's folder. None once purged."""
+    files: Mapped[list[str]]
+    """In the order of sending."""
+    citation: Mapped[dict[str, Any]]
+    """How a later report cites this one."""
+    replaces_id: Mapped[int | None] = mapped_column(ForeignKey("reports.id"))
+    issued_at: Mapped[float | None]
+
+    study: Mapped[StudyRow] = relationship(back_populates="reports")
+    analysis: Mapped[AnalysisRow] = relationship()
+    deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
+
+
+class DeliveryRow(Row):
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "state", "destination", "due_at"),)
+
+    report_id: Mapped[int] = mapped_column(ForeignKey("reports.id"), index=True)
+    destination: Mapped[str]
+    state: Mapped[DeliveryState]
+    owed_since: Mapped[float]
+    due_at: Mapped[float]
+    failures: Mapped[int] = mapped_column(default=0)
+    sends: Mapped[int] = mapped_column(default=0)
+    """Tries in which an object may have left, the one under way included."""
+    stored: Mapped[list[str]] = mapped_column(default=list)
+    """The files that the destination has acknowledged."""
+    error: Mapped[str | None]
+
+    report: Mapped[ReportRow] = relationship(back_populates="deliveries")
+
+
+class EventRow(Row):
+    """The audit trail. It names studies by number, and holds no patient data."""
+
+    __tablename__ = "events"
+
+    at: Mapped[float]
+    actor: Mapped[str]
+    action: Mapped[str]
+    study_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"), index=True)
+    detail: Mapped[str]
+    alert: Mapped[bool] = mapped_column(index=True)
+    """An admin has yet to acknowledge it."""
+
+    study: Mapped[StudyRow | None] = relationship()
+
+
+class SenderRow(Row):
+    __tablename__ = "senders"
+
+    ae_title: Mapped[str] = mapped_column(unique=True)
+    last_arrival_at: Mapped[float]

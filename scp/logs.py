@@ -1,0 +1,62 @@
+"""One JSON object a line. Callers pass ledger numbers, UIDs and AE titles, never a name, an ID or a birth date."""
+
+import json
+import logging
+import sqlite3
+import sys
+import traceback
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+
+_logger = logging.getLogger("mmga")
+_logger.addHandler(logging.NullHandler())
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        start = {"time": timestamp(record.created), "level": record.levelname.lower(), "event": record.getMessage()}
+        return json.dumps(start | getattr(record, "fields", {}), default=str)
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.INFO)
+    _logger.propagate = False
+
+
+def silence_libraries() -> None:
+    """Their warnings quote header values."""
+    warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
+    for name in ("pydicom", "highdicom", "pynetdicom"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+
+
+def describe(error: BaseException) -> str:
+    """What went wrong and where. An exception's message may quote a patient's data, so only the system's are kept."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(cause := getattr(error, "orig", None), sqlite3.OperationalError):
+        return str(cause)
+    frames = traceback.extract_tb(error.__traceback__)
+    return type(error).__name__ + (f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else "")
+
+
+def info(event: str, **fields: object) -> None:
+    _logger.info(event, extra={"fields": fields})
+
+
+def warning(event: str, **fields: object) -> None:
+    _logger.warning(event, extra={"fields": fields})
+
+
+def failure(event: str, **fields: object) -> None:
+    """Log the exception that is being handled."""
+    error = sys.exception()
+    _logger.error(event, extra={"fields": fields | {"error": error and describe(error)}})

@@ -1,0 +1,175 @@
+"""The node: a listener, workers and an outbox around one ledger."""
+
+import multiprocessing
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from sqlalchemy import func, select
+
+from mmga.conf.settings import Settings
+from mmga.scp import logs, studies
+from mmga.scp.analyser import PipelineAnalyser
+from mmga.scp.dispatch import Dispatch
+from mmga.scp.folders import DataFolder
+from mmga.scp.intake import Intake
+from mmga.scp.issuing import issue
+from mmga.scp.job import AnalyserFactory
+from mmga.scp.ledger.database import open_ledger
+from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, StudyRow, StudyState
+from mmga.scp.listener import Listener
+from mmga.scp.outbox import Outbox
+from mmga.scp.reception import Arrived, Ended
+from mmga.scp.retention import purge_due
+from mmga.scp.worker import Worker
+
+DRAIN_S = 30
+"""How long a stopping node waits for what is under way. Whatever is cut off then is still owed at the next start."""
+_LONGEST_REST_S = 1.0
+_SHORTEST_REST_S = 0.01
+
+
+class Node:
+    """Ready once made: it holds the data folder and the port, and its workers are warm.
+
+    :meth:`run` takes steps until :meth:`stop`. ``processes`` is the multiprocessing context of the workers.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        analyser: AnalyserFactory = PipelineAnalyser,
+        clock: Callable[[], float] = time.time,
+        processes: Any = None,
+    ) -> None:
+        self._settings = settings
+        self.wake = threading.Event()
+        self._stopping = False
+        logs.silence_libraries()
+        folder = DataFolder(settings.node.data_dir)
+        folder.prepare()
+        with ExitStack() as stack:
+            stack.enter_context(folder.locked())
+            self._ledger = ledger = stack.enter_context(open_ledger(folder.ledger, clock=clock))
+            self._intake = Intake(settings, ledger)
+            self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
+            listener = Listener(settings, full_series=self._intake.full_series, post=self._post)
+            self._listener = stack.enter_context(closing(listener))
+            context = processes or multiprocessing.get_context("spawn")
+            count = settings.node.workers
+            workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
+            for worker in workers:
+                worker.wait_until_warm()
+            self._dispatch = Dispatch(settings, ledger, workers, wake=self.wake)
+            self._resume()
+            listener.start()
+            self._resources = stack.pop_all()
+        logs.info("listening", ae_title=settings.node.ae_title, host=settings.node.host, port=self.port)
+
+    @property
+    def port(self) -> int:
+        return self._listener.port
+
+    @property
+    def is_busy(self) -> bool:
+        """An analysis or a delivery is under way, or the listener has news."""
+        return self._dispatch.is_busy or self._outbox.is_busy or bool(self._intake.news)
+
+    def _post(self, news: Arrived | Ended) -> None:
+        self._intake.news.append(news)
+        if isinstance(news, Ended):
+            self.wake.set()
+
+    def _resume(self) -> None:
+        """While the node was down no image could arrive, so that time does not count as quiet."""
+        settings = self._settings
+        with self._ledger.begin() as ledger:
+            self._ledger.opened_at = ledger.now
+            for study in ledger.scalars(select(StudyRow).where(StudyRow.state.in_(OWED))).all():
+                studies.schedule(study, settings.timing, not_before=ledger.now)
+            outlets = ", ".join(outlet.name for outlet in settings.outlets)
+            ledger.record("started", None, f"operating point {settings.inference.operating_point}, to {outlets}")
+
+    def step(self) -> float:
+        """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
+        now = self._ledger.clock()
+        self._collect()
+        held_uids = {arrival.instance.header.study_uid for arrival in self._intake.unfiled}
+        for number in studies.due(self._ledger, StudyState.ANALYSED):
+            with self._ledger.attempt() as ledger:
+                if (study := ledger.get_one(StudyRow, number)).uid not in held_uids:
+                    issue(ledger, study, self._settings.outlets)
+        self._dispatch.start(held_uids=held_uids)
+        self._outbox.start()
+        return 0 if purge_due(self._settings, self._ledger) else self._rest_s(now)
+
+    def _collect(self) -> None:
+        self._intake.step()
+        self._dispatch.collect()
+        self._outbox.collect()
+
+    def _rest_s(self, began_at: float) -> float:
+        rests = [_LONGEST_REST_S]
+        with self._ledger.attempt() as ledger:
+            for due_at, owed in (
+                (StudyRow.due_at, StudyRow.state.in_(OWED)),
+                (DeliveryRow.due_at, DeliveryRow.state == DeliveryState.PENDING),
+            ):
+                if soonest := ledger.scalar(select(func.min(due_at)).where(owed, due_at > began_at)):
+                    rests.append(max(soonest - ledger.now, 0))
+        return min(rests)
+
+    def run(self) -> None:
+        while not self._stopping:
+            self.wake.clear()
+            rest_s = self.step()
+            time.sleep(_SHORTEST_REST_S)  # News gathers meanwhile, and shares a transaction.
+            self.wake.wait(0 if self._stopping else rest_s - _SHORTEST_REST_S)
+        self._drain()
+
+    def stop(self) -> None:
+        """Safe in a signal handler. :meth:`run` notices within a second."""
+        self._stopping = True
+
+    def _drain(self) -> None:
+        self._listener.stop_accepting()
+        logs.info("draining")
+        deadline = time.monotonic() + DRAIN_S
+        while (self._listener.is_receiving or self.is_busy) and time.monotonic() < deadline:
+            self.wake.wait(0.1)
+            self.wake.clear()
+            self._collect()
+        with self._ledger.attempt() as ledger:
+            ledger.record("stopped", None)
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def serve(settings: Settings, **parts: Any) -> None:
+    """Run a node until SIGTERM or SIGINT, logging to standard error. ``parts`` are those of :class:`Node`."""
+    logs.log_to_stderr()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Nothing is under way while the workers warm up.
+    with closing(Node(settings, **parts)) as node:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: node.stop())
+        node.run()
+
+
+@contextmanager
+def running(settings: Settings, **parts: Any) -> Iterator[Node]:
+    """A node that runs in a thread until the block ends."""
+    with closing(Node(settings, **parts)) as node:
+        thread = threading.Thread(target=node.run, name="node")
+        thread.start()
+        try:
+            yield node
+        finally:
+            node.stop()
+            node.wake.set()
+            thread.join()

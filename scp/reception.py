@@ -1,0 +1,118 @@
+"""One association's instances: each is kept, passed over or refused."""
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from mmga.conf.schema import Limits
+from mmga.inference.dicom.syntaxes import SOP_CLASSES
+from mmga.scp import logs
+from mmga.scp.folders import MB, DataFolder
+from mmga.scp.header import HeaderError
+from mmga.scp.messages import Context, Reply, Status
+from mmga.scp.spool import Instance, Upload
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One association. No two are equal."""
+
+    ae_title: str
+    address: str
+
+
+@dataclass(frozen=True)
+class Arrived:
+    instance: Instance
+    link: Link | None
+    """None for an instance that an earlier run received."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    link: Link
+    complete: bool
+    """It was released, and nothing in it was refused."""
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: Status, comment: str) -> None:
+        self.reply = Reply(status, comment)
+
+
+class Reception:
+    """A :class:`~mmga.scp.messages.Receiver` that spools CT, and tells ``post`` once it is safe."""
+
+    def __init__(
+        self,
+        link: Link,
+        folder: DataFolder,
+        *,
+        limits: Limits,
+        full_series: Container[str],
+        post: Callable[[Arrived | Ended], None],
+    ) -> None:
+        self._link, self._folder, self._limits, self._full_series, self._post = link, folder, limits, full_series, post
+        self._upload: Upload | None = None
+        self._reply = Reply()
+        self._refusals: set[Reply] = set()
+
+    def begin(self, context: Context, sop_instance_uid: bytes) -> None:
+        self._reply = Reply()
+        if context.sop_class_uid in SOP_CLASSES:
+            with self._refusing():
+                sender = self._link.ae_title
+                self._upload = Upload(self._folder.incoming, context, sop_uid=sop_instance_uid, sender=sender)
+
+    def write(self, fragment: memoryview) -> None:
+        if not self._upload:
+            return
+        with self._refusing():
+            if self._upload.size_bytes + len(fragment) > self._limits.instance_mb * MB:
+                raise _RefusedError(Status.PAST_LIMIT, f"the instance is larger than {self._limits.instance_mb} MB")
+            if self._folder.is_full(self._limits.min_free_mb):
+                raise _RefusedError(Status.OUT_OF_RESOURCES, "the disk is nearly full")
+            self._upload.write(fragment)
+
+    def finish(self) -> Reply:
+        if self._upload:
+            with self._refusing():
+                sop_uid, header = self._upload.read_header()
+                if header.series_uid in self._full_series:
+                    raise _RefusedError(Status.PAST_LIMIT, too_long(self._limits))
+                self._post(Arrived(self._upload.keep(sop_uid, header), self._link))
+                self._upload = None
+        return self._reply
+
+    def close(self, *, released: bool) -> None:
+        complete = released and not self._upload and not self._refusals
+        self._discard()
+        self._post(Ended(self._link, complete))
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except _RefusedError as error:
+            self._refuse(error.reply)
+        except HeaderError as error:
+            self._refuse(Reply(Status.CANNOT_UNDERSTAND, str(error)))
+        except OSError as error:
+            self._refuse(Reply(Status.OUT_OF_RESOURCES, logs.describe(error)))
+
+    def _refuse(self, reply: Reply) -> None:
+        self._discard()
+        self._reply = reply
+        if reply not in self._refusals:
+            self._refusals.add(reply)
+            logs.warning("instance refused", sender=self._link.ae_title, reason=reply.comment)
+
+    def _discard(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload:
+            with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+                upload.discard()
+
+
+def too_long(limits: Limits) -> str:
+    return f"the series has more than {limits.series_instances} instances"

@@ -1,0 +1,50 @@
+"""Delete a study's files once nothing has been owed for it for long enough. Its rows stay."""
+
+import shutil
+
+from sqlalchemy import delete, select
+
+from mmga.conf.settings import Settings
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import DeliveryState, InstanceRow, StudyRow
+from mmga.scp.policy import DAY_S
+
+_STUDIES_A_STEP = 8
+
+
+def purge_due(settings: Settings, ledger: Ledger) -> bool:
+    """Returns whether it purged any, so that more may be due."""
+    numbers, purged = [], False
+    with ledger.attempt() as transaction:
+        old = StudyRow.settled_at <= transaction.now - settings.timing.keep_images_days * DAY_S
+        numbers = list(transaction.scalars(select(StudyRow.id).where(old).limit(_STUDIES_A_STEP)))
+    for number in numbers:
+        with ledger.attempt() as transaction:
+            study = transaction.get_one(StudyRow, number)
+            if study.settled_at is not None:  # A resend may just have come between.
+                _purge(transaction, study, DataFolder(settings.node.data_dir))
+                purged = True
+    return purged
+
+
+def _purge(ledger: Transaction, study: StudyRow, data: DataFolder) -> None:
+    """The ledger forgets the files first, and the study stays due until they are gone, so a crash leaves none."""
+    ledger.execute(delete(InstanceRow).where(InstanceRow.series_id.in_([series.id for series in study.series])))
+    for series in study.series:
+        series.instance_count = 0
+    for report in study.reports:
+        if not any(delivery.state is DeliveryState.EXPIRED for delivery in report.deliveries):
+            report.folder = None
+    study.purged_at = ledger.now
+    ledger.commit()
+    folder, kept = data.study(study.id), {report.folder for report in study.reports if report.folder}
+    for path in folder.glob("*"):
+        if path.is_file():
+            path.unlink()
+        elif path.name not in kept:
+            shutil.rmtree(path)
+    if folder.exists() and not kept:
+        folder.rmdir()
+    study.settled_at = None
+    ledger.record("purged", study, "but for a report that was not delivered" if kept else "")

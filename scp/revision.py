@@ -1,0 +1,111 @@
+"""Whether a new analysis replaces a study's report, and with what. Pure functions."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from mmga.inference.findings import Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.geometry import Point
+from mmga.inference.study import Kernel
+
+MOVED_MM = 10
+RESIZED_MM, RESIZED_SHARE = 3, 0.2
+FLAG_STANDS = "the images that were flagged in the earlier report could not be analysed again"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A lesion without its pixels."""
+
+    sop_instance_uid: str
+    frame: int | None
+    box_px: tuple[float, ...]
+    centre_mm: Point | tuple[float, ...]
+    long_axis_mm: float | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What holds for one gland, in a form that outlives the images."""
+
+    finding: SideFinding
+    """Without its lesion."""
+    place: Place | None = None
+
+    @classmethod
+    def of(cls, finding: SideFinding) -> Self:
+        if not (lesion := finding.lesion):
+            return cls(finding)
+        image = lesion.key_slice.image
+        box_px, centre_mm = tuple(map(float, lesion.box_px)), tuple(map(float, lesion.centre_mm))
+        place = Place(image.sop_instance_uid, image.frame, box_px, centre_mm, lesion.long_axis_mm)
+        return cls(replace(finding, lesion=None), place)
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.finding.verdict is Verdict.FLAGGED
+
+    @property
+    def is_seen_well(self) -> bool:
+        """No later series is likely to show it better."""
+        return self.finding.seen_whole and self.finding.kernel is not Kernel.BONE
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What a study's latest report says."""
+
+    sides: Mapping[Side, Standing]
+    purged: bool = False
+    """Images of the study were deleted, so those that are here now may be a remnant."""
+    misfiled: bool = False
+    """Its accession number was corrected, so a new report is owed whatever the verdicts."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    sides: Mapping[Side, Standing]
+    report: StudyFindings | None
+    """What to report, if anything."""
+
+
+def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
+    fresh = {side: Standing.of(finding) for side, finding in findings.sides.items()}
+    if reported is None:
+        return Revision(fresh, None if findings.skipped else findings)
+    sides, shown = dict(reported.sides), {}
+    for side, old in reported.sides.items():
+        if overrides(fresh[side], old, purged=reported.purged):
+            sides[side] = fresh[side]
+        shown[side] = _show(findings.sides[side], sides[side])
+    report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
+    changed = any(differs(sides[side], old) for side, old in reported.sides.items())
+    hides_flag = any(side.is_flagged for side in sides.values()) and report.verdict is not Verdict.FLAGGED
+    return Revision(sides, report if reported.misfiled or (changed and not hides_flag) else None)
+
+
+def overrides(new: Standing, old: Standing, *, purged: bool) -> bool:
+    """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it."""
+    if purged and old.is_flagged and not (new.is_flagged and new.finding.seen_whole):
+        return False
+    return new.finding.view_quality >= old.finding.view_quality
+
+
+def differs(new: Standing, old: Standing) -> bool:
+    """In the verdict, or materially in the lesion's place or size."""
+    if not (new.place and old.place):
+        return new.finding.verdict is not old.finding.verdict
+    if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
+        return True
+    new_mm, old_mm = new.place.long_axis_mm, old.place.long_axis_mm
+    if new_mm is None or old_mm is None:
+        return new_mm != old_mm
+    return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)
+
+
+def _show(new: SideFinding, standing: Standing) -> SideFinding:
+    """A flag can be drawn only on images that are at hand."""
+    if not standing.is_flagged:
+        return standing.finding
+    return new if new.lesion else SideFinding(Verdict.NOT_ASSESSED, FLAG_STANDS)

@@ -1,0 +1,103 @@
+"""What the ledger says, for an admin. It may be asked while the node runs, and imports no DICOM library."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sqlalchemy import Select, func, select
+
+from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import Transaction, open_ledger
+from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, EventRow, SenderRow, StudyRow
+from mmga.scp.logs import timestamp
+
+Clock = Callable[[], float]
+ALERTS = select(EventRow).filter_by(alert=True)
+EXPIRED = select(DeliveryRow).filter_by(state=DeliveryState.EXPIRED)
+
+
+@dataclass(frozen=True)
+class Status:
+    running: bool = False
+    studies: dict[str, int] = field(default_factory=dict)
+    """How many are in each state."""
+    deliveries: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each destination, how many are in each state."""
+    problems: tuple[str, ...] = ()
+    """What needs an admin, one line each."""
+
+
+@contextmanager
+def visit(settings: Settings, *, clock: Clock = time.time, writing: bool = False) -> Iterator[Transaction]:
+    """A transaction on the ledger, from outside the node."""
+    folder = DataFolder(settings.node.data_dir)
+    if not folder.has_ledger():
+        raise MmgaError(f"no node has run in data_dir {folder.root}")
+    with open_ledger(folder.ledger, clock=clock, writing=writing) as ledger, ledger.begin() as transaction:
+        yield transaction
+
+
+def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
+    folder = DataFolder(settings.node.data_dir)
+    if not folder.has_ledger():
+        return Status()
+    with visit(settings, clock=clock) as ledger:
+        states = ledger.execute(select(StudyRow.state, func.count()).group_by(StudyRow.state))
+        studies = {str(state): count for state, count in states}
+        deliveries: dict[str, dict[str, int]] = defaultdict(dict)
+        columns = (DeliveryRow.state, DeliveryRow.destination)
+        for state, destination, count in ledger.execute(select(*columns, func.count()).group_by(*columns)):
+            deliveries[destination][str(state)] = count
+        problems = [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
+    if folder.is_full(settings.limits.min_free_mb):
+        problems.insert(0, f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
+    return Status(folder.is_locked(), studies, dict(deliveries), tuple(map(_printable, problems)))
+
+
+def _backlog(ledger: Transaction, settings: Settings) -> Iterator[str]:
+    minutes = settings.health.backlog_minutes
+    since = ledger.now - minutes * 60
+    if count := ledger.scalar(select(func.count()).where(StudyRow.state.in_(OWED), StudyRow.owed_since < since)):
+        yield f"studies that have waited over {minutes:g} minutes for a report: {count}"
+    late = (DeliveryRow.state == DeliveryState.PENDING, DeliveryRow.owed_since < since)
+    query = select(DeliveryRow.destination, func.count(), func.max(DeliveryRow.error)).where(*late)
+    for destination, count, error in ledger.execute(query.group_by(DeliveryRow.destination)):
+        yield f"reports that have waited over {minutes:g} minutes for {destination}: {count} ({error or 'not tried'})"
+
+
+def _given_up(ledger: Transaction) -> Iterator[str]:
+    query = EXPIRED.with_only_columns(DeliveryRow.destination, func.count(), func.max(DeliveryRow.error))
+    for destination, count, error in ledger.execute(query.group_by(DeliveryRow.destination)):
+        yield f"deliveries to {destination} that were given up: {count} ({error}). `mmga resend` tries again"
+
+
+def silent_senders(settings: Settings, *, now: float) -> Select[SenderRow]:
+    return select(SenderRow).where(SenderRow.last_arrival_at < now - settings.health.silence_hours * 3600)
+
+
+def _silence(ledger: Transaction, settings: Settings) -> Iterator[str]:
+    for sender in ledger.scalars(silent_senders(settings, now=ledger.now)):
+        yield f"{sender.ae_title} has sent nothing since {timestamp(sender.last_arrival_at)}"
+
+
+def _alerts(ledger: Transaction) -> Iterator[str]:
+    for event in ledger.scalars(ALERTS.order_by(EventRow.id)):
+        yield f"study {event.study_id} ({event.study and event.study.uid}): {event.action}: {event.detail}"
+
+
+def _printable(line: str) -> str:
+    """A UID is whatever its sender made it, line breaks and terminal codes included."""
+    return line if line.isprintable() else ascii(line)
+
+
+def read_audit(settings: Settings, *, study_uid: str | None = None) -> Iterator[dict[str, object]]:
+    """The audit trail, oldest first."""
+    query = select(EventRow, StudyRow.uid).outerjoin(StudyRow).order_by(EventRow.id).execution_options(yield_per=1000)
+    with visit(settings) as ledger:
+        for event, uid in ledger.execute(query.where(StudyRow.uid == study_uid) if study_uid else query):
+            about = {"study": event.study_id, "study_uid": uid, "detail": event.detail}
+            yield {"time": timestamp(event.at), "actor": event.actor, "action": event.action, **about}

@@ -1,0 +1,73 @@
+"""A study's passage through the ledger: the moves that several parts of the node share."""
+
+from sqlalchemy import select
+
+from mmga.conf.schema import Timing
+from mmga.scp import policy
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.records import standings
+from mmga.scp.ledger.tables import OWED, DeliveryState, ReportRow, ReportState, SeriesRow, StudyRow, StudyState
+
+
+def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[int]:
+    """The studies in ``state`` whose time has come, the longest waiting first."""
+    with ledger.attempt() as transaction:
+        query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= transaction.now)
+        return list(transaction.scalars(query.order_by(StudyRow.due_at).limit(count)))
+    return []
+
+
+def reopen(ledger: Transaction, study: StudyRow) -> None:
+    """It needs a new analysis."""
+    drop_draft(study)
+    study.state, study.settled_at = StudyState.WAITING, None
+    study.revision += 1
+    study.owed_since = study.owed_since or ledger.now
+
+
+def schedule(study: StudyRow, timing: Timing, *, not_before: float = 0) -> None:
+    """Set when its next step is due, counting the quiet from its last image or from ``not_before``."""
+    if study.state is StudyState.WAITING:
+        delay_s = policy.analysis_delay_s(timing, released=study.released, overtaken=study.overtaken)
+    elif study.draft:
+        seen_well = all(side.is_seen_well for side in standings(study.draft.analysis).values())
+        delay_s = policy.report_delay_s(timing, released=study.released, seen_well=seen_well)
+    else:
+        return
+    study.due_at = max(study.last_arrival_at, not_before) + delay_s
+
+
+def conclude(ledger: Transaction, study: StudyRow, state: StudyState | None = None) -> None:
+    """No analysis and no report is owed any more."""
+    if any(series.set_aside for series in study.series):
+        study.state = state or StudyState.FAILED
+    else:
+        study.state = state or (StudyState.REPORTED if study.issued else StudyState.SKIPPED)
+    study.owed_since = study.due_at = None
+    settle(ledger, study)
+
+
+def settle(ledger: Transaction, study: StudyRow) -> None:
+    """Start the time for which its files are kept, or stop it if something is owed."""
+    deliveries = (delivery for report in study.reports for delivery in report.deliveries)
+    owed = study.state in OWED or any(delivery.state is DeliveryState.PENDING for delivery in deliveries)
+    study.settled_at = None if owed else ledger.now
+
+
+def drop_draft(study: StudyRow) -> None:
+    if draft := study.draft:
+        study.reports.remove(draft)
+
+
+def supersede(ledger: Transaction, report: ReportRow, state: ReportState) -> None:
+    """What has not left yet never does."""
+    report.state = state
+    for delivery in report.deliveries:
+        if delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+            delivery.state = DeliveryState.CANCELLED
+            ledger.record("delivery cancelled", report.study, f"report {report.id} to {delivery.destination}: {state}")
+
+
+def set_aside(ledger: Transaction, series: SeriesRow, reason: str) -> None:
+    series.set_aside = reason
+    ledger.record("series set aside", series.study, f"{series.uid}: {reason}", alert=True)
