@@ -1,15 +1,11 @@
 """The ``mmga`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
-from mmga.admin import node_commands, study_commands
+from mmga.admin import node_commands, study_commands, training_commands
 from mmga.admin.terminal import explain, warn
-
-_TRAINING_COMMANDS = "mmga.admin.training_commands"
 
 app = typer.Typer(
     help="Look at the adrenal glands on spine CT. Research software, not a medical device.",
@@ -28,10 +24,8 @@ app.command()(node_commands.status)
 app.command()(node_commands.resend)
 app.command()(node_commands.acknowledge)
 app.command()(node_commands.audit)
-if find_spec(_TRAINING_COMMANDS):
-    for _name in ("train", "evaluate", "calibrate"):
-        if _command := getattr(import_module(_TRAINING_COMMANDS), _name, None):
-            app.command()(_command)
+app.command()(training_commands.train)
+app.command()(training_commands.evaluate)
 
 
 def main() -> None:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -44,3 +47,28 @@ def orthanc(tmp_path):
     """An empty PACS."""
     with run_orthanc(tmp_path / "orthanc") as pacs:
         yield pacs
+
+
+@pytest.fixture(scope="session")
+def phantom_folder(tmp_path_factory):
+    """The files of a phantom with a left nodule. Tests share them: only read them."""
+    from support.commands import save_phantom
+
+    return save_phantom(tmp_path_factory.mktemp("phantom") / "scan")
+
+
+@pytest.fixture
+def mmga(tmp_path, monkeypatch, capfd):
+    """Run the command in this process, which has torch loaded already, from an empty folder and with an empty home."""
+    from mmga.admin.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mmga", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return subprocess.CompletedProcess(arguments, stop.value.code, *capfd.readouterr())
+
+    return run
