@@ -76,6 +76,6 @@ Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Amount = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Span = Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-LocalPath = Annotated[Path, BeforeValidator(_path)]
+LocalPath = Annotated[Path, PlainValidator(_path)]
 """Relative to the folder given as the validation's context: that of the config file."""
 OperatingPoint = Annotated[Literal["A", "B", "C"] | float, PlainValidator(parse_operating_point)]

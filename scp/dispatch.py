@@ -11,15 +11,16 @@ from mmga.scp import studies
 from mmga.scp.analyses import Ticket, make_ticket, take_failure, take_outcome
 from mmga.scp.folders import DataFolder
 from mmga.scp.job import Failure, Outcome
+from mmga.scp.lane import Lane
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import StudyRow, StudyState
-from mmga.scp.tasks import in_background
 from mmga.scp.worker import Worker
 
 
 class Dispatch:
     def __init__(self, settings: Settings, ledger: Ledger, workers: Sequence[Worker], *, wake: threading.Event) -> None:
-        self._settings, self._ledger, self._workers, self._wake = settings, ledger, workers, wake
+        self._settings, self._ledger = settings, ledger
+        self._lanes = {worker: Lane(wake) for worker in workers}
         self._running: dict[Worker, tuple[Ticket, Future[Outcome | Failure]]] = {}
 
     @property
@@ -27,16 +28,16 @@ class Dispatch:
         return bool(self._running)
 
     def start(self, *, held_uids: Container[str]) -> None:
-        free = [worker for worker in self._workers if worker not in self._running]
+        free = [worker for worker in self._lanes if worker not in self._running]
         taken = {ticket.study_id for ticket, _ in self._running.values()}
-        for number in studies.due(self._ledger, StudyState.WAITING, count=len(self._workers) + 16) if free else ():
+        for number in studies.due(self._ledger, StudyState.WAITING, count=len(self._lanes) + 16) if free else ():
             if not free:
                 break
             with self._ledger.attempt() as ledger:
                 study = ledger.get_one(StudyRow, number)
                 if number not in taken and study.uid not in held_uids:
                     ticket, worker = make_ticket(ledger, study, DataFolder(self._settings.node.data_dir)), free.pop()
-                    self._running[worker] = ticket, in_background(partial(worker.run, ticket.job), done=self._wake)
+                    self._running[worker] = ticket, self._lanes[worker].submit(partial(worker.run, ticket.job))
 
     def collect(self) -> None:
         for worker, (ticket, future) in list(self._running.items()):
@@ -45,6 +46,10 @@ class Dispatch:
                 with self._ledger.attempt() as ledger:
                     self._take(ledger, ticket, future.result())
 
+    def close(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+
     def _take(self, ledger: Transaction, ticket: Ticket, answer: Outcome | Failure) -> None:
         study = ledger.get_one(StudyRow, ticket.study_id)
         stale = study.revision != ticket.revision
@@ -52,9 +57,9 @@ class Dispatch:
             shutil.rmtree(ticket.job.folder, ignore_errors=True)
         if stale:
             study.overtaken = True
-            studies.schedule(study, self._settings.timing, not_before=self._ledger.opened_at)
+            studies.schedule(study, self._settings.timing)
         elif isinstance(answer, Failure):
             take_failure(ledger, study, ticket, answer)
         else:
             take_outcome(ledger, study, ticket, answer)
-            studies.schedule(study, self._settings.timing, not_before=self._ledger.opened_at)
+            studies.schedule(study, self._settings.timing)

@@ -59,7 +59,7 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filin
     series = filing.series = _series(ledger, study, header)
     filing.replaced = _enter(ledger, series, paths, [row for row in known if row.series is series])
     filing.moves |= dict.fromkeys(paths.values(), study.id)
-    study.last_arrival_at, study.released, study.failures = ledger.now, False, 0
+    study.quiet_since, study.released, study.failures = ledger.now, False, 0
     studies.reopen(ledger, study)
     return filing
 
@@ -97,7 +97,7 @@ def _new_study(ledger: Transaction, first: Instance) -> StudyRow:
         sender=first.sender,
         state=StudyState.WAITING,
         first_arrival_at=ledger.now,
-        last_arrival_at=ledger.now,
+        quiet_since=ledger.now,
     )
     ledger.add(study)
     ledger.flush()
@@ -133,6 +133,9 @@ def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow) -> N
     studies.drop_draft(wrong)
     wrong.revision += 1
     _mark_misfiled(ledger, wrong, f"its images came again as another patient's, and are now study {right.id}")
+    if len(wrong.series) > 1:
+        advice = "if only some of its series were another patient's, send the rest again to have them reported"
+        ledger.record("study closed", wrong, advice, alert=True)
     studies.conclude(ledger, wrong, StudyState.CORRECTED)
 
 

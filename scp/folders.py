@@ -38,6 +38,11 @@ class DataFolder:
         with self._explained():
             return self.ledger.exists()
 
+    def unfiled_for_s(self) -> float:
+        """The age of the oldest instance in the incoming folder, whose name starts with its time."""
+        oldest = min(self.incoming.glob("*.dcm"), default=None)
+        return time.time() - int(oldest.name.partition("-")[0]) / 1e9 if oldest else 0
+
     def is_full(self, min_free_mb: int) -> bool:
         return shutil.disk_usage(self.root).free < min_free_mb * MB
 

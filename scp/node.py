@@ -65,7 +65,7 @@ class Node:
             workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
             for worker in workers:
                 worker.wait_until_warm()
-            self._dispatch = Dispatch(settings, ledger, workers, wake=self.wake)
+            self._dispatch = stack.enter_context(closing(Dispatch(settings, ledger, workers, wake=self.wake)))
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
@@ -86,12 +86,11 @@ class Node:
             self.wake.set()
 
     def _resume(self) -> None:
-        """While the node was down no image could arrive, so that time does not count as quiet."""
         settings = self._settings
         with self._ledger.begin() as ledger:
-            self._ledger.opened_at = ledger.now
             for study in ledger.scalars(select(StudyRow).where(StudyRow.state.in_(OWED))).all():
-                studies.schedule(study, settings.timing, not_before=ledger.now)
+                study.quiet_since = ledger.now
+                studies.schedule(study, settings.timing)
             outlets = ", ".join(outlet.name for outlet in settings.outlets)
             ledger.record("started", None, f"operating point {settings.inference.operating_point}, to {outlets}")
 

@@ -12,9 +12,9 @@ from mmga.conf.settings import Settings
 from mmga.scp import logs, policy, studies
 from mmga.scp.couriers import Parcel, courier_for, explain
 from mmga.scp.folders import DataFolder
+from mmga.scp.lane import Lane
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState
-from mmga.scp.tasks import in_background
 
 _PENDING = select(DeliveryRow).filter_by(state=DeliveryState.PENDING)
 
@@ -28,8 +28,9 @@ class _Trip:
 
 class Outbox:
     def __init__(self, settings: Settings, ledger: Ledger, *, wake: threading.Event) -> None:
-        self._settings, self._ledger, self._wake = settings, ledger, wake
+        self._settings, self._ledger = settings, ledger
         self._couriers = {outlet.name: courier_for(outlet, settings) for outlet in settings.outlets}
+        self._lanes = {name: Lane(wake) for name in self._couriers}
         self._trips: dict[str, _Trip] = {}
         with ledger.begin() as transaction:
             for delivery in transaction.scalars(_PENDING.where(DeliveryRow.destination.not_in(self._couriers))).all():
@@ -58,8 +59,9 @@ class Outbox:
         parcel = Parcel(paths, Path(f"study-{report.study_id}", f"report-{report.id}"))
         delivery.sends += 1
         ledger.commit()  # First, so that after a crash the report counts as one that may have left.
-        future = in_background(partial(self._couriers[delivery.destination].deliver, parcel), done=self._wake)
-        self._trips[delivery.destination] = _Trip(delivery.id, parcel, future)
+        name = delivery.destination
+        future = self._lanes[name].submit(partial(self._couriers[name].deliver, parcel))
+        self._trips[name] = _Trip(delivery.id, parcel, future)
 
     def collect(self) -> None:
         for name, trip in list(self._trips.items()):
@@ -87,8 +89,9 @@ class Outbox:
                 _expire(ledger, delivery)
 
     def close(self) -> None:
-        for courier in self._couriers.values():
+        for name, courier in self._couriers.items():
             courier.close()
+            self._lanes[name].close()
 
 
 def _expire(ledger: Transaction, delivery: DeliveryRow) -> None:

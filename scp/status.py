@@ -53,6 +53,8 @@ def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
         for state, destination, count in ledger.execute(select(*columns, func.count()).group_by(*columns)):
             deliveries[destination][str(state)] = count
         problems = [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
+    if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
+        problems.insert(0, f"images have waited over {minutes:g} minutes to enter the ledger")
     if folder.is_full(settings.limits.min_free_mb):
         problems.insert(0, f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
     return Status(folder.is_locked(), studies, dict(deliveries), tuple(map(_printable, problems)))

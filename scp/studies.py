@@ -25,8 +25,8 @@ def reopen(ledger: Transaction, study: StudyRow) -> None:
     study.owed_since = study.owed_since or ledger.now
 
 
-def schedule(study: StudyRow, timing: Timing, *, not_before: float = 0) -> None:
-    """Set when its next step is due, counting the quiet from its last image or from ``not_before``."""
+def schedule(study: StudyRow, timing: Timing) -> None:
+    """Set when its next step is due."""
     if study.state is StudyState.WAITING:
         delay_s = policy.analysis_delay_s(timing, released=study.released, overtaken=study.overtaken)
     elif study.draft:
@@ -34,7 +34,7 @@ def schedule(study: StudyRow, timing: Timing, *, not_before: float = 0) -> None:
         delay_s = policy.report_delay_s(timing, released=study.released, seen_well=seen_well)
     else:
         return
-    study.due_at = max(study.last_arrival_at, not_before) + delay_s
+    study.due_at = study.quiet_since + delay_s
 
 
 def conclude(ledger: Transaction, study: StudyRow, state: StudyState | None = None) -> None:

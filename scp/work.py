@@ -2,10 +2,6 @@
 
 import contextlib
 import errno
-import multiprocessing
-import os
-import signal
-import threading
 import time
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -28,9 +24,6 @@ from mmga.weights.manifest import BundleError
 
 def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
     """Say None when warm, or why that failed. Then answer each job, until the node ends."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)  # The node drains, and then stops its workers.
-    threading.Thread(target=_end_with_node, daemon=True).start()
     logs.silence_libraries()
     try:
         analyser = factory(settings)
@@ -43,12 +36,6 @@ def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -
         pipe.send(None)
         while True:
             pipe.send(_attempt(pipe.recv(), analyser))
-
-
-def _end_with_node() -> None:
-    if node := multiprocessing.parent_process():
-        node.join()
-        os._exit(1)
 
 
 def _attempt(job: Job, analyser: Analyser) -> Outcome | Failure:
@@ -77,7 +64,7 @@ def _analyze(job: Job, analyser: Analyser) -> StudyFindings:
         trouble = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
         findings = analyser.analyze(studies[0]) if studies else None
         if findings and not (trouble and findings.skipped):
-            left_out = [f"images were left out, as {job.set_aside}"] if job.set_aside else []
+            left_out = [f"Images were left out, as {job.set_aside}."] if job.set_aside else []
             return replace(findings, reference=reference, assumptions=(*findings.assumptions, *left_out))
     study = Study(filed.header.study_uid, reference, stacks=())
     return StudyFindings.unassessed(study, analyser.algorithm, reason=trouble or "no image could be read")

@@ -1,8 +1,11 @@
 """A warm worker process, from the node's side. It may crash, hang or swell, and the node goes on."""
 
+import multiprocessing
+import os
 import signal
 import threading
 import time
+import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -23,9 +26,20 @@ class _LostError(Exception):
 
 
 def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
-    from mmga.scp.work import serve_jobs  # Keeps the codecs and highdicom out of the listener's process.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # The node drains, and then stops its workers.
+    threading.Thread(target=_end_with_node, daemon=True).start()
+    warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.
+
+    from mmga.scp.work import serve_jobs  # Only here, which keeps highdicom out of the listener's process.
 
     serve_jobs(pipe, settings, factory)
+
+
+def _end_with_node() -> None:
+    if node := multiprocessing.parent_process():
+        node.join()
+        os._exit(1)
 
 
 class Worker:
@@ -40,9 +54,9 @@ class Worker:
     def _launch(self) -> None:
         self._pipe, theirs = self._processes.Pipe()
         arguments = (theirs, self._settings, self._factory)
-        self._process: BaseProcess = self._processes.Process(target=_main, args=arguments, daemon=True)
-        self._process.start()
-        self._is_warm = False
+        process: BaseProcess = self._processes.Process(target=_main, args=arguments, daemon=True)
+        process.start()
+        self._process, self._is_warm = process, False
         theirs.close()
 
     def wait_until_warm(self) -> None:

@@ -78,7 +78,6 @@ class Transaction(Session):
 class Ledger:
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self.engine, self.clock = engine, clock
-        self.opened_at = clock()
 
     @contextmanager
     def begin(self) -> Iterator[Transaction]:

@@ -89,7 +89,8 @@ class StudyRow(Row):
     overtaken: Mapped[bool] = mapped_column(default=False)
     failures: Mapped[int] = mapped_column(default=0)
     first_arrival_at: Mapped[float]
-    last_arrival_at: Mapped[float]
+    quiet_since: Mapped[float]
+    """Its last image, or the node's start if that is later: while the node was down, no image could arrive."""
     owed_since: Mapped[float | None]
     due_at: Mapped[float | None]
     """When it is to be analysed, or its draft issued."""

@@ -21,7 +21,7 @@ TESTS = Path(__file__).parents[1]
 def warm_processes():
     """Workers that are forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mmga.scp.work", "support.node_toy"])
+    context.set_forkserver_preload(["mmga.scp.work", "support.node", "alembic.command"])
     with mock.patch.dict(os.environ, PYTHONPATH=str(TESTS)):
         multiprocessing.forkserver.ensure_running()
     return context

@@ -36,7 +36,7 @@ def upgrade() -> None:
         sa.Column("overtaken", sa.Boolean(), nullable=False),
         sa.Column("failures", _WHOLE, nullable=False),
         sa.Column("first_arrival_at", sa.Double(), nullable=False),
-        sa.Column("last_arrival_at", sa.Double(), nullable=False),
+        sa.Column("quiet_since", sa.Double(), nullable=False),
         sa.Column("owed_since", sa.Double(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("settled_at", sa.Double(), nullable=True),

@@ -1,0 +1,82 @@
+"""The same images under another identity."""
+
+import pytest
+
+from mmga.scp.actions import acknowledge
+from support.node_peers import cited_by, text_of
+from support.node_toy import scan
+
+CORRECTIONS = [{"PatientID": "SECRET-2"}, {"IssuerOfPatientID": "OTHER"}, {"AccessionNumber": "A2"}]
+
+
+def bears(result, details):
+    return all(result.get(keyword) == value for keyword, value in details.items())
+
+
+@pytest.mark.parametrize("details", CORRECTIONS)
+@pytest.mark.parametrize("after_s", [1, 4 * 86400], ids=["held", "purged"])
+def test_a_correction_is_reported_again_and_the_admin_is_told(rig, pacs, details, after_s):
+    rig.send(scan(left=20), then_s=1)
+    rig.advance(after_s)
+    before = len(pacs.stored)
+    rig.send(scan(left=20, **details), then_s=1)
+    wrong, right = pacs.reports
+    assert all(bears(result, details) for result in pacs.stored[before:])
+    assert "Possible left" in text_of(right)
+    assert "details were corrected" in text_of(right)
+    (alert,) = rig.status().problems
+    assert f"SR {wrong.SOPInstanceUID} at pacs" in alert
+    assert acknowledge(rig.settings, clock=rig.clock) == 1
+    assert rig.status().problems == ()
+
+
+@pytest.mark.parametrize("details", CORRECTIONS)
+def test_a_correction_cancels_what_is_unsent(rig, pacs, details):
+    pacs.stop()
+    rig.send(scan(), then_s=1)
+    rig.send(scan(**details))
+    pacs.start()
+    rig.advance(100)
+    (report,) = pacs.reports
+    assert bears(report, details)
+    assert (cited_by(report), rig.status().problems) == (None, ())
+
+
+def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, pacs):
+    rig.send(scan(series=1, left=20) + scan(series=2))
+    rig.send(scan(series=2, PatientID="SECRET-2"), then_s=1)
+    assert "send the rest again" in rig.status().problems[0]
+    rig.send(scan(series=1, left=20), then_s=1)
+    flagged = [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports]
+    assert flagged == [("SECRET-2", False), ("SECRET-1", True)]
+
+
+def test_a_correction_that_is_undone_ends_under_the_first_patient(rig, pacs):
+    assert set(rig.store(scan() + scan(PatientID="SECRET-2") + scan(left=20))) == {0}
+    rig.advance(0)
+    rig.advance(1)
+    (report,) = pacs.reports
+    assert (report.PatientID, "Possible left" in text_of(report)) == ("SECRET-1", True)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"PatientID": "SECRET-1"}, {"PatientID": "SECRET-2"}),
+        ({"PatientName": "Secret^A"}, {"PatientName": "Secret^B"}),
+    ],
+    ids=["two IDs", "blank IDs"],
+)
+def test_two_patients_under_one_study_and_series_uid_are_never_merged(rig, pacs, one, other):
+    blank = {"PatientID": ""}
+    rig.send(scan(left=20, **blank | one)[:4] + scan(**blank | other)[4:], then_s=60)
+    first, second = sorted(pacs.reports, key=lambda report: bears(report, other))
+    assert "Possible left" in text_of(first) and "right adrenal gland not assessed" in text_of(first)
+    assert "Left adrenal gland not assessed" in text_of(second) and "Possible" not in text_of(second)
+    assert rig.status().problems == ()
+
+
+def test_one_name_in_two_character_sets_is_one_patient(rig, pacs):
+    latin, utf8 = (scan(PatientName="Secret^Jörg", SpecificCharacterSet=f"ISO_IR {code}") for code in (100, 192))
+    rig.send(latin[:4] + utf8[4:], then_s=1)
+    assert [report.PatientName for report in pacs.reports] == ["Secret^Jörg"]

@@ -1,0 +1,80 @@
+"""Properties of the pure rules."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmga.conf.schema import Timing
+from mmga.inference.findings import Side, SideFinding, Verdict
+from mmga.inference.study import Kernel
+from mmga.scp import policy
+from mmga.scp.revision import Reported, Standing, differs, revise
+from support.findings import CLEAR, CUT_OFF, flagged, study_findings
+
+PATH = Path("unread.dcm")
+KERNELS = st.sampled_from(Kernel)
+FLAGS = st.builds(flagged, st.just(PATH), x_mm=st.sampled_from([40, 60]), diameter_mm=st.sampled_from([10, 11, 25]))
+SIDES = st.one_of(
+    st.just(CUT_OFF),
+    st.builds(replace, st.just(CLEAR), kernel=KERNELS),
+    st.builds(replace, FLAGS, kernel=KERNELS, seen_whole=st.booleans()),
+)
+FINDINGS = st.builds(study_findings, st.just(PATH), SIDES, SIDES)
+
+
+@given(FINDINGS, st.booleans())
+def test_the_same_findings_again_make_no_report(findings, purged):
+    assert revise(findings, Reported(revise(findings, None).sides, purged=purged)).report is None
+
+
+@given(FINDINGS, FINDINGS, st.booleans(), st.booleans())
+def test_a_flag_goes_only_for_held_images_that_show_the_gland_as_well(old, new, purged, misfiled):
+    revision = revise(new, Reported(revise(old, None).sides, purged=purged, misfiled=misfiled))
+    assert revision.report or not misfiled
+    for side in Side:
+        before, now = old.sides[side], new.sides[side]
+        shown = revision.report.sides[side] if revision.report else before
+        assert (shown.lesion is not None) == (shown.verdict is Verdict.FLAGGED)
+        if before.lesion and (purged or now.view_quality < before.view_quality):
+            assert revision.sides[side].is_flagged
+            assert shown.verdict is not Verdict.NOT_FLAGGED
+
+
+@given(FINDINGS, FINDINGS, st.booleans())
+def test_a_new_flag_on_images_that_are_as_good_is_always_reported(old, new, purged):
+    report = revise(new, Reported(revise(old, None).sides, purged=purged)).report
+    for side in Side:
+        before, now = old.sides[side], new.sides[side]
+        if now.lesion and not before.lesion and now.view_quality >= before.view_quality:
+            assert report.sides[side] == now
+
+
+@pytest.mark.parametrize(
+    ("was_mm", "now", "material"),
+    [
+        (10, {"diameter_mm": 12.9}, False),
+        (10, {"diameter_mm": 13}, True),
+        (40, {"diameter_mm": 47}, False),
+        (40, {"diameter_mm": 32}, True),
+        (24, {"x_mm": 49}, False),
+        (24, {"x_mm": 51}, True),
+    ],
+)
+def test_what_is_material(was_mm, now, material):
+    assert differs(Standing.of(flagged(PATH, **now)), Standing.of(flagged(PATH, diameter_mm=was_mm))) == material
+
+
+def test_another_reason_for_not_assessed_is_not_material():
+    assert not differs(Standing.of(CUT_OFF), Standing.of(SideFinding(Verdict.NOT_ASSESSED, "a gap")))
+
+
+def test_only_a_released_study_that_was_seen_well_is_reported_early():
+    cases = [(released, seen_well) for released in (True, False) for seen_well in (True, False)]
+    assert [policy.report_delay_s(Timing(), released=a, seen_well=b) for a, b in cases] == [1, 60, 60, 60]
+
+
+def test_back_off_doubles_up_to_five_minutes():
+    assert [policy.back_off_s(failures) for failures in (1, 2, 3, 9, 10, 10**6)] == [1, 2, 4, 256, 300, 300]
