@@ -56,13 +56,13 @@ class Plane:
     def to_patient(self, xy_px: ArrayLike) -> NDArray[np.float64]:
         """The (..., 3) patient positions of (..., 2) pixel positions."""
         steps = np.array([self.column_step_mm, self.row_step_mm])
-        return (np.asarray(xy_px, np.float64) - 0.5) @ steps + np.array(self.origin_mm)
+        return np.asarray((np.asarray(xy_px) - 0.5) @ steps + self.origin_mm, np.float64)
 
     def to_pixels(self, xy_mm: ArrayLike) -> NDArray[np.float64]:
         """The (..., 2) pixel positions at which head-to-foot lines through the patient's (x, y) meet this plane."""
         (a, b, _), (c, d, _) = self.column_step_mm, self.row_step_mm
         inverse = np.array([[d, -b], [-c, a]]) / (a * d - b * c)
-        return (np.asarray(xy_mm, np.float64) - np.array(self.origin_mm[:2])) @ inverse + 0.5
+        return np.asarray(np.subtract(xy_mm, self.origin_mm[:2]) @ inverse + 0.5, np.float64)
 
     def z_at(self, xy_mm: ArrayLike) -> float:
         """The plane's height above one (x, y) of the patient, which varies in a tilted stack."""
@@ -83,3 +83,11 @@ class Plane:
         reach = np.hypot(along_x - centre, along_y - centre)
         corners = np.clip([centre - reach, centre + reach], 0, (self.columns, self.rows))
         return Box(*corners.ravel().tolist())
+
+
+def overlap(boxes: ArrayLike, others: ArrayLike) -> NDArray[np.float64]:
+    """Intersection over union of (..., 4) boxes, which broadcast against each other."""
+    a, b = np.asarray(boxes, np.float64), np.asarray(others, np.float64)
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1)
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))

@@ -1,0 +1,89 @@
+"""Was the gland seen, and seen whole? Nothing is called clear without a yes."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from mmga.inference.detectors import Boxes, SideDetections
+from mmga.inference.geometry import Box, Image
+from mmga.inference.grid import Grid
+from mmga.inference.signals import moving_average, strongest_run
+from mmga.inference.volume import Volume
+
+NOT_IN_SCAN = "the gland was not found in the scan"
+_TRACE, _CLEARLY = 0.15, 0.35
+"""The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
+_SHORTEST_MM = 15.0
+_END_MARGIN_MM = 5.0
+"""Past each end of the gland, the scan must go on this far: the detectors can miss its last, thin slices."""
+_FIELD_MARGIN_MM = 5.0
+_NO_DATA_HU = -995
+
+
+@dataclass(frozen=True)
+class Coverage:
+    found: bool
+    """Enough of the gland or of a mass in its place was seen to flag."""
+    whole_with_lesion: bool
+    reason: str | None
+    """Why it cannot be called clear. Only boxes of a normal gland count, so one that a mass hides never is."""
+
+
+def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
+    if seen is None:
+        return Coverage(False, False, _gap(volume, -np.inf, np.inf, unreadable_only=True) or NOT_IN_SCAN)
+    either = seen.either
+    found, whole = _levels(either) is not None, _shortfall(either, seen, volume) is None
+    return Coverage(found, whole, _shortfall(seen.normal, seen, volume) if found else _not_found(seen, volume))
+
+
+def _levels(boxes: Boxes) -> slice | None:
+    confidence = boxes.confidence.mean(axis=1)
+    run = strongest_run(confidence, _TRACE)
+    return run if run and run.stop - run.start >= 3 and moving_average(confidence, 3)[run].max() >= _CLEARLY else None
+
+
+def _not_found(seen: SideDetections, volume: Volume) -> str:
+    return _gap(volume, seen.z_mm[0], seen.z_mm[-1]) or NOT_IN_SCAN
+
+
+def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None:
+    """Why what these boxes follow was not seen whole."""
+    if (run := _levels(boxes)) is None:
+        return _not_found(seen, volume)
+    confidence = boxes.confidence.mean(axis=1)
+    low_mm, high_mm = seen.z_mm[run.start] - _END_MARGIN_MM, seen.z_mm[run.stop - 1] + _END_MARGIN_MM
+    clear_levels = [i for i in range(run.start, run.stop) if confidence[i] >= _TRACE]
+    if gap := _gap(volume, low_mm, high_mm):
+        return gap
+    if high_mm > volume.z_mm[-1] or _goes_on(seen, -1, volume.z_mm[-1] - high_mm):
+        return "the gland is cut off by the top of the scan"
+    if low_mm < volume.z_mm[0] or _goes_on(seen, 0, low_mm - volume.z_mm[0]):
+        return "the gland is cut off by the bottom of the scan"
+    if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), seen.hu[i], seen.grid) for i in clear_levels):
+        return "the gland is cut off by the field of view"
+    if run.start == 0 or run.stop == len(confidence) or len(clear_levels) * seen.grid.step_mm < _SHORTEST_MM:
+        return "the gland could not be made out along its whole length"
+    return None
+
+
+def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
+    """Whether a box comes near the area without data that surrounds a field of view. Gas in the bowel is not that."""
+    empty = np.pad(hu < _NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
+    pieces = cv2.connectedComponents(empty, connectivity=4)[1]
+    outside = (pieces == pieces[0, 0])[1:-1, 1:-1]
+    x_mm, y_mm = grid.to_mm(np.argwhere(outside)[:, ::-1] + 0.5).T
+    beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])
+    distance_mm = np.hypot((beyond_x - box_mm.width / 2).clip(0), (beyond_y - box_mm.height / 2).clip(0))
+    return bool((distance_mm < _FIELD_MARGIN_MM).any())
+
+
+def _goes_on(seen: SideDetections, end: int, room_mm: float) -> bool:
+    """The slice classifier still sees the gland at an end of the scan, not far from where the detectors lost it."""
+    return room_mm < 10 and bool(seen.level_probability[end] >= 0.5)
+
+
+def _gap(volume: Volume, low_mm: float, high_mm: float, *, unreadable_only: bool = False) -> str | None:
+    within = (gap for gap in volume.gaps() if gap.low_mm < high_mm and gap.high_mm > low_mm)
+    return next((gap.reason for gap in within if not unreadable_only or gap.low_mm == gap.high_mm), None)

@@ -1,0 +1,138 @@
+"""Step 2: five YOLO detectors box the normal gland and the lesion on each side of each slice of interest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mmga.inference.findings import Side
+from mmga.inference.geometry import Box, Image, overlap
+from mmga.inference.grid import GLAND_GRID, Grid, window
+from mmga.inference.runtime import Runtime
+from mmga.inference.slices_of_interest import SlicesOfInterest
+from mmga.inference.volume import Heights, Volume
+from mmga.inference.yolo import DetectionModel
+
+DETECTORS = 5
+CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
+FINE_LAYER, NECK_LAYER = 2, 15
+"""The layers whose features, at strides 4 and 8, also learn organ masks in training."""
+_BATCH = 16
+
+
+def build_detector() -> nn.Module:
+    """A small YOLO with one head at stride 8, whose boxes can still span the whole grid.
+
+    Plain 3 x 3 convolutions with ReLU train half as fast again on a CPU as YOLOv8n's split blocks.
+    """
+
+    def conv(width: int, kernel: int = 3, stride: int = 1) -> list[object]:
+        return [-1, 1, "Conv", [width, kernel, stride]]
+
+    def stage(width: int) -> list[list[object]]:
+        return [conv(width, stride=2), [-1, 1, "Bottleneck", [width, True, 1, (3, 3), 1.0]]]
+
+    def merge(layer: int) -> list[list[object]]:
+        return [[-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, layer], 1, "Concat", [1]]]
+
+    definition = {
+        "nc": len(CLASSES),
+        "activation": "nn.ReLU(True)",
+        "backbone": [conv(16, stride=2), *stage(32), *stage(64), *stage(96), *stage(128)],
+        "head": [*merge(6), conv(96), *merge(4), conv(64, kernel=1), conv(64), [[-1], 1, "Detect", ["nc"]]],
+    }
+    detector: nn.Module = DetectionModel(definition, ch=len(GLAND_GRID.channels), verbose=False)
+    return detector
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The best box of one class, from each detector at each level."""
+
+    confidence: NDArray[np.float64]
+    """(levels, detectors)"""
+    box_mm: NDArray[np.float64]
+    """(levels, detectors, 4): x0, y0, x1, y1 in the patient."""
+
+    def fused(self, levels: slice) -> Box:
+        """The mean, by confidence, of the boxes on these levels that agree with the best supported one."""
+        boxes, weights = self.box_mm[levels].reshape(-1, 4), self.confidence[levels].ravel() + 1e-9
+        agree = (overlap(boxes[:, None], boxes) > 0.3) | np.eye(len(boxes), dtype=np.bool_)
+        best = (agree @ weights + weights).argmax()
+        return Box(*np.average(boxes, axis=0, weights=weights * agree[best]).tolist())
+
+
+@dataclass(frozen=True)
+class SideDetections:
+    """All that steps 1 and 2 saw of one side."""
+
+    side: Side
+    grid: Grid
+    z_mm: Heights
+    hu: Image
+    """(levels, rows, columns), on the grid."""
+    level_probability: NDArray[np.float64]
+    gland: Boxes
+    lesion: Boxes
+
+    @property
+    def either(self) -> Boxes:
+        """The gland in any state: a detector boxes it as a lesion where it is one, and as a gland elsewhere."""
+        gland, lesion = self.gland, self.lesion
+        box_mm = np.where((lesion.confidence > gland.confidence)[..., None], lesion.box_mm, gland.box_mm)
+        return Boxes(np.minimum(gland.confidence + lesion.confidence, 1), box_mm)
+
+    @property
+    def normal(self) -> Boxes:
+        """The gland, if it has no lesion. Where a detector cannot decide what to call one box, both shares count."""
+        same = overlap(self.gland.box_mm, self.lesion.box_mm) > 0.3
+        return Boxes(np.minimum(self.gland.confidence + self.lesion.confidence * same, 1), self.gland.box_mm)
+
+
+def detect(
+    volume: Volume, slices: SlicesOfInterest, detectors: Sequence[nn.Module], runtime: Runtime
+) -> dict[Side, SideDetections]:
+    """Run every detector on the levels that either side needs. A side that the scan does not reach is left out."""
+    if not slices.range_mm:
+        return {}
+    grid = GLAND_GRID.centred_on(*slices.midpoint_mm)
+    wanted = {side: volume.levels(grid.step_mm, *range_mm) for side, range_mm in slices.range_mm.items()}
+    z_mm = np.unique(np.concatenate(list(wanted.values())))
+    hu = volume.slabs(grid, z_mm)
+    confidence, box_px = best_boxes(runtime.images(grid.with_neighbours(window(hu))), detectors)
+    box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
+
+    def of(side: Side) -> SideDetections:
+        own = np.isin(z_mm, wanted[side])
+        gland, lesion = (
+            Boxes(confidence[own, :, i], box_mm[own, :, i]) for i, (owner, _) in enumerate(CLASSES) if owner is side
+        )
+        return SideDetections(side, grid, z_mm[own], hu[own], slices.probability_at(side, z_mm[own]), gland, lesion)
+
+    return {side: of(side) for side in wanted}
+
+
+def best_boxes(images: Tensor, detectors: Sequence[nn.Module]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Confidences (images, detectors, classes), and their boxes (..., 4) in the grid's pixels."""
+    best = [torch.stack([_best(detector, batch) for detector in detectors], dim=1) for batch in images.split(_BATCH)]
+    joined = torch.cat(best).cpu().double().numpy()
+    return joined[..., 0], joined[..., 1:]
+
+
+def _best(detector: nn.Module, images: Tensor) -> Tensor:
+    """Decode only the best cell of each class, in float32: bfloat16 cannot hold a position to better than a pixel."""
+    _, raw = detector(images)
+    rows, columns = raw["feats"][0].shape[-2:]
+    stride = images.shape[-1] / columns
+    cells = torch.arange(rows * columns, device=images.device)
+    xy = torch.stack([cells % columns, cells // columns], dim=1) + 0.5
+    # The patient's left is the grid's right half. No class may take a box from the other side.
+    own_half = torch.stack([(xy[:, 0] > columns / 2) == (side is Side.LEFT) for side, _ in CLASSES])
+    logit, cell = raw["scores"].float().masked_fill(~own_half, -torch.inf).max(dim=2)
+    bins = raw["boxes"].transpose(1, 2).take_along_dim(cell[..., None], dim=1).float().unflatten(2, (4, -1))
+    reach = (bins.softmax(dim=3) * torch.arange(bins.shape[3], device=images.device)).sum(dim=3)
+    box = torch.cat([xy[cell] - reach[..., :2], xy[cell] + reach[..., 2:]], dim=2) * stride
+    return torch.cat([logit.sigmoid()[..., None], box], dim=2)

@@ -1,0 +1,63 @@
+"""The fixed grids in mm on which the networks see a scan, whatever its matrix, field and orientation."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mmga.inference.geometry import Image, Plane
+
+AIR_HU = -1024.0
+_WINDOW_HU = (-125.0, 225.0)
+"""Within the range that the most tightly clipped training volumes keep."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Square pixels along the patient's x and y, at levels ``step_mm`` apart."""
+
+    rows: int
+    columns: int
+    pixel_mm: float
+    step_mm: float
+    channels: tuple[int, ...]
+    """The levels, counted from a slice's own, that a network sees with it."""
+    centre_mm: tuple[float, float] = (0.0, 0.0)
+
+    def centred_on(self, x_mm: float, y_mm: float) -> Self:
+        return replace(self, centre_mm=(x_mm, y_mm))
+
+    def to_mm(self, xy_px: ArrayLike) -> NDArray[np.float64]:
+        """The patient's (x, y) at (..., 2) positions on the grid."""
+        from_centre = np.asarray(xy_px, np.float64) - np.array([self.columns, self.rows]) / 2
+        return np.asarray(from_centre * self.pixel_mm + self.centre_mm)
+
+    def project(self, hu: Image, plane: Plane) -> Image:
+        """Resample one slice onto the grid, with air where the slice does not reach."""
+        first, along_x, along_y = plane.to_pixels(self.to_mm([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))
+        matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
+        shrink = np.hypot(matrix[:, 0], matrix[:, 1])
+        sigma_x, sigma_y = 0.4 * np.sqrt(np.maximum(shrink**2 - 1, 0.01))
+        smooth = cv2.GaussianBlur(hu, (2 * round(2 * sigma_x) + 1, 2 * round(2 * sigma_y) + 1), sigma_x, sigmaY=sigma_y)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        warped = cv2.warpAffine(smooth, matrix, (self.columns, self.rows), flags=flags, borderValue=AIR_HU)
+        return np.asarray(warped, np.float32)
+
+    def with_neighbours(self, levels: Image) -> Image:
+        """(n, rows, columns) to (n, channels, rows, columns). The last level stands in for any beyond it."""
+        indices = np.arange(len(levels))[:, None] + np.array(self.channels)
+        return levels.take(indices, axis=0, mode="clip")
+
+
+BODY_GRID = Grid(rows=96, columns=96, pixel_mm=3.5, step_mm=5.0, channels=(-2, 0, 2))
+"""The whole cross-section, for the slice classifier."""
+GLAND_GRID = Grid(rows=128, columns=160, pixel_mm=1.25, step_mm=2.5, channels=(-4, -2, 0, 2, 4))
+"""The region around the point midway between the glands, for the detectors."""
+
+
+def window(hu: Image) -> Image:
+    """HU to the networks' input, from -1 to 1."""
+    low, high = _WINDOW_HU
+    return np.asarray((np.clip(hu, low, high) - (low + high) / 2) * (2 / (high - low)), np.float32)

@@ -1,0 +1,71 @@
+"""Step 4: from one side's boxes to the key slice, its box in source pixels, and its neighbours."""
+
+import numpy as np
+
+from mmga.inference.coverage import at_edge_of_field
+from mmga.inference.detectors import Boxes, SideDetections
+from mmga.inference.findings import BoxedSlice, Lesion
+from mmga.inference.geometry import Box, overlap
+from mmga.inference.signals import moving_average, strongest_run
+from mmga.inference.volume import Volume
+
+_NEIGHBOURS = 2
+_NO_BOX = 0.02
+"""Below this mean confidence there is no lesion box. Only a very low threshold flags such a side: box its gland."""
+
+
+def localise(seen: SideDetections, volume: Volume) -> Lesion:
+    boxes = seen.lesion if seen.lesion.confidence.mean(axis=1).max() >= _NO_BOX else seen.either
+    confidence = moving_average(boxes.confidence.mean(axis=1), 3)
+    run = strongest_run(confidence, confidence.max() / 2, bridge=1)
+    assert run is not None
+    # Confidence is flat across a large mass, so its area finds the widest slice.
+    areas = np.array([(box := boxes.fused(slice(i, i + 1))).width * box.height for i in range(run.start, run.stop)])
+    z_mm = float(np.average(seen.z_mm[run], weights=(confidence[run] * areas) ** 2 + 1e-12))
+
+    key = volume.nearest_readable(z_mm)
+    key_slice = volume.slices[key]
+    level = _level_at(seen, volume.z_mm[key])
+    box_mm = _box_at(boxes, level)
+    long_axis_mm = max(box_mm.width, box_mm.height)
+
+    def neighbour(index: int) -> BoxedSlice:
+        at = _level_at(seen, volume.z_mm[index])
+        box = _box_at(boxes, at)
+        reached = confidence[at] >= confidence.max() / 3 and overlap(box, box_mm) > 0.1
+        return BoxedSlice(volume.slices[index], volume.slices[index].plane.box_to_pixels(box) if reached else None)
+
+    above, below = (_walk(volume, key, way * np.clip(long_axis_mm / 6, 2.5, 10)) for way in (1, -1))
+    cut_off = run.start == 0 or run.stop == len(confidence) or _leaves_view(box_mm, seen, level)
+    x, y = box_mm.centre
+    return Lesion(
+        key_slice=key_slice,
+        box_px=key_slice.plane.box_to_pixels(box_mm),
+        above=tuple(map(neighbour, above[::-1])),
+        below=tuple(map(neighbour, below)),
+        centre_mm=(x, y, key_slice.plane.z_at((x, y)) + z_mm - float(volume.z_mm[key])),
+        long_axis_mm=None if cut_off else long_axis_mm,
+    )
+
+
+def _level_at(seen: SideDetections, z_mm: float) -> int:
+    return int(np.abs(seen.z_mm - z_mm).argmin())
+
+
+def _box_at(boxes: Boxes, level: int) -> Box:
+    return boxes.fused(slice(max(level - 1, 0), level + 2))
+
+
+def _walk(volume: Volume, key: int, step_mm: float) -> list[int]:
+    """Readable slices about a step apart, going away from the key slice."""
+    way, indices = int(np.sign(step_mm)), [key]
+    for count in range(1, _NEIGHBOURS + 1):
+        indices.append(way * max(way * volume.index_at(volume.z_mm[key] + count * step_mm), way * indices[-1] + 1))
+    return [index for index in indices[1:] if volume.is_readable(index)]
+
+
+def _leaves_view(box_mm: Box, seen: SideDetections, level: int) -> bool:
+    grid = seen.grid
+    low, high = grid.to_mm([(2, 2), (grid.columns - 2, grid.rows - 2)])
+    beyond_grid = (box_mm[:2] < low).any() or (box_mm[2:] > high).any()
+    return bool(beyond_grid) or at_edge_of_field(box_mm, seen.hu[level], grid)

@@ -1,0 +1,47 @@
+"""A bundle's networks, built from their definitions and filled from safetensors. Nothing is unpickled."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import safetensors.torch
+from torch import nn
+
+from mmga.inference.detectors import DETECTORS, build_detector
+from mmga.inference.graph import GraphNetwork
+from mmga.inference.runtime import Network, Runtime
+from mmga.inference.slices_of_interest import SliceClassifier
+from mmga.weights.manifest import Bundle, BundleError
+
+CLASSIFIER_NAME = "slice-classifier"
+DETECTOR_NAMES = [f"detector-{number + 1}" for number in range(DETECTORS)]
+GRAPH_NAME = "graph"
+
+
+@dataclass(frozen=True)
+class Networks:
+    classifier: SliceClassifier
+    detectors: tuple[nn.Module, ...]
+    graph: GraphNetwork
+    """Always on the CPU in float32: it is tiny."""
+
+    @classmethod
+    def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
+        return cls(
+            runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
+            tuple(for_inference(load_network(build_detector(), bundle, name), runtime) for name in DETECTOR_NAMES),
+            load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
+        )
+
+
+def for_inference(detector: nn.Module, runtime: Runtime) -> nn.Module:
+    """Fold the batch norms into the convolutions while they are still in float32."""
+    fused: nn.Module = detector.eval().fuse(verbose=False)  # type: ignore[operator]
+    return runtime.place(fused)
+
+
+def load_network(network: Network, bundle: Bundle, name: str) -> Network:
+    try:
+        network.load_state_dict(safetensors.torch.load(bundle.read(name)))
+    except (RuntimeError, safetensors.SafetensorError):
+        raise BundleError(f"{name} in {bundle.folder} does not fit this release's network") from None
+    return network

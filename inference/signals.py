@@ -1,0 +1,18 @@
+"""Smoothing and runs in a value that varies along the slices."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def moving_average(values: NDArray[np.float64], width: int) -> NDArray[np.float64]:
+    """A centred mean over an odd number of values. The first and last stand in for those beyond the ends."""
+    return np.convolve(np.pad(values, width // 2, mode="edge"), np.full(width, 1 / width), mode="valid")
+
+
+def strongest_run(values: NDArray[np.float64], threshold: float, *, bridge: int = 2) -> slice | None:
+    """The run at or above the threshold with the largest sum. Dips of up to ``bridge`` values do not end a run."""
+    above = np.flatnonzero(values >= threshold)
+    if not len(above):
+        return None
+    best = max(np.split(above, np.flatnonzero(np.diff(above) > bridge + 1) + 1), key=lambda run: values[run].sum())
+    return slice(int(best[0]), int(best[-1]) + 1)
