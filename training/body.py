@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Image, Point
 
 Labels = NDArray[np.uint8]
+Window = tuple[slice, slice, slice]
 
 
 class Organ(IntEnum):
@@ -52,4 +54,20 @@ class Body:
     def points_mm(self, *organs: Organ) -> NDArray[np.float64]:
         """The (n, 3) patient positions of the voxels with any of these labels."""
         indices = np.argwhere(np.logical_or.reduce([self.labels == organ.value for organ in organs]))
-        return indices[:, ::-1] * np.array(self.spacing_mm) + np.array(self.origin_mm)
+        return np.asarray(indices[:, ::-1] * self.spacing_mm + self.origin_mm, np.float64)
+
+    def to_voxels(self, xyz_mm: ArrayLike) -> NDArray[np.float64]:
+        """The (..., 3) fractional indices, as (x, y, z), of patient positions."""
+        return np.asarray(np.subtract(xyz_mm, self.origin_mm) / self.spacing_mm, np.float64)
+
+    def window(self, centre_mm: ArrayLike, reach_mm: ArrayLike) -> Window:
+        """The indices of the voxels within reach of a point along each axis."""
+        low = np.floor(self.to_voxels(np.subtract(centre_mm, reach_mm))).clip(0).astype(int)
+        high = (np.ceil(self.to_voxels(np.add(centre_mm, reach_mm))) + 1).clip(0).astype(int)
+        x, y, z = map(slice, low.tolist(), high.tolist())
+        return z, y, x
+
+    def crop(self, window: Window) -> Self:
+        """A view: writing to it changes this body."""
+        x, y, z = np.array([axis.start for axis in window[::-1]]) * self.spacing_mm + self.origin_mm
+        return type(self)(self.hu[window], self.labels[window], self.spacing_mm, (x, y, z))

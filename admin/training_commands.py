@@ -1,0 +1,86 @@
+"""The commands that make and measure a bundle."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from mmga.admin.options import Config
+from mmga.admin.terminal import progress, say
+
+if TYPE_CHECKING:
+    from mmga.training.evaluate import Evaluation
+    from mmga.training.jobs import Report
+
+Data = Annotated[Path, typer.Argument(help="A folder with labelled/ and, if you have them, unlabelled/ volumes.")]
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the bundle goes.")] = Path("mmga-bundle"),
+    work: Annotated[Path, typer.Option(metavar="DIR", help="Checkpoints, to resume from.")] = Path("mmga-training"),
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    effort: Annotated[float, typer.Option(min=0.001, help="Scales the steps and cases of every stage.")] = 1.0,
+) -> None:
+    """Train a bundle on simulated lesions. Run it again to resume."""
+    from mmga.training import train as training
+    from mmga.training.stages import Recipe
+    from mmga.training.workspace import Workspace
+
+    with _bars() as report:
+        result = training.train(data, out=out, workspace=Workspace(work), recipe=Recipe(seed, effort), report=report)
+    _summarise(result)
+    say(f"The bundle and its model card are in {out}.")
+
+
+def evaluate(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("mmga-evaluation"),
+    patients: Annotated[Literal["test", "tuning"], typer.Option(help="Look for errors among the tuning set.")] = "test",
+    cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 80.")] = None,
+    config: Config = None,
+) -> None:
+    """Measure the configured bundle on simulated lesions."""
+    from tempfile import TemporaryDirectory
+
+    from mmga.conf.settings import load_settings
+    from mmga.training import evaluate as evaluation
+    from mmga.training.dataset import Role
+    from mmga.training.pages import write_evaluation
+    from mmga.training.workspace import Workspace
+    from mmga.weights.manifest import Bundle
+
+    bundle = Bundle.open(load_settings(config).inference.bundle)
+    out.mkdir(parents=True, exist_ok=True)
+    with _bars() as report, TemporaryDirectory(dir=out) as work:
+        result = evaluation.evaluate(
+            data,
+            bundle,
+            role=Role(patients),
+            cases=cases or evaluation.CASES,
+            workspace=Workspace(Path(work)),
+            report=report,
+        )
+    _summarise(result)
+    say(f"Every figure, with plots and the worst errors, is in {write_evaluation(result, out)}.")
+
+
+def _summarise(result: "Evaluation") -> None:
+    auc = result.figures["Scan AUC"]["Graph network"]
+    value = "not defined" if auc.value is None else f"{auc.value:.3f}"
+    cases = f"{auc.count} cases of {len(result.patients)} {result.role} patients"
+    say(f"Scan AUC on simulated lesions: {value}, over {cases}.")
+
+
+@contextmanager
+def _bars() -> Iterator["Report"]:
+    """A bar for each title, from when it is first reported."""
+    with progress() as bars:
+
+        def report(title: str, done: int, total: int) -> None:
+            known = next((task.id for task in bars.tasks if task.description == title), None)
+            bars.update(bars.add_task(title) if known is None else known, completed=done, total=total)
+
+        yield report

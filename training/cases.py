@@ -1,0 +1,88 @@
+"""Whole simulated scans with known truth, for fitting the graph network, deriving thresholds and evaluating."""
+
+import zlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.random import Generator
+
+from mmga.inference.findings import Side
+from mmga.training.body import GLAND, LESION
+from mmga.training.scanner import Protocol, Scan
+from mmga.training.simulation import LesionPlan, simulate
+from mmga.training.subject import Subject
+
+SMALLEST_LESION_MM = 10
+
+
+class Shown(StrEnum):
+    """How much of a gland, with its lesion, truly lies in a scan."""
+
+    WHOLE = "whole"
+    PART = "part"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class SideTruth:
+    lesion: LesionPlan | None
+    lesion_share: float
+    """Of the lesion's volume, in the scan."""
+    share: float
+    """Of the gland and its lesion together."""
+    range_mm: tuple[float, float]
+    """The heights between which they lie."""
+
+    @property
+    def shown(self) -> Shown:
+        return Shown.WHOLE if self.share == 1 else Shown.PART if self.share else Shown.NONE
+
+
+@dataclass(frozen=True)
+class Case:
+    spine: bool
+    scan: Scan
+    truth: dict[Side, SideTruth]
+
+
+def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
+    """A volume's case with this number. Half are spine protocols, half have a lesion, and a fifth are cut short."""
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode()), number])
+    spine, abnormal, cut_short = number % 2 == 1, number % 4 >= 2, number % 5 == 4
+    draw = rng.random()
+    sides = list(Side) if draw < 0.1 else [Side.LEFT] if draw < 0.58 else [Side.RIGHT]
+    lesions = {side: LesionPlan.draw(rng, smallest_mm=SMALLEST_LESION_MM) for side in sides if abnormal}
+    near = subject.crop(subject.midpoint_mm, (190, 190, 220))
+    body = simulate(near, lesions, plain=spine or rng.random() < 0.3, rng=rng)
+
+    protocol = Protocol.draw(rng, spine=spine)
+    bottom_mm, top_mm = body.origin_mm[2], body.origin_mm[2] + (len(body.hu) - 1) * body.spacing_mm[2]
+    low_mm, high_mm = _extent(subject.midpoint_mm[2], cut_short, rng)
+    low_mm = min(max(low_mm, bottom_mm), top_mm - 20)
+    z_mm = np.arange(low_mm, max(min(high_mm, top_mm), low_mm + 20), protocol.slice_mm)
+    scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
+
+    adrenal = body.crop(body.window(subject.midpoint_mm, (170, 130, 130)))
+    truth = {}
+    for side in Side:
+        lesion_mm, all_mm = adrenal.points_mm(LESION[side]), adrenal.points_mm(GLAND[side], LESION[side])
+        if not len(all_mm):  # a mass from the other side has taken its place
+            all_mm = subject.gland_mm[side]
+        heights = scan.heights(all_mm)
+        truth[side] = SideTruth(
+            lesions.get(side) if len(lesion_mm) else None,
+            float(scan.shows(lesion_mm).mean()) if len(lesion_mm) else 0,
+            float(scan.shows(all_mm).mean()),
+            (float(heights.min()), float(heights.max())),
+        )
+    return Case(spine, scan, truth)
+
+
+def _extent(glands_mm: float, cut_short: bool, rng: Generator) -> tuple[float, float]:
+    """The heights of the first and last slices. A scan that is cut short mostly starts too low, as lumbar scans do."""
+    if not cut_short:
+        return glands_mm - rng.uniform(90, 200), glands_mm + rng.uniform(60, 120)
+    if rng.random() < 0.75:
+        return glands_mm - 200, glands_mm + rng.uniform(-70, 30)
+    return glands_mm + rng.uniform(-30, 60), glands_mm + 200

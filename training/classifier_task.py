@@ -1,0 +1,58 @@
+"""What the slice classifier learns from: whole cross-sections at any height of the body."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from mmga.inference.findings import Side
+from mmga.inference.grid import BODY_GRID
+from mmga.inference.runtime import Runtime
+from mmga.inference.slices_of_interest import SliceClassifier
+from mmga.training.body import GLAND, LESION
+from mmga.training.samples import Pool, View, take_view
+from mmga.training.subject import Subject
+
+BATCH = 48
+_FAR_MM = 150
+
+
+class ClassifierTask:
+    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
+        self._pool, self._runtime, self._rng = pool, runtime, rng
+        self.network = runtime.place(SliceClassifier(), training=True)
+
+    @staticmethod
+    def reduce(subject: Subject) -> Subject:
+        """What this task needs to keep of a patient."""
+        return subject.coarse()
+
+    def loss_at(self, step: int) -> Tensor:
+        self._pool.refresh(lesion_rate=0.35, reach_mm=(300, 300, 600))
+        views, heights_mm = zip(*(self._draw() for _ in range(BATCH)), strict=True)
+        with self._runtime.autocast():
+            logits, midpoint_px, height = self.network(self._runtime.images(np.stack([view.image for view in views])))
+        present = [
+            [((view.labels == GLAND[side].value) | (view.labels == LESION[side].value)).any() for side in Side]
+            for view in views
+        ]
+        true_mm = height.new_tensor(heights_mm)
+        miss_px = functional.smooth_l1_loss(
+            midpoint_px, height.new_tensor([view.midpoint_px for view in views]), reduction="none"
+        )
+        loss: Tensor = (
+            2 * functional.binary_cross_entropy_with_logits(logits, logits.new_tensor(np.array(present)))
+            + 0.3 * (miss_px.sum(dim=1) * (true_mm.abs() < 60)).mean()
+            + functional.smooth_l1_loss(height, torch.tanh(true_mm / _FAR_MM) * 4, beta=0.5)
+        )
+        return loss
+
+    def _draw(self) -> tuple[View, float]:
+        rng, specimen = self._rng, self._pool.draw()
+        body, midpoint_mm = specimen.body, specimen.subject.midpoint_mm
+        glands_z_mm, top_mm = midpoint_mm[2], len(body.hu) * body.spacing_mm[2]
+        midpoint_mm[2] = (
+            np.clip(rng.normal(glands_z_mm, 30), 0, top_mm) if rng.random() < 0.6 else rng.uniform(0, top_mm)
+        )
+        return take_view(body, midpoint_mm, BODY_GRID, jitter_mm=28, rng=rng), float(midpoint_mm[2] - glands_z_mm)

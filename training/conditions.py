@@ -1,0 +1,44 @@
+"""Common conditions that are no adrenal lesion, but that a detector which has never met them takes for one."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from mmga.training.body import Body, Organ
+from mmga.training.imaging import noise
+from mmga.training.lesions import Tissue
+from mmga.training.subject import FAT_HU, blur
+
+
+def vary_patient(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, rng: Generator) -> None:
+    """In place."""
+    if rng.random() < 0.65:
+        _shift_organs(body, tissue.enhancement, rng)
+    if rng.random() < 0.15:
+        _fill_pleura(body, midpoint_mm, tissue, rng)
+    if rng.random() < 0.15:  # oedema, or the dense fat of a wasted patient
+        hu = torch.from_numpy(body.hu)
+        hu += (-hu).clamp(0, -FAT_HU) * rng.uniform(0.1, 0.45)
+
+
+def _shift_organs(body: Body, enhancement: float, rng: Generator) -> None:
+    """A fatty liver or pancreas, a stomach full of water, and other phases of contrast."""
+    shifts = np.zeros(256, np.float32)
+    shifts[Organ.LIVER] = rng.uniform(-75, -10) if rng.random() < 0.6 else rng.normal(0, 8)
+    shifts[Organ.PANCREAS] = rng.uniform(-45, 10)
+    shifts[Organ.STOMACH] = rng.uniform(-30, 20)
+    shifts[Organ.AORTA] = rng.normal(0, 4) + enhancement * rng.uniform(0, 120)
+    for organs in ([Organ.SPLEEN], [Organ.LEFT_KIDNEY, Organ.RIGHT_KIDNEY], [Organ.VENA_CAVA]):
+        shifts[organs] = rng.normal(0, 6 + 20 * enhancement)
+    hu = torch.from_numpy(body.hu)
+    hu.addcmul_(torch.from_numpy(blur(shifts[body.labels], 1.2)), (hu / 140 - FAT_HU / 140).clamp_(0, 1))
+
+
+def _fill_pleura(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, rng: Generator) -> None:
+    """Fluid in place of the lungs' lowest and rearmost parts."""
+    part = body.crop(body.window(midpoint_mm + (rng.choice([-70, 0, 70]), rng.uniform(45, 85), 0), (110, 45, 150)))
+    if part.hu.size:
+        air = (blur((part.hu < -135).astype(np.float32), 1.5) * 1.6).clip(0, 1)
+        fluid = noise(part.hu.shape, rng) * tissue.noise_hu + rng.uniform(0, 25)
+        part.hu[...] = np.where(air > 0.3, part.hu.clip(FAT_HU), part.hu) * (1 - air) + fluid * air

@@ -1,0 +1,129 @@
+"""What a detector learns from: boxes, and organ masks that make its features learn faster and can label new volumes."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmga.inference.detectors import CLASSES, FINE_LAYER, NECK_LAYER, build_detector
+from mmga.inference.findings import Side
+from mmga.inference.grid import GLAND_GRID, Grid
+from mmga.inference.runtime import Runtime
+from mmga.inference.yolo import v8DetectionLoss
+from mmga.training.body import GLAND, LESION, Organ
+from mmga.training.imaging import box_around
+from mmga.training.samples import Pool, View, take_view
+from mmga.training.subject import Subject
+
+BATCH = 32
+ADRENAL_LABELS = [(GLAND if kind == "gland" else LESION)[side] for side, kind in CLASSES]
+_SMALL_GRID = replace(GLAND_GRID, rows=96, columns=128)
+"""Most batches leave out the grid's rim, which holds little and costs two fifths of the time."""
+_UNKNOWN = -100
+_SMALLEST_LESION_PX = 18
+_SMALLEST_GLAND_PX = 6
+
+
+class DetectorTrainee(nn.Module):
+    """A detector with mask heads. Only the detector ships."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.detector = build_detector()
+        self.context = nn.Sequential(nn.Conv2d(64, 32, 1), nn.Upsample(scale_factor=2))
+        self.mix = nn.Sequential(nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1), nn.ReLU())
+        self.organs = nn.Conv2d(32, len(Organ), 1)
+        self.adrenals = nn.Sequential(nn.Conv2d(32, 4 * len(CLASSES), 1), nn.PixelShuffle(2))
+        nn.init.constant_(self.get_parameter("adrenals.0.bias"), -4)
+        self._features: dict[int, Tensor] = {}
+        for index in (FINE_LAYER, NECK_LAYER):
+            layer = self.detector.get_submodule(f"model.{index}")
+            layer.register_forward_hook(lambda _, __, output, index=index: self._features.update({index: output}))
+
+    def forward(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """The detector's raw output, organ logits at stride 4, and logits for ``ADRENAL_LABELS`` at stride 2."""
+        raw = self.detector(images)
+        mixed = self.mix(self._features[FINE_LAYER] + self.context(self._features[NECK_LAYER]))
+        return raw, self.organs(mixed).float(), self.adrenals(mixed).float()
+
+
+class DetectorTask:
+    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
+        self._pool, self._runtime, self._rng = pool, runtime, rng
+        self.network = runtime.place(DetectorTrainee(), training=True)
+        self.network.detector.args = SimpleNamespace(box=5.0, cls=1.5, dfl=1.0)  # type: ignore[assignment]
+        self._box_loss = v8DetectionLoss(self.network.detector)
+
+    @staticmethod
+    def reduce(subject: Subject) -> Subject:
+        """What this task needs to keep of a patient: a column around the glands, the whole length of the scan."""
+        return subject.crop(subject.midpoint_mm, (125, 100, 2000)).packed()
+
+    def loss_at(self, step: int) -> Tensor:
+        self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
+        grid = GLAND_GRID if step % 4 == 0 else _SMALL_GRID
+        views, known = zip(*(self._draw(grid) for _ in range(BATCH)), strict=True)
+        device = self._runtime.device
+        with self._runtime.autocast():
+            raw, organs, adrenals = self.network(self._runtime.images(np.stack([view.image for view in views])))
+        raw = {
+            **raw,
+            "boxes": raw["boxes"].float(),
+            "scores": raw["scores"].float(),
+            "feats": [raw["feats"][0].float()],
+        }
+        rows = torch.tensor([(i, *row) for i, view in enumerate(views) for row in _boxes(view)], device=device)
+        rows = rows.reshape(-1, 6).float()
+        box_loss, _ = self._box_loss(raw, {"batch_idx": rows[:, 0], "cls": rows[:, 1], "bboxes": rows[:, 2:]})
+
+        labels = torch.from_numpy(np.stack([view.labels * view.in_field for view in views])).to(device)
+        coarse = labels[:, 2::4, 2::4].long()
+        coarse[~torch.tensor(known, device=device)] = _UNKNOWN
+        organ_loss = functional.cross_entropy(organs, coarse, reduction="sum") / coarse.numel()
+        total: Tensor = box_loss.sum() / BATCH + 2 * organ_loss + 2 * _mask_loss(adrenals, labels)
+        return total
+
+    def _draw(self, grid: Grid) -> tuple[View, bool]:
+        """Slices through lesions, through glands, just past them, and from anywhere in the scan."""
+        rng, specimen = self._rng, self._pool.draw()
+        subject, body, draw = specimen.subject, specimen.body, rng.random()
+        midpoint_mm = subject.midpoint_mm
+        if draw < 0.08:
+            body = subject.body if rng.random() < 0.5 else replace(subject.body, hu=subject.plain_hu)
+            midpoint_mm[2] = rng.uniform(0, len(body.hu) * body.spacing_mm[2])
+        elif draw < 0.45 and specimen.lesion_z_mm:
+            midpoint_mm[2] = rng.choice(specimen.lesion_z_mm[rng.integers(len(specimen.lesion_z_mm))])
+        else:
+            gland_mm = subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]
+            midpoint_mm[2] = gland_mm[rng.integers(len(gland_mm)), 2] + rng.normal(0, 5 if draw < 0.75 else 25)
+        return take_view(body, midpoint_mm, grid, jitter_mm=6, rng=rng), subject.organs_known
+
+
+def _boxes(view: View) -> list[tuple[int, float, float, float, float]]:
+    """For each side, its lesion if the slice shows one, or else its gland: class, x, y, width and height."""
+    visible, found = view.labels * view.in_field, []
+    rows, columns = visible.shape
+    for side in Side:
+        kind, mask = "lesion", visible == LESION[side].value
+        if np.count_nonzero(mask) < _SMALLEST_LESION_PX:
+            kind, mask = "gland", mask | (visible == GLAND[side].value)
+        if np.count_nonzero(mask) >= _SMALLEST_GLAND_PX and (box := box_around(mask)):
+            x, y = box.centre
+            found.append((CLASSES.index((side, kind)), x / columns, y / rows, box.width / columns, box.height / rows))
+    return found
+
+
+def _mask_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy and Dice. Dice weighs each image's lesion by less than its area, or large masses would rule."""
+    masks = torch.stack([labels == label.value for label in ADRENAL_LABELS], dim=1).view(torch.uint8)
+    target = (masks[..., ::2, ::2] + masks[..., 1::2, ::2] + masks[..., ::2, 1::2] + masks[..., 1::2, 1::2]) / 4
+    probability = logits.sigmoid()
+    area = target.sum(dim=(2, 3))
+    weight = (area + 30) ** -0.7
+    overlap = ((probability * target).sum(dim=(2, 3)) * weight).sum(dim=0)
+    total = ((probability.sum(dim=(2, 3)) + area) * weight).sum(dim=0)
+    return 10 * functional.binary_cross_entropy_with_logits(logits, target) + (1 - 2 * overlap / (total + 1e-3)).mean()

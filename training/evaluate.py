@@ -1,0 +1,66 @@
+"""``mmga evaluate``: a bundle's figures on simulated cases, made from patients that it did not learn from."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.networks import load_network
+from mmga.inference.pipeline import Pipeline
+from mmga.training.cases import make_case
+from mmga.training.dataset import Role, Source, find_sources
+from mmga.training.jobs import Jobs, Report
+from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.measures import Figure, Measures
+from mmga.training.outcomes import Outcome, compare
+from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Bundle
+
+CASES = 80
+_SEED = 2**20
+"""The same cases for every bundle, and others than those that the graph network is fitted on."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    bundle: Bundle
+    role: Role
+    outcomes: list[Outcome]
+    measures: Measures
+    figures: dict[str, dict[str, Figure]]
+
+    @property
+    def patients(self) -> list[str]:
+        return sorted({outcome.patient for outcome in self.outcomes})
+
+
+def evaluate(data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: Workspace, report: Report) -> Evaluation:
+    sources = [source for source in find_sources(data) if source.role is role]
+    bundle.verify()
+    with Jobs() as jobs:
+        job = partial(_run_cases, folder=bundle.folder, cases=cases, workspace=workspace)
+        outcomes = [
+            outcome for each in jobs.for_each(f"Evaluating {role} patients", job, sources, report) for outcome in each
+        ]
+    if not outcomes:
+        raise MmgaError(f"{data} has no usable patient in the {role} set")
+    measures = Measures(outcomes, bundle.manifest.thresholds)
+    return Evaluation(bundle, role, outcomes, measures, measures.sections())
+
+
+def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace) -> list[Outcome]:
+    pipeline = _pipeline(folder)
+    workspace.prepare(source)
+    workspace.label(source, load_network(Labeller(), pipeline.bundle, LABELLER_NAME))
+    outcomes = []
+    if subject := workspace.subject(source):
+        for number in range(cases):
+            case = make_case(subject, source.name, number, seed=_SEED)
+            examination = pipeline.examine(case.scan.stack, threshold=0)
+            outcomes.append(compare(case, examination, patient=source.patient, name=f"{source.name}/{number}"))
+    return outcomes
+
+
+@cache
+def _pipeline(folder: Path) -> Pipeline:
+    return Pipeline(Bundle.open(folder))

@@ -1,0 +1,88 @@
+"""The one training loop, with checkpoints that survive a kill."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+_CHECKPOINT_EVERY_S = 30
+_WARM_UP_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float
+    cool_down: float
+    """The last share of the steps, over which the rate falls to zero. None of it, if training goes on elsewhere."""
+
+    def rate_at(self, step: int) -> float:
+        cooled = (self.steps - step) / (self.steps * self.cool_down) if self.cool_down else 1
+        return self.learning_rate * min(1, (step + 1) / _WARM_UP_STEPS, cooled)
+
+
+def read_checkpoint(path: Path) -> tuple[int, dict[str, Tensor]]:
+    """The steps done and the weights."""
+    saved = torch.load(path, map_location="cpu", weights_only=True)
+    return saved["step"], saved["network"]
+
+
+def steps_done(path: Path) -> int:
+    return read_checkpoint(path)[0] if path.exists() else 0
+
+
+def fit(
+    network: nn.Module,
+    loss_at: Callable[[int], Tensor],
+    schedule: Schedule,
+    *,
+    checkpoint: Path,
+    log: Path,
+) -> None:
+    """Train up to the schedule's last step, from the checkpoint if there is one.
+
+    Convolution kernels follow Muon, which needs far fewer images than AdamW alone. It takes matrices, so it
+    gets flat views of the kernels, which must be in channels-last order.
+    """
+    kernels = [p for p in network.parameters() if p.requires_grad and p.ndim == 4 and min(p.shape[:2]) >= 32]
+    others = [p for p in network.parameters() if p.requires_grad and all(p is not kernel for kernel in kernels)]
+    matrices = [_flat(kernel.detach()) for kernel in kernels]
+    optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0.01, fused=True)]
+    if matrices:
+        optimisers.append(torch.optim.Muon(matrices, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"))
+    first = 0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        first = saved["step"]
+        network.load_state_dict(saved["network"])
+        for optimiser, state in zip(optimisers, saved["optimisers"], strict=True):
+            optimiser.load_state_dict(state)
+
+    network.train()
+    saved_at, losses = time.monotonic(), []
+    for step in range(first, schedule.steps):
+        network.zero_grad()
+        loss = loss_at(step)
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 10.0)
+        for matrix, kernel in zip(matrices, kernels, strict=True):
+            matrix.grad = None if kernel.grad is None else _flat(kernel.grad)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
+            optimiser.step()
+        losses.append(loss.item())
+        if step + 1 == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
+            states = [optimiser.state_dict() for optimiser in optimisers]
+            partial = checkpoint.with_suffix(".part")
+            torch.save({"step": step + 1, "network": network.state_dict(), "optimisers": states}, partial)
+            partial.replace(checkpoint)
+            with log.open("a") as lines:
+                lines.write(f"{step + 1},{sum(losses) / len(losses):.4f}\n")
+            saved_at, losses = time.monotonic(), []
+
+
+def _flat(kernel: Tensor) -> Tensor:
+    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)

@@ -1,0 +1,116 @@
+"""What the pipeline made of one case, beside its truth."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.detectors import DETECTORS
+from mmga.inference.findings import Lesion, Side, Verdict
+from mmga.inference.geometry import Box, overlap
+from mmga.inference.grid import window
+from mmga.inference.pipeline import Examination, decide
+from mmga.training.body import LESION
+from mmga.training.cases import Case, Shown, SideTruth
+from mmga.training.imaging import box_around
+from mmga.training.scanner import ScannedSlice
+
+_VOTE = 0.25
+"""A detector votes for a slice with a lesion box of this confidence."""
+
+
+@dataclass(frozen=True)
+class SideOutcome:
+    side: Side
+    truth: SideTruth
+    score: float | None
+    """None if no gland was found."""
+    reason: str | None
+    """None if it was seen whole."""
+    votes: NDArray[np.bool_]
+    """(levels, detectors)"""
+    lesion_levels: NDArray[np.bool_]
+    box_iou: float | None
+    slice_error: int | None
+    """From the key slice to the nearest slice of the lesion."""
+    picture_png: bytes
+
+    def verdict(self, threshold: float) -> Verdict:
+        return decide(self.score, whole=self.reason is None, threshold=threshold)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    patient: str
+    name: str
+    spine: bool
+    sides: list[SideOutcome]
+    range_iou: float
+    left_delta: float
+    right_delta: float
+    """How far the slices of interest reach past the glands, above and below, as shares of the scan."""
+
+    @property
+    def abnormal(self) -> bool:
+        return any(side.truth.lesion for side in self.sides)
+
+    @property
+    def covered(self) -> bool:
+        return all(side.truth.shown is Shown.WHOLE for side in self.sides)
+
+    def score(self, threshold: float) -> float:
+        """The study's score as the node gives it, or 0 where it gives none."""
+        return max(side.score or 0 if side.verdict(threshold) is not Verdict.NOT_ASSESSED else 0 for side in self.sides)
+
+
+def compare(case: Case, examination: Examination, *, patient: str, name: str) -> Outcome:
+    """The examination must be at the threshold 0, so that every side that was found has its score and box."""
+    z_mm = case.scan.z_mm
+
+    def within(ranges: list[tuple[float, float]]) -> NDArray[np.intp]:
+        low, high = (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else (0, -1)
+        return np.flatnonzero((z_mm >= low) & (z_mm <= high))
+
+    true = within([truth.range_mm for truth in case.truth.values()])
+    kept = within(list(examination.slices.range_mm.values()))
+    iou = len(np.intersect1d(true, kept)) / max(len(np.union1d(true, kept)), 1)
+    above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
+    sides = [_compare_side(case, examination, side) for side in Side]
+    return Outcome(patient, name, case.spine, sides, iou, above / len(z_mm), below / len(z_mm))
+
+
+def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutcome:
+    scan, truth, finding, seen = case.scan, case.truth[side], examination.sides[side], examination.detections.get(side)
+    near = np.flatnonzero((scan.z_mm > truth.range_mm[0] - 3) & (scan.z_mm < truth.range_mm[1] + 3))
+    masks = ((int(i), ScannedSlice(scan, int(i)).labels() == LESION[side].value) for i in near if truth.lesion)
+    boxes = {index: box for index, mask in masks if (box := box_around(mask))}
+    box_iou = slice_error = None
+    if finding.lesion and boxes:
+        key = _index(finding.lesion)
+        nearest = min(boxes, key=lambda index: abs(index - key))
+        box_iou, slice_error = float(overlap(finding.lesion.box_px, boxes[nearest])), abs(nearest - key)
+
+    votes = seen.lesion.confidence >= _VOTE if seen else np.zeros((0, DETECTORS), np.bool_)
+    lesion_levels = np.isin([np.abs(scan.z_mm - z).argmin() for z in (seen.z_mm if seen else ())], list(boxes))
+    if boxes:
+        shown = max(boxes, key=lambda index: boxes[index].width * boxes[index].height)
+    else:
+        shown = _index(finding.lesion) if finding.lesion else int(np.abs(scan.z_mm - np.mean(truth.range_mm)).argmin())
+    picture = _picture(ScannedSlice(scan, shown), boxes.get(shown), finding.lesion.box_px if finding.lesion else None)
+    reason = examination.coverage[side].reason
+    return SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, box_iou, slice_error, picture)
+
+
+def _index(lesion: Lesion) -> int:
+    assert isinstance(lesion.key_slice, ScannedSlice)
+    return lesion.key_slice.index
+
+
+def _picture(shown: ScannedSlice, truth: Box | None, found: Box | None) -> bytes:
+    grey = (window(np.asarray(cv2.GaussianBlur(shown.hu(), (0, 0), 0.7), np.float32)) + 1) * 127
+    picture = cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
+    for box, colour in ((truth, (230, 180, 60)), (found, (0, 160, 255))):
+        if box:
+            cv2.rectangle(picture, (round(box.x0) - 1, round(box.y0) - 1), (round(box.x1), round(box.y1)), colour)
+    return cv2.imencode(".png", picture)[1].tobytes()

@@ -1,0 +1,134 @@
+"""An endless supply of training images: simulated bodies, cut at random angles and imaged with random protocols."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from mmga.inference.findings import Side
+from mmga.inference.geometry import Image
+from mmga.inference.grid import AIR_HU, Grid, window
+from mmga.training import imaging
+from mmga.training.body import GLAND, LESION, Body, Labels, Organ
+from mmga.training.simulation import LesionPlan, simulate
+from mmga.training.subject import Subject
+
+_POOL = 64
+_MIRRORED = np.arange(256, dtype=np.uint8)
+for _left, _right in ((Organ.LEFT_KIDNEY, Organ.RIGHT_KIDNEY), GLAND.values(), LESION.values()):
+    _MIRRORED[[_left, _right]] = _right, _left
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """One simulated body."""
+
+    subject: Subject
+    body: Body
+    lesion_z_mm: list[NDArray[np.float64]]
+    """The heights of each lesion's slices."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One image as a network sees it, with the truth at each pixel."""
+
+    image: Image
+    labels: Labels
+    """Of the middle channel, outside the field of view too."""
+    in_field: NDArray[np.bool_]
+    midpoint_px: tuple[float, float]
+
+
+class Pool:
+    """The latest specimens. Simulating one costs as much as dozens of images, so each serves for a while."""
+
+    def __init__(self, subjects: Sequence[Subject], weights: Sequence[float], rng: Generator) -> None:
+        self._subjects, self._shares, self._rng = subjects, np.divide(weights, sum(weights)), rng
+        self._specimens: deque[Specimen] = deque(maxlen=_POOL)
+
+    def draw_subject(self) -> Subject:
+        return self._subjects[self._rng.choice(len(self._subjects), p=self._shares)]
+
+    def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float]) -> None:
+        rng = self._rng
+        for _ in range(max(1, _POOL // 4 - len(self._specimens))):
+            subject = self.draw_subject()
+            lesions = {side: LesionPlan.draw(rng, smallest_mm=9) for side in Side if rng.random() < lesion_rate}
+            body = simulate(subject.crop(subject.midpoint_mm, reach_mm), lesions, plain=rng.random() < 0.55, rng=rng)
+            levels = [np.flatnonzero((body.labels == LESION[side].value).any(axis=(1, 2))) for side in lesions]
+            heights = [body.origin_mm[2] + each * body.spacing_mm[2] for each in levels if len(each)]
+            self._specimens.append(Specimen(subject, body, heights))
+
+    def draw(self) -> Specimen:
+        return self._specimens[self._rng.integers(len(self._specimens))]
+
+
+def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator) -> View:
+    """Image the body at the height of ``midpoint_mm``, with that point near the middle of the grid."""
+    mirror = rng.random() < 0.2
+    shift_mm = rng.normal(0, jitter_mm, 2).clip(-2.5 * jitter_mm, 2.5 * jitter_mm)
+    x_mm, y_mm = _plane_mm(grid, shift_mm)
+    dx, dy, dz = _distort(-x_mm if mirror else x_mm, y_mm, grid, rng)
+    cut = imaging.Cut(body, dx + float(midpoint_mm[0]), dy + float(midpoint_mm[1]), dz + float(midpoint_mm[2]))
+
+    reach = max(grid.channels)
+    low, high = -reach, reach
+    if (draw := rng.random()) < 0.08:  # a slice on its own
+        low = high = 0
+    elif draw < 0.22:  # near an end of the scan
+        left = int(rng.integers(reach))
+        low, high = (-left, reach) if rng.random() < 0.5 else (-reach, left)
+    offsets, channel_of = np.unique(np.clip(grid.channels, low, high), return_inverse=True)
+    hu = _degrade(cut.hu(offsets.tolist(), thick=rng.random() < 0.3), x_mm, y_mm, grid, rng)
+
+    in_field = np.ones(x_mm.shape, np.bool_)
+    if rng.random() < 0.45:
+        in_field = ~imaging.outside_field(x_mm, y_mm, *imaging.draw_spine_field(rng))
+        np.copyto(hu, AIR_HU, where=~in_field)
+    labels = _MIRRORED[cut.labels()] if mirror else cut.labels()
+    x, y = np.array([grid.columns, grid.rows]) / 2 + shift_mm / grid.pixel_mm
+    return View(window(hu)[channel_of], labels, in_field, (x, y))
+
+
+def _plane_mm(grid: Grid, shift_mm: NDArray[np.float64]) -> tuple[Image, Image]:
+    """Each pixel's x and y from a point that is shifted from the middle of the grid."""
+    x, y = (
+        ((np.arange(size) + 0.5 - size / 2) * grid.pixel_mm - shift).astype(np.float32)
+        for size, shift in zip((grid.columns, grid.rows), shift_mm, strict=True)
+    )
+    x_mm, y_mm = np.meshgrid(x, y)
+    return x_mm, y_mm
+
+
+def _distort(x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> tuple[Image, Image, Image]:
+    """Another patient, lying otherwise: turned, scaled, bent, tilted by the gantry and by scoliosis."""
+    turn = rng.normal(0, 0.14)
+    rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
+    in_plane = rotation @ (np.eye(2) + rng.normal(0, 0.045, (2, 2))) * np.exp(rng.normal(0, 0.07))
+    matrix = np.vstack([in_plane, rng.normal(0, (0.08, 0.16))]).tolist()
+    size, bend_mm = (grid.columns, grid.rows), rng.uniform(0.8, 5.5)
+    knots = (max(3, round(grid.rows * grid.pixel_mm / 28)), max(3, round(grid.columns * grid.pixel_mm / 28)))
+    x, y, z = (
+        a * x_mm + b * y_mm + cv2.resize(cv2.pyrUp(bend), size)
+        for (a, b), bend in zip(matrix, rng.normal(0, bend_mm, (3, *knots)).astype(np.float32), strict=True)
+    )
+    return x, y, z
+
+
+def _degrade(hu: Image, x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> Image:
+    """Another scanner: its sharpness, calibration, noise and streaks."""
+    hu = hu.clip(-350)
+    if (draw := rng.random()) < 0.6:
+        smooth = np.stack([cv2.GaussianBlur(each, (5, 5), 1.0) for each in hu])
+        hu += (smooth - hu) * float(rng.uniform(0, 0.9) if draw < 0.2 else rng.uniform(-1.2, 0))
+    hu = hu * float(rng.normal(1, 0.08)) + float(rng.normal(0, 7))
+    hu += (hu - 140).clip(0) * float(rng.uniform(0, 1))
+    hu += imaging.noise(hu.shape, rng) * float(np.exp(rng.uniform(np.log(4), np.log(45))) * 1.25 / grid.pixel_mm)
+    if rng.random() < 0.05:
+        hu += imaging.streaks(x_mm, y_mm, rng)
+    return hu

@@ -1,0 +1,102 @@
+"""The stages that train the convolutional networks. Each runs in a process of its own, on one core."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES
+from mmga.inference.runtime import Network, Runtime
+from mmga.training.classifier_task import ClassifierTask
+from mmga.training.dataset import Role, Source
+from mmga.training.detector_task import DetectorTask
+from mmga.training.fitting import Schedule, fit, read_checkpoint, steps_done
+from mmga.training.phantom import make_phantom
+from mmga.training.samples import Pool
+from mmga.training.subject import Subject
+from mmga.training.workspace import Workspace
+
+_PHANTOMS = 4
+_PHANTOM_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    task: type[ClassifierTask] | type[DetectorTask]
+    schedule: Schedule
+    after: "Stage | None" = None
+    """The stage whose weights this one starts from."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The stages, in the order in which they run."""
+
+    seed: int = 0
+    effort: float = 1.0
+    """Scales every count of steps and cases."""
+
+    @property
+    def first_classifier(self) -> Stage:
+        return Stage("first-classifier", ClassifierTask, Schedule(self._scaled(2500), 4e-3, cool_down=0.3))
+
+    @property
+    def first_detector(self) -> Stage:
+        """With the first classifier, it learns from the labelled volumes alone, and then labels the rest."""
+        return Stage("first-detector", DetectorTask, Schedule(self._scaled(2000), 4e-3, cool_down=0.25))
+
+    @property
+    def classifier(self) -> Stage:
+        schedule = Schedule(self._scaled(7000), 3e-3, cool_down=0.6)
+        return Stage(CLASSIFIER_NAME, ClassifierTask, schedule, after=self.first_classifier)
+
+    @property
+    def trunk(self) -> Stage:
+        return Stage("trunk", DetectorTask, Schedule(self._scaled(8000), 3e-3, cool_down=0), after=self.first_detector)
+
+    @property
+    def branches(self) -> list[Stage]:
+        """As in the paper, the five detectors start from the same weights, and then see different images."""
+        schedule = Schedule(self._scaled(2000), 2.5e-3, cool_down=0.9)
+        return [Stage(name, DetectorTask, schedule, after=self.trunk) for name in DETECTOR_NAMES]
+
+    @property
+    def cases(self) -> int:
+        """For each tuning volume."""
+        return max(self._scaled(120), 4)
+
+    @property
+    def graph_steps(self) -> int:
+        return self._scaled(400)
+
+    def _scaled(self, count: int) -> int:
+        return math.ceil(count * self.effort)
+
+
+def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, seed: int) -> None:
+    """Train on the detectors' patients that have labels by now, and on a few phantoms."""
+    checkpoint = workspace.checkpoint(stage.name)
+    if (done := steps_done(checkpoint)) >= stage.schedule.steps:
+        return
+    rng = np.random.default_rng([seed, zlib.crc32(stage.name.encode()), done])
+    torch.manual_seed(rng.integers(2**31))
+    loaded = (workspace.subject(source) for source in sources if source.role is Role.DETECTORS)
+    patients = [stage.task.reduce(subject) for subject in loaded if subject]
+    # The demo's phantom has the seed 0, and is not among these.
+    phantoms = [
+        stage.task.reduce(Subject.prepare(make_phantom(seed=i + 1), organs_known=True)) for i in range(_PHANTOMS)
+    ]
+    weights = [(1 - _PHANTOM_SHARE) / len(patients)] * len(patients) + [_PHANTOM_SHARE / _PHANTOMS] * _PHANTOMS
+    task = stage.task(Pool(patients + phantoms, weights, rng), Runtime.choose(), rng)
+    if stage.after:
+        trained(stage.after, workspace, task.network)
+    fit(task.network, task.loss_at, stage.schedule, checkpoint=checkpoint, log=workspace.log(stage.name))
+
+
+def trained(stage: Stage, workspace: Workspace, network: Network) -> Network:
+    network.load_state_dict(read_checkpoint(workspace.checkpoint(stage.name))[1])
+    return network.eval()

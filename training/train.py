@@ -1,0 +1,94 @@
+"""``mmga train``: from a folder of volumes to a bundle with its model card."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.networks import GRAPH_NAME
+from mmga.inference.slices_of_interest import SliceClassifier
+from mmga.training.bundling import write_bundle
+from mmga.training.dataset import Role, Source, find_sources
+from mmga.training.detector_task import DetectorTrainee
+from mmga.training.evaluate import CASES, Evaluation, evaluate
+from mmga.training.graph_stage import collect_examples, cross_validate, fit_graph, read_examples
+from mmga.training.jobs import Jobs, Report
+from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.pages import write_model_card
+from mmga.training.stages import Recipe, Stage, run_stage, trained
+from mmga.training.workspace import Workspace
+
+
+def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report: Report) -> Evaluation:
+    """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
+    sources = [source for source in find_sources(data) if source.role is not Role.UNUSED]
+    _check_roles(sources)
+    _claim(workspace, recipe, sources)
+    tuning = [source for source in sources if source.role is Role.TUNING]
+
+    with Jobs() as jobs:
+
+        def run_stages(*stages: Stage) -> None:
+            def show(_: int) -> None:
+                for stage in stages:
+                    report(f"Training {stage.name}", workspace.steps_logged(stage.name), stage.schedule.steps)
+
+            jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe.seed) for stage in stages}, show)
+
+        jobs.for_each("Reading volumes", workspace.prepare, sources, report)
+        run_stages(recipe.first_detector, recipe.first_classifier)
+        jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), sources, report)
+        run_stages(recipe.trunk, recipe.classifier)
+        run_stages(*recipe.branches)
+        jobs.for_each(
+            "Scanning tuning cases", partial(collect_examples, workspace=workspace, recipe=recipe), tuning, report
+        )
+
+    report("Fitting the graph network", 0, 1)
+    examples = read_examples(tuning, workspace)
+    thresholds, auc = cross_validate(examples, workspace, recipe)
+    networks: dict[str, nn.Module] = {
+        recipe.classifier.name: trained(recipe.classifier, workspace, SliceClassifier()),
+        **{stage.name: trained(stage, workspace, DetectorTrainee()).detector for stage in recipe.branches},
+        GRAPH_NAME: fit_graph(examples, GRAPH_NAME, workspace, recipe),
+        LABELLER_NAME: _labeller(workspace, recipe),
+    }
+    report("Fitting the graph network", 1, 1)
+    bundle = write_bundle(out, networks, thresholds=thresholds, validation={"scan_auc": round(auc, 4)})
+    cases = max(round(CASES * recipe.effort), 4)
+    evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
+    write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe)
+    return evaluation
+
+
+def _labeller(workspace: Workspace, recipe: Recipe) -> Labeller:
+    labeller = Labeller()
+    trained(recipe.first_classifier, workspace, labeller.classifier)
+    trained(recipe.first_detector, workspace, labeller.trainee)
+    return labeller
+
+
+def _label(source: Source, *, workspace: Workspace, recipe: Recipe) -> None:
+    workspace.label(source, _labeller(workspace, recipe))
+
+
+def _check_roles(sources: Sequence[Source]) -> None:
+    for role, fewest in ((Role.DETECTORS, 1), (Role.TUNING, 2), (Role.TEST, 1)):
+        count = len({source.patient for source in sources if source.role is role and source.organs})
+        if count < fewest:
+            raise MmgaError(f"too few patients: {count} with labels fell in the {role} set, which needs {fewest}")
+
+
+def _claim(workspace: Workspace, recipe: Recipe, sources: Sequence[Source]) -> None:
+    """Checkpoints from other data or settings would be taken for this run's."""
+    run = json.dumps({**asdict(recipe), "volumes": {source.name: source.role for source in sources}}, indent=2)
+    path = workspace.path(".", "run.json")
+    if path.exists() and path.read_text() != run:
+        raise MmgaError(
+            f"{workspace.folder} holds a run with other volumes, seed or effort: name another --work folder"
+        )
+    path.write_text(run)
