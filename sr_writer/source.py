@@ -1,8 +1,12 @@
 """What result objects take from the source images: whose they are, and how to cite them."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element
 
 from mmga.inference.dicom.header import read_attributes
 from mmga.inference.study import ImageRef
@@ -38,16 +42,12 @@ def read_identity(path: Path) -> Dataset:
     They go into a result after highdicom has built it, since highdicom refuses some values that scanners send, such
     as a sex of U, and prints names in its warnings.
     """
-    identity = Dataset()
-    for element in read_attributes(path, _COPIED):
-        if not element.is_empty:
-            identity.add(element)
-    return identity
+    return _read_sound(path, _COPIED)
 
 
 def locate(image: ImageRef) -> str:
     """How a reader finds a slice in a viewer: "series 2, image 34". Empty when the source has no numbers."""
-    header = read_attributes(image.path, ("SeriesNumber", "InstanceNumber"))
+    header = _read_sound(image.path, ("SeriesNumber", "InstanceNumber"))
     numbers = {"series": header.get("SeriesNumber"), "image": header.get("InstanceNumber"), "frame": image.frame}
     return ", ".join(f"{name} {number:d}" for name, number in numbers.items() if isinstance(number, int))
 
@@ -62,3 +62,18 @@ def evidence(*, study_uid: str, series_uid: str, sop_class_uid: str, sop_instanc
     cited.SOPClassUID = sop_class_uid
     cited.SOPInstanceUID = sop_instance_uid
     return cited
+
+
+def _read_sound(path: Path, keywords: tuple[str, ...]) -> Dataset:
+    """The attributes that have a value and can be written again: a damaged one must not cost the report."""
+    header, sound, trial = read_attributes(path, keywords), Dataset(), DicomBytesIO()
+    trial.is_little_endian, trial.is_implicit_VR = True, False
+    for raw in header.elements():
+        with suppress(Exception):  # pydicom has no one class for damage.
+            if isinstance(raw, RawDataElement) and raw.VR != "UN":
+                header[raw.tag] = raw._replace(VR=None)  # The dictionary's, where the file's may be garbled.
+            element = header[raw.tag]
+            write_data_element(trial, element, sound.get("SpecificCharacterSet"))
+            if not element.is_empty:
+                sound.add(element)
+    return sound

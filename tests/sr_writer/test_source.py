@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pydicom
@@ -94,3 +95,20 @@ def test_a_reason_fits_any_character_set(source):
 
     assert texts(report, "Impression")[0].endswith("tilted by 40?.")
     assert dciodvfy(report) == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+def test_no_damaged_byte_in_a_header_costs_the_report(tmp_path):
+    qualifier = Dataset()
+    qualifier.UniversalEntityIDType = "ISO"
+    attributes = {"SpecificCharacterSet": "ISO_IR 100", "IssuerOfPatientIDQualifiersSequence": [qualifier]}
+    path = write_source(tmp_path / "source.dcm", PatientID="P1", AccessionNumber="A1", **attributes)
+    sound, rng = path.read_bytes(), random.Random(0)
+
+    for offset in range(sound.index(b"\x08\x00\x05\x00"), len(sound), 2):
+        path.write_bytes(sound[:offset] + rng.randbytes(1) + sound[offset + 1 :])
+        (report,) = build_report(study_findings(path))
+        assert stored(report).StudyInstanceUID == STUDY_UID, offset
+
+    path.write_bytes(sound.replace(b"LO\x02\x00P1", b"LX\x02\x00P1"))
+    assert [result.PatientID for result in results_for(path)] == ["P1", "P1"]
