@@ -1,5 +1,6 @@
 """Read a config file, or say in one line what is wrong with it."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -32,13 +33,16 @@ def load_settings(path: Path | None = None) -> Settings:
 
 def _read(path: Path) -> dict[str, object]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise MmgaError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise MmgaError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise MmgaError(f'{path} is not valid TOML: {error}. Text goes in straight quotes: key = "text"') from None
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1 if found else -1]
+        raise MmgaError(f"{path} is not valid TOML: {error}: {line[:80]!a}") from None
 
 
 def _explain(error: ErrorDetails) -> str:

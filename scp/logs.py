@@ -4,6 +4,7 @@ import json
 import logging
 import sqlite3
 import sys
+import threading
 import traceback
 import warnings
 from datetime import UTC, datetime
@@ -29,6 +30,9 @@ def log_to_stderr() -> None:
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO)
     _logger.propagate = False
+    threading.excepthook = lambda raised: warning(
+        "thread failed", error=raised.exc_value and describe(raised.exc_value)
+    )
 
 
 def silence_libraries() -> None:

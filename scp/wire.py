@@ -261,7 +261,9 @@ def associate(
         try:
             yield assoc
         finally:
-            assoc.release()
+            # Just after an abort pynetdicom may still count it as established, and would wait for a reply.
+            if not assoc.acse.is_aborted() and assoc.dul.state_machine.current_state == _TRANSFERRING:
+                assoc.release()
     finally:
         cut(opened)
         connections -= opened

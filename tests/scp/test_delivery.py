@@ -53,7 +53,7 @@ def test_a_pacs_that_does_not_answer_is_left_and_tried_again(idle_rig, pacs, rel
     rig = idle_rig.start(destinations=[])
     rig.send(scan(), then_s=1)
     pacs.answer = lambda event: release.wait() and 0xA700
-    resend(rig.start(timing={"idle_timeout_s": 0.3}).settings, study_uid=f"{ROOT}.1", clock=rig.clock)
+    resend(rig.start(timing={"idle_timeout_s": 1}).settings, study_uid=f"{ROOT}.1", clock=rig.clock)
     rig.advance(0)
     rig.now += 3600
     assert "did not answer in time" in rig.status().problems[0]

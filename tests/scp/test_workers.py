@@ -1,12 +1,15 @@
 """A series that crashes, hangs or exhausts a worker."""
 
-import psutil
+from multiprocessing import active_children
+
 import pytest
 
 from mmga.conf.errors import MmgaError
-from mmga.scp.node import Node
+from mmga.inference.findings import Side
+from mmga.scp.analyser import PipelineAnalyser
 from mmga.scp.status import read_audit
-from support.node import warm_processes
+from mmga.training.dicom_export import export_series
+from mmga.training.phantom import make_phantom
 from support.node_peers import text_of
 from support.node_toy import Trick, scan
 
@@ -70,10 +73,11 @@ def test_a_failure_withdraws_no_flag_and_sound_images_end_it(rig, pacs):
     assert (len(pacs.reports), rig.status().studies) == (1, {"reported": 1})
 
 
-def test_a_worker_that_died_while_idle_costs_no_study_a_try(rig, pacs):
-    (worker,) = [child for parent in psutil.Process().children() for child in parent.children()]
+def test_a_worker_that_died_while_idle_costs_no_study_a_try(idle_rig, pacs):
+    others, rig = set(active_children()), idle_rig.start()
+    (worker,) = set(active_children()) - others
     worker.kill()
-    worker.wait()
+    worker.join()
     rig.send(scan(), then_s=1)
     assert (len(pacs.reports), failures(rig)) == (1, [])
 
@@ -88,7 +92,16 @@ def test_two_workers_analyse_at_once(idle_rig, pacs, gate):
 
 
 def test_missing_weights_stop_the_start_with_one_line(idle_rig, tmp_path):
-    settings = idle_rig.configure(inference={"bundle": tmp_path / "none"})
     with pytest.raises(MmgaError, match=r"cannot read the bundle's .*manifest\.json: No such file"):
-        Node(settings, processes=warm_processes())
+        idle_rig.start(PipelineAnalyser, inference={"bundle": tmp_path / "none"})
     assert idle_rig.start().status().running
+
+
+def test_the_real_pipeline_waits_for_the_rest_of_a_series_and_flags_the_right_side(idle_rig, pacs):
+    rig = idle_rig.start(PipelineAnalyser, inference={"threads": 1})
+    images = export_series(make_phantom(nodules={Side.RIGHT: 25}, spacing_mm=(1.5, 1.5, 5)))
+    rig.send(images[:10], then_s=30)
+    assert pacs.stored == []
+    rig.send(images[10:], then_s=1)
+    assert "Possible right adrenal lesion" in text_of(*pacs.reports)
+    assert "left adrenal gland not flagged" in text_of(*pacs.reports)

@@ -43,10 +43,10 @@ class Rig:
         self.settings = Settings.model_validate(tables)
         return self.settings
 
-    def start(self, **tables):
+    def start(self, analyser=ToyAnalyser, **tables):
         """Start, or start again with no chance for the node to finish anything."""
         self.close()
-        self.node = Node(self.configure(**tables), analyser=ToyAnalyser, clock=self.clock, processes=warm_processes())
+        self.node = Node(self.configure(**tables), analyser=analyser, clock=self.clock, processes=warm_processes())
         return self
 
     def close(self):

@@ -1,0 +1,80 @@
+"""What the docs promise of the node, tried on one."""
+
+import re
+
+from pydicom.uid import AllTransferSyntaxes, CTImageStorage, ImplicitVRLittleEndian
+from pynetdicom import AE, AllStoragePresentationContexts, build_context
+from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, Verification
+
+from mmga.conf.settings import DEFAULT_FILE, load_settings
+from mmga.scp import wire
+from support.node import TESTS
+from support.node_peers import association, store, text_of
+from support.node_toy import scan
+from support.peers import free_port, run_orthanc, wait_until
+
+DOCS, RULE = TESTS.parent / "docs", TESTS.parent / "deploy/route-to-mmga.lua"
+
+
+def stated(heading):
+    section = (DOCS / "conformance.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"`(1\.2\.[\d.]+)`", section)
+
+
+def accepted(port, proposals):
+    """Of (SOP class, transfer syntaxes), the (SOP class, transfer syntax) that the node takes."""
+    taken = []
+    for start in range(0, len(proposals), 128):
+        ae = AE()
+        ae.requested_contexts = [build_context(*proposal) for proposal in proposals[start : start + 128]]
+        with wire.associate(ae, ("127.0.0.1", port), called="MMGA", tls=None, connections=set()) as assoc:
+            taken += [(context.abstract_syntax, *context.transfer_syntax) for context in assoc.accepted_contexts]
+    return taken
+
+
+def test_the_node_accepts_just_what_the_statement_says(rig):
+    classes = stated("Accepted and served") + stated("Accepted and discarded")
+    syntaxes, port = stated("Accepted transfer syntaxes"), rig.node.port
+    known = [context.abstract_syntax for context in AllStoragePresentationContexts]
+    known += [Verification, PatientRootQueryRetrieveInformationModelFind]
+    assert {pair[0] for pair in accepted(port, [(each, ImplicitVRLittleEndian) for each in known])} == set(classes)
+    assert {pair[1] for pair in accepted(port, [(CTImageStorage, each) for each in AllTransferSyntaxes])} == {*syntaxes}
+    pairs = [(sop_class, syntax) for sop_class in classes for syntax in syntaxes]
+    assert accepted(port, pairs) == pairs
+    choices = [(CTImageStorage, syntaxes[first:][::-1]) for first in range(len(syntaxes))]
+    assert [pair[1] for pair in accepted(port, choices)] == syntaxes
+
+
+def test_the_node_proposes_just_what_the_statement_says(rig, pacs):
+    proposed = []
+    pacs.greet = lambda event: proposed.extend(event.assoc.requestor.primitive.presentation_context_definition_list)
+    rig.send(scan(left=20), then_s=1)
+    uids = {uid for context in proposed for uid in (context.abstract_syntax, *context.transfer_syntax)}
+    assert uids == set(stated("Proposed"))
+
+
+def test_the_worked_rule_routes_spine_ct_through_orthanc_and_back(idle_rig, tmp_path):
+    assert RULE.read_text() in (DOCS / "node.md").read_text()
+    port = free_port()
+    destinations, senders = (
+        [{"ae_title": "PACS", "host": "127.0.0.1", "port": port}],
+        [{"ae_title": "PACS", "host": "*"}],
+    )
+    rig = idle_rig.start(destinations=destinations, senders=senders)
+    modalities = {"mmga": ["MMGA", "127.0.0.1", rig.node.port]}
+    with run_orthanc(tmp_path / "orthanc", port=port, LuaScripts=[str(RULE)], DicomModalities=modalities) as orthanc:
+        with association(port, called="PACS") as assoc:
+            store(assoc, scan(2, StudyDescription="Chest")[:1] + scan(left=20, StudyDescription="CT Lumbar spine"))
+        wait_until(lambda: len(rig.images()) == 8)
+        rig.step_until(lambda: rig.advance(60) or orthanc.count() == 11)
+        (report,) = [result for result in orthanc.datasets() if result.Modality == "SR"]
+    assert (report.PatientID, "Possible left" in text_of(report)) == ("SECRET-1", True)
+    assert rig.status().studies == {"reported": 1}
+
+
+def test_the_docs_explain_every_key_and_their_examples_load(tmp_path):
+    page = (DOCS / "configuration.md").read_text()
+    assert [key for key in re.findall(r"(?m)^#?(\w+) =", DEFAULT_FILE.read_text()) if f"`{key}`" not in page] == []
+    for example in re.findall(r"(?s)```toml\n(.*?)```", page + (DOCS / "node.md").read_text()):
+        (tmp_path / "example.toml").write_text(example)
+        assert load_settings(tmp_path / "example.toml").outlets[0].port == 4242
