@@ -276,3 +276,19 @@ def uids_in(stack):
 
 def uids_of(images):
     return [image.SOPInstanceUID for image in images]
+
+
+def shortened(images):
+    """Well-formed instances whose pixel data stops halfway, so that they can still be sent."""
+    return [changed([image], PixelData=image.PixelData[: len(image.PixelData) // 4 * 2])[0] for image in images]
+
+
+def analyze(pipeline, images, folder):
+    """The findings on these instances at operating point A, by way of files."""
+    save(images, folder)
+    return pipeline.analyze(read_study(folder), "A")
+
+
+def verdicts(findings):
+    """Left, then right."""
+    return findings.left.verdict.value, findings.right.verdict.value
