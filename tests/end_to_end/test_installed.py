@@ -64,6 +64,7 @@ def user(installation, tmp_path):
         folder.mkdir()
     log.touch()
     env = {"PATH": os.defpath, "HOME": str(home), "TMPDIR": str(temp), "NETWORK_LOG": str(log)}
+    env |= {name: value for name, value in os.environ.items() if name.startswith(("OMP_", "LD_LIBRARY_PATH"))}
 
     def mmga(*arguments):
         run = subprocess.run([installation / "mmga", *arguments], cwd=work, env=env, capture_output=True, text=True)

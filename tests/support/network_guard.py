@@ -1,19 +1,19 @@
 """Copied into a test installation, where every Python process imports it as it starts.
 
-It writes down each address that the process names to the socket module, and refuses all but loopback.
+It writes down each host that the process looks up or sends to through the socket module, and refuses all but loopback.
 """
 
 import os
 import sys
 
-_WITH_ADDRESS = ("socket.bind", "socket.connect", "socket.sendto", "socket.sendmsg")
+_WITH_ADDRESS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _WITH_HOST = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 
 
 def _watch(event, arguments):
     if event in _WITH_ADDRESS and isinstance(arguments[1], tuple):
         host = arguments[1][0]
-    elif event in _WITH_HOST:
+    elif event in _WITH_HOST and arguments[0] is not None:  # None asks for this machine's own wildcard address.
         host = arguments[0]
     else:
         return
