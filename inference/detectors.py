@@ -20,7 +20,7 @@ DETECTORS = 5
 CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
 FINE_LAYER, NECK_LAYER = 2, 15
 """The layers whose features, at strides 4 and 8, also learn organ masks in training."""
-_BATCH = 16
+_BATCH = 8
 
 
 def build_detector() -> nn.Module:
@@ -102,7 +102,7 @@ def detect(
     wanted = {side: volume.levels(grid.step_mm, *range_mm) for side, range_mm in slices.range_mm.items()}
     z_mm = np.unique(np.concatenate(list(wanted.values())))
     hu = volume.slabs(grid, z_mm)
-    confidence, box_px = best_boxes(runtime.images(grid.with_neighbours(window(hu))), detectors)
+    confidence, box_px = best_boxes(grid.with_neighbours(window(hu)), detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
 
     def of(side: Side) -> SideDetections:
@@ -115,16 +115,20 @@ def detect(
     return {side: of(side) for side in wanted}
 
 
-def best_boxes(images: Tensor, detectors: Sequence[nn.Module]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def best_boxes(
+    images: Image, detectors: Sequence[nn.Module], runtime: Runtime
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Confidences (images, detectors, classes), and their boxes (..., 4) in the grid's pixels."""
-    best = [torch.stack([_best(detector, batch) for detector in detectors], dim=1) for batch in images.split(_BATCH)]
-    joined = torch.cat(best).cpu().double().numpy()
-    return joined[..., 0], joined[..., 1:]
+    batches = runtime.images(images).split(_BATCH)
+    pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector in detectors]
+    best = torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()
+    return best[..., 0], best[..., 1:]
 
 
+@torch.inference_mode()
 def _best(detector: nn.Module, images: Tensor) -> Tensor:
     """Decode only the best cell of each class, in float32: bfloat16 cannot hold a position to better than a pixel."""
-    _, raw = detector(images)
+    raw = detector(images)
     rows, columns = raw["feats"][0].shape[-2:]
     stride = images.shape[-1] / columns
     cells = torch.arange(rows * columns, device=images.device)

@@ -36,7 +36,8 @@ class Networks:
 def for_inference(detector: nn.Module, runtime: Runtime) -> nn.Module:
     """Fold the batch norms into the convolutions while they are still in float32."""
     fused: nn.Module = detector.eval().fuse(verbose=False)  # type: ignore[operator]
-    return runtime.place(fused)
+    runtime.place(fused).get_submodule("model")[-1].training = True  # type: ignore[index]  # the head's raw output
+    return fused
 
 
 def load_network(network: Network, bundle: Bundle, name: str) -> Network:

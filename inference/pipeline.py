@@ -1,8 +1,8 @@
 """The MMGA pipeline: one study in, its findings out. The node, ``mmga analyze`` and evaluation all run this."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from mmga.inference.coverage import Coverage, check_coverage
@@ -12,7 +12,7 @@ from mmga.inference.graph import score
 from mmga.inference.grid import GLAND_GRID
 from mmga.inference.localisation import localise
 from mmga.inference.networks import Networks
-from mmga.inference.runtime import Runtime
+from mmga.inference.runtime import CORES, Runtime
 from mmga.inference.slices_of_interest import SlicesOfInterest, find_slices_of_interest
 from mmga.inference.study import Stack, Study
 from mmga.inference.volume import Volume
@@ -37,15 +37,13 @@ class Pipeline:
     """
 
     def __init__(self, bundle: Bundle, *, device: str = "auto", threads: int | None = None) -> None:
-        if threads:
-            torch.set_num_threads(threads)
+        # Whole batches go to each thread. Torch's own threads spin on one another when the cores are shared.
+        torch.set_num_threads(1)
         self.bundle = bundle
-        self._runtime = Runtime.choose(device)
+        self._runtime = Runtime.choose(device, threads=threads or CORES)
         self._networks = Networks.load(bundle, self._runtime)
-        self._threads = ThreadPoolExecutor(torch.get_num_threads(), "decode")
-        blank = torch.zeros(1, len(GLAND_GRID.channels), GLAND_GRID.rows, GLAND_GRID.columns)
-        with torch.inference_mode():
-            best_boxes(self._runtime.images(blank.numpy()), self._networks.detectors[:1])
+        blank = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
+        best_boxes(GLAND_GRID.with_neighbours(blank), self._networks.detectors, self._runtime)
 
     def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
         """Take each side from the stack that shows it best: coverage first, then the softest kernel."""
@@ -69,7 +67,7 @@ class Pipeline:
     @torch.inference_mode()
     def examine(self, stack: Stack, threshold: float) -> Examination:
         """The four steps, on one stack."""
-        volume, networks = Volume(stack, threads=self._threads), self._networks
+        volume, networks = Volume(stack, threads=self._runtime.threads), self._networks
         slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
         detections = detect(volume, slices, networks.detectors, self._runtime)
         coverage = {side: check_coverage(detections.get(side), volume) for side in Side}

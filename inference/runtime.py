@@ -1,5 +1,6 @@
 """Where the networks run, and in what precision."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -10,6 +11,7 @@ from mmga.conf.errors import MmgaError
 from mmga.inference.geometry import Image
 
 Network = TypeVar("Network", bound=nn.Module)
+CORES = torch.get_num_threads()
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,11 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     """For convolutions. Boxes and scores are always decoded in float32."""
+    threads: Executor
+    """For decoding slices and running batches side by side."""
 
     @classmethod
-    def choose(cls, device: str = "auto") -> Self:
+    def choose(cls, device: str = "auto", *, threads: int = 1) -> Self:
         """CUDA where there is one; bfloat16 only where the hardware has it, since emulating it is slower."""
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -29,7 +33,7 @@ class Runtime:
             native = torch.cuda.get_device_capability(device) >= (8, 0)
         else:
             raise MmgaError(f'the device {device!r} is not on this machine: use "auto" or "cpu"')
-        return cls(torch.device(device), torch.bfloat16 if native else torch.float32)
+        return cls(torch.device(device), torch.bfloat16 if native else torch.float32, ThreadPoolExecutor(threads))
 
     def place(self, network: Network, *, training: bool = False) -> Network:
         """Move a convolutional network here. One that is to be trained keeps float32 weights."""

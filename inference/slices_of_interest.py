@@ -17,7 +17,7 @@ _THRESHOLD = 0.25
 """Low, because the detectors must still find a gland here before anything is said of it."""
 _SMOOTHING_MM = 15.0
 _MARGIN_MM = 20.0
-_BATCH = 32
+_BATCH = 16
 
 
 class SliceClassifier(nn.Module):
@@ -64,7 +64,7 @@ def find_slices_of_interest(volume: Volume, classifier: SliceClassifier, runtime
     grid = BODY_GRID.centred_on(*volume.centre_mm)
     z_mm = volume.levels(grid.step_mm)
     images = runtime.images(grid.with_neighbours(window(volume.nearest(grid, z_mm))))
-    outputs = [classifier(batch) for batch in images.split(_BATCH)]
+    outputs = list(runtime.threads.map(torch.inference_mode()(classifier.forward), images.split(_BATCH)))
     raw = torch.cat([logits for logits, _, _ in outputs]).sigmoid().cpu().double().numpy()
     midpoints_mm = grid.to_mm(torch.cat([midpoint for _, midpoint, _ in outputs]).cpu().numpy())
 

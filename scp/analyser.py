@@ -12,11 +12,10 @@ class PipelineAnalyser:
         bundle = Bundle.open(inference.bundle)
         self.algorithm = Algorithm.of(bundle, inference.operating_point)
 
-        import torch
-
         from mmga.inference.pipeline import Pipeline
+        from mmga.inference.runtime import CORES
 
-        threads = inference.threads or max(1, torch.get_num_threads() // settings.node.workers)
+        threads = inference.threads or max(1, CORES // settings.node.workers)
         self._pipeline = Pipeline(bundle, device=inference.device, threads=threads)
 
     def analyze(self, study: Study) -> StudyFindings:
