@@ -15,7 +15,8 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from rows import FULL, ROWS, SMOKE, Bench, Comparison
+from bench import FULL, SMOKE, Bench
+from rows import ROWS, Comparison
 
 
 def main() -> None:
