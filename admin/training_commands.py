@@ -21,6 +21,7 @@ def train(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the bundle goes.")] = Path("mmga-bundle"),
     work: Annotated[Path, typer.Option(metavar="DIR", help="Checkpoints, to resume from.")] = Path("mmga-training"),
+    start: Annotated[str | None, typer.Option(metavar="BUNDLE", help='Go on from this folder, or "shipped".')] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     effort: Annotated[float, typer.Option(min=0.001, help="Scales the steps and cases of every stage.")] = 1.0,
 ) -> None:
@@ -28,9 +29,11 @@ def train(
     from mmga.training import train as training
     from mmga.training.stages import Recipe
     from mmga.training.workspace import Workspace
+    from mmga.weights.manifest import SHIPPED_BUNDLE
 
+    recipe = Recipe(seed, effort, SHIPPED_BUNDLE if start == "shipped" else Path(start) if start else None)
     with _bars() as report:
-        result = training.train(data, out=out, workspace=Workspace(work), recipe=Recipe(seed, effort), report=report)
+        result = training.train(data, out=out, workspace=Workspace(work), recipe=recipe, report=report)
     _summarise(result)
     say(f"The bundle and its model card are in {out}.")
 

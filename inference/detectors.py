@@ -20,6 +20,9 @@ DETECTORS = 5
 CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
 FINE_LAYER, NECK_LAYER = 2, 15
 """The layers whose features, at strides 4 and 8, also learn organ masks in training."""
+BOX_MARGIN_PX = 4
+"""The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
+head where a mass holds ten, and count for a tenth as much in training."""
 _BATCH = 8
 
 
@@ -138,5 +141,6 @@ def _best(detector: nn.Module, images: Tensor) -> Tensor:
     logit, cell = raw["scores"].float().masked_fill(~own_half, -torch.inf).max(dim=2)
     bins = raw["boxes"].transpose(1, 2).take_along_dim(cell[..., None], dim=1).float().unflatten(2, (4, -1))
     reach = (bins.softmax(dim=3) * torch.arange(bins.shape[3], device=images.device)).sum(dim=3)
-    box = torch.cat([xy[cell] - reach[..., :2], xy[cell] + reach[..., 2:]], dim=2) * stride
-    return torch.cat([logit.sigmoid()[..., None], box], dim=2)
+    centre = (xy[cell] + (reach[..., 2:] - reach[..., :2]) / 2) * stride
+    half = ((reach[..., :2] + reach[..., 2:]) / 2 * stride - BOX_MARGIN_PX).clamp(min=1)
+    return torch.cat([logit.sigmoid()[..., None], centre - half, centre + half], dim=2)

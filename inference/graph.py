@@ -48,13 +48,18 @@ def _contact(seen: SideDetections) -> NDArray[np.float64]:
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
 
+class _EdgeConv(EdgeConv):  # type: ignore[misc]
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """The library's would write generated code to the temp folder, and leave it there."""
+
+
 class GraphNetwork(nn.Module):
     """Two EdgeConv layers, joined, pooled and classified. The first follows the scan; the second, the features."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = EdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
-        self.among_similar = EdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = _EdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
+        self.among_similar = _EdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Sequential(nn.Linear(2 * _HIDDEN, 2 * _HIDDEN), nn.ReLU())
         self.classify = nn.Sequential(nn.Dropout(0.2), _perceptron(2 * _HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1))
 

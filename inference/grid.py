@@ -48,7 +48,7 @@ class Grid:
     def with_neighbours(self, levels: Image) -> Image:
         """(n, rows, columns) to (n, channels, rows, columns). The last level stands in for any beyond it."""
         indices = np.arange(len(levels))[:, None] + np.array(self.channels)
-        return levels.take(indices, axis=0, mode="clip")
+        return np.asarray(levels.take(indices, axis=0, mode="clip"))
 
 
 BODY_GRID = Grid(rows=96, columns=96, pixel_mm=3.5, step_mm=5.0, channels=(-2, 0, 2))

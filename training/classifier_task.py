@@ -13,6 +13,8 @@ from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.body import GLAND, LESION
 from mmga.training.samples import Pool, View, take_view
 from mmga.training.subject import Subject
+from mmga.weights.manifest import Bundle
+from mmga.inference.networks import load_network
 
 BATCH = 48
 _FAR_MM = 150
@@ -27,6 +29,9 @@ class ClassifierTask:
     def reduce(subject: Subject) -> Subject:
         """What this task needs to keep of a patient."""
         return subject.coarse()
+
+    def start_from(self, bundle: Bundle, name: str) -> None:
+        load_network(self.network, bundle, name)
 
     def loss_at(self, step: int) -> Tensor:
         self._pool.refresh(lesion_rate=0.35, reach_mm=(300, 300, 600))

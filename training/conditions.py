@@ -1,11 +1,13 @@
 """Common conditions that are no adrenal lesion, but that a detector which has never met them takes for one."""
 
+import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from mmga.training.body import Body, Organ
+from mmga.training.body import GLAND, Body, Organ
 from mmga.training.imaging import noise
 from mmga.training.lesions import Tissue
 from mmga.training.subject import FAT_HU, blur
@@ -13,6 +15,8 @@ from mmga.training.subject import FAT_HU, blur
 
 def vary_patient(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, rng: Generator) -> None:
     """In place."""
+    if rng.random() < 0.35:
+        _lose_fat(body, rng)
     if rng.random() < 0.65:
         _shift_organs(body, tissue.enhancement, rng)
     if rng.random() < 0.15:
@@ -20,6 +24,22 @@ def vary_patient(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, r
     if rng.random() < 0.15:  # oedema, or the dense fat of a wasted patient
         hu = torch.from_numpy(body.hu)
         hu += (-hu).clamp(0, -FAT_HU) * rng.uniform(0.1, 0.45)
+
+
+def _lose_fat(body: Body, rng: Generator) -> None:
+    """A lean patient: the organs close in on the fat, and squeeze the glands between them."""
+    step = max(round(4 / body.spacing_mm[0]), 1)
+    hu, labels = body.hu[:, ::step, ::step], body.labels[:, ::step, ::step]
+    solid = ((hu > -30) | (hu < -200)) & ~np.isin(labels, list(GLAND.values()))
+    sigma_px = rng.uniform(5, 9) / body.spacing_mm[0]
+    smooth = ndimage.gaussian_filter(solid.astype(np.float32), (4 / body.spacing_mm[2], *[sigma_px / step] * 2))
+    pulls = np.stack(np.gradient(smooth, step, axis=(1, 2))[::-1], axis=-1) * (rng.uniform(1.2, 2.7) * sigma_px**2)
+    rows, columns = body.hu.shape[1:]
+    pixels = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1).astype(np.float32)
+    for index, pull in enumerate(pulls.astype(np.float32)):
+        x, y = cv2.split(pixels + cv2.resize(pull, (columns, rows)))
+        body.hu[index] = cv2.remap(body.hu[index], x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        body.labels[index] = cv2.remap(body.labels[index], x, y, cv2.INTER_NEAREST)
 
 
 def _shift_organs(body: Body, enhancement: float, rng: Generator) -> None:
@@ -37,7 +57,8 @@ def _shift_organs(body: Body, enhancement: float, rng: Generator) -> None:
 
 def _fill_pleura(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, rng: Generator) -> None:
     """Fluid in place of the lungs' lowest and rearmost parts."""
-    part = body.crop(body.window(midpoint_mm + (rng.choice([-70, 0, 70]), rng.uniform(45, 85), 0), (110, 45, 150)))
+    centre_mm = np.add(midpoint_mm, (rng.choice([-70, 0, 70]), rng.uniform(45, 85), 0))
+    part = body.crop(body.window(centre_mm, (110, 45, 150)))
     if part.hu.size:
         air = (blur((part.hu < -135).astype(np.float32), 1.5) * 1.6).clip(0, 1)
         fluid = noise(part.hu.shape, rng) * tissue.noise_hu + rng.uniform(0, 25)

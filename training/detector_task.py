@@ -1,5 +1,6 @@
 """What a detector learns from: boxes, and organ masks that make its features learn faster and can label new volumes."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.inference.detectors import CLASSES, FINE_LAYER, NECK_LAYER, build_detector
+from mmga.inference.detectors import BOX_MARGIN_PX, CLASSES, FINE_LAYER, NECK_LAYER, build_detector
 from mmga.inference.findings import Side
 from mmga.inference.grid import GLAND_GRID, Grid
 from mmga.inference.runtime import Runtime
@@ -18,6 +19,8 @@ from mmga.training.body import GLAND, LESION, Organ
 from mmga.training.imaging import box_around
 from mmga.training.samples import Pool, View, take_view
 from mmga.training.subject import Subject
+from mmga.weights.manifest import Bundle
+from mmga.inference.networks import load_network
 
 BATCH = 32
 ADRENAL_LABELS = [(GLAND if kind == "gland" else LESION)[side] for side, kind in CLASSES]
@@ -55,18 +58,23 @@ class DetectorTask:
     def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self.network = runtime.place(DetectorTrainee(), training=True)
-        self.network.detector.args = SimpleNamespace(box=5.0, cls=1.5, dfl=1.0)  # type: ignore[assignment]
-        self._box_loss = v8DetectionLoss(self.network.detector)
+        self.network.detector.args = SimpleNamespace(box=4.0, cls=2.5, dfl=1.0)  # type: ignore[assignment]
+        self._box_loss = v8DetectionLoss(self.network.detector, tal_topk=5)
+        self._box_loss.assigner.register_forward_hook(_raise_targets)
+        self._ahead = ThreadPoolExecutor(1)
+        self._next: Future[list[tuple[View, bool]]] | None = None
 
     @staticmethod
     def reduce(subject: Subject) -> Subject:
         """What this task needs to keep of a patient: a column around the glands, the whole length of the scan."""
         return subject.crop(subject.midpoint_mm, (125, 100, 2000)).packed()
 
+    def start_from(self, bundle: Bundle, name: str) -> None:
+        load_network(self.network.detector, bundle, name)
+
     def loss_at(self, step: int) -> Tensor:
-        self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
-        grid = GLAND_GRID if step % 4 == 0 else _SMALL_GRID
-        views, known = zip(*(self._draw(grid) for _ in range(BATCH)), strict=True)
+        views, known = zip(*(self._next or self._ahead.submit(self._draw_batch, step)).result(), strict=True)
+        self._next = self._ahead.submit(self._draw_batch, step + 1)
         device = self._runtime.device
         with self._runtime.autocast():
             raw, organs, adrenals = self.network(self._runtime.images(np.stack([view.image for view in views])))
@@ -87,6 +95,10 @@ class DetectorTask:
         total: Tensor = box_loss.sum() / BATCH + 2 * organ_loss + 2 * _mask_loss(adrenals, labels)
         return total
 
+    def _draw_batch(self, step: int) -> list[tuple[View, bool]]:
+        self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
+        return [self._draw(GLAND_GRID if step % 3 == 0 else _SMALL_GRID) for _ in range(BATCH)]
+
     def _draw(self, grid: Grid) -> tuple[View, bool]:
         """Slices through lesions, through glands, just past them, and from anywhere in the scan."""
         rng, specimen = self._rng, self._pool.draw()
@@ -99,8 +111,14 @@ class DetectorTask:
             midpoint_mm[2] = rng.choice(specimen.lesion_z_mm[rng.integers(len(specimen.lesion_z_mm))])
         else:
             gland_mm = subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]
-            midpoint_mm[2] = gland_mm[rng.integers(len(gland_mm)), 2] + rng.normal(0, 5 if draw < 0.75 else 25)
+            midpoint_mm[2] = gland_mm[rng.integers(len(gland_mm)), 2] + rng.normal(0, 5 if draw < 0.7 else 28)
         return take_view(body, midpoint_mm, grid, jitter_mm=6, rng=rng), subject.organs_known
+
+
+def _raise_targets(_: nn.Module, __: object, assigned: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """YOLO aims a confidence at its box's IoU, which is low for a thin gland however plain it is. Aim higher."""
+    labels, boxes, scores, *rest = assigned
+    return labels, boxes, scores.sqrt(), *rest
 
 
 def _boxes(view: View) -> list[tuple[int, float, float, float, float]]:
@@ -113,7 +131,8 @@ def _boxes(view: View) -> list[tuple[int, float, float, float, float]]:
             kind, mask = "gland", mask | (visible == GLAND[side].value)
         if np.count_nonzero(mask) >= _SMALLEST_GLAND_PX and (box := box_around(mask)):
             x, y = box.centre
-            found.append((CLASSES.index((side, kind)), x / columns, y / rows, box.width / columns, box.height / rows))
+            width, height = box.width + 2 * BOX_MARGIN_PX, box.height + 2 * BOX_MARGIN_PX
+            found.append((CLASSES.index((side, kind)), x / columns, y / rows, width / columns, height / rows))
     return found
 
 

@@ -63,4 +63,4 @@ def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace
 
 @cache
 def _pipeline(folder: Path) -> Pipeline:
-    return Pipeline(Bundle.open(folder))
+    return Pipeline(Bundle.open(folder), threads=1)

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -55,17 +54,16 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe) -> No
         for_inference(trained(each, workspace, DetectorTrainee()).detector, runtime) for each in recipe.branches
     ]
     examples = []
-    with ThreadPoolExecutor(1) as threads:
-        for number in range(recipe.cases):
-            case = make_case(subject, source.name, number, seed=recipe.seed)
-            volume = Volume(case.scan.stack, threads=threads)
-            slices = find_slices_of_interest(volume, classifier, runtime)
-            for side, seen in detect(volume, slices, detectors, runtime).items():
-                truth = case.truth[side]
-                barely_shown = truth.lesion and truth.lesion_share < 0.5
-                if check_coverage(seen, volume).found and not barely_shown:
-                    case_name = f"{source.name}/{number}"
-                    examples.append(Example(source.patient, case_name, node_features(seen), bool(truth.lesion)))
+    for number in range(recipe.cases):
+        case = make_case(subject, source.name, number, seed=recipe.seed)
+        volume = Volume(case.scan.stack, threads=runtime.threads)
+        slices = find_slices_of_interest(volume, classifier, runtime)
+        for side, seen in detect(volume, slices, detectors, runtime).items():
+            truth = case.truth[side]
+            barely_shown = truth.lesion and truth.lesion_share < 0.5
+            if check_coverage(seen, volume).found and not barely_shown:
+                case_name = f"{source.name}/{number}"
+                examples.append(Example(source.patient, case_name, node_features(seen), bool(truth.lesion)))
     torch.save([asdict(example) for example in examples], partial := path.with_suffix(".part"))
     partial.replace(path)
 

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import psutil
 import torch
 
+from mmga.inference.runtime import CORES
 from mmga.training.dataset import Source
 
 T = TypeVar("T")
@@ -23,10 +24,9 @@ _BYTES_EACH = 6 * 2**30
 
 class Jobs:
     def __init__(self) -> None:
-        cores = torch.get_num_threads()
-        count = max(1, min(cores, _MOST_PROCESSES, psutil.virtual_memory().available // _BYTES_EACH))
+        count = max(1, min(CORES, _MOST_PROCESSES, psutil.virtual_memory().available // _BYTES_EACH))
         context = multiprocessing.get_context("spawn")
-        self._pool = ProcessPoolExecutor(count, context, initializer=_start, initargs=(cores // count,))
+        self._pool = ProcessPoolExecutor(count, context, initializer=_start, initargs=(CORES // count,))
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,5 @@
 """Label a volume that has no masks, with the first classifier and the first detector's mask heads."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,15 +40,14 @@ def label(source: Body, labeller: Labeller, runtime: Runtime) -> Body | None:
     body = resample(source)
     z_mm = np.linspace(0, (len(body.hu) - 1) * body.spacing_mm[2], len(body.hu))
     middle_mm = np.array(body.hu.shape[::-1]) * body.spacing_mm / 2
-    with ThreadPoolExecutor(1) as threads:
-        volume = Volume(Scan(body, Protocol(), middle_mm, z_mm).stack, threads=threads)
-        slices = find_slices_of_interest(volume, labeller.classifier, runtime)
-        if not slices.range_mm:
-            return None
-        lows, highs = zip(*slices.range_mm.values(), strict=True)
-        levels = np.flatnonzero((z_mm > min(lows) - 15) & (z_mm < max(highs) + 15))
-        grid = GLAND_GRID.centred_on(*slices.midpoint_mm)
-        images = runtime.images(grid.with_neighbours(window(volume.slabs(grid, z_mm[levels]))))
+    volume = Volume(Scan(body, Protocol(), middle_mm, z_mm).stack, threads=runtime.threads)
+    slices = find_slices_of_interest(volume, labeller.classifier, runtime)
+    if not slices.range_mm:
+        return None
+    lows, highs = zip(*slices.range_mm.values(), strict=True)
+    levels = np.flatnonzero((z_mm > min(lows) - 15) & (z_mm < max(highs) + 15))
+    grid = GLAND_GRID.centred_on(*slices.midpoint_mm)
+    images = runtime.images(grid.with_neighbours(window(volume.slabs(grid, z_mm[levels]))))
     _, organs, adrenals = labeller.trainee(images)
 
     found = _on_body(organs, grid, body).argmax(axis=1).astype(np.uint8)

@@ -134,7 +134,7 @@ def _density(
         case Kind.FATTY:
             marrow = (patches * rng.uniform(0.1, 0.5) + rng.uniform(0, 0.6)).clamp(0, 1)
             fat = rng.uniform(-110, -65)
-            hu = fat + (solid * 0.7 - fat) * torch.maximum(marrow, wall * rng.uniform(0.3, 0.9))
+            hu = fat + (solid * 0.7 - fat) * torch.maximum(marrow, wall * rng.uniform(0.6, 1))
         case Kind.CYST:
             hu = rng.uniform(0, 18) + wall * rng.uniform(0, 20)
         case Kind.SHAM:

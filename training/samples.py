@@ -70,7 +70,7 @@ class Pool:
 
 def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator) -> View:
     """Image the body at the height of ``midpoint_mm``, with that point near the middle of the grid."""
-    mirror = rng.random() < 0.2
+    mirror = rng.random() < 0.15
     shift_mm = rng.normal(0, jitter_mm, 2).clip(-2.5 * jitter_mm, 2.5 * jitter_mm)
     x_mm, y_mm = _plane_mm(grid, shift_mm)
     dx, dy, dz = _distort(-x_mm if mirror else x_mm, y_mm, grid, rng)
@@ -111,7 +111,7 @@ def _distort(x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> tuple[Imag
     rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
     in_plane = rotation @ (np.eye(2) + rng.normal(0, 0.045, (2, 2))) * np.exp(rng.normal(0, 0.07))
     matrix = np.vstack([in_plane, rng.normal(0, (0.08, 0.16))]).tolist()
-    size, bend_mm = (grid.columns, grid.rows), rng.uniform(0.8, 5.5)
+    size, bend_mm = (grid.columns, grid.rows), rng.uniform(1, 8)
     knots = (max(3, round(grid.rows * grid.pixel_mm / 28)), max(3, round(grid.columns * grid.pixel_mm / 28)))
     x, y, z = (
         a * x_mm + b * y_mm + cv2.resize(cv2.pyrUp(bend), size)

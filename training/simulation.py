@@ -22,6 +22,7 @@ _DECOY_HOSTS = {
     Organ.PANCREAS: (Kind.CYST, Kind.DENSE),
     Organ.OTHER: (Kind.DENSE, Kind.ADENOMA, Kind.SHAM),
 }
+_HIDES_GLAND_MM = 50
 _RESISTANCE = np.full(256, 1.0)
 """How hard it is for a mass to take each label's place. Unlabelled fat costs nothing."""
 _RESISTANCE[[Organ.BONE, Organ.AORTA]] = 6
@@ -39,7 +40,7 @@ class LesionPlan:
         """Most are 1 to 4 cm, as in the clinic, but there are enough large ones to learn from."""
         if rng.random() < 0.05:
             return cls(Kind.HYPERPLASIA, 20.0)
-        large = rng.random() < 0.16
+        large = rng.random() < 0.13
         low, high = (40, 120) if large else (smallest_mm, 40)
         kinds = (Kind.ADENOMA, Kind.DENSE, Kind.NECROTIC, Kind.FATTY, Kind.CYST)
         shares = (0.12, 0.25, 0.33, 0.22, 0.08) if large else (0.55, 0.27, 0.06, 0.08, 0.04)
@@ -53,21 +54,25 @@ def simulate(subject: Subject, lesions: dict[Side, LesionPlan], *, plain: bool, 
     body = replace(subject.body, hu=hu, labels=subject.body.labels.copy())
     tissue = Tissue(enhancement * _enhancement(subject), subject.noise_hu)
     vary_patient(body, subject.midpoint_mm, tissue, rng)
+    glands_mm = dict(subject.gland_mm)
     for side, points_mm in subject.gland_mm.items():
         plan = lesions.get(side)
         near = body.crop(body.window(points_mm.mean(axis=0), (35, 35, 40)))
-        if not (near.labels == GLAND[side].value).any():
+        if not len(moved_mm := near.points_mm(GLAND[side])):
             continue
+        glands_mm[side] = moved_mm
         if plan and plan.kind is Kind.HYPERPLASIA:
             thicken_gland(near, side, rng.uniform(2.5, 4.5), label=LESION[side], tissue=tissue, rng=rng)
         else:
             _vary_gland(near, side, tissue, rng)
     for _ in range(rng.integers(3)):
-        _grow_decoy(body, subject, tissue, rng)
+        _grow_decoy(body, glands_mm, tissue, rng)
     for side, plan in lesions.items():
         if plan.kind is not Kind.HYPERPLASIA:
-            centre_mm = _find_room(body, subject.gland_mm[side], plan.diameter_mm / 2, side, rng)
+            centre_mm = _find_room(body, glands_mm[side], plan.diameter_mm / 2, side, rng)
             grow_mass(body, plan.kind, centre_mm, plan.diameter_mm, label=LESION[side], tissue=tissue, rng=rng)
+        if plan.diameter_mm > _HIDES_GLAND_MM:
+            body.labels[body.labels == GLAND[side].value] = Organ.OTHER
     return body
 
 
@@ -116,11 +121,11 @@ def _find_room(
     return np.asarray(centres[(cost + inwards_mm.clip(0) / 25).argmin()])
 
 
-def _grow_decoy(body: Body, subject: Subject, tissue: Tissue, rng: Generator) -> None:
+def _grow_decoy(body: Body, glands: dict[Side, NDArray[np.float64]], tissue: Tissue, rng: Generator) -> None:
     """A mass in a neighbouring organ, clear of both glands, so that only one on a gland counts."""
-    glands_mm = np.concatenate([points[:: len(points) // 60 + 1] for points in subject.gland_mm.values()])
+    glands_mm = np.concatenate([points[:: len(points) // 60 + 1] for points in glands.values()])
     host = list(_DECOY_HOSTS)[rng.integers(len(_DECOY_HOSTS))]
-    diameter_mm = float(np.exp(rng.uniform(np.log(9), np.log(22 if host is Organ.OTHER else 55))))
+    diameter_mm = float(np.exp(rng.uniform(np.log(9), np.log(22 if host is Organ.OTHER else 85))))
     spots = glands_mm[rng.integers(len(glands_mm), size=150)] + _in_ball(150, rng) * (diameter_mm / 2 + 45)
     hu, labels = _values_at(body, spots)
     clearance_mm = np.linalg.norm(spots[:, None] - glands_mm, axis=2).min(axis=1) - diameter_mm / 2

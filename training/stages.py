@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -18,6 +20,7 @@ from mmga.training.phantom import make_phantom
 from mmga.training.samples import Pool
 from mmga.training.subject import Subject
 from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Bundle
 
 _PHANTOMS = 4
 _PHANTOM_SHARE = 0.04
@@ -39,6 +42,8 @@ class Recipe:
     seed: int = 0
     effort: float = 1.0
     """Scales every count of steps and cases."""
+    start: Path | None = None
+    """A bundle to go on from. Its networks stand in for the first stages and the trunk."""
 
     @property
     def first_classifier(self) -> Stage:
@@ -56,7 +61,7 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        return Stage("trunk", DetectorTask, Schedule(self._scaled(8000), 3e-3, cool_down=0), after=self.first_detector)
+        return Stage("trunk", DetectorTask, Schedule(self._scaled(17000), 3e-3, cool_down=0), after=self.first_detector)
 
     @property
     def branches(self) -> list[Stage]:
@@ -71,18 +76,18 @@ class Recipe:
 
     @property
     def graph_steps(self) -> int:
-        return self._scaled(400)
+        return max(self._scaled(400), 20)
 
     def _scaled(self, count: int) -> int:
         return math.ceil(count * self.effort)
 
 
-def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, seed: int) -> None:
+def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, recipe: Recipe) -> None:
     """Train on the detectors' patients that have labels by now, and on a few phantoms."""
     checkpoint = workspace.checkpoint(stage.name)
     if (done := steps_done(checkpoint)) >= stage.schedule.steps:
         return
-    rng = np.random.default_rng([seed, zlib.crc32(stage.name.encode()), done])
+    rng = np.random.default_rng([recipe.seed, zlib.crc32(stage.name.encode()), done])
     torch.manual_seed(rng.integers(2**31))
     loaded = (workspace.subject(source) for source in sources if source.role is Role.DETECTORS)
     patients = [stage.task.reduce(subject) for subject in loaded if subject]
@@ -92,7 +97,9 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, see
     ]
     weights = [(1 - _PHANTOM_SHARE) / len(patients)] * len(patients) + [_PHANTOM_SHARE / _PHANTOMS] * _PHANTOMS
     task = stage.task(Pool(patients + phantoms, weights, rng), Runtime.choose(), rng)
-    if stage.after:
+    if recipe.start:
+        task.start_from(Bundle.open(recipe.start), stage.name)
+    elif stage.after:
         trained(stage.after, workspace, task.network)
     fit(task.network, task.loss_at, stage.schedule, checkpoint=checkpoint, log=workspace.log(stage.name))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import nn
 
 from mmga.conf.errors import MmgaError
-from mmga.inference.networks import GRAPH_NAME
+from mmga.inference.networks import GRAPH_NAME, load_network
 from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.bundling import write_bundle
 from mmga.training.dataset import Role, Source, find_sources
@@ -21,12 +21,15 @@ from mmga.training.labelling import LABELLER_NAME, Labeller
 from mmga.training.pages import write_model_card
 from mmga.training.stages import Recipe, Stage, run_stage, trained
 from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Bundle
 
 
 def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report: Report) -> Evaluation:
     """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
     sources = [source for source in find_sources(data) if source.role is not Role.UNUSED]
     _check_roles(sources)
+    if recipe.start and recipe.start.resolve() == out.resolve():
+        raise MmgaError(f"the new bundle would overwrite the one it starts from, in {out}: name another --out folder")
     _claim(workspace, recipe, sources)
     tuning = [source for source in sources if source.role is Role.TUNING]
 
@@ -37,13 +40,15 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
                 for stage in stages:
                     report(f"Training {stage.name}", workspace.steps_logged(stage.name), stage.schedule.steps)
 
-            jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe.seed) for stage in stages}, show)
+            jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe) for stage in stages}, show)
 
         jobs.for_each("Reading volumes", workspace.prepare, sources, report)
-        run_stages(recipe.first_detector, recipe.first_classifier)
+        if not recipe.start:
+            run_stages(recipe.first_detector, recipe.first_classifier)
         jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), sources, report)
-        run_stages(recipe.trunk, recipe.classifier)
-        run_stages(*recipe.branches)
+        if not recipe.start:
+            run_stages(recipe.trunk, recipe.classifier)
+        run_stages(*recipe.branches, recipe.classifier)
         jobs.for_each(
             "Scanning tuning cases", partial(collect_examples, workspace=workspace, recipe=recipe), tuning, report
         )
@@ -67,6 +72,8 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
 
 def _labeller(workspace: Workspace, recipe: Recipe) -> Labeller:
     labeller = Labeller()
+    if recipe.start:
+        return load_network(labeller, Bundle.open(recipe.start), LABELLER_NAME)
     trained(recipe.first_classifier, workspace, labeller.classifier)
     trained(recipe.first_detector, workspace, labeller.trainee)
     return labeller
@@ -85,10 +92,9 @@ def _check_roles(sources: Sequence[Source]) -> None:
 
 def _claim(workspace: Workspace, recipe: Recipe, sources: Sequence[Source]) -> None:
     """Checkpoints from other data or settings would be taken for this run's."""
-    run = json.dumps({**asdict(recipe), "volumes": {source.name: source.role for source in sources}}, indent=2)
+    start = recipe.start and Bundle.open(recipe.start).hash
+    run = json.dumps({**asdict(recipe), "start": start, "volumes": {it.name: it.role for it in sources}}, indent=2)
     path = workspace.path(".", "run.json")
     if path.exists() and path.read_text() != run:
-        raise MmgaError(
-            f"{workspace.folder} holds a run with other volumes, seed or effort: name another --work folder"
-        )
+        raise MmgaError(f"{workspace.folder} holds a run with other volumes or options: name another --work folder")
     path.write_text(run)

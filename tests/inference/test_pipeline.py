@@ -1,0 +1,135 @@
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.findings import Side, Verdict
+from mmga.inference.pipeline import Pipeline, decide
+from mmga.inference.runtime import Runtime
+from mmga.inference.study import Kernel
+from mmga.training.body import GLAND, LESION
+from support.scans import phantom
+from support.volumes import stack_of, study_of
+
+
+def levels_of(body, *organs):
+    return np.flatnonzero(np.isin(body.labels, organs).any(axis=(1, 2)))
+
+
+def verdicts(findings):
+    return findings.left.verdict, findings.right.verdict
+
+
+@pytest.mark.parametrize("sides", [(), ("left",), ("right",), ("left", "right")])
+def test_each_nodule_is_flagged_and_boxed_on_its_own_side(pipeline, sides):
+    body = phantom(**dict.fromkeys(sides, 25))
+    findings = pipeline.analyze(study_of(stack_of(body)), "A")
+    for side, finding in findings.sides.items():
+        assert finding.verdict is (Verdict.FLAGGED if side in sides else Verdict.NOT_FLAGGED)
+        assert finding.seen_whole
+        if lesion := finding.lesion:
+            assert math.dist(lesion.centre_mm, body.points_mm(LESION[side]).mean(axis=0)) < 4
+            assert lesion.long_axis_mm == pytest.approx(25, abs=5)
+            x, y = map(int, lesion.box_px.centre)
+            assert body.labels[int(lesion.key_slice.image.sop_instance_uid), y, x] == LESION[side]
+            heights = [each.slice.plane.origin_mm[2] for each in (*lesion.above, *lesion.below)]
+            assert heights[0] > heights[1] > lesion.key_slice.plane.origin_mm[2] > heights[2] > heights[3]
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.7])
+@pytest.mark.parametrize("end", ["top", "bottom"])
+def test_a_gland_that_the_scan_cuts_or_misses_is_not_assessed(pipeline, end, share):
+    body = phantom()
+    for side in Side:
+        levels = levels_of(body, GLAND[side])
+        kept = int(len(levels) * share)
+        indices = range(levels[0] + kept) if end == "top" else range(levels[-1] + 1 - kept, len(body.hu))
+        finding = pipeline.analyze(study_of(stack_of(body, indices)), "A").sides[side]
+        assert (finding.verdict, finding.score) == (Verdict.NOT_ASSESSED, None)
+        assert end in finding.reason if share > 0.5 else "the gland" in finding.reason
+
+
+def test_coverage_counts_before_the_kernel_for_each_side(pipeline):
+    body = phantom(left=25)
+    partial = stack_of(body, range(levels_of(body, *GLAND.values())[3]), uid="partial", kernel=Kernel.SOFT)
+    bone, soft = (stack_of(body, uid=kernel.name, kernel=kernel) for kernel in (Kernel.BONE, Kernel.SOFT))
+    for stacks, chosen in (((partial, bone), "BONE"), ((bone, partial, soft), "SOFT")):
+        findings = pipeline.analyze(study_of(*stacks), "A")
+        assert (findings.left.series_uid, findings.right.series_uid) == (chosen, chosen)
+
+
+def test_a_header_that_says_head_skips_a_scan_only_if_no_gland_is_in_it(pipeline):
+    body = phantom(left=25)
+    assert pipeline.analyze(study_of(stack_of(body, elsewhere="head")), "A").verdict is Verdict.FLAGGED
+    assert pipeline.analyze(study_of(stack_of(body, range(8), elsewhere="head")), "A").verdict is Verdict.SKIPPED
+
+
+def test_a_study_with_no_stack_is_skipped_unless_its_images_were_unreadable(pipeline):
+    skipped = pipeline.analyze(study_of(declined=("localizers",)), "A")
+    assert (skipped.verdict, skipped.reason) == (Verdict.SKIPPED, "there is no axial CT stack, only localizers")
+    assert pipeline.analyze(study_of(unreadable=("instance 1 is damaged",)), "A").verdict is Verdict.NOT_ASSESSED
+
+
+@pytest.mark.parametrize("fill", ["air", "water", "noise", "nan"])
+def test_a_scan_of_nobody_is_not_assessed(pipeline, fill):
+    body = phantom()
+    noise = np.random.default_rng(0).normal(0, 80, body.hu.shape)
+    hu = np.broadcast_to({"air": -1000, "water": 0, "noise": noise, "nan": np.nan}[fill], body.hu.shape)
+    findings = pipeline.analyze(study_of(stack_of(replace(body, hu=hu.astype(np.float32)))), "A")
+    assert verdicts(findings) == (Verdict.NOT_ASSESSED, Verdict.NOT_ASSESSED)
+
+
+def test_a_number_is_the_threshold(pipeline):
+    study = study_of(stack_of(phantom()))
+    score = pipeline.analyze(study, "A").left.score
+    at, above = pipeline.analyze(study, score), pipeline.analyze(study, score + 1e-6)
+    assert (at.left.verdict, above.left.verdict) == (Verdict.FLAGGED, Verdict.NOT_FLAGGED)
+    assert at.algorithm.threshold == score
+    assert at.left.lesion.box_px.width > 0
+
+
+@pytest.mark.parametrize(
+    ("score", "whole", "verdict"),
+    [
+        (0.5, False, "flagged"),
+        (0.4, True, "not_flagged"),
+        (0.4, False, "not_assessed"),
+        (None, True, "not_assessed"),
+        (math.nan, True, "not_assessed"),
+    ],
+)
+def test_only_a_whole_gland_with_a_low_score_is_clear(score, whole, verdict):
+    assert decide(score, whole=whole, threshold=0.5) == verdict
+
+
+def test_a_cpu_without_bfloat16_gives_the_same_findings(pipeline, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert Runtime.choose("cpu").dtype is torch.float32
+    study = study_of(stack_of(phantom(right=20)))
+    plain, fastest = Pipeline(pipeline.bundle, device="cpu").analyze(study, "A"), pipeline.analyze(study, "A")
+    assert verdicts(plain) == verdicts(fastest) == (Verdict.NOT_FLAGGED, Verdict.FLAGGED)
+    assert plain.score == pytest.approx(fastest.score, abs=0.02)
+    assert plain.right.lesion.centre_mm == pytest.approx(fastest.right.lesion.centre_mm, abs=0.5)
+
+
+def test_a_missing_device_is_named():
+    with pytest.raises(MmgaError, match="cuda:99"):
+        Runtime.choose("cuda:99")
+
+
+def test_ultralytics_leaves_the_process_and_the_home_folder_alone(tmp_path):
+    script = """
+import os, PIL.Image, torch
+before = PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS")
+import mmga.inference.yolo
+assert before == (PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS"))
+"""
+    environment = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,67 @@
+"""Stacks and NIfTI folders made from bodies in memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel
+import numpy as np
+
+from mmga.inference.geometry import Plane
+from mmga.inference.study import ImageRef, Stack, Study, UnreadableImageError
+from mmga.inference.volume import Volume
+
+THREADS = ThreadPoolExecutor(1)
+
+
+@dataclass(frozen=True, eq=False)
+class MemorySlice:
+    pixels: np.ndarray | None
+    plane: Plane
+    image: ImageRef
+    thickness_mm: float | None = None
+
+    def hu(self):
+        if self.pixels is None:
+            raise UnreadableImageError(f"instance {self.image.sop_instance_uid} is damaged")
+        return self.pixels
+
+
+def stack_of(body, indices=None, *, uid="1", **fields):
+    (x, y, z), (dx, dy, dz) = body.origin_mm, body.spacing_mm
+    slices = [
+        MemorySlice(
+            body.hu[i],
+            Plane((x, y, z + i * dz), (dx, 0, 0), (0, dy, 0), *body.hu.shape[1:]),
+            ImageRef(Path(), uid, "", str(i)),
+        )
+        for i in (range(len(body.hu)) if indices is None else indices)
+    ]
+    return Stack(uid, tuple(slices), **fields)
+
+
+def study_of(*stacks, **fields):
+    return Study("1.2", ImageRef(Path(), "", "", ""), stacks, **fields)
+
+
+def ramp_volume(heights_mm, *, unreadable=()):
+    """Flat slices whose HU are their height."""
+    slices = [
+        MemorySlice(
+            None if i in unreadable else np.full((40, 40), z, np.float32),
+            Plane((-195, -195, z), (10, 0, 0), (0, 10, 0), 40, 40),
+            ImageRef(Path(), "1", "", str(i)),
+        )
+        for i, z in enumerate(heights_mm)
+    ]
+    return Volume(Stack("1", tuple(slices)), threads=THREADS)
+
+
+def save_nifti(body, folder, name, *, labelled=True):
+    """In the layout that ``mmga train`` reads, and stored RAS, as most tools write it."""
+    affine = np.diag([*body.spacing_mm, 1])
+    files = {f"labelled/{name}/ct": body.hu, f"labelled/{name}/organs": body.labels}
+    for stem, array in (files if labelled else {f"unlabelled/{name}": body.hu}).items():
+        path = folder / f"{stem}.nii.gz"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nibabel.Nifti1Image(array.T[::-1, ::-1].astype(np.int16), affine).to_filename(path)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from mmga.inference.findings import Side
+from mmga.inference.grid import GLAND_GRID
+from mmga.training.body import GLAND, LESION, Organ
+from mmga.training.cases import make_case
+from mmga.training.dataset import find_sources
+from mmga.training.lesions import Kind, insert_nodule
+from mmga.training.samples import take_view
+from mmga.training.simulation import LesionPlan, simulate
+from mmga.training.subject import Subject
+from support.scans import phantom
+from support.shared import shared_path
+
+
+@pytest.fixture(scope="module")
+def subject():
+    return Subject.prepare(phantom(), organs_known=True)
+
+
+@pytest.mark.parametrize("diameter_mm", [10, 25, 50])
+def test_a_nodule_has_its_size_and_changes_nothing_far_away(diameter_mm):
+    body = phantom()
+    centre_mm = body.points_mm(Organ.LEFT_GLAND).mean(axis=0) + np.array([8, 0, 0])
+    grown = insert_nodule(body, Side.LEFT, centre_mm=centre_mm, diameter_mm=diameter_mm)
+    points_mm = grown.points_mm(Organ.LEFT_LESION)
+    assert 2 * np.linalg.norm(points_mm - centre_mm, axis=1).max() == pytest.approx(diameter_mm, rel=0.2)
+    assert -30 < np.median(grown.hu[grown.labels == Organ.LEFT_LESION]) < 50
+    changed_mm = np.argwhere(np.abs(grown.hu - body.hu) > 1)[:, ::-1] * body.spacing_mm + body.origin_mm
+    assert np.linalg.norm(changed_mm - centre_mm, axis=1).max() < diameter_mm + 5
+    assert np.array_equal(grown.labels == Organ.BONE, body.labels == Organ.BONE)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.SHAM])
+@pytest.mark.parametrize("side", Side)
+def test_a_lesion_arises_from_the_gland_of_its_side(subject, side, kind):
+    near, before = subject.crop(subject.midpoint_mm, (120, 90, 60)), subject.body.hu.copy()
+    body = simulate(near, {side: LesionPlan(kind, 30)}, plain=True, rng=np.random.default_rng(1))
+    assert KDTree(subject.gland_mm[side]).query(body.points_mm(LESION[side]))[0].min() < 1
+    assert set(np.unique(body.labels)) & set(LESION.values()) == {LESION[side]}
+    assert np.array_equal(subject.body.hu, before)
+
+
+def test_left_labels_stay_on_the_patients_left_in_mirrored_views(subject):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        view = take_view(subject.body, subject.midpoint_mm, GLAND_GRID, jitter_mm=6, rng=rng)
+        left, right = (np.nonzero(view.labels == GLAND[side])[1] for side in (Side.LEFT, Side.RIGHT))
+        assert len(left) + len(right) > 0
+        assert (left > view.midpoint_px[0]).all()
+        assert (right < view.midpoint_px[0]).all()
+
+
+def test_a_case_is_the_same_every_time(subject):
+    first, again, other = (make_case(subject, "phantom", 3, seed=seed) for seed in (0, 0, 1))
+    assert first.truth == again.truth != other.truth
+    assert np.array_equal(first.scan.stack.slices[9].hu(), again.scan.stack.slices[9].hu())
+
+
+def test_contrast_is_taken_out_of_a_real_scan():
+    (source,) = (source for source in find_sources(shared_path("ct")) if source.name == "btcv-0022")
+    real = Subject.prepare(source.load(), organs_known=True)
+    for organ in (Organ.AORTA, Organ.LIVER, Organ.SPLEEN, Organ.LEFT_KIDNEY):
+        inside = real.body.labels == organ
+        assert np.median(real.body.hu[inside]) > 80
+        assert 25 < np.median(real.plain_hu[inside]) < 70

@@ -1,0 +1,86 @@
+"""``mmga train`` and ``mmga evaluate`` as users run them."""
+
+import json
+import subprocess
+
+import psutil
+import pytest
+
+from mmga.inference.findings import Side, Verdict
+from mmga.inference.pipeline import Pipeline
+from mmga.training.dataset import Role, Source
+from mmga.training.phantom import make_phantom
+from mmga.weights.manifest import Bundle
+from support.commands import MMGA
+from support.peers import wait_until
+from support.scans import phantom
+from support.shared import shared_path
+from support.volumes import save_nifti, stack_of, study_of
+
+
+@pytest.fixture(scope="module")
+def phantoms(tmp_path_factory):
+    """The fewest patients that training takes, and one without labels."""
+    folder = tmp_path_factory.mktemp("phantoms")
+    wanted = [(Role.DETECTORS, True), (Role.DETECTORS, False), *[(Role.TUNING, True)] * 2, (Role.TEST, True)]
+    names = (f"phantom-{number}" for number in range(1000))
+    for seed, (role, labelled) in enumerate(wanted, 10):
+        name = next(name for name in names if Source(name, folder, None).role is role)
+        save_nifti(make_phantom(seed=seed, spacing_mm=(2, 2, 2.5)), folder, name, labelled=labelled)
+    return folder
+
+
+def test_training_survives_a_kill_and_writes_a_bundle_that_works(phantoms, tmp_path, mmga):
+    arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.002"]
+    first = tmp_path / "mmga-training" / "checkpoints" / "detector-1.ckpt"
+    with subprocess.Popen([MMGA, *arguments], cwd=tmp_path) as process:
+        try:
+            wait_until(lambda: first.exists() or process.poll() is not None, what="the first detector")
+            children = psutil.Process(process.pid).children()
+        finally:
+            process.kill()
+    wait_until(lambda: not any(map(is_at_work, children)), what="its processes to end")
+    trained_at = first.stat().st_mtime_ns
+
+    result = mmga(*arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert first.stat().st_mtime_ns == trained_at
+    bundle = Bundle.open(tmp_path / "mmga-bundle")
+    assert all(digest != Bundle.open().manifest.sha256[name] for name, digest in bundle.manifest.sha256.items() if name != "labeller")
+    assert "| detectors | the slice classifier and the detectors, with four generated phantoms | 1 | 1 |" in (
+        (bundle.folder / "MODEL_CARD.md").read_text()
+    )
+    findings = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), "A")
+    assert findings.sides[Side.LEFT].verdict is Verdict.FLAGGED
+    assert findings.left.score > findings.right.score
+
+    other = mmga(*arguments, "--seed", "1")
+    assert other.returncode == 1
+    assert "holds a run with other volumes or options" in other.stderr
+
+
+def is_at_work(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_too_few_patients_are_refused(tmp_path, mmga):
+    save_nifti(make_phantom(spacing_mm=(6, 6, 5)), tmp_path / "data", "btcv-0005")
+    result = mmga("train", "data")
+    assert result.returncode == 1
+    assert result.stderr == "mmga: too few patients: 0 with labels fell in the tuning set, which needs 2\n"
+
+
+def test_the_shipped_bundle_reaches_the_papers_auc_on_the_test_patients(tmp_path, mmga):
+    """On the first quarter of the model card's cases, whose lesions are simulated."""
+    result = mmga("evaluate", shared_path("ct"), "--cases", 20)
+    assert (result.returncode, result.stderr) == (0, "")
+    folder = tmp_path / "mmga-evaluation"
+    summary = json.loads((folder / "evaluation.json").read_text())
+    assert (len(summary["patients"]), summary["cases"]) == (6, 120)
+    assert summary["figures"]["Scan AUC"]["Graph network"]["value"] >= 0.869
+    assert summary["figures"]["Coverage, at point A"]["Glands outside the scan called not_flagged"]["value"] == 0
+    assert "Every lesion on this page is simulated" in (folder / "evaluation.html").read_text()
+    assert len(list(folder.iterdir())) == 2

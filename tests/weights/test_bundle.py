@@ -1,0 +1,69 @@
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from mmga.inference.findings import Algorithm
+from mmga.inference.pipeline import Pipeline
+from mmga.weights.manifest import SHIPPED_BUNDLE, Bundle, BundleError
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(SHIPPED_BUNDLE, tmp_path / "bundle")
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_the_shipped_bundle_is_whole_small_and_has_five_different_detectors():
+    bundle = Bundle.open()
+    bundle.verify()
+    thresholds = bundle.manifest.thresholds
+    assert 0 < thresholds.C <= thresholds.A <= thresholds.B < 1
+    assert sum(path.stat().st_size for path in bundle.folder.glob("*.safetensors")) < 60e6
+    assert len({digest for name, digest in bundle.manifest.sha256.items() if name.startswith("detector")}) == 5
+
+
+def test_the_model_card_is_of_these_weights_and_says_what_they_are():
+    bundle, card = Bundle.open(), (SHIPPED_BUNDLE / "MODEL_CARD.md").read_text()
+    notice = "Research software, not a medical device. These weights learnt from simulated lesions."
+    assert Algorithm.of(bundle, "A").notice == notice
+    assert notice in card
+    assert bundle.hash[:12] in card
+
+
+def test_one_changed_bit_is_refused(copy):
+    path = copy / "detector-3.safetensors"
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(BundleError, match=r"detector-3\.safetensors is damaged"):
+        Pipeline(Bundle.open(copy))
+
+
+@pytest.mark.parametrize("content", [b"not safetensors", None])
+def test_a_file_that_is_not_the_network_is_refused_though_its_hash_is_right(copy, content):
+    content = content or (copy / "slice-classifier.safetensors").read_bytes()
+    (copy / "graph.safetensors").write_bytes(content)
+    edit_manifest(copy, lambda manifest: manifest["sha256"].update(graph=hashlib.sha256(content).hexdigest()))
+    with pytest.raises(BundleError, match=r"graph in .* does not fit"):
+        Pipeline(Bundle.open(copy))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda manifest: manifest.update(format_version=2), "format_version"),
+        (lambda manifest: manifest["thresholds"].update(A=1.5), "thresholds: A"),
+        (lambda manifest: manifest["sha256"].update({"../other": "0"}), "sha256"),
+    ],
+)
+def test_a_wrong_manifest_names_the_key(copy, change, cause):
+    edit_manifest(copy, change)
+    with pytest.raises(BundleError, match=cause):
+        Bundle.open(copy)
