@@ -11,7 +11,7 @@ from mmga.admin.options import Config
 from mmga.admin.terminal import progress, say
 
 if TYPE_CHECKING:
-    from mmga.training.evaluate import Evaluation
+    from mmga.training.evaluation.evaluate import Evaluation
     from mmga.training.jobs import Report
 
 Data = Annotated[Path, typer.Argument(help="A folder with labelled/ and, if you have them, unlabelled/ volumes.")]
@@ -27,7 +27,7 @@ def train(
 ) -> None:
     """Train a bundle on simulated lesions. Run it again to resume."""
     from mmga.training import train as training
-    from mmga.training.stages import Recipe
+    from mmga.training.learning.stages import Recipe
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
 
@@ -49,9 +49,9 @@ def evaluate(
     from tempfile import TemporaryDirectory
 
     from mmga.conf.settings import load_settings
-    from mmga.training import evaluate as evaluation
     from mmga.training.dataset import Role
-    from mmga.training.pages import write_evaluation
+    from mmga.training.evaluation import evaluate as evaluation
+    from mmga.training.evaluation.pages import write_evaluation
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import Bundle
 

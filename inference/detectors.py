@@ -124,7 +124,9 @@ def best_boxes(
     """Confidences (images, detectors, classes), and their boxes (..., 4) in the grid's pixels."""
     batches = runtime.images(images).split(_BATCH)
     pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector in detectors]
-    best = torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()
+    best = (
+        torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()
+    )
     return best[..., 0], best[..., 1:]
 
 

@@ -17,8 +17,8 @@ from mmga.inference.runtime import Runtime
 from mmga.inference.slices_of_interest import SliceClassifier, find_slices_of_interest
 from mmga.inference.volume import Volume
 from mmga.training.body import GLAND, Body, Labels, Organ
-from mmga.training.detector_task import ADRENAL_LABELS, DetectorTrainee
-from mmga.training.scanner import Protocol, Scan
+from mmga.training.learning.detector_task import ADRENAL_LABELS, DetectorTrainee
+from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.subject import resample
 
 LABELLER_NAME = "labeller"

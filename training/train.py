@@ -13,13 +13,13 @@ from mmga.inference.networks import GRAPH_NAME, load_network
 from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.bundling import write_bundle
 from mmga.training.dataset import Role, Source, find_sources
-from mmga.training.detector_task import DetectorTrainee
-from mmga.training.evaluate import CASES, Evaluation, evaluate
-from mmga.training.graph_stage import collect_examples, cross_validate, fit_graph, read_examples
+from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
+from mmga.training.evaluation.pages import write_model_card
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
-from mmga.training.pages import write_model_card
-from mmga.training.stages import Recipe, Stage, run_stage, trained
+from mmga.training.learning.detector_task import DetectorTrainee
+from mmga.training.learning.graph_stage import collect_examples, cross_validate, fit_graph, read_examples
+from mmga.training.learning.stages import Recipe, Stage, run_stage, trained
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 

@@ -11,7 +11,7 @@ from pydicom.uid import generate_uid
 
 from mmga.inference.findings import Side
 from mmga.training.body import LESION, Body
-from mmga.training.lesions import insert_nodule
+from mmga.training.simulation.lesions import insert_nodule
 from support.commands import MMGA, records, save_series, serving_node, wait_for_deliveries
 from support.peers import dciodvfy, run_orthanc, storescu, wait_until
 from support.results import boxes, flags

@@ -46,7 +46,11 @@ def test_training_survives_a_kill_and_writes_a_bundle_that_works(phantoms, tmp_p
     assert (result.returncode, result.stderr) == (0, "")
     assert first.stat().st_mtime_ns == trained_at
     bundle = Bundle.open(tmp_path / "mmga-bundle")
-    assert all(digest != Bundle.open().manifest.sha256[name] for name, digest in bundle.manifest.sha256.items() if name != "labeller")
+    assert all(
+        digest != Bundle.open().manifest.sha256[name]
+        for name, digest in bundle.manifest.sha256.items()
+        if name != "labeller"
+    )
     assert "| detectors | the slice classifier and the detectors, with four generated phantoms | 1 | 1 |" in (
         (bundle.folder / "MODEL_CARD.md").read_text()
     )

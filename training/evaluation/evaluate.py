@@ -7,12 +7,12 @@ from pathlib import Path
 from mmga.conf.errors import MmgaError
 from mmga.inference.networks import load_network
 from mmga.inference.pipeline import Pipeline
-from mmga.training.cases import make_case
 from mmga.training.dataset import Role, Source, find_sources
+from mmga.training.evaluation.measures import Figure, Measures
+from mmga.training.evaluation.outcomes import Outcome, compare
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
-from mmga.training.measures import Figure, Measures
-from mmga.training.outcomes import Outcome, compare
+from mmga.training.simulation.cases import make_case
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION, Body, Organ
-from mmga.training.conditions import vary_patient
-from mmga.training.lesions import Kind, Tissue, grow_mass, thicken_gland
+from mmga.training.simulation.conditions import vary_patient
+from mmga.training.simulation.lesions import Kind, Tissue, grow_mass, thicken_gland
 from mmga.training.subject import FAT_HU, Subject, blur
 
 _DECOY_HOSTS = {

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from mmga.inference.geometry import Image, Plane
 from mmga.inference.grid import AIR_HU
 from mmga.inference.study import ImageRef, Stack
-from mmga.training import imaging
 from mmga.training.body import Body, Labels
+from mmga.training.simulation import imaging
 
 _MATRIX = 256
 

@@ -13,14 +13,14 @@ from torch.nn import functional
 from mmga.inference.detectors import BOX_MARGIN_PX, CLASSES, FINE_LAYER, NECK_LAYER, build_detector
 from mmga.inference.findings import Side
 from mmga.inference.grid import GLAND_GRID, Grid
+from mmga.inference.networks import load_network
 from mmga.inference.runtime import Runtime
 from mmga.inference.yolo import v8DetectionLoss
 from mmga.training.body import GLAND, LESION, Organ
-from mmga.training.imaging import box_around
-from mmga.training.samples import Pool, View, take_view
+from mmga.training.learning.samples import Pool, View, take_view
+from mmga.training.simulation.imaging import box_around
 from mmga.training.subject import Subject
 from mmga.weights.manifest import Bundle
-from mmga.inference.networks import load_network
 
 BATCH = 32
 ADRENAL_LABELS = [(GLAND if kind == "gland" else LESION)[side] for side, kind in CLASSES]

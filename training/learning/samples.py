@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Image
 from mmga.inference.grid import AIR_HU, Grid, window
-from mmga.training import imaging
 from mmga.training.body import GLAND, LESION, Body, Labels, Organ
-from mmga.training.simulation import LesionPlan, simulate
+from mmga.training.simulation import imaging
+from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.subject import Subject
 
 _POOL = 64

@@ -12,9 +12,9 @@ from mmga.inference.geometry import Box, overlap
 from mmga.inference.grid import window
 from mmga.inference.pipeline import Examination, decide
 from mmga.training.body import LESION
-from mmga.training.cases import Case, Shown, SideTruth
-from mmga.training.imaging import box_around
-from mmga.training.scanner import ScannedSlice
+from mmga.training.simulation.cases import Case, Shown, SideTruth
+from mmga.training.simulation.imaging import box_around
+from mmga.training.simulation.scanner import ScannedSlice
 
 _VOTE = 0.25
 """A detector votes for a slice with a lesion box of this confidence."""

@@ -8,13 +8,13 @@ from torch.nn import functional
 
 from mmga.inference.findings import Side
 from mmga.inference.grid import BODY_GRID
+from mmga.inference.networks import load_network
 from mmga.inference.runtime import Runtime
 from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.body import GLAND, LESION
-from mmga.training.samples import Pool, View, take_view
+from mmga.training.learning.samples import Pool, View, take_view
 from mmga.training.subject import Subject
 from mmga.weights.manifest import Bundle
-from mmga.inference.networks import load_network
 
 BATCH = 48
 _FAR_MM = 150

@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION
-from mmga.training.scanner import Protocol, Scan
-from mmga.training.simulation import LesionPlan, simulate
+from mmga.training.simulation.patients import LesionPlan, simulate
+from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.subject import Subject
 
 SMALLEST_LESION_MM = 10

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from mmga.inference.detectors import DETECTORS
 from mmga.inference.findings import Side, Verdict
-from mmga.training.cases import Shown
-from mmga.training.lesions import Kind
-from mmga.training.outcomes import Outcome, SideOutcome
+from mmga.training.evaluation.outcomes import Outcome, SideOutcome
+from mmga.training.simulation.cases import Shown
+from mmga.training.simulation.lesions import Kind
 from mmga.weights.manifest import Thresholds
 
 PREVALENCE = 0.05

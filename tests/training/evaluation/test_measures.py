@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from mmga.inference.findings import Side
-from mmga.training.cases import SideTruth
-from mmga.training.lesions import Kind
-from mmga.training.measures import Measures
-from mmga.training.outcomes import Outcome, SideOutcome
-from mmga.training.simulation import LesionPlan
+from mmga.training.evaluation.measures import Measures
+from mmga.training.evaluation.outcomes import Outcome, SideOutcome
+from mmga.training.simulation.cases import SideTruth
+from mmga.training.simulation.lesions import Kind
+from mmga.training.simulation.patients import LesionPlan
 from mmga.weights.manifest import Thresholds
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmga.training.fitting import Schedule, fit, steps_done
+from mmga.training.learning.fitting import Schedule, fit, steps_done
 
 
 def problem():

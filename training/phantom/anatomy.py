@@ -8,7 +8,7 @@ from numpy.random import Generator
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Image, Point
 from mmga.training.body import GLAND, LESION, Organ
-from mmga.training.solids import FAR_MM, Canvas, Solid, column, ellipsoid, slab, tube
+from mmga.training.phantom.solids import FAR_MM, Canvas, Solid, column, ellipsoid, slab, tube
 
 FAT_HU, MUSCLE_HU, BLOOD_HU, FLUID_HU, LUNG_HU, GAS_HU = -100, 46, 42, 10, -820, -960
 MARROW_HU, CORTEX_HU, GLAND_HU = 170, 560, 30

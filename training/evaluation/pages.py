@@ -13,10 +13,10 @@ from sklearn.metrics import roc_curve
 
 from mmga.inference.findings import Algorithm, Verdict
 from mmga.training.dataset import Role, Source
-from mmga.training.evaluate import Evaluation
-from mmga.training.measures import Figure
-from mmga.training.outcomes import Outcome, SideOutcome
-from mmga.training.stages import Recipe
+from mmga.training.evaluation.evaluate import Evaluation
+from mmga.training.evaluation.measures import Figure
+from mmga.training.evaluation.outcomes import Outcome, SideOutcome
+from mmga.training.learning.stages import Recipe
 
 _GALLERY = 12
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from mmga.training.body import GLAND, Body, Organ
-from mmga.training.imaging import noise
-from mmga.training.lesions import Tissue
+from mmga.training.simulation.imaging import noise
+from mmga.training.simulation.lesions import Tissue
 from mmga.training.subject import FAT_HU, blur
 
 

@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,12 @@ import torch
 
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES
 from mmga.inference.runtime import Network, Runtime
-from mmga.training.classifier_task import ClassifierTask
 from mmga.training.dataset import Role, Source
-from mmga.training.detector_task import DetectorTask
-from mmga.training.fitting import Schedule, fit, read_checkpoint, steps_done
+from mmga.training.learning.classifier_task import ClassifierTask
+from mmga.training.learning.detector_task import DetectorTask
+from mmga.training.learning.fitting import Schedule, fit, read_checkpoint, steps_done
+from mmga.training.learning.samples import Pool
 from mmga.training.phantom import make_phantom
-from mmga.training.samples import Pool
 from mmga.training.subject import Subject
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle

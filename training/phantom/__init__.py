@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Point
-from mmga.training import anatomy
 from mmga.training.body import Body
-from mmga.training.solids import Canvas
+from mmga.training.phantom import anatomy
+from mmga.training.phantom.solids import Canvas
 
 FIELD_MM = (384.0, 384.0, 200.0)
 AIR_HU = -1000

@@ -18,11 +18,11 @@ from mmga.inference.networks import for_inference
 from mmga.inference.runtime import Runtime
 from mmga.inference.slices_of_interest import SliceClassifier, find_slices_of_interest
 from mmga.inference.volume import Volume
-from mmga.training.cases import make_case
 from mmga.training.dataset import Source
-from mmga.training.detector_task import DetectorTrainee
-from mmga.training.fitting import Schedule, fit
-from mmga.training.stages import Recipe, trained
+from mmga.training.learning.detector_task import DetectorTrainee
+from mmga.training.learning.fitting import Schedule, fit
+from mmga.training.learning.stages import Recipe, trained
+from mmga.training.simulation.cases import make_case
 from mmga.training.thresholds import derive_thresholds
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Thresholds

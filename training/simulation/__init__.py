@@ -1,0 +1,1 @@
+"""Simulated lesions, conditions and scans, made from real patients."""
