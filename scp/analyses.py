@@ -5,16 +5,17 @@ from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import select
 
+from mmga.inference.findings import Side, Verdict
 from mmga.scp import logs, policy, studies
 from mmga.scp.folders import DataFolder
 from mmga.scp.job import Failure, Job, Outcome
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.records import analysis_row, standings
-from mmga.scp.ledger.tables import InstanceRow, ReportRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import DeliveryState, InstanceRow, ReportRow, ReportState, SeriesRow, StudyRow, StudyState
 from mmga.scp.revision import Reported
 from mmga.sr_writer.earlier import EarlierReport
 
-_RETRY_S = 30
+RETRY_S = 30
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def make_ticket(ledger: Transaction, study: StudyRow, data: DataFolder) -> Ticke
         reference=folder / max(files, key=lambda file: (bears_accession[files[file]], files[file] in sound, file)),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
         reported=_reported(study),
-        replaces=_citation(published) if published else None,
+        replaces=_citation(ledger, published) if published else None,
         folder=folder / f"report-{secrets.token_hex(8)}" if len(tried) == len(sound) else None,
     )
     return Ticket(job, study.id, study.revision, tuple(tried), published.id if published else None)
@@ -54,8 +55,18 @@ def _reported(study: StudyRow) -> Reported | None:
     return Reported(standings(report.analysis), purged=study.purged_at is not None, misfiled=misfiled)
 
 
-def _citation(report: ReportRow) -> EarlierReport:
-    return replace(EarlierReport(**report.citation), identity_corrected=report.state is ReportState.MISFILED)
+def _citation(ledger: Transaction, report: ReportRow) -> EarlierReport:
+    """Where ``report`` did not arrive, the one before it still shows, so its flags must be withdrawn again."""
+    cited = replace(EarlierReport(**report.citation), identity_corrected=report.state is ReportState.MISFILED)
+    if not report.replaces_id or all(delivery.state is DeliveryState.DELIVERED for delivery in report.deliveries):
+        return cited
+    older = _citation(ledger, ledger.get_one(ReportRow, report.replaces_id))
+    left, right = (
+        Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]
+        for side in (Side.LEFT, Side.RIGHT)
+    )
+    corrected = cited.identity_corrected or older.identity_corrected
+    return replace(cited, left=left, right=right, identity_corrected=corrected)
 
 
 def take_outcome(ledger: Transaction, study: StudyRow, ticket: Ticket, outcome: Outcome) -> None:
@@ -86,7 +97,7 @@ def take_failure(ledger: Transaction, study: StudyRow, ticket: Ticket, failure: 
     """The study goes to the back of the queue, without any series that has failed too often."""
     if not failure.by_study:
         logs.warning("analysis put off", study=study.id, reason=failure.reason)
-        study.due_at = ledger.now + _RETRY_S
+        study.due_at = ledger.now + RETRY_S
         return
     ledger.record("analysis failed", study, failure.reason)
     study.due_at = ledger.now

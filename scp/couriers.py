@@ -20,6 +20,9 @@ from mmga.scp import logs, tls, wire
 from mmga.scp.folders import make_folder, sync
 from mmga.scp.listener import application_entity
 
+_DUPLICATE = 0x0111
+"""The peer has this instance already, as after a try whose answer was lost (PS3.7 Annex C)."""
+
 
 class DeliveryError(Exception):
     """The message says why, and names no patient."""
@@ -96,7 +99,7 @@ class DimseCourier:
                 status = assoc.send_c_store(result).get("Status") if assoc.is_established else None
                 if status is None:
                     raise DeliveryError("it broke off or did not answer in time")
-                if code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
+                if status == _DUPLICATE or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
                     parcel.stored.append(name)
                 else:
                     errors.append(f"it answered with status 0x{status:04X}")

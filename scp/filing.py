@@ -56,6 +56,8 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filin
     for other in namesakes:
         if other is not study and _had(other, known, header):
             _correct_patient(ledger, other, study)
+    if all(series.uid != header.series_uid for series in study.series):
+        _warn_of_shared_uids(ledger, study, header)
     series = filing.series = _series(ledger, study, header)
     filing.replaced = _enter(ledger, series, paths, [row for row in known if row.series is series])
     filing.moves |= dict.fromkeys(paths.values(), study.id)
@@ -102,6 +104,17 @@ def _new_study(ledger: Transaction, first: Instance) -> StudyRow:
     ledger.add(study)
     ledger.flush()
     return study
+
+
+def _warn_of_shared_uids(ledger: Transaction, study: StudyRow, header: Header) -> None:
+    """Before its first image of a series. The other patient's study stays, since it may be the one that is right."""
+    sharing = {*ledger.scalars(select(StudyRow).join(SeriesRow).where(SeriesRow.uid == header.series_uid))}
+    if not study.series:
+        sharing.update(ledger.scalars(select(StudyRow).filter_by(uid=study.uid)))
+    for other in sorted(sharing, key=lambda other: other.id):
+        if other.patient != study.patient and other.state is not StudyState.CORRECTED:
+            advice = f"study {other.id} ({other.uid}) has its study or series UID, under other patient details"
+            ledger.record("UID shared", study, f"{advice}: check that both are reported in the right place", alert=True)
 
 
 def _series(ledger: Transaction, study: StudyRow, header: Header) -> SeriesRow:

@@ -12,6 +12,8 @@ from pathlib import Path
 from mmga.conf.errors import MmgaError
 
 MB = 1 << 20
+SPOOLED = "[0-9]" * 20 + "-*"
+"""The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
 _OUR_NAMES = ("ledger.sqlite", "lock", "incoming", "studies", "results", "lost+found")
 
 
@@ -40,7 +42,7 @@ class DataFolder:
 
     def unfiled_for_s(self) -> float:
         """The age of the oldest instance in the incoming folder, whose name starts with its time."""
-        oldest = min(self.incoming.glob("*.dcm"), default=None)
+        oldest = min(self.incoming.glob(f"{SPOOLED}.dcm"), default=None)
         return time.time() - int(oldest.name.partition("-")[0]) / 1e9 if oldest else 0
 
     def is_full(self, min_free_mb: int) -> bool:

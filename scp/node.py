@@ -56,6 +56,7 @@ class Node:
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
             self._ledger = ledger = stack.enter_context(open_ledger(folder.ledger, clock=clock))
+            purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
             self._intake = Intake(settings, ledger)
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
             listener = Listener(settings, full_series=self._intake.full_series, post=self._post)

@@ -1,6 +1,7 @@
 """Delete a study's files once nothing has been owed for it for long enough. Its rows stay."""
 
 import shutil
+from pathlib import Path
 
 from sqlalchemy import delete, select
 
@@ -24,27 +25,31 @@ def purge_due(settings: Settings, ledger: Ledger) -> bool:
             study = transaction.get_one(StudyRow, number)
             if study.settled_at is not None:  # A resend may just have come between.
                 _purge(transaction, study, DataFolder(settings.node.data_dir))
+                transaction.commit()
                 purged = True
     return purged
 
 
 def _purge(ledger: Transaction, study: StudyRow, data: DataFolder) -> None:
-    """The ledger forgets the files first, and the study stays due until they are gone, so a crash leaves none."""
+    """The files go first, since on a full disk the ledger can note nothing. After a crash the study is still due."""
+    deliveries = (delivery for report in study.reports for delivery in report.deliveries)
+    kept = {delivery.report.folder for delivery in deliveries if delivery.state is DeliveryState.EXPIRED}
+    _delete(data.study(study.id), but_for=kept)
+    for report in study.reports:
+        if report.folder not in kept:
+            report.folder = None
     ledger.execute(delete(InstanceRow).where(InstanceRow.series_id.in_([series.id for series in study.series])))
     for series in study.series:
         series.instance_count = 0
-    for report in study.reports:
-        if not any(delivery.state is DeliveryState.EXPIRED for delivery in report.deliveries):
-            report.folder = None
-    study.purged_at = ledger.now
-    ledger.commit()
-    folder, kept = data.study(study.id), {report.folder for report in study.reports if report.folder}
+    study.purged_at, study.settled_at = ledger.now, None
+    ledger.record("purged", study, "but for a report that was not delivered" if kept else "")
+
+
+def _delete(folder: Path, *, but_for: set[str | None]) -> None:
     for path in folder.glob("*"):
         if path.is_file():
             path.unlink()
-        elif path.name not in kept:
+        elif path.name not in but_for:
             shutil.rmtree(path)
-    if folder.exists() and not kept:
+    if folder.exists() and not but_for:
         folder.rmdir()
-    study.settled_at = None
-    ledger.record("purged", study, "but for a report that was not delivered" if kept else "")

@@ -86,9 +86,14 @@ def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
 
 
 def overrides(new: Standing, old: Standing, *, purged: bool) -> bool:
-    """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it."""
+    """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it.
+
+    More of the series that was clear is never a worse view, even if it shows a lesion that runs off its end.
+    """
     if purged and old.is_flagged and not (new.is_flagged and new.finding.seen_whole):
         return False
+    if new.is_flagged and not old.is_flagged and not purged and new.finding.series_uid == old.finding.series_uid:
+        return True
     return new.finding.view_quality >= old.finding.view_quality
 
 

@@ -18,7 +18,7 @@ import xxhash
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.dsutils import split_dataset
 
-from mmga.scp.folders import sync
+from mmga.scp.folders import SPOOLED, sync
 from mmga.scp.header import Header, read_header
 from mmga.scp.messages import Context
 
@@ -78,7 +78,7 @@ def read_instance(path: Path) -> Instance:
 
 def recover(folder: Path) -> Iterator[Instance]:
     """The whole instances that an earlier run left, oldest first. The others were never acknowledged, and go."""
-    for path in sorted(folder.glob("*.part")) + sorted(folder.glob("*.dcm")):
+    for path in sorted(folder.glob(SPOOLED)):
         with path.open("rb") as file:
             checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
         if path.name.endswith(f"-{checksum}.dcm"):

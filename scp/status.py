@@ -18,6 +18,9 @@ from mmga.scp.logs import timestamp
 Clock = Callable[[], float]
 ALERTS = select(EventRow).filter_by(alert=True)
 EXPIRED = select(DeliveryRow).filter_by(state=DeliveryState.EXPIRED)
+_LAST_START_OR_STOP = (
+    select(EventRow.action).where(EventRow.action.in_(("started", "stopped"))).order_by(EventRow.id.desc()).limit(1)
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
         return Status()
+    running = folder.is_locked()
     with visit(settings, clock=clock) as ledger:
         states = ledger.execute(select(StudyRow.state, func.count()).group_by(StudyRow.state))
         studies = {str(state): count for state, count in states}
@@ -53,11 +57,13 @@ def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
         for state, destination, count in ledger.execute(select(*columns, func.count()).group_by(*columns)):
             deliveries[destination][str(state)] = count
         problems = [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
+        if not running and ledger.scalar(_LAST_START_OR_STOP) == "started":
+            problems.append("the node has ended without being stopped, and has not started again")
     if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
         problems.insert(0, f"images have waited over {minutes:g} minutes to enter the ledger")
     if folder.is_full(settings.limits.min_free_mb):
         problems.insert(0, f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
-    return Status(folder.is_locked(), studies, dict(deliveries), tuple(map(_printable, problems)))
+    return Status(running, studies, dict(deliveries), tuple(map(_printable, problems)))
 
 
 def _backlog(ledger: Transaction, settings: Settings) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """Inside a worker process: files in, a draft report on disk out."""
 
 import contextlib
-import errno
 import time
 from dataclasses import replace
+from io import BytesIO
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+from pydicom import Dataset
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
@@ -20,6 +22,10 @@ from mmga.scp.spool import read_instance
 from mmga.sr_writer.earlier import EarlierReport
 from mmga.sr_writer.report import build_report, warm_up
 from mmga.weights.manifest import BundleError
+
+
+class _WriteError(Exception):
+    """The disk took no report, which is no fault of the study's."""
 
 
 def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
@@ -41,9 +47,10 @@ def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -
 def _attempt(job: Job, analyser: Analyser) -> Outcome | Failure:
     try:
         return run_job(job, analyser)
+    except _WriteError as error:
+        return Failure(f"the report cannot be written ({error})", by_study=False)
     except Exception as error:
-        disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return Failure(f"the analysis failed ({logs.describe(error)})", by_study=not disk_full)
+        return Failure(f"the analysis failed ({logs.describe(error)})")
 
 
 def run_job(job: Job, analyser: Analyser) -> Outcome:
@@ -74,12 +81,26 @@ def _write_report(revision: Revision, job: Job) -> Draft | None:
     if not (revision.report and job.folder):
         return None
     objects = build_report(revision.report, replaces=job.replaces)
-    paths = [Path(job.folder, f"{result.SOPInstanceUID}.dcm") for result in objects]
-    make_folder(job.folder)
-    for result, path in zip(objects, paths, strict=True):
-        result.save_as(path, enforce_file_format=True)
-    for path in (*paths, job.folder):
-        sync(path)
+    files = {f"{result.SOPInstanceUID}.dcm": _encode(result) for result in objects}
+    _save(files, job.folder)
     left, right = (revision.sides[side].finding.verdict for side in (Side.LEFT, Side.RIGHT))
     citation = replace(EarlierReport.of(revision.report, objects), left=left, right=right)
-    return Draft(tuple(path.name for path in paths), citation)
+    return Draft(tuple(files), citation)
+
+
+def _encode(result: Dataset) -> bytes:
+    """In memory, since pydicom raises a disk's error and a bad value's alike."""
+    buffer = BytesIO()
+    result.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def _save(files: dict[str, bytes], folder: Path) -> None:
+    try:
+        make_folder(folder)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        for path in (*folder.iterdir(), folder):
+            sync(path)
+    except OSError as error:
+        raise _WriteError(logs.describe(error)) from None

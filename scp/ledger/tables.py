@@ -125,7 +125,7 @@ class SeriesRow(Row):
     __table_args__ = (UniqueConstraint("study_id", "uid"),)
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
-    uid: Mapped[str]
+    uid: Mapped[str] = mapped_column(index=True)
     accession: Mapped[str]
     instance_count: Mapped[int] = mapped_column(default=0)
     """Of those on disk: 0 after a purge."""

@@ -4,7 +4,7 @@ import pytest
 
 from mmga.scp.actions import acknowledge
 from support.node_peers import cited_by, text_of
-from support.node_toy import scan
+from support.node_toy import ROOT, scan
 
 CORRECTIONS = [{"PatientID": "SECRET-2"}, {"IssuerOfPatientID": "OTHER"}, {"AccessionNumber": "A2"}]
 
@@ -73,10 +73,39 @@ def test_two_patients_under_one_study_and_series_uid_are_never_merged(rig, pacs,
     first, second = sorted(pacs.reports, key=lambda report: bears(report, other))
     assert "Possible left" in text_of(first) and "right adrenal gland not assessed" in text_of(first)
     assert "Left adrenal gland not assessed" in text_of(second) and "Possible" not in text_of(second)
-    assert rig.status().problems == ()
+    (alert,) = rig.status().problems
+    assert "UID shared: study 1 " in alert
 
 
-def test_one_name_in_two_character_sets_is_one_patient(rig, pacs):
-    latin, utf8 = (scan(PatientName="Secret^Jörg", SpecificCharacterSet=f"ISO_IR {code}") for code in (100, 192))
-    rig.send(latin[:4] + utf8[4:], then_s=1)
-    assert [report.PatientName for report in pacs.reports] == ["Secret^Jörg"]
+def test_a_series_that_is_moved_to_another_patients_study_is_reported_there_and_the_admin_is_told(rig, pacs):
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="SECRET-2", StudyInstanceUID=f"{ROOT}.2"), then_s=1)
+    assert [report.PatientID for report in pacs.reports] == ["SECRET-1", "SECRET-2"]
+    (alert,) = rig.status().problems
+    assert f"UID shared: study 1 ({ROOT}.1)" in alert
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [
+            ("ISO_IR 100", "Secret^Jörg"),
+            ("ISO_IR 192", "Secret^Jörg^^^"),
+            ("ISO_IR 192", "Secret^Jo\u0308rg=="),
+            ("ISO_IR 100", " SECRET ^ JÖRG ^ ^"),
+            ("", "SECRET, JORG"),
+        ],
+        [
+            ("ISO_IR 13", "ﾔﾏﾀﾞ^ﾀﾛｳ"),
+            ("ISO_IR 192", "ヤマダ^タロウ=山田^太郎"),
+            (["", "ISO 2022 IR 87"], "==ヤマダ^タロウ"),
+        ],
+    ],
+    ids=["latin", "japanese"],
+)
+def test_the_forms_of_one_name_neither_split_a_study_nor_correct_it(rig, pacs, forms):
+    copies = [scan(SpecificCharacterSet=character_set, PatientName=name) for character_set, name in forms]
+    rig.send([copies[index % len(copies)][index] for index in range(8)], then_s=1)
+    rig.send([copy[1] for copy in copies], then_s=60)
+    assert "Neither adrenal gland is flagged" in text_of(*pacs.reports)
+    assert (rig.status().studies, rig.status().problems) == ({"reported": 1}, ())

@@ -49,6 +49,23 @@ def test_every_try_sends_the_same_uids(rig, pacs, answer):
     assert rig.status().deliveries == {"pacs": {"delivered": 1}}
 
 
+def test_a_pacs_that_says_it_has_the_object_already_is_believed(rig, pacs):
+    pacs.answer = lambda event: 0x0111
+    rig.send(scan(), then_s=1)
+    assert rig.status().deliveries == {"pacs": {"delivered": 1}}
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_a_withdrawal_is_repeated_unless_it_arrived(rig, pacs, arrived):
+    rig.send(scan(left=20, ConvolutionKernel="BONE"), then_s=60)
+    pacs.answer = lambda event: 0 if arrived else 0xA700
+    rig.send(scan(series=2)[:4], then_s=60)
+    pacs.answer = lambda event: 0
+    rig.send(scan(series=2, right=15)[4:], then_s=1)
+    assert "Possible right" in text_of(pacs.reports[-1])
+    assert sum("flag on the left adrenal gland is withdrawn" in text_of(report) for report in pacs.reports) == 1
+
+
 def test_a_pacs_that_does_not_answer_is_left_and_tried_again(idle_rig, pacs, release):
     rig = idle_rig.start(destinations=[])
     rig.send(scan(), then_s=1)

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 from pydicom import dcmread, uid
+from pynetdicom import _config
 from pynetdicom.dsutils import encode
 from pynetdicom.sop_class import Verification
 
@@ -18,6 +19,7 @@ from mmga.scp.node import Node
 from support.node_peers import RESULT_CLASSES, association, store, text_of
 from support.node_toy import scan
 from support.peers import storescu, wait_until
+from support.shared import dicom_archive
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value")
 STORE_COMMAND = b"".join(struct.pack("<HHIH", 0, tag, 2, 1) for tag in (0x0100, 0x0110, 0x0800))
@@ -179,6 +181,14 @@ def test_a_series_past_the_limit_is_refused_and_not_assessed(idle_rig, pacs):
 
 def test_an_instance_with_no_study_is_refused(rig):
     assert rig.store(scan(StudyInstanceUID="")[:1]) == [0xC000]
+    assert rig.images() == []
+
+
+def test_the_published_slab_with_blank_uids_is_refused_with_the_reason(rig, monkeypatch):
+    monkeypatch.setattr(_config, "STORE_SEND_CHUNKED_DATASET", True)  # Else pynetdicom, like DCMTK, cannot send it.
+    with association(rig.node.port, syntaxes=[uid.JPEG2000Lossless]) as assoc:
+        answer = assoc.send_c_store(min(dicom_archive("adrenal-slab-j2k").rglob("*.dcm")))
+    assert (answer.Status, answer.ErrorComment) == (0xC000, "a Study, Series or SOP Instance UID is missing")
     assert rig.images() == []
 
 

@@ -67,6 +67,28 @@ def test_an_open_association_is_not_analysed_early_even_if_another_is_released(r
     assert len(pacs.reports) == 1
 
 
+def test_a_sender_that_never_releases_gets_each_report_after_the_long_timer(rig, pacs):
+    with association(rig.node.port) as assoc:
+        for study in (1, 2):
+            store(assoc, scan(study))
+            rig.advance(0)
+            rig.advance(59)
+            assert len(pacs.reports) == study - 1
+            rig.advance(1)
+            assert len(pacs.reports) == study
+    rig.advance(100)
+    assert (len(pacs.reports), count(rig, "analysed")) == (2, 2)
+
+
+def test_a_second_series_after_the_quick_report_replaces_it_only_if_it_shows_more(rig, pacs):
+    rig.send(scan(ConvolutionKernel=""), then_s=1)
+    rig.send(scan(series=2, left=20, ConvolutionKernel="BONE"), then_s=60)
+    assert CLEAR in text_of(*pacs.reports)
+    rig.send(scan(series=3, right=20), then_s=1)
+    first, second = pacs.reports
+    assert ("Possible right" in text_of(second), cited_by(second)) == (True, first.SOPInstanceUID)
+
+
 def test_an_aborted_association_waits_for_the_long_timer(rig, pacs):
     with association(rig.node.port) as assoc:
         store(assoc, scan()[:7])
@@ -82,7 +104,7 @@ def test_an_association_for_each_image_gives_one_report(rig, pacs):
     for image in scan(left=20):
         rig.send([image], then_s=0.5)
     rig.advance(100)
-    assert len(pacs.reports) == 1
+    assert len(pacs.reports) == len(list(rig.data_dir.glob("studies/1/report-*"))) == 1
 
 
 def test_an_analysis_that_new_images_overtake_is_dropped_and_the_next_waits_for_quiet(rig, pacs, gate):

@@ -52,6 +52,13 @@ def test_a_new_flag_on_images_that_are_as_good_is_always_reported(old, new, purg
             assert report.sides[side] == now
 
 
+@pytest.mark.parametrize(("series_uid", "reported"), [("1.1", True), ("1.2", False)])
+def test_a_cut_off_lesion_is_reported_when_it_shows_in_the_series_that_was_clear(series_uid, reported):
+    old = study_findings(PATH, replace(CLEAR, series_uid="1.1"), CLEAR)
+    new = replace(old, left=replace(flagged(PATH), series_uid=series_uid, seen_whole=False))
+    assert revise(new, Reported(revise(old, None).sides)).report == (new if reported else None)
+
+
 @pytest.mark.parametrize(
     ("was_mm", "now", "material"),
     [

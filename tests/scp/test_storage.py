@@ -1,8 +1,10 @@
 """The data folder: spool, ledger, retention, audit trail and health."""
 
+import resource
 import sqlite3
 import zlib
 from contextlib import closing
+from multiprocessing import active_children
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -14,15 +16,16 @@ from pydicom.uid import CTImageStorage, DeflatedExplicitVRLittleEndian, Explicit
 from pynetdicom.dsutils import encode
 
 from mmga.conf.errors import MmgaError
-from mmga.scp import intake, ledger
+from mmga.scp import dispatch, intake, ledger
 from mmga.scp.actions import acknowledge
 from mmga.scp.check import check
 from mmga.scp.filing import Filing
 from mmga.scp.header import HeaderError
-from mmga.scp.ledger.database import VERSION, open_ledger
+from mmga.scp.ledger.database import VERSION, Transaction, open_ledger
 from mmga.scp.ledger.tables import Row
 from mmga.scp.messages import Context
 from mmga.scp.node import Node
+from mmga.scp.policy import SERIES_TRIES
 from mmga.scp.spool import Upload
 from mmga.scp.status import Status, read_audit
 from support.node_peers import RESULT_CLASSES, text_of
@@ -85,10 +88,51 @@ def test_a_restart_drops_a_torn_file_and_keeps_the_whole_one_before_it(rig, pacs
     rig.store(scan(left=20)[:7] + scan(left=99)[2:3])
     torn = max(rig.images())
     torn.write_bytes(torn.read_bytes()[:-2] + b"\1\1")
-    (rig.data_dir / "incoming/1.part").write_bytes(b"half")
+    torn.with_suffix(".part").write_bytes(b"half")
     rig.start().advance(0)
     rig.advance(60)
     assert ("about 20 mm" in text_of(*pacs.reports), len(rig.images())) == (True, 7)
+
+
+def test_a_file_that_someone_puts_in_the_incoming_folder_is_left_alone(rig):
+    (stray := rig.data_dir / "incoming/my-scan.dcm").write_bytes(ENCODED)
+    assert (rig.status().problems, rig.start().images()) == ((), [stray])
+
+
+def test_a_report_that_the_disk_does_not_take_costs_the_study_no_try(idle_rig, pacs):
+    others, rig = set(active_children()), idle_rig.start()
+    for _ in range(SERIES_TRIES):
+        (worker,) = set(active_children()) - others
+        resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        rig.advance(30) if rig.images() else rig.send(scan(left=20))
+    assert (rig.status().studies, list(rig.data_dir.glob("studies/1/report-*"))) == ({"waiting": 1}, [])
+    rig.advance(30)
+    assert "Possible left" in text_of(*pacs.reports)
+
+
+def test_old_images_go_even_while_the_ledger_can_note_nothing(rig, monkeypatch):
+    rig.may_fail = True
+    rig.send(scan(), then_s=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Transaction, "commit", fail)
+        rig.advance(3 * DAY_S)
+    assert rig.images() == []
+    rig.advance(0)
+    assert [*read_audit(rig.settings)][-1]["action"] == "purged"
+
+
+def test_a_study_whose_answer_the_ledger_refuses_holds_up_no_other(rig, pacs, monkeypatch):
+    rig.may_fail, take = True, dispatch.take_outcome
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            dispatch,
+            "take_outcome",
+            lambda ledger, study, *rest: (fail if study.id == 1 else take)(ledger, study, *rest),
+        )
+        rig.send(scan(1) + scan(2), then_s=1)
+    assert [report.PatientID for report in pacs.reports] == ["SECRET-2"]
+    rig.advance(30)
+    assert (len(pacs.reports), len(list(rig.data_dir.glob("studies/1/report-*")))) == (2, 1)
 
 
 @pytest.mark.parametrize(("owner", "name"), [(intake, "enter_instances"), (Filing, "move_files")])
@@ -153,6 +197,15 @@ def test_status_shows_an_old_backlog_and_a_silent_sender(idle_rig):
     rig.advance(4 * DAY_S)
     assert rig.status().problems == ("CT has sent nothing since 2027-01-15T08:00:00.000+00:00",)
     assert (acknowledge(rig.settings, clock=rig.clock), rig.status().problems) == (1, ())
+
+
+def test_status_shows_a_node_that_died_and_not_one_that_was_stopped(rig):
+    rig.close()
+    assert "ended without being stopped" in rig.status().problems[0]
+    rig.start().node.stop()
+    rig.node.run()
+    rig.close()
+    assert rig.status() == Status()
 
 
 def test_status_shows_images_that_no_node_has_filed(idle_rig):

@@ -91,6 +91,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_series")),
         sa.UniqueConstraint("study_id", "uid", name=op.f("uq_series_study_id")),
     )
+    op.create_index(op.f("ix_series_uid"), "series", ["uid"], unique=False)
     op.create_table(
         "instances",
         sa.Column("id", _WHOLE, nullable=False),
