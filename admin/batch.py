@@ -22,7 +22,8 @@ from mmga.scp.logs import describe
 def analyze_paths(paths: Sequence[Path], settings: Settings, *, out: Path | None, as_json: bool) -> bool:
     """Print every study's result. False when a file could not be read or a study failed."""
     with progress() as bars:
-        studies, sound = find_studies(paths, bars)
+        studies, damaged = find_studies(paths, bars)
+        sound = not damaged
         folder = ResultFolder(out) if out else None
         loading = bars.add_task("Loading the networks", total=None)
         analyser = PipelineAnalyser(Settings(inference=settings.inference))  # One process, with all the cores.
@@ -37,8 +38,8 @@ def analyze_paths(paths: Sequence[Path], settings: Settings, *, out: Path | None
     return sound
 
 
-def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], bool]:
-    """The studies, and whether every file could be read. Each that could not gets a line."""
+def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], set[Path]]:
+    """The studies, and the files that could not be read whole. Each of those gets a line."""
     studies, problems = read_studies(bars.track(list(find_files(paths)), description="Reading"))
     causes = [f"{problem.path} {problem.reason}" for problem in problems]
     if not studies and not causes:
@@ -48,7 +49,7 @@ def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], bo
         warn(cause)
     if last:
         raise MmgaError(last)
-    return studies, not problems
+    return studies, {problem.path for problem in problems}
 
 
 def _process(study: Study, analyser: Analyser, folder: ResultFolder | None) -> tuple[StudyFindings, list[Path], bool]:

@@ -45,7 +45,10 @@ def send(images: Sequence[Dataset], *, port: int, called: str) -> Iterable[Datas
         for refused in association.rejected_contexts:
             raise MmgaError(f"the node cannot decode {refused.transfer_syntax[0].name}")
         for image in images:
-            answer = association.send_c_store(image)
+            try:
+                answer = association.send_c_store(image)
+            except ValueError as error:
+                raise MmgaError(f"{image.filename} is too far outside the standard to send: {error}") from None
             if answer.get("Status") != _SUCCESS:
                 raise MmgaError(f"the node refused an image: {answer.get('ErrorComment', 'it gave no reason')}")
             yield image

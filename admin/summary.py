@@ -33,6 +33,7 @@ def as_lines(findings: StudyFindings, files: Sequence[Path]) -> list[str]:
 
 def _side_record(finding: SideFinding) -> dict[str, object]:
     lesion = finding.lesion
+    frame = lesion and lesion.key_slice.image.frame
     return {
         "verdict": finding.verdict,
         "score": finding.score,
@@ -42,4 +43,5 @@ def _side_record(finding: SideFinding) -> dict[str, object]:
         "box": lesion and [round(edge, 2) for edge in lesion.box_px],
         "long_axis_mm": lesion and lesion.long_axis_mm and round(lesion.long_axis_mm, 1),
         "mean_hu": None,  # A box's mean would take in fat, and pass for benign.
+        **({"frame": frame} if frame else {}),
     }

@@ -28,5 +28,6 @@ def dicom_archive(name):
 def _unpacked(archive):
     folder = tempfile.TemporaryDirectory(prefix="mmga-tests-")
     with tarfile.open(archive) as tar:
-        tar.extractall(folder.name, filter="data")
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has no filters.
+        tar.extractall(folder.name)
     return folder
