@@ -12,6 +12,7 @@ from mmga.inference.signals import moving_average, strongest_run
 from mmga.inference.volume import Volume
 
 NOT_IN_SCAN = "the gland was not found in the scan"
+_INDISTINCT = "the gland could not be made out along its whole length"
 _TRACE, _CLEARLY = 0.15, 0.35
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
@@ -32,10 +33,12 @@ class Coverage:
 
 def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     if seen is None:
-        return Coverage(False, False, _gap(volume, -np.inf, np.inf, unreadable_only=True) or NOT_IN_SCAN)
-    either = seen.either
-    found, whole = _levels(either) is not None, _shortfall(either, seen, volume) is None
-    return Coverage(found, whole, _shortfall(seen.normal, seen, volume) if found else _not_found(seen, volume))
+        return Coverage(False, False, _hiding_place(volume) or NOT_IN_SCAN)
+    if _levels(either := seen.either) is None:
+        return Coverage(False, False, _not_found(seen, volume))
+    return Coverage(
+        True, _shortfall(either, seen, volume) in (None, _INDISTINCT), _shortfall(seen.normal, seen, volume)
+    )
 
 
 def _levels(boxes: Boxes) -> slice | None:
@@ -64,16 +67,15 @@ def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None
     if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), seen.hu[i], seen.grid) for i in clear_levels):
         return "the gland is cut off by the field of view"
     if run.start == 0 or run.stop == len(confidence) or len(clear_levels) * seen.grid.step_mm < _SHORTEST_MM:
-        return "the gland could not be made out along its whole length"
+        return _INDISTINCT
     return None
 
 
 def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
-    """Whether a box comes near the area without data that surrounds a field of view. Gas in the bowel is not that."""
+    """Whether a box comes near the grid's edge, or the blank around a field of view. Gas in the bowel is neither."""
     empty = np.pad(hu < _NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
     pieces = cv2.connectedComponents(empty, connectivity=4)[1]
-    outside = (pieces == pieces[0, 0])[1:-1, 1:-1]
-    x_mm, y_mm = grid.to_mm(np.argwhere(outside)[:, ::-1] + 0.5).T
+    x_mm, y_mm = grid.to_mm(np.argwhere(pieces == pieces[0, 0])[:, ::-1] - 0.5).T
     beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])
     distance_mm = np.hypot((beyond_x - box_mm.width / 2).clip(0), (beyond_y - box_mm.height / 2).clip(0))
     return bool((distance_mm < _FIELD_MARGIN_MM).any())
@@ -84,6 +86,15 @@ def _goes_on(seen: SideDetections, end: int, room_mm: float) -> bool:
     return room_mm < 10 and bool(seen.level_probability[end] >= 0.5)
 
 
-def _gap(volume: Volume, low_mm: float, high_mm: float, *, unreadable_only: bool = False) -> str | None:
-    within = (gap for gap in volume.gaps() if gap.low_mm < high_mm and gap.high_mm > low_mm)
-    return next((gap.reason for gap in within if not unreadable_only or gap.low_mm == gap.high_mm), None)
+def _gap(volume: Volume, low_mm: float, high_mm: float) -> str | None:
+    return next((gap.reason for gap in volume.gaps() if gap.low_mm < high_mm and gap.high_mm > low_mm), None)
+
+
+def _hiding_place(volume: Volume) -> str | None:
+    """What may be why no slice looked like the gland's: an unreadable one, or a gap with room for a gland."""
+    for gap in volume.gaps():
+        if not (width_mm := gap.high_mm - gap.low_mm):
+            return gap.reason
+        if width_mm > _SHORTEST_MM:
+            return f"{NOT_IN_SCAN}, which has a gap of {width_mm:.1f} mm between slices"
+    return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from mmga.inference.grid import GLAND_GRID, Grid, window
 from mmga.inference.runtime import Runtime
 from mmga.inference.slices_of_interest import SlicesOfInterest
 from mmga.inference.volume import Heights, Volume
-from mmga.inference.yolo import DetectionModel
+from mmga.inference.yolo import Conv, DetectionModel
 
 DETECTORS = 5
 CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
@@ -47,8 +48,20 @@ def build_detector() -> nn.Module:
         "backbone": [conv(16, stride=2), *stage(32), *stage(64), *stage(96), *stage(128)],
         "head": [*merge(6), conv(96), *merge(4), conv(64, kernel=1), conv(64), [[-1], 1, "Detect", ["nc"]]],
     }
-    detector: nn.Module = DetectionModel(definition, ch=len(GLAND_GRID.channels), verbose=False)
-    return detector
+    detector = DetectionModel(definition, ch=len(GLAND_GRID.channels) + 2, verbose=False)
+    # The stock head would cost a quarter of the whole network's time.
+    head = detector.model[-1]
+    head.cv2[0] = nn.Sequential(Conv(64, 64, 1), head.cv2[0][-1])
+    head.cv3[0] = nn.Sequential(Conv(64, 64, 3), head.cv3[0][-1])
+    return cast(nn.Module, detector)
+
+
+def with_positions(images: Tensor) -> Tensor:
+    """Add each pixel's x and y from the middle as two channels: where a mass lies says much about whose it is."""
+    count, _, rows, columns = images.shape
+    x, y = ((torch.arange(size).to(images) + 0.5 - size / 2) / 32 for size in (columns, rows))
+    positions = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).expand(count, -1, -1, -1)
+    return torch.cat([images.permute(0, 2, 3, 1), positions], dim=3).permute(0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -122,7 +135,7 @@ def best_boxes(
     images: Image, detectors: Sequence[nn.Module], runtime: Runtime
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Confidences (images, detectors, classes), and their boxes (..., 4) in the grid's pixels."""
-    batches = runtime.images(images).split(_BATCH)
+    batches = with_positions(runtime.images(images)).split(_BATCH)
     pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector in detectors]
     best = (
         torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()

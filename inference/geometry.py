@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Point = tuple[float, float, float]
 Image = NDArray[np.float32]
+AIR_HU = -1024.0
 
 
 class Box(NamedTuple):

@@ -7,9 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mmga.inference.geometry import Image, Plane
+from mmga.inference.geometry import AIR_HU, Image, Plane
 
-AIR_HU = -1024.0
 _WINDOW_HU = (-125.0, 225.0)
 """Within the range that the most tightly clipped training volumes keep."""
 

@@ -36,7 +36,7 @@ def localise(seen: SideDetections, volume: Volume) -> Lesion:
         return BoxedSlice(volume.slices[index], volume.slices[index].plane.box_to_pixels(box) if reached else None)
 
     above, below = (_walk(volume, key, way * np.clip(long_axis_mm / 6, 2.5, 10)) for way in (1, -1))
-    cut_off = run.start == 0 or run.stop == len(confidence) or _leaves_view(box_mm, seen, level)
+    cut_off = run.start == 0 or run.stop == len(confidence) or at_edge_of_field(box_mm, seen.hu[level], seen.grid)
     x, y = box_mm.centre
     return Lesion(
         key_slice=key_slice,
@@ -62,10 +62,3 @@ def _walk(volume: Volume, key: int, step_mm: float) -> list[int]:
     for count in range(1, _NEIGHBOURS + 1):
         indices.append(way * max(way * volume.index_at(volume.z_mm[key] + count * step_mm), way * indices[-1] + 1))
     return [index for index in indices[1:] if volume.is_readable(index)]
-
-
-def _leaves_view(box_mm: Box, seen: SideDetections, level: int) -> bool:
-    grid = seen.grid
-    low, high = grid.to_mm([(2, 2), (grid.columns - 2, grid.rows - 2)])
-    beyond_grid = (box_mm[:2] < low).any() or (box_mm[2:] > high).any()
-    return bool(beyond_grid) or at_edge_of_field(box_mm, seen.hu[level], grid)

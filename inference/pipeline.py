@@ -1,6 +1,6 @@
 """The MMGA pipeline: one study in, its findings out. The node, ``mmga analyze`` and evaluation all run this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,6 +29,12 @@ class Examination:
     coverage: dict[Side, Coverage]
     sides: dict[Side, SideFinding]
 
+    @property
+    def surely_abdomen(self) -> bool:
+        """It shows a whole normal gland, or both glands whole with their lesions."""
+        sides = self.coverage.values()
+        return any(side.reason is None for side in sides) or all(side.whole_with_lesion for side in sides)
+
 
 class Pipeline:
     """Holds warm networks. Analyse one study at a time with it.
@@ -51,8 +57,7 @@ class Pipeline:
         best: dict[Side, Examination] = {}
         for stack in sorted(study.stacks, key=lambda stack: (stack.kernel, -len(stack.slices), stack.series_uid)):
             examination = self.examine(stack, algorithm.threshold)
-            # Body parts in headers are often wrong, so a gland that is seen whole overrules them.
-            if stack.elsewhere and not any(finding.seen_whole for finding in examination.sides.values()):
+            if stack.elsewhere and not examination.surely_abdomen:  # Body parts in headers are often wrong.
                 continue
             for side in Side:
                 best[side] = max(best.get(side, examination), examination, key=lambda it: it.sides[side].view_quality)
@@ -60,7 +65,7 @@ class Pipeline:
                 break
         if not best:
             return _without_abdomen(study, algorithm)
-        left, right = (best[side].sides[side] for side in (Side.LEFT, Side.RIGHT))
+        left, right = (_with_cause(best[side].sides[side], study) for side in (Side.LEFT, Side.RIGHT))
         assumptions = tuple(dict.fromkeys(text for each in best.values() for text in each.stack.assumptions))
         return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=assumptions)
 
@@ -76,7 +81,8 @@ class Pipeline:
             side_score = score(detections[side], networks.graph) if coverage[side].found else None
             verdict = decide(side_score, whole=coverage[side].reason is None, threshold=threshold)
             if verdict is Verdict.NOT_ASSESSED:
-                return SideFinding(verdict, coverage[side].reason, None, stack.series_uid, stack.kernel)
+                reason = coverage[side].reason or "the networks gave no score"
+                return SideFinding(verdict, reason, None, stack.series_uid, stack.kernel)
             lesion = localise(detections[side], volume) if verdict is Verdict.FLAGGED else None
             whole = lesion is None or coverage[side].whole_with_lesion
             return SideFinding(verdict, None, side_score, stack.series_uid, stack.kernel, whole, lesion)
@@ -91,6 +97,13 @@ def decide(side_score: float | None, *, whole: bool, threshold: float) -> Verdic
     if side_score is not None and side_score < threshold and whole:
         return Verdict.NOT_FLAGGED
     return Verdict.NOT_ASSESSED
+
+
+def _with_cause(finding: SideFinding, study: Study) -> SideFinding:
+    """Images that could not be placed in a stack may be why a gland was not seen."""
+    if finding.reason and study.unreadable:
+        return replace(finding, reason=f"{finding.reason}, and {study.unreadable[0]}")
+    return finding
 
 
 def _without_abdomen(study: Study, algorithm: Algorithm) -> StudyFindings:

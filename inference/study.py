@@ -33,9 +33,6 @@ class Slice(Protocol):
     @property
     def plane(self) -> Plane: ...
 
-    @property
-    def thickness_mm(self) -> float | None: ...
-
     def hu(self) -> Image:
         """Decode to (rows, columns) in HU, with padding at -1024, or raise :class:`UnreadableImageError`."""
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import Image
-from mmga.inference.grid import AIR_HU, Grid
+from mmga.inference.geometry import AIR_HU, Image
+from mmga.inference.grid import Grid
 from mmga.inference.study import Stack, UnreadableImageError
 
 Heights = NDArray[np.float64]

@@ -6,13 +6,14 @@ import tempfile
 import PIL.Image
 import torch
 
-__all__ = ["DetectionModel", "v8DetectionLoss"]
+__all__ = ["Conv", "DetectionModel", "v8DetectionLoss"]
 
 _environment, _open, _save = dict(os.environ), PIL.Image.open, torch.save
 
 # It writes a settings file as it is imported, and reads the rest of these as it runs.
 with tempfile.TemporaryDirectory(prefix="mmga-") as _settings:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=_settings)
+    from ultralytics.nn.modules import Conv
     from ultralytics.nn.tasks import DetectionModel
     from ultralytics.utils.loss import v8DetectionLoss
 

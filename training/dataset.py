@@ -12,8 +12,9 @@ from nibabel import orientations
 from numpy.typing import NDArray
 
 from mmga.conf.errors import MmgaError
+from mmga.inference.findings import Side
 from mmga.inference.geometry import Point
-from mmga.training.body import Body
+from mmga.training.body import GLAND, Body, Organ
 
 
 class Role(StrEnum):
@@ -57,7 +58,12 @@ class Source:
         labels = _read(self.organs)[0] if self.organs else np.zeros(hu.shape)
         if labels.shape != hu.shape:
             raise MmgaError(f"{self.organs} has the shape {labels.shape}, but its CT has {hu.shape}")
-        return Body(hu, labels.astype(np.uint8), spacing_mm)
+        # Other datasets number more organs, which would be taken for the simulator's own labels.
+        body = Body(hu, np.where(labels > Organ.LEFT_GLAND.value, 0, labels).astype(np.uint8), spacing_mm)
+        left, right = (body.points_mm(GLAND[side])[:, 0] for side in (Side.LEFT, Side.RIGHT))
+        if len(left) and len(right) and left.mean() < right.mean():
+            raise MmgaError(f"{self.organs} has its sides swapped: 12 must be the patient's right gland, 13 the left")
+        return body
 
 
 def find_sources(folder: Path) -> list[Source]:

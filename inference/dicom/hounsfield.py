@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from mmga.inference.dicom.pixels import PixelFormat
 from mmga.inference.dicom.tags import InputError, Tags
-from mmga.inference.geometry import Image
+from mmga.inference.geometry import AIR_HU, Image
 
-AIR_HU = -1024
+_TRUE_AIR_HU = -1000
+_CORNER_PX = (0, 1, -2, -1)
 _SOFT_TISSUE_HU = (-100, 200)
 _MAX_RESCALE = 1e6
 
@@ -44,6 +45,10 @@ class Rescale:
         hu += self.intercept
         if self.padding and max(value * self.slope + self.intercept for value in self.padding) > AIR_HU:
             hu[_reaching_the_sides((stored >= self.padding[0]) & (stored <= self.padding[1]))] = AIR_HU
+        # Undeclared padding at 0 HU, or a negative one read as unsigned, would hide where the field cuts off a gland.
+        corners = hu.take(_CORNER_PX, axis=0, mode="wrap").take(_CORNER_PX, axis=1, mode="wrap")
+        if corners.min() == corners.max() > _TRUE_AIR_HU:
+            hu[_reaching_the_sides(hu == corners[0, 0])] = AIR_HU
         np.maximum(hu, AIR_HU, out=hu)
         if hu.min() == hu.max():
             raise InputError("decodes to a blank image")

@@ -1,6 +1,8 @@
 """Whose image a file holds, and where it belongs. Anonymisers blank even the UIDs, so those may have to be made up."""
 
+import re
 import sys
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,6 +12,7 @@ from mmga.inference.dicom.tags import Tags
 from mmga.inference.study import ImageRef
 
 UIDS_ASSUMED = "The images lack a study or series UID, so they were grouped by folder and given new ones."
+_SEPARATORS_AND_ACCENTS = re.compile(r"[\s^,.'\-\u0300-\u036f]")
 
 
 class StudyKey(NamedTuple):
@@ -29,9 +32,7 @@ class Identity:
 
     @classmethod
     def of(cls, tags: Tags, path: Path) -> Self:
-        spellings = (spelling.rstrip("^ ").casefold() for spelling in tags.text("PatientName").split("="))
-        name = next(filter(None, spellings), "")
-        patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), name
+        patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), _name_key(tags.text("PatientName"))
         study_uid, series_uid = tags.text("StudyInstanceUID"), tags.text("SeriesInstanceUID")
         assumptions = () if study_uid and series_uid else (UIDS_ASSUMED,)
         if assumptions:
@@ -48,6 +49,15 @@ class Identity:
             sop_instance_uid=instance_uid or derived_uid(series_uid, path.name),
         )
         return cls(StudyKey(study_uid, *patient), image, assumptions)
+
+
+def _name_key(name: str) -> str:
+    """Its first spelling, without what systems change in passing: case, separators, accents and letter widths.
+
+    The node's ledger stores this, so a change here needs a migration.
+    """
+    plain = _SEPARATORS_AND_ACCENTS.sub("", unicodedata.normalize("NFKD", name).casefold())
+    return next(filter(None, plain.split("=")), "")
 
 
 def derived_uid(*parts: str) -> str:

@@ -26,6 +26,8 @@ class Evaluation:
     bundle: Bundle
     role: Role
     outcomes: list[Outcome]
+    left_out: list[str]
+    """Volumes without masks in which the labeller did not find both glands, so that they have no truth."""
     measures: Measures
     figures: dict[str, dict[str, Figure]]
 
@@ -39,13 +41,13 @@ def evaluate(data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: W
     bundle.verify()
     with Jobs() as jobs:
         job = partial(_run_cases, folder=bundle.folder, cases=cases, workspace=workspace)
-        outcomes = [
-            outcome for each in jobs.for_each(f"Evaluating {role} patients", job, sources, report) for outcome in each
-        ]
+        results = jobs.for_each(f"Evaluating {role} patients", job, sources, report)
+    outcomes = [outcome for each in results for outcome in each]
     if not outcomes:
         raise MmgaError(f"{data} has no usable patient in the {role} set")
     measures = Measures(outcomes, bundle.manifest.thresholds)
-    return Evaluation(bundle, role, outcomes, measures, measures.sections())
+    left_out = [source.name for source, each in zip(sources, results, strict=True) if not each]
+    return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections())
 
 
 def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace) -> list[Outcome]:
@@ -57,7 +59,7 @@ def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace
         for number in range(cases):
             case = make_case(subject, source.name, number, seed=_SEED)
             examination = pipeline.examine(case.scan.stack, threshold=0)
-            outcomes.append(compare(case, examination, patient=source.patient, name=f"{source.name}/{number}"))
+            outcomes.append(compare(case, examination, source, number))
     return outcomes
 
 

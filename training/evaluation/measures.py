@@ -99,11 +99,17 @@ class Measures:
             name.capitalize(): self._figure(zip(self._covered, zip(truth, each, strict=True), strict=True), auc)
             for name, each in scores.items()
         }
-        rows = [(it, (it.abnormal, it.score(self._thresholds.A))) for it in self._all]
-        figures["Graph network, spine protocols"] = self._figure(
-            ((it, r) for it, r in rows if it.covered and it.spine), auc
-        )
-        figures["Graph network, with the scans that miss part or all of a gland"] = self._figure(rows, auc)
+        a = self._thresholds.A
+        groups = {
+            "spine protocols": [it for it in self._covered if it.spine],
+            "abdominal protocols": [it for it in self._covered if not it.spine],
+            "patients with people's masks": [it for it in self._covered if not it.model_labelled],
+            "with the scans that miss part or all of a gland": self._all,
+        }
+        for name, group in groups.items():
+            figures[f"Graph network, {name}"] = self._figure(((it, (it.abnormal, it.score(a))) for it in group), auc)
+        rows = ((it, (it.abnormal, it.score(a) if it.abnormal or it.assessed(a) else 1)) for it in self._covered)
+        figures["Graph network, with every not_assessed as the worst error"] = self._figure(rows, auc)
         return figures
 
     def _point(self, threshold: float) -> dict[str, Figure]:

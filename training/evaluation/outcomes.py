@@ -12,6 +12,7 @@ from mmga.inference.geometry import Box, overlap
 from mmga.inference.grid import window
 from mmga.inference.pipeline import Examination, decide
 from mmga.training.body import LESION
+from mmga.training.dataset import Source
 from mmga.training.simulation.cases import Case, Shown, SideTruth
 from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.scanner import ScannedSlice
@@ -44,6 +45,7 @@ class SideOutcome:
 class Outcome:
     patient: str
     name: str
+    model_labelled: bool
     spine: bool
     sides: list[SideOutcome]
     range_iou: float
@@ -59,12 +61,15 @@ class Outcome:
     def covered(self) -> bool:
         return all(side.truth.shown is Shown.WHOLE for side in self.sides)
 
+    def assessed(self, threshold: float) -> bool:
+        return all(side.verdict(threshold) is not Verdict.NOT_ASSESSED for side in self.sides)
+
     def score(self, threshold: float) -> float:
         """The study's score as the node gives it, or 0 where it gives none."""
         return max(side.score or 0 if side.verdict(threshold) is not Verdict.NOT_ASSESSED else 0 for side in self.sides)
 
 
-def compare(case: Case, examination: Examination, *, patient: str, name: str) -> Outcome:
+def compare(case: Case, examination: Examination, source: Source, number: int) -> Outcome:
     """The examination must be at the threshold 0, so that every side that was found has its score and box."""
     z_mm = case.scan.z_mm
 
@@ -77,7 +82,8 @@ def compare(case: Case, examination: Examination, *, patient: str, name: str) ->
     iou = len(np.intersect1d(true, kept)) / max(len(np.union1d(true, kept)), 1)
     above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
     sides = [_compare_side(case, examination, side) for side in Side]
-    return Outcome(patient, name, case.spine, sides, iou, above / len(z_mm), below / len(z_mm))
+    name, deltas = f"{source.name}/{number}", (above / len(z_mm), below / len(z_mm))
+    return Outcome(source.patient, name, not source.organs, case.spine, sides, iou, *deltas)
 
 
 def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutcome:

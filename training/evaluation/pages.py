@@ -30,6 +30,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         "lesions": "simulated",
         "set": evaluation.role,
         "patients": evaluation.patients,
+        "left_out": evaluation.left_out,
         "cases": len(evaluation.outcomes),
         "thresholds": dict(evaluation.bundle.manifest.thresholds),
         "figures": {

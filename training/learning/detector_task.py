@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.inference.detectors import BOX_MARGIN_PX, CLASSES, FINE_LAYER, NECK_LAYER, build_detector
+from mmga.inference.detectors import BOX_MARGIN_PX, CLASSES, FINE_LAYER, NECK_LAYER, build_detector, with_positions
 from mmga.inference.findings import Side
 from mmga.inference.grid import GLAND_GRID, Grid
 from mmga.inference.networks import load_network
@@ -25,7 +25,7 @@ from mmga.weights.manifest import Bundle
 BATCH = 32
 ADRENAL_LABELS = [(GLAND if kind == "gland" else LESION)[side] for side, kind in CLASSES]
 _SMALL_GRID = replace(GLAND_GRID, rows=96, columns=128)
-"""Most batches leave out the grid's rim, which holds little and costs two fifths of the time."""
+_TINY_GRID = replace(GLAND_GRID, rows=64, columns=96)
 _UNKNOWN = -100
 _SMALLEST_LESION_PX = 18
 _SMALLEST_GLAND_PX = 6
@@ -49,12 +49,15 @@ class DetectorTrainee(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The detector's raw output, organ logits at stride 4, and logits for ``ADRENAL_LABELS`` at stride 2."""
-        raw = self.detector(images)
+        raw = self.detector(with_positions(images))
         mixed = self.mix(self._features[FINE_LAYER] + self.context(self._features[NECK_LAYER]))
         return raw, self.organs(mixed).float(), self.adrenals(mixed).float()
 
 
 class DetectorTask:
+    grids: tuple[Grid, ...] = (GLAND_GRID, _SMALL_GRID, _SMALL_GRID)
+    """Batches take turns among these. Most leave out the grid's rim, which holds little and costs much."""
+
     def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self.network = runtime.place(DetectorTrainee(), training=True)
@@ -97,7 +100,7 @@ class DetectorTask:
 
     def _draw_batch(self, step: int) -> list[tuple[View, bool]]:
         self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
-        return [self._draw(GLAND_GRID if step % 3 == 0 else _SMALL_GRID) for _ in range(BATCH)]
+        return [self._draw(self.grids[step % len(self.grids)]) for _ in range(BATCH)]
 
     def _draw(self, grid: Grid) -> tuple[View, bool]:
         """Slices through lesions, through glands, just past them, and from anywhere in the scan."""
@@ -113,6 +116,12 @@ class DetectorTask:
             gland_mm = subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]
             midpoint_mm[2] = gland_mm[rng.integers(len(gland_mm)), 2] + rng.normal(0, 5 if draw < 0.7 else 28)
         return take_view(body, midpoint_mm, grid, jitter_mm=6, rng=rng), subject.organs_known
+
+
+class TrunkTask(DetectorTask):
+    """Mostly close views of the glands, where the hard choices are, at two thirds of the cost."""
+
+    grids = (GLAND_GRID, _TINY_GRID, _TINY_GRID, _SMALL_GRID, _TINY_GRID, _TINY_GRID, _SMALL_GRID, _TINY_GRID)
 
 
 def _raise_targets(_: nn.Module, __: object, assigned: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -8,6 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from mmga.inference.runtime import Runtime
+from mmga.training.learning.muon import Muon
+
 _CHECKPOINT_EVERY_S = 30
 _WARM_UP_STEPS = 60
 
@@ -17,11 +20,13 @@ class Schedule:
     steps: int
     learning_rate: float
     cool_down: float
-    """The last share of the steps, over which the rate falls to zero. None of it, if training goes on elsewhere."""
+    """The last share of the steps, over which the rate falls."""
+    final_rate: float = 0.0
+    """Above zero if training goes on elsewhere."""
 
     def rate_at(self, step: int) -> float:
-        cooled = (self.steps - step) / (self.steps * self.cool_down) if self.cool_down else 1
-        return self.learning_rate * min(1, (step + 1) / _WARM_UP_STEPS, cooled)
+        heat = min(1, (self.steps - step) / (self.steps * self.cool_down))
+        return (self.final_rate + (self.learning_rate - self.final_rate) * heat) * min(1, (step + 1) / _WARM_UP_STEPS)
 
 
 def read_checkpoint(path: Path) -> tuple[int, dict[str, Tensor]]:
@@ -42,17 +47,12 @@ def fit(
     checkpoint: Path,
     log: Path,
 ) -> None:
-    """Train up to the schedule's last step, from the checkpoint if there is one.
-
-    Convolution kernels follow Muon, which needs far fewer images than AdamW alone. It takes matrices, so it
-    gets flat views of the kernels, which must be in channels-last order.
-    """
+    """Train up to the schedule's last step, from the checkpoint if there is one."""
     kernels = [p for p in network.parameters() if p.requires_grad and p.ndim == 4 and min(p.shape[:2]) >= 32]
     others = [p for p in network.parameters() if p.requires_grad and all(p is not kernel for kernel in kernels)]
-    matrices = [_flat(kernel.detach()) for kernel in kernels]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0.01, fused=True)]
-    if matrices:
-        optimisers.append(torch.optim.Muon(matrices, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"))
+    if kernels:
+        optimisers.append(Muon(kernels, Runtime.choose()))
     first = 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
@@ -68,8 +68,6 @@ def fit(
         loss = loss_at(step)
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)
-        for matrix, kernel in zip(matrices, kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else _flat(kernel.grad)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
             optimiser.step()
@@ -82,7 +80,3 @@ def fit(
             with log.open("a") as lines:
                 lines.write(f"{step + 1},{sum(losses) / len(losses):.4f}\n")
             saved_at, losses = time.monotonic(), []
-
-
-def _flat(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from mmga.inference.findings import Side
-from mmga.inference.geometry import Image
-from mmga.inference.grid import AIR_HU, Grid, window
+from mmga.inference.geometry import AIR_HU, Image
+from mmga.inference.grid import Grid, window
 from mmga.training.body import GLAND, LESION, Body, Labels, Organ
 from mmga.training.simulation import imaging
 from mmga.training.simulation.patients import LesionPlan, simulate

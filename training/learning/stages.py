@@ -13,7 +13,7 @@ from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES
 from mmga.inference.runtime import Network, Runtime
 from mmga.training.dataset import Role, Source
 from mmga.training.learning.classifier_task import ClassifierTask
-from mmga.training.learning.detector_task import DetectorTask
+from mmga.training.learning.detector_task import DetectorTask, TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, read_checkpoint, steps_done
 from mmga.training.learning.samples import Pool
 from mmga.training.phantom import make_phantom
@@ -23,6 +23,7 @@ from mmga.weights.manifest import Bundle
 
 _PHANTOMS = 4
 _PHANTOM_SHARE = 0.04
+_BRANCH_RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,22 @@ class Recipe:
     @property
     def first_detector(self) -> Stage:
         """With the first classifier, it learns from the labelled volumes alone, and then labels the rest."""
-        return Stage("first-detector", DetectorTask, Schedule(self._scaled(2000), 4e-3, cool_down=0.25))
+        return Stage("first-detector", TrunkTask, Schedule(self._scaled(5000), 3e-3, cool_down=0.35))
 
     @property
     def classifier(self) -> Stage:
-        schedule = Schedule(self._scaled(7000), 3e-3, cool_down=0.6)
+        schedule = Schedule(self._scaled(6000), 3e-3, cool_down=0.6)
         return Stage(CLASSIFIER_NAME, ClassifierTask, schedule, after=self.first_classifier)
 
     @property
     def trunk(self) -> Stage:
-        return Stage("trunk", DetectorTask, Schedule(self._scaled(17000), 3e-3, cool_down=0), after=self.first_detector)
+        schedule = Schedule(self._scaled(20000), 3e-3, cool_down=0.4, final_rate=_BRANCH_RATE)
+        return Stage("trunk", TrunkTask, schedule, after=self.first_detector)
 
     @property
     def branches(self) -> list[Stage]:
         """As in the paper, the five detectors start from the same weights, and then see different images."""
-        schedule = Schedule(self._scaled(2000), 2.5e-3, cool_down=0.9)
+        schedule = Schedule(self._scaled(900), _BRANCH_RATE, cool_down=0.9)
         return [Stage(name, DetectorTask, schedule, after=self.trunk) for name in DETECTOR_NAMES]
 
     @property

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import Box, Image
-from mmga.inference.grid import AIR_HU
+from mmga.inference.geometry import AIR_HU, Box, Image
 from mmga.training.body import Body, Labels
 
 T = TypeVar("T", bound=np.generic)

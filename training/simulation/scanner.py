@@ -9,8 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import Image, Plane
-from mmga.inference.grid import AIR_HU
+from mmga.inference.geometry import AIR_HU, Image, Plane
 from mmga.inference.study import ImageRef, Stack
 from mmga.training.body import Body, Labels
 from mmga.training.simulation import imaging
@@ -86,10 +85,6 @@ class ScannedSlice:
     @property
     def image(self) -> ImageRef:
         return ImageRef(Path(), "simulated", "", str(self.index))
-
-    @property
-    def thickness_mm(self) -> float:
-        return self.scan.protocol.slice_mm
 
     @property
     def plane(self) -> Plane:

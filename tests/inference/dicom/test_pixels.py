@@ -156,6 +156,9 @@ def test_bits_above_those_stored_are_ignored(read, body, images, dtype, intercep
         (-3024, 0, None),
         (32767, 0, ("SS", 32767)),
         (0, 0, ("SS", 0)),
+        (0, 0, None),
+        (0, 0, ("SS", -2000)),
+        (2096, -1024, None),
         (-800, 0, ("US", 65536 - 800)),
     ],
 )
@@ -169,6 +172,15 @@ def test_padding_reads_as_air_and_tissue_of_the_same_value_does_not(read, body, 
 
     assert (hu[:, outside] == -1024).all()
     assert_array_equal(hu[:, 8:-8, 8:-8], body.hu[:, 8:-8, 8:-8])
+
+
+def test_declared_padding_need_not_fill_every_corner(read, body):
+    body.hu[:, :, :5] = 0
+    images = scans.rescaled(export_series(body), slopes=[1], intercepts=[0])
+    for image in images:
+        image.add_new("PixelPaddingValue", "SS", 0)
+
+    assert (scans.volume(read(images))[:, :, :5] == -1024).all()
 
 
 def test_a_missing_slope_is_assumed_and_said(read, body, images):

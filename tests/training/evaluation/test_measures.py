@@ -28,7 +28,7 @@ def measures():
         (side(0.1, share=0), side(0.1, share=0, reason="not found")),
     ]
     outcomes = [
-        Outcome(f"patient {i % 2}", str(i), False, [left(Side.LEFT), right(Side.RIGHT)], 1, 0, 0)
+        Outcome(f"patient {i % 2}", str(i), False, False, [left(Side.LEFT), right(Side.RIGHT)], 1, 0, 0)
         for i, (left, right) in enumerate(cases)
     ]
     return Measures(outcomes, Thresholds(A=0.5, B=0.85, C=0.15))

@@ -15,7 +15,13 @@ def problem():
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     def run(name, steps):
         network, loss_at = problem()
-        fit(network, loss_at, Schedule(steps, 0.02, cool_down=0), checkpoint=tmp_path / name, log=tmp_path / "log")
+        fit(
+            network,
+            loss_at,
+            Schedule(steps, 0.02, cool_down=1, final_rate=0.02),
+            checkpoint=tmp_path / name,
+            log=tmp_path / "log",
+        )
         return network.weight, loss_at(0).item()
 
     unbroken, loss = run("unbroken", 60)
