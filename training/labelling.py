@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import ndimage
 from torch import nn
 from torch.nn import functional
@@ -54,14 +55,23 @@ def label(source: Body, labeller: Labeller, runtime: Runtime) -> Body | None:
     found[found >= Organ.RIGHT_GLAND.value] = Organ.OTHER
     probability = _on_body(adrenals.sigmoid(), grid, body)
     for side in Side:
-        pieces, _ = ndimage.label(probability[:, ADRENAL_LABELS.index(GLAND[side])] > 0.3, np.ones((3, 3, 3)))
-        sizes = np.bincount(pieces.ravel())[1:]
-        if sizes.max(initial=0) * np.prod(body.spacing_mm) < _SMALLEST_GLAND_ML * 1000:
+        gland = _outline(probability[:, ADRENAL_LABELS.index(GLAND[side])], float(np.prod(body.spacing_mm)) / 1000)
+        if gland is None:
             return None
-        found[pieces == sizes.argmax() + 1] = GLAND[side]
+        found[gland] = GLAND[side]
     labels: Labels = np.zeros_like(body.labels)
     labels[levels] = found
     return replace(body, labels=labels)
+
+
+def _outline(probability: Image, voxel_ml: float) -> NDArray[np.bool_] | None:
+    """The largest piece, at the highest threshold that leaves enough for a gland. Lean patients need a low one."""
+    for threshold in (0.3, 0.15, 0.07, 0.03):
+        pieces, _ = ndimage.label(probability > threshold, np.ones((3, 3, 3)))
+        sizes = np.bincount(pieces.ravel())[1:]
+        if sizes.max(initial=0) * voxel_ml >= _SMALLEST_GLAND_ML:
+            return np.asarray(pieces == sizes.argmax() + 1)
+    return None
 
 
 def _on_body(maps: torch.Tensor, grid: Grid, body: Body) -> Image:

@@ -23,8 +23,8 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for kernel in group["params"]:
-            state = self.state[kernel]
-            momentum = state["momentum"] = state.get("momentum", kernel.grad).lerp(kernel.grad, 1 - _MOMENTUM)
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
             with self._runtime.autocast():
                 update = _orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
             kernel.mul_(1 - group["lr"] * _WEIGHT_DECAY)

@@ -34,3 +34,4 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
 def test_the_rate_warms_up_holds_and_cools_down():
     schedule = Schedule(1000, 1, cool_down=0.5)
     assert [schedule.rate_at(step) for step in (29, 400, 750)] == pytest.approx([0.5, 1, 0.5])
+    assert Schedule(1000, 1, cool_down=0.5, final_rate=0.4).rate_at(750) == pytest.approx(0.7)
