@@ -26,6 +26,7 @@ app.command()(node_commands.acknowledge)
 app.command()(node_commands.audit)
 app.command()(training_commands.train)
 app.command()(training_commands.evaluate)
+app.command()(training_commands.calibrate)
 
 
 def main() -> None:

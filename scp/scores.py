@@ -1,0 +1,56 @@
+"""The studies in the ledger and their current scores, without their patients."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from mmga.inference.findings import Verdict
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import OWED, AnalysisRow, SideRow, StudyRow, StudyState
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a study is known by."""
+
+    id: int
+    uid: str
+    accession: str
+    state: StudyState
+
+
+class NoScoreError(Exception):
+    """The message says why, as a phrase."""
+
+
+def list_studies(ledger: Transaction) -> list[Entry]:
+    return [
+        Entry(*row) for row in ledger.execute(select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state))
+    ]
+
+
+def current_score(ledger: Transaction, study: Entry, *, bundle_hash: str) -> float:
+    """The score of a study that stands as flagged or not flagged, if that bundle gave it.
+
+    It comes from the latest analysis, which is newer than the report when images came again and changed no verdict.
+    """
+    if study.state is StudyState.CORRECTED:
+        raise NoScoreError("the study was corrected since: its images came again as another patient's")
+    if study.state in OWED:
+        raise NoScoreError("the node has not finished the study")
+    if study.state is StudyState.SKIPPED:
+        raise NoScoreError("the node skipped the study")
+    analyses = ledger.scalars(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id)).all()
+    sides = analyses[-1].sides if analyses else []
+    # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.
+    foreign = {_mark(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
+    if any(_mark(side) in foreign for side in sides if side.score is not None):
+        raise NoScoreError("other weights scored the study. Send all of it to the node again")
+    verdicts = {Verdict(side.verdict) for side in sides}
+    if Verdict.FLAGGED not in verdicts and verdicts != {Verdict.NOT_FLAGGED}:
+        raise NoScoreError("the study failed" if study.state is StudyState.FAILED else "the study was not assessed")
+    return max(side.score for side in sides if side.score is not None)
+
+
+def _mark(side: SideRow) -> tuple[str, str | None, float | None]:
+    return side.side, side.series_uid, side.score
