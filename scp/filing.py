@@ -54,7 +54,8 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filin
     study = next((study for study in namesakes if study.patient == header.patient), None)
     study = study or _new_study(ledger, instances[0])
     for other in namesakes:
-        if other is not study and _had(other, known, header):
+        loses_id = other.patient.id and not study.patient.id  # As in an anonymised copy, which corrects nothing.
+        if other is not study and not loses_id and _had(other, known, header):
             _correct_patient(ledger, other, study)
     if all(series.uid != header.series_uid for series in study.series):
         _warn_of_shared_uids(ledger, study, header)

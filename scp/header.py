@@ -23,7 +23,7 @@ HEAD_BYTES = 8 << 20
 _MAX_VALUE_BYTES = 512
 _INSTANCE, _SERIES = tag_of("SOPInstanceUID"), tag_of("SeriesInstanceUID")
 _SHARED = ("StudyInstanceUID", "SeriesInstanceUID", "AccessionNumber", "StudyDate", "PatientName")
-_TAGS = [_INSTANCE, *map(tag_of, (*_SHARED, "PatientID", "IssuerOfPatientID"))]
+_TAGS = [_INSTANCE, *map(tag_of, (*_SHARED, "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"))]
 
 
 class HeaderError(Exception):
@@ -76,7 +76,7 @@ def _is_past_series(tag: BaseTag, vr: str | None, length: int) -> bool:
 def _decode(values: tuple[tuple[int, bytes], ...]) -> Header:
     tags = Tags.of(RawDataElement(BaseTag(tag), None, len(value), value, 0, True, True) for tag, value in values)
     key = Identity.of(tags, Path()).study
-    patient = Patient(*map(_clean, (key.patient_id, key.issuer, key.patient_name)))
+    patient = Patient(*map(_clean, (key.patient_id, key.issuer, key.person)))
     return Header(patient, *(_clean(tags.text(keyword)) for keyword in _SHARED))
 
 

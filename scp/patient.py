@@ -10,4 +10,4 @@ class Patient:
     id: str
     issuer: str
     name_key: str
-    """The name, without the differences of case, separators and accents."""
+    """The name, without the differences of case, separators and accents. With a blank ID, birth date and sex too."""

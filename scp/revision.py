@@ -88,11 +88,12 @@ def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
 def overrides(new: Standing, old: Standing, *, purged: bool) -> bool:
     """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it.
 
-    More of the series that was clear is never a worse view, even if it shows a lesion that runs off its end.
+    Until a purge, the images that were clear are analysed again with the new ones. If together they no longer show
+    the gland whole, the earlier view was mistaken and not better.
     """
     if purged and old.is_flagged and not (new.is_flagged and new.finding.seen_whole):
         return False
-    if new.is_flagged and not old.is_flagged and not purged and new.finding.series_uid == old.finding.series_uid:
+    if not purged and old.finding.verdict is Verdict.NOT_FLAGGED and new.finding.series_uid:
         return True
     return new.finding.view_quality >= old.finding.view_quality
 

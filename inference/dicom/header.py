@@ -20,7 +20,8 @@ from mmga.inference.dicom.tags import Element, InputError, Tags, tag_of
 
 _KEYWORDS = """
     MediaStorageSOPClassUID MediaStorageSOPInstanceUID TransferSyntaxUID SOPClassUID SOPInstanceUID
-    PatientID IssuerOfPatientID PatientName StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber
+    PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex
+    StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber
     FrameOfReferenceUID AcquisitionNumber TemporalPositionIndex InstanceNumber ImageType
     Manufacturer ConvolutionKernel BodyPartExamined AnatomicRegionSequence StudyDescription SeriesDescription
     ProtocolName ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness

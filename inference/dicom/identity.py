@@ -21,7 +21,8 @@ class StudyKey(NamedTuple):
     uid: str
     patient_id: str
     issuer: str
-    patient_name: str
+    person: str
+    """See :func:`_person_key`."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Identity:
 
     @classmethod
     def of(cls, tags: Tags, path: Path) -> Self:
-        patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), _name_key(tags.text("PatientName"))
+        patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), _person_key(tags)
         study_uid, series_uid = tags.text("StudyInstanceUID"), tags.text("SeriesInstanceUID")
         assumptions = () if study_uid and series_uid else (UIDS_ASSUMED,)
         if assumptions:
@@ -51,11 +52,17 @@ class Identity:
         return cls(StudyKey(study_uid, *patient), image, assumptions)
 
 
-def _name_key(name: str) -> str:
-    """Its first spelling, without what systems change in passing: case, separators, accents and letter widths.
+def _person_key(tags: Tags) -> str:
+    """The name and, where the ID is blank and so tells nobody apart, the birth date and the sex.
 
     The node's ledger stores this, so a change here needs a migration.
     """
+    others = () if tags.text("PatientID") else (tags.text("PatientBirthDate"), tags.text("PatientSex"))
+    return "^".join([_name_key(tags.text("PatientName")), *others]).rstrip("^")
+
+
+def _name_key(name: str) -> str:
+    """Its first spelling, without what systems change in passing: case, separators, accents and letter widths."""
     plain = _SEPARATORS_AND_ACCENTS.sub("", unicodedata.normalize("NFKD", name).casefold())
     return next(filter(None, plain.split("=")), "")
 

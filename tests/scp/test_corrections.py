@@ -42,6 +42,20 @@ def test_a_correction_cancels_what_is_unsent(rig, pacs, details):
     assert (cited_by(report), rig.status().problems) == (None, ())
 
 
+def test_a_copy_with_a_blanked_id_does_not_cancel_the_patients_report(rig, pacs):
+    pacs.stop()
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="", PatientName=""), then_s=1)
+    pacs.start()
+    rig.advance(100)
+    assert {report.PatientID: "Possible left" in text_of(report) for report in pacs.reports} == {
+        "SECRET-1": True,
+        "": True,
+    }
+    (alert,) = rig.status().problems
+    assert "UID shared: study 1 " in alert
+
+
 def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, pacs):
     rig.send(scan(series=1, left=20) + scan(series=2))
     rig.send(scan(series=2, PatientID="SECRET-2"), then_s=1)
@@ -64,8 +78,9 @@ def test_a_correction_that_is_undone_ends_under_the_first_patient(rig, pacs):
     [
         ({"PatientID": "SECRET-1"}, {"PatientID": "SECRET-2"}),
         ({"PatientName": "Secret^A"}, {"PatientName": "Secret^B"}),
+        ({"PatientName": ""}, {"PatientName": "", "PatientBirthDate": "19800101"}),
     ],
-    ids=["two IDs", "blank IDs"],
+    ids=["two IDs", "blank IDs", "blank IDs and names"],
 )
 def test_two_patients_under_one_study_and_series_uid_are_never_merged(rig, pacs, one, other):
     blank = {"PatientID": ""}

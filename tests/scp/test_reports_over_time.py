@@ -58,6 +58,28 @@ def test_after_a_longer_pause_the_first_report_is_replaced_and_never_said_clear(
     assert cited_by(second) == first.SOPInstanceUID
 
 
+@pytest.mark.parametrize(("pause_s", "reports"), [(2, 1), (59, 1), (90, 2)])
+def test_a_pause_inside_an_association_ends_in_the_right_report_and_never_says_clear(rig, pacs, pause_s, reports):
+    images = scan(right=20)
+    with association(rig.node.port) as assoc:
+        store(assoc, images[:4])
+        rig.advance(0)
+        rig.advance(pause_s)
+        store(assoc, images[4:])
+    rig.advance(0)
+    rig.advance(1)
+    assert (len(pacs.reports), "Possible right" in text_of(pacs.reports[-1])) == (reports, True)
+    assert all("Right adrenal gland not assessed" in text_of(report) for report in pacs.reports[:-1])
+
+
+def test_clear_does_not_outlive_late_slices_that_show_the_gland_was_not_whole(rig, pacs):
+    rig.send(scan(), then_s=1)
+    rig.send(scan(SOPInstanceUID="1.2.3", ImagePositionPatient=[0, 0, 12])[:1], then_s=60)  # The toy counts slices.
+    first, second = pacs.reports
+    assert "left adrenal gland was not flagged and is now not assessed" in text_of(second)
+    assert cited_by(second) == first.SOPInstanceUID
+
+
 def test_an_open_association_is_not_analysed_early_even_if_another_is_released(rig, pacs):
     with association(rig.node.port) as assoc:
         store(assoc, scan()[:7])

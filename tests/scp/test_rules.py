@@ -52,11 +52,13 @@ def test_a_new_flag_on_images_that_are_as_good_is_always_reported(old, new, purg
             assert report.sides[side] == now
 
 
-@pytest.mark.parametrize(("series_uid", "reported"), [("1.1", True), ("1.2", False)])
-def test_a_cut_off_lesion_is_reported_when_it_shows_in_the_series_that_was_clear(series_uid, reported):
+@pytest.mark.parametrize("purged", [False, True])
+@pytest.mark.parametrize("series_uid", ["1.1", "1.2"])
+@pytest.mark.parametrize("now", [flagged(PATH), CUT_OFF], ids=["flagged", "not assessed"])
+def test_clear_is_taken_back_when_the_held_images_no_longer_show_the_gland_whole(now, series_uid, purged):
     old = study_findings(PATH, replace(CLEAR, series_uid="1.1"), CLEAR)
-    new = replace(old, left=replace(flagged(PATH), series_uid=series_uid, seen_whole=False))
-    assert revise(new, Reported(revise(old, None).sides)).report == (new if reported else None)
+    new = replace(old, left=replace(now, series_uid=series_uid, seen_whole=False))
+    assert revise(new, Reported(revise(old, None).sides, purged=purged)).report == (None if purged else new)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 import gc
 import logging
 import os
+import subprocess
+import sys
 import tracemalloc
 import warnings
 import zlib
@@ -85,6 +87,15 @@ def test_two_patients_under_the_same_uids_are_never_merged(tmp_path, images, oth
 
     assert [[each.image.path for each in study.stacks[0].slices] for study in studies] == [ours, theirs]
     assert [study.reference.path for study in studies] == [ours[0], theirs[0]]
+
+
+@pytest.mark.parametrize(("patient_id", "counts"), [("", [4, 2]), ("A", [6])])
+@pytest.mark.parametrize("other", [{"PatientBirthDate": "19800101"}, {"PatientSex": "M"}], ids=str)
+def test_with_a_blank_id_birth_date_and_sex_tell_patients_apart(tmp_path, images, other, patient_id, counts):
+    images = changed(images, PatientID=patient_id, PatientName="", PatientBirthDate="19470203", PatientSex="F")
+    scans.save(images[:4] + changed(images[4:], **other), tmp_path)
+
+    assert [len(study.stacks[0].slices) for study in read_all(tmp_path)[0]] == counts
 
 
 @pytest.mark.parametrize(
@@ -189,15 +200,21 @@ def test_a_series_past_a_limit_is_refused_and_the_others_are_kept(read, images, 
     assert [uids_in(stack) for stack in study.stacks] == [uids_of(images[:2])]
 
 
-def test_a_small_file_that_inflates_past_the_limit_is_refused_in_bounded_memory(tmp_path, images):
-    images[0].file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
-    (path,) = scans.save(images[:1], tmp_path)
+def save_with_8_gib_of_zeros(images, folder):
+    (first,) = changed(images[:1])
+    first.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    (path,) = scans.save([first], folder)
     content = path.read_bytes()
     start = 144 + int.from_bytes(content[140:144], "little")
     deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
     image = deflater.compress(zlib.decompress(content[start:], -zlib.MAX_WBITS)) + deflater.flush(zlib.Z_FULL_FLUSH)
     zeros = deflater.compress(bytes(MIB)) + deflater.flush(zlib.Z_FULL_FLUSH)
     path.write_bytes(content[:start] + image + zeros * 8192)
+    return path
+
+
+def test_a_small_file_that_inflates_past_the_limit_is_refused_in_bounded_memory(tmp_path, images):
+    path = save_with_8_gib_of_zeros(images, tmp_path)
 
     tracemalloc.start()
     result = read_all(path)
@@ -206,3 +223,22 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused_in_bounded_memory(
 
     assert result == ([], {path.name: "inflates to more than the limit of 512 MiB"})
     assert peak_bytes < MAX_INFLATED_BYTES / 4
+
+
+def test_limits_are_refused_under_a_cap_on_memory(tmp_path, images):
+    save_with_8_gib_of_zeros(images, tmp_path)
+    scans.save(changed(images[:1], Rows=65535, Columns=65535), tmp_path)
+    scans.save(changed(scans.enhanced(images), NumberOfFrames=2**31 - 1), tmp_path)
+    code = """import pathlib, psutil, resource, sys
+from mmga.inference.dicom.reader import find_files, read_studies
+resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + (256 << 20)] * 2)
+for problem in read_studies(find_files([pathlib.Path(sys.argv[1])]))[1]:
+    print(problem.reason)"""
+
+    run = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=True)
+
+    assert run.stdout.splitlines() == [
+        "inflates to more than the limit of 512 MiB",
+        "has 65535 x 65535 pixels, and the limits are 1 and 2048 a side",
+        "has 2147483647 frames, and the limits are 1 and 10000",
+    ]
