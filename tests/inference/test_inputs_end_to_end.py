@@ -148,12 +148,18 @@ def odd_studies():
     """Each with its verdicts."""
     japanese = {"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "PatientName": "Yamada^Tarou=山田^太郎"}
     bare = dict.fromkeys(["ImageType", "ConvolutionKernel", "Manufacturer", "PatientSex", "StudyID", "SliceThickness"])
-    scouted = with_nodule()
+    scouted, whole = with_nodule(), with_nodule()
+    cut = scans.renewed([image for image in whole if z_of(image) < middle_z_mm()], AcquisitionNumber=0)
+    coarser_below = [image for index, image in enumerate(with_nodule()) if index % 2 or z_of(image) > -60]
     return [
         (scans.compressed(scans.prone(scans.shuffled(with_nodule())), uid.JPEGLSLossless), LEFT_FLAGGED),
         (scans.enhanced(scans.rescaled(scans.feet_first(with_nodule()))), LEFT_FLAGGED),
         (scans.changed(scans.padded(normal(), value=-2000), **japanese, **bare), CLEAR),
         (scans.localizer(scouted) + scouted + scouted[35:45], LEFT_FLAGGED),
+        (scans.jittered(scans.tilted(scans.phantom(left=25), degrees=15)), LEFT_FLAGGED),
+        (scans.changed(coarser_below, ImageType=["DERIVED", "SECONDARY"]), LEFT_FLAGGED),
+        (cut + whole, LEFT_FLAGGED),
+        (scans.compressed(spoiled(normal(), scans.blanked, count=1), uid.JPEGLSLossless), UNASSESSED),
         (spoiled(normal(), scans.shortened, count=1), UNASSESSED),
         (spoiled(normal(), missing, count=4), UNASSESSED),
     ]

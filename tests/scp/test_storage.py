@@ -2,6 +2,7 @@
 
 import resource
 import sqlite3
+import time
 import zlib
 from contextlib import closing
 from multiprocessing import active_children
@@ -197,6 +198,23 @@ def test_status_shows_an_old_backlog_and_a_silent_sender(idle_rig):
     rig.advance(4 * DAY_S)
     assert rig.status().problems == ("CT has sent nothing since 2027-01-15T08:00:00.000+00:00",)
     assert (acknowledge(rig.settings, clock=rig.clock), rig.status().problems) == (1, ())
+
+
+@pytest.mark.parametrize("problem", [None, "minutes for a report", "were given up", "has sent nothing since"])
+def test_the_status_command_fails_on_each_problem(idle_rig, pacs, mmga, tmp_path, problem):
+    idle_rig.now = time.time() - 8 * DAY_S
+    rig = idle_rig.start()
+    if problem == "were given up":
+        pacs.stop()
+    rig.send(scan())
+    if problem != "minutes for a report":
+        rig.advance(1)
+        rig.advance(7 * DAY_S)
+    hours = 96 if problem == "has sent nothing since" else 1000
+    config = f'[node]\ndata_dir = "data"\n[limits]\nmin_free_mb = 1\n[health]\nsilence_hours = {hours}'
+    (tmp_path / "mmga.toml").write_text(config)
+    run = mmga("status")
+    assert (run.returncode, (problem or "") in run.stdout + run.stderr) == (1 if problem else 0, True)
 
 
 def test_status_shows_a_node_that_died_and_not_one_that_was_stopped(rig):
