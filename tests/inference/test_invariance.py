@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from pydicom import uid
 
 from mmga.inference.findings import Side, Verdict
@@ -80,3 +82,19 @@ def test_the_same_voxels_stored_another_way(analyze, plain, name, side):
 @pytest.mark.parametrize(("name", "side"), list(zip(TILTS, [*Side] * 2, strict=False)))
 def test_the_same_body_cut_at_an_angle(analyze, plain, name, side):
     assert_same(analyze(scans.tilted(body_with(side), **TILTS[name])), plain[side], side)
+
+
+@settings(max_examples=6, phases=[Phase.generate])
+@given(
+    side=st.sampled_from(Side),
+    degrees=st.integers(-25, 25),
+    flips=st.fixed_dictionaries(dict.fromkeys(("rows", "columns", "transpose"), st.booleans())),
+    slope=st.sampled_from([0.25, 0.5, 1, 2]),
+    intercept=st.integers(-2000, 0),
+    seed=st.integers(0, 1000),
+)
+def test_any_mix_of_tilt_flips_rescale_and_order(analyze, plain, side, degrees, flips, slope, intercept, seed):
+    images = scans.flipped(scans.tilted(body_with(side), degrees=degrees), **flips)
+    images = scans.rescaled(images, slopes=[slope], intercepts=[intercept])
+
+    assert_same(analyze(scans.shuffled(images, seed=seed)), plain[side], side)

@@ -1,7 +1,9 @@
 """``mmga train`` and ``mmga evaluate`` as users run them."""
 
 import json
+import shutil
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -14,7 +16,7 @@ from mmga.weights.manifest import Bundle
 from support.commands import MMGA
 from support.peers import wait_until
 from support.scans import phantom
-from support.shared import shared_path
+from support.shared import CHECKOUT, shared_path
 from support.volumes import save_nifti, stack_of, study_of
 
 
@@ -30,7 +32,21 @@ def phantoms(tmp_path_factory):
     return folder
 
 
-def test_training_survives_a_kill_and_writes_a_bundle_that_works(phantoms, tmp_path, mmga):
+@pytest.fixture
+def network_log(tmp_path, monkeypatch):
+    """Every new Python process writes down here each host that it asks for."""
+    guard, log = tmp_path / "guard", tmp_path / "network.log"
+    guard.mkdir()
+    shutil.copy(CHECKOUT / "tests/support/network_guard.py", guard / "sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", str(guard))
+    monkeypatch.setenv("NETWORK_LOG", str(log))
+    subprocess.run([sys.executable, "-c", "import socket; socket.gethostbyname('127.0.0.1')"], check=True)
+    assert log.read_text() == "socket.gethostbyname 127.0.0.1\n"
+    log.write_text("")
+    return log
+
+
+def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, tmp_path, mmga, network_log):
     arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.002"]
     first = tmp_path / "mmga-training" / "checkpoints" / "detector-1.ckpt"
     with subprocess.Popen([MMGA, *arguments], cwd=tmp_path) as process:
@@ -42,8 +58,8 @@ def test_training_survives_a_kill_and_writes_a_bundle_that_works(phantoms, tmp_p
     wait_until(lambda: not any(map(is_at_work, children)), what="its processes to end")
     trained_at = first.stat().st_mtime_ns
 
-    result = mmga(*arguments)
-    assert (result.returncode, result.stderr) == (0, "")
+    result = subprocess.run([MMGA, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr, network_log.read_text()) == (0, "", "")
     assert first.stat().st_mtime_ns == trained_at
     bundle = Bundle.open(tmp_path / "mmga-bundle")
     assert all(
