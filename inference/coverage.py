@@ -13,7 +13,7 @@ from mmga.inference.volume import Volume
 
 NOT_IN_SCAN = "the gland was not found in the scan"
 _INDISTINCT = "the gland could not be made out along its whole length"
-_TRACE, _CLEARLY = 0.15, 0.35
+_TRACE, _CLEARLY = 0.25, 0.4
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
 _END_MARGIN_MM = 5.0

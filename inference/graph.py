@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mmga.inference.detectors import SideDetections
+from mmga.inference.signals import moving_average
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
     from torch_geometric.nn import EdgeConv, global_max_pool
 
-FEATURES = 9
+FEATURES = 10
 _HIDDEN = 32
 _NEIGHBOURS = 8
 
@@ -23,7 +24,9 @@ def node_features(seen: SideDetections) -> Tensor:
     gland, lesion = seen.gland, seen.lesion
     sides_mm = lesion.box_mm[..., 2:] - lesion.box_mm[..., :2]
     boxed = np.minimum(lesion.confidence * 10, 1)  # a box without confidence is noise
+    agreed = moving_average(lesion.confidence.mean(axis=1), 3) * seen.level_probability
     features = np.broadcast_arrays(
+        np.log(agreed + 0.02)[:, None] * 1.5 + 2,
         lesion.confidence * 2,
         np.log10(lesion.confidence + 0.01) / 2 + 1,
         gland.confidence * 2,
@@ -54,7 +57,11 @@ class _EdgeConv(EdgeConv):  # type: ignore[misc]
 
 
 class GraphNetwork(nn.Module):
-    """Two EdgeConv layers, joined, pooled and classified. The first follows the scan; the second, the features."""
+    """Two EdgeConv layers, joined, pooled and classified. The first follows the scan; the second, the features.
+
+    A linear shortcut takes the pooled input to the logit. The layers learn a few patients by heart, so training
+    often leaves them out, and they come to add only what the shortcut misses.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,6 +69,8 @@ class GraphNetwork(nn.Module):
         self.among_similar = _EdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Sequential(nn.Linear(2 * _HIDDEN, 2 * _HIDDEN), nn.ReLU())
         self.classify = nn.Sequential(nn.Dropout(0.2), _perceptron(2 * _HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1))
+        self.leave_out = nn.Dropout(0.6)
+        self.shortcut = nn.Linear(FEATURES, 1)
 
     def forward(self, graphs: Sequence[Tensor]) -> Tensor:
         """A logit for each graph of :func:`node_features`."""
@@ -70,7 +79,8 @@ class GraphNetwork(nn.Module):
         first = self.along_scan(nodes, _join([_scan_edges(*graph.shape[:2]) for graph in graphs], sizes))
         second = self.among_similar(first, _join([_nearest_edges(part) for part in first.detach().split(sizes)], sizes))
         graph_of_node = torch.arange(len(graphs)).repeat_interleave(torch.tensor(sizes))
-        logits: Tensor = self.classify(global_max_pool(self.join(torch.cat([first, second], dim=1)), graph_of_node))
+        deep = self.classify(global_max_pool(self.join(torch.cat([first, second], dim=1)), graph_of_node))
+        logits: Tensor = self.leave_out(deep) + self.shortcut(global_max_pool(nodes, graph_of_node))
         return logits[:, 0]
 
 

@@ -99,7 +99,8 @@ class DetectorTask:
         return total
 
     def _draw_batch(self, step: int) -> list[tuple[View, bool]]:
-        self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
+        if step % 2 == 0 or self._pool.is_empty:
+            self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75), grafts=True)
         return [self._draw(self.grids[step % len(self.grids)]) for _ in range(BATCH)]
 
     def _draw(self, grid: Grid) -> tuple[View, bool]:

@@ -51,15 +51,21 @@ class Pool:
         self._subjects, self._shares, self._rng = subjects, np.divide(weights, sum(weights)), rng
         self._specimens: deque[Specimen] = deque(maxlen=_POOL)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._specimens
+
     def draw_subject(self) -> Subject:
         return self._subjects[self._rng.choice(len(self._subjects), p=self._shares)]
 
-    def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float]) -> None:
+    def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float], *, grafts: bool = False) -> None:
         rng = self._rng
         for _ in range(max(1, _POOL // 4 - len(self._specimens))):
             subject = self.draw_subject()
             lesions = {side: LesionPlan.draw(rng, smallest_mm=9) for side in Side if rng.random() < lesion_rate}
-            body = simulate(subject.crop(subject.midpoint_mm, reach_mm), lesions, plain=rng.random() < 0.55, rng=rng)
+            donors = [self.draw_subject() for _ in range(4)] if grafts and rng.random() < 0.9 else []
+            near = subject.crop(subject.midpoint_mm, reach_mm)
+            body = simulate(near, lesions, plain=rng.random() < 0.55, rng=rng, donors=donors)
             levels = [np.flatnonzero((body.labels == LESION[side].value).any(axis=(1, 2))) for side in lesions]
             heights = [body.origin_mm[2] + each * body.spacing_mm[2] for each in levels if len(each)]
             self._specimens.append(Specimen(subject, body, heights))
@@ -70,7 +76,7 @@ class Pool:
 
 def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator) -> View:
     """Image the body at the height of ``midpoint_mm``, with that point near the middle of the grid."""
-    mirror = rng.random() < 0.15
+    mirror = rng.random() < 0.25
     shift_mm = rng.normal(0, jitter_mm, 2).clip(-2.5 * jitter_mm, 2.5 * jitter_mm)
     x_mm, y_mm = _plane_mm(grid, shift_mm)
     dx, dy, dz = _distort(-x_mm if mirror else x_mm, y_mm, grid, rng)

@@ -61,13 +61,13 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        schedule = Schedule(self._scaled(20000), 3e-3, cool_down=0.4, final_rate=_BRANCH_RATE)
+        schedule = Schedule(self._scaled(18000), 3e-3, cool_down=0.37, final_rate=_BRANCH_RATE)
         return Stage("trunk", TrunkTask, schedule, after=self.first_detector)
 
     @property
     def branches(self) -> list[Stage]:
         """As in the paper, the five detectors start from the same weights, and then see different images."""
-        schedule = Schedule(self._scaled(900), _BRANCH_RATE, cool_down=0.9)
+        schedule = Schedule(self._scaled(700), _BRANCH_RATE, cool_down=0.9)
         return [Stage(name, DetectorTask, schedule, after=self.trunk) for name in DETECTOR_NAMES]
 
     @property

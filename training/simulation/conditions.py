@@ -9,21 +9,36 @@ from scipy import ndimage
 
 from mmga.training.body import GLAND, Body, Organ
 from mmga.training.simulation.imaging import noise
-from mmga.training.simulation.lesions import Tissue
-from mmga.training.subject import FAT_HU, blur
+from mmga.training.simulation.lesions import Tissue, clouds
+from mmga.training.subject import FAT_HU, Subject, blur
 
 
-def vary_patient(body: Body, midpoint_mm: NDArray[np.float64], tissue: Tissue, rng: Generator) -> None:
-    """In place."""
+def vary_patient(body: Body, subject: Subject, tissue: Tissue, rng: Generator) -> None:
+    """In place, on a copy of the subject's body."""
+    if rng.random() < 0.4:
+        _fatten_liver(body, subject, rng)
     if rng.random() < 0.35:
         _lose_fat(body, rng)
     if rng.random() < 0.65:
         _shift_organs(body, tissue.enhancement, rng)
     if rng.random() < 0.15:
-        _fill_pleura(body, midpoint_mm, tissue, rng)
+        _fill_pleura(body, subject.midpoint_mm, tissue, rng)
     if rng.random() < 0.15:  # oedema, or the dense fat of a wasted patient
         hu = torch.from_numpy(body.hu)
         hu += (-hu).clamp(0, -FAT_HU) * rng.uniform(0.1, 0.45)
+
+
+def _fatten_liver(body: Body, subject: Subject, rng: Generator) -> None:
+    """Patchy fat darkens the liver around its vessels, which then seem to outline a mass."""
+    window = body.window(np.add(subject.midpoint_mm, (-110, 0, 0)), (170, 300, 600))
+    part = body.crop(window)
+    if not (liver := part.labels == Organ.LIVER.value).any():
+        return
+    enhanced = blur(subject.body.hu[window], 1.0)
+    vessels = ((enhanced - np.median(enhanced[liver][::16]) - 10) / 25).clip(0, 1)
+    share = torch.from_numpy(blur(liver * (1 - vessels), 1.0)) * (1 + rng.uniform(0, 0.25) * clouds(part, 45, rng))
+    hu = torch.from_numpy(part.hu)
+    hu.addcmul_(share, (hu / 140 - FAT_HU / 140).clamp_(0, 1), value=rng.uniform(-75, -10))
 
 
 def _lose_fat(body: Body, rng: Generator) -> None:
@@ -43,9 +58,9 @@ def _lose_fat(body: Body, rng: Generator) -> None:
 
 
 def _shift_organs(body: Body, enhancement: float, rng: Generator) -> None:
-    """A fatty liver or pancreas, a stomach full of water, and other phases of contrast."""
+    """A fatty pancreas, a stomach full of water, and other phases of contrast."""
     shifts = np.zeros(256, np.float32)
-    shifts[Organ.LIVER] = rng.uniform(-75, -10) if rng.random() < 0.6 else rng.normal(0, 8)
+    shifts[Organ.LIVER] = rng.normal(0, 8)
     shifts[Organ.PANCREAS] = rng.uniform(-45, 10)
     shifts[Organ.STOMACH] = rng.uniform(-30, 20)
     shifts[Organ.AORTA] = rng.normal(0, 4) + enhancement * rng.uniform(0, 120)

@@ -66,10 +66,10 @@ def grow_mass(
     axes = Rotation.from_rotvec(rng.normal(0, 0.3, 3)) * Rotation.from_euler("z", rng.uniform(0, np.pi))
     rho = sum((a * x + b * y + c * z) ** 2 for a, b, c in (axes.as_matrix() / radii).T.tolist()) ** 0.5 + 1e-4
     assert isinstance(rho, Tensor)
-    rho = rho * (1 + rng.uniform(0.01, 0.09) * _clouds(part, radius * 0.8, rng).clamp(-1.6, 1.6))
+    rho = rho * (1 + rng.uniform(0.01, 0.09) * clouds(part, radius * 0.8, rng).clamp(-1.6, 1.6))
 
     rigid = ((labels == Organ.BONE) | (labels == Organ.AORTA)).float()
-    free = 1 - _soften(rigid, 3 / part.spacing_mm[0]).mul(2).clamp(max=1)
+    free = 1 - soften(rigid, 3 / part.spacing_mm[0]).mul(2).clamp(max=1)
     # The push keeps volume near the surface, and fades to nothing at the edge of the window.
     taper = ((reach - (x**2 + y**2 + z**2).sqrt()) / (reach - radius)).clamp(0, 1) * free
     kept = (1 - (rng.uniform(0.55, 0.97) / rho) ** 3).clamp(min=0) ** (1 / 3)
@@ -90,7 +90,7 @@ def grow_mass(
     share = (depth + 0.5).clamp(0, 1) * free
     # A thin plane of fat on part of the surface. Without one, a large mass of the liver's density is just more liver.
     if kind is not Kind.SHAM and rng.random() < np.interp(diameter_mm, (25, 60), (0.35, 0.9)):
-        fat_plane = (1 - (depth + 0.7).abs()).clamp(0, 1) * (_clouds(part, radius, rng) + 0.3).clamp(0, 0.7) * free
+        fat_plane = (1 - (depth + 0.7).abs()).clamp(0, 1) * (clouds(part, radius, rng) + 0.3).clamp(0, 0.7) * free
         pushed = pushed.lerp(pushed.clamp(max=FAT_HU), fat_plane * ((moved < 12) | (moved > 15)))
     inside = _density(kind, part, depth, rho, diameter_mm, tissue, rng)
     hu.copy_(pushed.lerp(inside + _noise(part, tissue, rng), share))
@@ -104,11 +104,11 @@ def thicken_gland(body: Body, side: Side, by_mm: float, *, label: Organ, tissue:
     density = float(np.percentile(part.hu[gland], 80))
     core = gland & (part.hu > (density + FAT_HU) / 2)
     distance_mm = torch.from_numpy(ndimage.distance_transform_edt(~core, part.spacing_mm[::-1])).float()
-    width_mm = by_mm * (1 + 0.25 * _clouds(part, 10, rng))
+    width_mm = by_mm * (1 + 0.25 * clouds(part, 10, rng))
     share = ((width_mm - distance_mm) / 1.8 + 0.7).clamp(0, 1)
     hu = torch.from_numpy(part.hu)
     grown = (share > 0.5).numpy() & (part.labels == Organ.OTHER.value)
-    hu.lerp_(density + _noise(part, tissue, rng), share * ((density - _soften(hu, 0.8)) / 30).clamp(0, 1))
+    hu.lerp_(density + _noise(part, tissue, rng), share * ((density - soften(hu, 0.8)) / 30).clamp(0, 1))
     part.labels[gland | grown] = label
 
 
@@ -121,7 +121,7 @@ def _density(
     kind: Kind, part: Body, depth: Tensor, rho: Tensor, diameter_mm: float, tissue: Tissue, rng: Generator
 ) -> Tensor:
     """HU throughout the window, as if it were all lesion."""
-    patches = _clouds(part, rng.uniform(3, 4 + diameter_mm / 5), rng)
+    patches = clouds(part, rng.uniform(3, 4 + diameter_mm / 5), rng)
     solid = rng.normal(37, 9) + tissue.enhancement * rng.uniform(10, 85)
     wall = (1.6 - depth).clamp(0, 1)
     match kind:
@@ -142,12 +142,12 @@ def _density(
         case _:
             hu = solid + patches * rng.uniform(0, 6 + 10 * tissue.enhancement)
     if rng.random() < (0.03 if kind is Kind.ADENOMA else 0.15):  # calcification, in specks or along the wall
-        specks = _clouds(part, 2.5, rng) + (wall if rng.random() < 0.5 else 0)
+        specks = clouds(part, 2.5, rng) + (wall if rng.random() < 0.5 else 0)
         hu = hu + (specks - rng.uniform(1.7, 2.4)).clamp(0, 1) * 600
     return hu
 
 
-def _clouds(part: Body, size_mm: float, rng: Generator) -> Tensor:
+def clouds(part: Body, size_mm: float, rng: Generator) -> Tensor:
     """A smooth random field of about unit deviation, with features of this size."""
     knots = np.ceil(np.array(part.hu.shape) * part.spacing_mm[::-1] / size_mm).astype(int) + 1
     field = torch.from_numpy(rng.standard_normal(tuple(knots), np.float32))[None, None]
@@ -155,9 +155,9 @@ def _clouds(part: Body, size_mm: float, rng: Generator) -> Tensor:
 
 
 def _noise(part: Body, tissue: Tissue, rng: Generator) -> Tensor:
-    noise = _soften(torch.from_numpy(rng.standard_normal(part.hu.shape, np.float32)), rng.uniform(0.5, 0.9))
+    noise = soften(torch.from_numpy(rng.standard_normal(part.hu.shape, np.float32)), rng.uniform(0.5, 0.9))
     return noise * (tissue.noise_hu * rng.uniform(0.7, 1.3) / noise.std())
 
 
-def _soften(volume: Tensor, sigma_px: float) -> Tensor:
+def soften(volume: Tensor, sigma_px: float) -> Tensor:
     return torch.from_numpy(blur(volume.numpy(), sigma_px))

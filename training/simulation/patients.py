@@ -1,5 +1,6 @@
 """Turn one real patient into many: another phase of contrast, decoys, and lesions on either gland."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION, Body, Organ
 from mmga.training.simulation.conditions import vary_patient
+from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, Tissue, grow_mass, thicken_gland
 from mmga.training.subject import FAT_HU, Subject, blur
 
@@ -47,13 +49,17 @@ class LesionPlan:
         return cls(kinds[rng.choice(len(kinds), p=shares)], float(np.exp(rng.uniform(np.log(low), np.log(high)))))
 
 
-def simulate(subject: Subject, lesions: dict[Side, LesionPlan], *, plain: bool, rng: Generator) -> Body:
-    """A new body. The subject is left as it was."""
+def simulate(
+    subject: Subject, lesions: dict[Side, LesionPlan], *, plain: bool, rng: Generator, donors: Sequence[Subject] = ()
+) -> Body:
+    """A new body, with grafts from any donors. The subject is left as it was."""
     enhancement = 0.0 if plain else rng.uniform(0.4, 1.25)
     hu = torch.from_numpy(subject.plain_hu).lerp(torch.from_numpy(subject.body.hu), enhancement).contiguous().numpy()
     body = replace(subject.body, hu=hu, labels=subject.body.labels.copy())
     tissue = Tissue(enhancement * _enhancement(subject), subject.noise_hu)
-    vary_patient(body, subject.midpoint_mm, tissue, rng)
+    if donors:
+        graft(body, subject, donors, enhancement, rng)
+    vary_patient(body, subject, tissue, rng)
     glands_mm = dict(subject.gland_mm)
     for side, points_mm in subject.gland_mm.items():
         plan = lesions.get(side)
