@@ -8,7 +8,10 @@ import pytest
 import torch
 
 from mmga.conf.errors import MmgaError
+from mmga.inference.coverage import at_edge_of_field
 from mmga.inference.findings import Side, Verdict
+from mmga.inference.geometry import Box
+from mmga.inference.grid import GLAND_GRID
 from mmga.inference.pipeline import Pipeline, decide
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Kernel
@@ -52,6 +55,22 @@ def test_a_gland_that_the_scan_cuts_or_misses_is_not_assessed(pipeline, end, sha
         finding = pipeline.analyze(study_of(stack_of(body, indices)), "A").sides[side]
         assert (finding.verdict, finding.score) == (Verdict.NOT_ASSESSED, None)
         assert end in finding.reason if share > 0.5 else "the gland" in finding.reason
+
+
+def test_a_gap_or_an_unreadable_image_that_may_hide_the_glands_is_named(pipeline):
+    body = phantom()
+    levels = levels_of(body, *GLAND.values())
+    stack = stack_of(body, [i for i in range(len(body.hu)) if not levels[0] - 4 <= i <= levels[-1] + 4])
+    for finding in pipeline.analyze(study_of(stack, unreadable=("instance 7 is damaged",)), "A").sides.values():
+        assert finding.verdict is Verdict.NOT_ASSESSED
+        assert "a gap of" in finding.reason
+        assert finding.reason.endswith("instance 7 is damaged")
+
+
+@pytest.mark.parametrize(("x_mm", "cut_off"), [(0, False), (80, False), (90, True)])
+def test_the_edge_of_the_grid_counts_as_the_edge_of_the_field(x_mm, cut_off):
+    water = np.zeros((GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
+    assert at_edge_of_field(Box.around(x_mm, 0, width=20, height=20), water, GLAND_GRID) is cut_off
 
 
 def test_coverage_counts_before_the_kernel_for_each_side(pipeline):

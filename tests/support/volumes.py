@@ -19,7 +19,6 @@ class MemorySlice:
     pixels: np.ndarray | None
     plane: Plane
     image: ImageRef
-    thickness_mm: float | None = None
 
     def hu(self):
         if self.pixels is None:

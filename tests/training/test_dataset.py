@@ -1,10 +1,12 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from mmga.conf.errors import MmgaError
+from mmga.training.body import Organ
 from mmga.training.dataset import Role, Source, find_sources
 from support.scans import block
 from support.shared import shared_path
@@ -41,3 +43,14 @@ def test_a_missing_or_damaged_file_is_named(tmp_path):
     source.organs.write_bytes(source.organs.read_bytes()[:40])
     with pytest.raises(MmgaError, match=r"cannot read .*organs\.nii\.gz"):
         source.load()
+
+
+def test_swapped_sides_are_refused_and_other_data_sets_labels_are_dropped(tmp_path):
+    body = block()
+    body.labels[:, :, [0, 20, -1]] = Organ.RIGHT_GLAND, Organ.LEFT_LESION, Organ.LEFT_GLAND
+    save_nifti(body, tmp_path, "a")
+    save_nifti(replace(body, labels=body.labels[:, :, ::-1]), tmp_path, "b")
+    right, swapped = find_sources(tmp_path)
+    assert set(np.unique(right.load().labels)) == {Organ.OTHER, Organ.RIGHT_GLAND, Organ.LEFT_GLAND}
+    with pytest.raises(MmgaError, match="has its sides swapped"):
+        swapped.load()

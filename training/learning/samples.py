@@ -76,7 +76,7 @@ class Pool:
 
 def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator) -> View:
     """Image the body at the height of ``midpoint_mm``, with that point near the middle of the grid."""
-    mirror = rng.random() < 0.25
+    mirror = rng.random() < 0.15
     shift_mm = rng.normal(0, jitter_mm, 2).clip(-2.5 * jitter_mm, 2.5 * jitter_mm)
     x_mm, y_mm = _plane_mm(grid, shift_mm)
     dx, dy, dz = _distort(-x_mm if mirror else x_mm, y_mm, grid, rng)

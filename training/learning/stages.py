@@ -61,7 +61,7 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        schedule = Schedule(self._scaled(18000), 3e-3, cool_down=0.37, final_rate=_BRANCH_RATE)
+        schedule = Schedule(self._scaled(19000), 3e-3, cool_down=0.4, final_rate=_BRANCH_RATE)
         return Stage("trunk", TrunkTask, schedule, after=self.first_detector)
 
     @property

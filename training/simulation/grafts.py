@@ -24,10 +24,10 @@ def graft(body: Body, host: Subject, donors: Sequence[Subject], enhancement: flo
     """In place, on each side: perhaps another patient's gland, another's neighbouring organs, and a twist."""
     for side in Side:
         centre_mm = host.gland_mm[side].mean(axis=0)
-        if rng.random() < 0.5:
+        if rng.random() < 0.4:
             near = body.crop(body.window(centre_mm, (32, 32, 38)))
             _swap_gland(near, centre_mm, side, donors[rng.integers(len(donors))], enhancement, rng)
-        if rng.random() < 0.55:
+        if rng.random() < (0.55 if side is Side.LEFT else 0.25):
             around = body.crop(body.window(centre_mm, (48, 48, 45)))
             _swap_neighbours(around, centre_mm, side, donors[rng.integers(len(donors))], enhancement, rng)
         if rng.random() < 0.75:
@@ -68,7 +68,7 @@ def _swap_neighbours(
     flank = rng.normal((0.6 * outwards[side], -0.8, 0), 0.6)
     past_mm = offsets_mm @ torch.tensor(flank / np.linalg.norm(flank)).float() + 5 * clouds(part, 20, rng)
     share = (past_mm / 4 + rng.uniform(0, 3)).clamp(0, 1) * (_inside(part) * 6).clamp(max=1)
-    share *= 1 - _halo(np.isin(part.labels, [*GLAND.values(), *_NEVER_MOVED]), int(rng.integers(2, 6)))
+    share *= 1 - _halo(np.isin(part.labels, [*GLAND.values(), Organ.VENA_CAVA, *_NEVER_MOVED]), int(rng.integers(2, 6)))
     torch.from_numpy(part.hu).lerp_(hu, share)
     np.copyto(part.labels, labels, where=(share > 0.5).numpy())
 

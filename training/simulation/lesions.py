@@ -62,11 +62,14 @@ def grow_mass(
             hu.shape[::-1], centre, part.spacing_mm, ((1, 1, -1), (1, -1, 1), (-1, 1, 1)), strict=True
         )
     )
-    radii = radius * np.array([1, rng.uniform(0.62, 1), rng.uniform(0.7, 1)])
+    narrowest = float(np.interp(diameter_mm, (12, 20, 40), (0.62, 0.48, 0.62)))  # a small one may follow its limb
+    radii = radius * np.array([1, rng.uniform(narrowest, 1), rng.uniform(0.7, 1)])
     axes = Rotation.from_rotvec(rng.normal(0, 0.3, 3)) * Rotation.from_euler("z", rng.uniform(0, np.pi))
     rho = sum((a * x + b * y + c * z) ** 2 for a, b, c in (axes.as_matrix() / radii).T.tolist()) ** 0.5 + 1e-4
     assert isinstance(rho, Tensor)
-    rho = rho * (1 + rng.uniform(0.01, 0.09) * clouds(part, radius * 0.8, rng).clamp(-1.6, 1.6))
+    rho = rho * (
+        1 + np.interp(rng.random(), (0, 0.6, 1), (0.01, 0.08, 0.22)) * clouds(part, radius * 0.8, rng).clamp(-1.6, 1.6)
+    )
 
     rigid = ((labels == Organ.BONE) | (labels == Organ.AORTA)).float()
     free = 1 - soften(rigid, 3 / part.spacing_mm[0]).mul(2).clamp(max=1)

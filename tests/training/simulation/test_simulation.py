@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -8,6 +10,7 @@ from mmga.training.body import GLAND, LESION, Organ
 from mmga.training.dataset import find_sources
 from mmga.training.learning.samples import take_view
 from mmga.training.simulation.cases import make_case
+from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, insert_nodule
 from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.subject import Subject
@@ -41,6 +44,26 @@ def test_a_lesion_arises_from_the_gland_of_its_side(subject, side, kind):
     assert KDTree(subject.gland_mm[side]).query(body.points_mm(LESION[side]))[0].min() < 1
     assert set(np.unique(body.labels)) & set(LESION.values()) == {LESION[side]}
     assert np.array_equal(subject.body.hu, before)
+
+
+def test_grafts_give_each_side_a_new_gland_and_leave_the_patients_alone(subject):
+    near, before = (
+        subject.crop(subject.midpoint_mm, (120, 90, 60)),
+        (subject.body.hu.copy(), subject.body.labels.copy()),
+    )
+    rng, kept = np.random.default_rng(0), []
+    for _ in range(6):
+        body = replace(near.body, hu=near.body.hu.copy(), labels=near.body.labels.copy())
+        graft(body, near, [subject], 1.0, rng)
+        for side in Side:
+            gland, old = body.labels == GLAND[side], near.body.labels == GLAND[side]
+            assert np.linalg.norm(body.points_mm(GLAND[side]).mean(axis=0) - subject.gland_mm[side].mean(axis=0)) < 12
+            assert 0.4 < gland.sum() / old.sum() < 2.5
+            assert np.median(body.hu[gland]) == pytest.approx(np.median(near.body.hu[old]), abs=40)
+            kept.append(gland[old].mean())
+    assert np.median(kept) < 0.6
+    assert np.array_equal(subject.body.hu, before[0])
+    assert np.array_equal(subject.body.labels, before[1])
 
 
 def test_left_labels_stay_on_the_patients_left_in_mirrored_views(subject):
