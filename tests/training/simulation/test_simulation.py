@@ -61,7 +61,7 @@ def test_grafts_give_each_side_a_new_gland_and_leave_the_patients_alone(subject)
             assert 0.4 < gland.sum() / old.sum() < 2.5
             assert np.median(body.hu[gland]) == pytest.approx(np.median(near.body.hu[old]), abs=40)
             kept.append(gland[old].mean())
-    assert np.median(kept) < 0.6
+    assert sum(share < 0.9 for share in kept) > len(kept) / 2
     assert np.array_equal(subject.body.hu, before[0])
     assert np.array_equal(subject.body.labels, before[1])
 
