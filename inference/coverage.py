@@ -13,7 +13,7 @@ from mmga.inference.volume import Volume
 
 NOT_IN_SCAN = "the gland was not found in the scan"
 _INDISTINCT = "the gland could not be made out along its whole length"
-_TRACE, _CLEARLY = 0.25, 0.4
+_TRACE, _CLEARLY = 0.3, 0.4
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
 _END_MARGIN_MM = 5.0
@@ -83,7 +83,7 @@ def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
 
 def _goes_on(seen: SideDetections, end: int, room_mm: float) -> bool:
     """The slice classifier still sees the gland at an end of the scan, not far from where the detectors lost it."""
-    return room_mm < 10 and bool(seen.level_probability[end] >= 0.5)
+    return room_mm < 10 and bool(seen.level_probability[end] >= 0.3)
 
 
 def _gap(volume: Volume, low_mm: float, high_mm: float) -> str | None:
