@@ -54,7 +54,7 @@ def best_lesion_box(real: RealSlice, detectors: Sequence[torch.nn.Module], runti
     x, y, _ = plane.to_patient(real.vertebra_px)
     grid = GLAND_GRID.centred_on(x, y - VERTEBRA_TO_GLANDS_MM)
     hu = grid.project((grey / 255 - 0.5) * real.width_hu + real.level_hu, plane)
-    confidence, box_px = best_boxes(grid.with_neighbours(window(hu[None])), detectors, runtime)
+    confidence, box_px = best_boxes(window(hu[None]), detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
     lesions = [Boxes(confidence[..., i], box_mm[:, :, i]) for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
     best = max(lesions, key=lambda boxes: boxes.confidence.mean())

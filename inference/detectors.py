@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ BOX_MARGIN_PX = 4
 """The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
 head where a mass holds ten, and count for a tenth as much in training."""
 _BATCH = 8
+_VIEWS = ((0, 1.0, (0, 0)), (7, 1.1, (-2, 2)), (-7, 1.1, (2, -3)), (4, 1.0, (4, 4)), (-4, 1.0, (-4, -1)))
+"""Each detector's turn in degrees, zoom, and shift in pixels. They share a trunk, so on one view they err alike."""
 
 
 def build_detector() -> nn.Module:
@@ -103,9 +106,13 @@ class SideDetections:
 
     @property
     def normal(self) -> Boxes:
-        """The gland, if it has no lesion. Where a detector cannot decide what to call one box, both shares count."""
-        same = overlap(self.gland.box_mm, self.lesion.box_mm) > 0.3
-        return Boxes(np.minimum(self.gland.confidence + self.lesion.confidence * same, 1), self.gland.box_mm)
+        """The gland, if it has no lesion. A detector that cannot decide what to call one box splits its confidence.
+
+        So the lesion's share counts too, but for no more than the gland's own: a mass alone is no gland.
+        """
+        gland, lesion = self.gland, self.lesion
+        split = np.minimum(gland.confidence, lesion.confidence) * (overlap(gland.box_mm, lesion.box_mm) > 0.3)
+        return Boxes(np.minimum(gland.confidence + split, 1), gland.box_mm)
 
 
 def detect(
@@ -118,7 +125,7 @@ def detect(
     wanted = {side: volume.levels(grid.step_mm, *range_mm) for side, range_mm in slices.range_mm.items()}
     z_mm = np.unique(np.concatenate(list(wanted.values())))
     hu = volume.slabs(grid, z_mm)
-    confidence, box_px = best_boxes(grid.with_neighbours(window(hu)), detectors, runtime)
+    confidence, box_px = best_boxes(window(hu), detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
 
     def of(side: Side) -> SideDetections:
@@ -132,15 +139,32 @@ def detect(
 
 
 def best_boxes(
-    images: Image, detectors: Sequence[nn.Module], runtime: Runtime
+    levels: Image, detectors: Sequence[nn.Module], runtime: Runtime
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Confidences (images, detectors, classes), and their boxes (..., 4) in the grid's pixels."""
-    batches = with_positions(runtime.images(images)).split(_BATCH)
-    pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector in detectors]
+    """For windowed levels on the grid: confidences (levels, detectors, classes), and their boxes in its pixels."""
+    rows, columns = levels.shape[1:]
+    matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in _VIEWS])
+    matrices[..., 2] += [shift for _, _, shift in _VIEWS]
+
+    def view(matrix: NDArray[np.float64]) -> tuple[Tensor, ...]:
+        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in levels]
+        return torch.split(with_positions(runtime.images(GLAND_GRID.with_neighbours(np.stack(moved)))), _BATCH)
+
+    views = zip(detectors, runtime.threads.map(view, matrices), strict=True)
+    pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector, batches in views]
     best = (
         torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()
     )
-    return best[..., 0], best[..., 1:]
+    boxes = [_unmoved(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
+    return best[..., 0], np.stack(boxes, axis=1)
+
+
+def _unmoved(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Boxes on a view, put back on the grid. They keep their shape, since the turns are small."""
+    back = np.linalg.inv(matrix[:, :2])
+    centre = ((boxes[..., :2] + boxes[..., 2:]) / 2 - 0.5 - matrix[:, 2]) @ back.T + 0.5
+    half = (boxes[..., 2:] - boxes[..., :2]) / 2 * np.hypot(*back[0])
+    return np.concatenate([centre - half, centre + half], axis=-1)
 
 
 @torch.inference_mode()

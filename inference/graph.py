@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mmga.inference.detectors import SideDetections
-from mmga.inference.signals import moving_average
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
     from torch_geometric.nn import EdgeConv, global_max_pool
@@ -24,9 +23,8 @@ def node_features(seen: SideDetections) -> Tensor:
     gland, lesion = seen.gland, seen.lesion
     sides_mm = lesion.box_mm[..., 2:] - lesion.box_mm[..., :2]
     boxed = np.minimum(lesion.confidence * 10, 1)  # a box without confidence is noise
-    agreed = moving_average(lesion.confidence.mean(axis=1), 3) * seen.level_probability
     features = np.broadcast_arrays(
-        np.log(agreed + 0.02)[:, None] * 1.5 + 2,
+        np.log(_support(seen, sides_mm.max(axis=2).mean(axis=1)) + 0.02)[:, None] * 1.5 + 2,
         lesion.confidence * 2,
         np.log10(lesion.confidence + 0.01) / 2 + 1,
         gland.confidence * 2,
@@ -38,6 +36,16 @@ def node_features(seen: SideDetections) -> Tensor:
         np.log1p(gland.confidence.mean(axis=1).sum() * seen.grid.step_mm / 10),
     )
     return torch.from_numpy(np.stack(features, axis=2)).float()
+
+
+def _support(seen: SideDetections, width_mm: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each level, both steps' evidence over the levels that a ball as wide as its box would cross.
+
+    A mass is about as tall as it is wide. A wide box on a few levels is the edge of some other organ.
+    """
+    evidence = seen.lesion.confidence.mean(axis=1) * seen.level_probability
+    crossed = np.abs(seen.z_mm[:, None] - seen.z_mm) <= np.maximum(0.3 * width_mm, 1.01 * seen.grid.step_mm)[:, None]
+    return np.asarray(crossed @ evidence / crossed.sum(axis=1))
 
 
 def _contact(seen: SideDetections) -> NDArray[np.float64]:

@@ -49,7 +49,7 @@ class Pipeline:
         self._runtime = Runtime.choose(device, threads=threads or CORES)
         self._networks = Networks.load(bundle, self._runtime)
         blank = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
-        best_boxes(GLAND_GRID.with_neighbours(blank), self._networks.detectors, self._runtime)
+        best_boxes(blank, self._networks.detectors, self._runtime)
 
     def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
         """Take each side from the stack that shows it best: coverage first, then the softest kernel."""

@@ -15,7 +15,7 @@ from mmga.inference.grid import GLAND_GRID
 from mmga.inference.pipeline import Pipeline, decide
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Kernel
-from mmga.training.body import GLAND, LESION
+from mmga.training.body import GLAND, LESION, Organ
 from support.scans import phantom
 from support.volumes import stack_of, study_of
 
@@ -152,3 +152,18 @@ assert before == (PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS"))
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_every_detector_boxes_the_same_place_whatever_its_view(pipeline):
+    body = phantom(left=25)
+    lesion = pipeline.examine(stack_of(body), threshold=0.5).detections[Side.LEFT].lesion
+    boxes_mm = lesion.box_mm[lesion.confidence.mean(axis=1).argmax()]
+    centres_mm = (boxes_mm[:, :2] + boxes_mm[:, 2:]) / 2
+    assert np.abs(centres_mm - body.points_mm(Organ.LEFT_LESION).mean(axis=0)[:2]).max() < 2.5
+
+
+def test_a_mass_alone_does_not_count_as_a_normal_gland(pipeline):
+    seen = pipeline.examine(stack_of(phantom()), threshold=0.5).detections[Side.LEFT]
+    mass = replace(seen, gland=replace(seen.gland, confidence=seen.gland.confidence * 0.05), lesion=seen.gland)
+    assert mass.either.confidence.max() > 0.5
+    assert mass.normal.confidence.max() <= 0.1

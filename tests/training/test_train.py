@@ -1,6 +1,7 @@
 """``mmga train`` and ``mmga evaluate`` as users run them."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -93,14 +94,17 @@ def test_too_few_patients_are_refused(tmp_path, mmga):
     assert result.stderr == "mmga: too few patients: 0 with labels fell in the tuning set, which needs 2\n"
 
 
-def test_the_shipped_bundle_reaches_the_papers_auc_on_the_test_patients(tmp_path, mmga):
-    """On the first quarter of the model card's cases, whose lesions are simulated."""
+def test_evaluation_agrees_with_the_model_card(tmp_path, mmga):
+    """On the first quarter of the card's cases, whose lesions are simulated. So few leave a standard error of 0.04."""
+    card = (Bundle.open().folder / "MODEL_CARD.md").read_text()
+    stated = float(re.search(r"\| Graph network \| ([\d.]+) ", card)[1])
+    assert stated >= 0.869  # the paper's
     result = mmga("evaluate", shared_path("ct"), "--cases", 20)
     assert (result.returncode, result.stderr) == (0, "")
     folder = tmp_path / "mmga-evaluation"
     summary = json.loads((folder / "evaluation.json").read_text())
     assert (len(summary["patients"]), summary["cases"]) == (6, 120)
-    assert summary["figures"]["Scan AUC"]["Graph network"]["value"] >= 0.869
+    assert summary["figures"]["Scan AUC"]["Graph network"]["value"] == pytest.approx(stated, abs=0.06)
     assert summary["figures"]["Coverage, at point A"]["Glands outside the scan called not_flagged"]["value"] == 0
     assert "Every lesion on this page is simulated" in (folder / "evaluation.html").read_text()
     assert len(list(folder.iterdir())) == 2

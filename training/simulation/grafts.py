@@ -26,10 +26,10 @@ def graft(body: Body, host: Subject, donors: Sequence[Subject], enhancement: flo
         centre_mm = host.gland_mm[side].mean(axis=0)
         if rng.random() < 0.4:
             near = body.crop(body.window(centre_mm, (32, 32, 38)))
-            _swap_gland(near, centre_mm, side, donors[rng.integers(len(donors))], enhancement, rng)
+            _swap_gland(near, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
         if rng.random() < (0.55 if side is Side.LEFT else 0.25):
             around = body.crop(body.window(centre_mm, (48, 48, 45)))
-            _swap_neighbours(around, centre_mm, side, donors[rng.integers(len(donors))], enhancement, rng)
+            _swap_neighbours(around, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
         if rng.random() < 0.75:
             _twist(body.crop(body.window(centre_mm, (36, 36, 42))), rng)
 
