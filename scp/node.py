@@ -1,5 +1,6 @@
 """The node: a listener, workers and an outbox around one ledger."""
 
+import ctypes
 import multiprocessing
 import signal
 import sys
@@ -31,6 +32,7 @@ DRAIN_S = 30
 """How long a stopping node waits for what is under way. Whatever is cut off then is still owed at the next start."""
 _LONGEST_REST_S = 1.0
 _SHORTEST_REST_S = 0.01
+_M_ARENA_MAX = -8
 
 
 class Node:
@@ -125,6 +127,8 @@ class Node:
         return min(rests)
 
     def run(self) -> None:
+        # Each association has new threads, which glibc spreads over many heaps that each keep their peak.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         while not self._stopping:
             self.wake.clear()
             rest_s = self.step()
