@@ -20,7 +20,7 @@ from mmga.weights.manifest import Bundle, Thresholds
 
 def calibrate(truth: Path, settings: Settings, *, out: Path) -> None:
     """The rows that were left out are printed before a refusal too, since they are often its cause."""
-    table, bundle = read_truth(truth), Bundle.open(settings.inference.bundle)
+    table, bundle = read_truth(truth), Bundle.open(settings.inference.bundle, settings.inference.scorer)
     cases, left_out = _gather(table, settings, bundle)
     for line in _left_out_lines(left_out):
         say(line)

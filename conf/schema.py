@@ -52,6 +52,10 @@ class InferenceSettings(_Table):
     bundle: LocalPath | None = None
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
     threads: Count | None = None
+    scorer: Annotated[Literal["default", "mmga", "fusion", "forest"], AnyCase] = "default"
+    second_opinions: tuple[Annotated[Literal["mmga", "fusion", "forest"], AnyCase], ...] = ()
+    refine_outlines: bool = False
+    guideline: Annotated[Literal["none", "acr-2017"], AnyCase] = "none"
 
 
 class Timing(_Table):

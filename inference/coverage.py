@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from mmga.inference.detectors import Boxes, SideDetections
-from mmga.inference.geometry import Box, Image
+from mmga.inference.geometry import Box, Image, Point
 from mmga.inference.grid import Grid
 from mmga.inference.signals import moving_average, strongest_run
 from mmga.inference.volume import Volume
@@ -39,6 +39,18 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     return Coverage(
         True, _shortfall(either, seen, volume) in (None, _INDISTINCT), _shortfall(seen.normal, seen, volume)
     )
+
+
+def extent(seen: SideDetections) -> tuple[Point, float]:
+    """The middle and the width of a gland that was found, with any lesion."""
+    boxes, run = seen.either, _levels(seen.either)
+    assert run is not None
+    weights, box_mm = boxes.confidence[run], boxes.box_mm[run]
+    widths_mm = (box_mm[..., 2:] - box_mm[..., :2]).max(axis=2)
+    x, y = np.average((box_mm[..., :2] + box_mm[..., 2:]) / 2, axis=(0, 1), weights=weights * widths_mm).tolist()
+    z = float(np.average(seen.z_mm[run], weights=(weights * widths_mm).sum(axis=1)))
+    widest_mm = np.average(widths_mm, axis=1, weights=weights + 1e-9)[weights.mean(axis=1) >= _TRACE].max()
+    return (x, y, z), float(widest_mm)
 
 
 def _levels(boxes: Boxes) -> slice | None:

@@ -1,13 +1,15 @@
 """What the pipeline gives back. Imports no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Literal, Self
 
 from mmga.inference.geometry import Box, Point
+from mmga.inference.measuring.results import Change, Contrast, Measurement, OutlinedSlice, Suggestion
 from mmga.inference.study import ImageRef, Kernel, Slice, Study
-from mmga.weights.manifest import Bundle
+from mmga.weights.manifest import Bundle, Scorer
 
 OperatingPoint = Literal["A", "B", "C"] | float
 
@@ -25,6 +27,15 @@ class Verdict(StrEnum):
     NOT_ASSESSED = "not_assessed"
     SKIPPED = "skipped"
     """Of a study only."""
+
+
+def decide(side_score: float | None, *, clearable: bool, threshold: float) -> Verdict:
+    """A part of a gland is enough for a flag. Only a whole one, with a score that is a number, is called clear."""
+    if side_score is not None and side_score >= threshold:
+        return Verdict.FLAGGED
+    if side_score is not None and side_score < threshold and clearable:
+        return Verdict.NOT_FLAGGED
+    return Verdict.NOT_ASSESSED
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,31 @@ class Lesion:
     """Its neighbours towards the feet, from the head down."""
     centre_mm: Point
     long_axis_mm: float | None
-    """An estimate: the longer side of the box. None when the lesion is cut off."""
+    """The measurement's. With a bundle that draws no outlines, an estimate: the longer side of the box.
+
+    None when the lesion is cut off, or its outline is too uncertain.
+    """
+    outline: tuple[OutlinedSlice, ...] = ()
+    """From the feet up."""
+    measurement: Measurement | None = None
+    unmeasured: str | None = None
+    """Why an outline was sought and gave no measurement, as a phrase: "the lesion is cut off"."""
+    contrast: Contrast | None = None
+    """Of its stack. None if that was not judged."""
+    suggestion: Suggestion | None = None
+    change: Change | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a verdict rests on, whatever the threshold. Plain values, fit for JSON."""
+
+    score: float
+    clearable: bool
+    """Below the threshold it would be called clear: see :func:`decide`."""
+    z_mm: tuple[float, ...]
+    confidence: tuple[tuple[float, ...], ...]
+    """For each detector, its confidence in a lesion at each of those heights."""
 
 
 @dataclass(frozen=True)
@@ -91,11 +126,28 @@ class SideFinding:
     """All of it lies in the scan, with no gap. Always so when not flagged; a flag needs only a part."""
     lesion: Lesion | None = None
     """Present exactly when flagged."""
+    gland_ml: float | None = None
+    """With any lesion. Only of an assessed gland that was seen whole and could be outlined."""
+    opinions: Mapping[Scorer, float] = field(default_factory=dict)
+    """The scores of the second opinions that were asked for. Each has a scale of its own."""
+    evidence: Evidence | None = None
+    """None if no gland was found."""
 
     @property
     def view_quality(self) -> tuple[bool, bool, int]:
         """Higher for the images that show the gland better: coverage first, then the softer kernel."""
         return self.seen_whole, self.verdict is not Verdict.NOT_ASSESSED, -self.kernel
+
+
+@dataclass(frozen=True)
+class SeriesNote:
+    """What became of one stack."""
+
+    series_uid: str
+    slices: int
+    kernel: str
+    note: str
+    """A phrase: "used for both sides: it shows them whole, on the softest kernel"."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +162,7 @@ class StudyFindings:
     right: SideFinding
     skipped: bool = False
     assumptions: tuple[str, ...] = ()
+    series: tuple[SeriesNote, ...] = ()
 
     @classmethod
     def unassessed(cls, study: Study, algorithm: Algorithm, *, reason: str, skipped: bool = False) -> Self:

@@ -39,7 +39,14 @@ class Grid:
         matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
         shrink = np.hypot(matrix[:, 0], matrix[:, 1])
         sigma_x, sigma_y = 0.4 * np.sqrt(np.maximum(shrink**2 - 1, 0.01))
-        smooth = cv2.GaussianBlur(hu, (2 * round(2 * sigma_x) + 1, 2 * round(2 * sigma_y) + 1), sigma_x, sigmaY=sigma_y)
+        radii = np.array([round(2 * sigma_x), round(2 * sigma_y)])
+        # Smooth only the part of the slice that the grid covers.
+        corners = matrix @ np.array([[0, self.columns] * 2, [0, 0, self.rows, self.rows], [1] * 4])
+        last = np.array(hu.shape[::-1])
+        x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, last - 1).astype(int)
+        x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, last).astype(int)
+        matrix[:, 2] -= (x0, y0)
+        smooth = cv2.GaussianBlur(hu[y0:y1, x0:x1], (2 * radii + 1).tolist(), sigma_x, sigmaY=sigma_y)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = cv2.warpAffine(smooth, matrix, (self.columns, self.rows), flags=flags, borderValue=AIR_HU)
         return np.asarray(warped, np.float32)

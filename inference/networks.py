@@ -10,11 +10,13 @@ from mmga.inference.detectors import DETECTORS, build_detector
 from mmga.inference.graph import GraphNetwork
 from mmga.inference.runtime import Network, Runtime
 from mmga.inference.slices_of_interest import SliceClassifier
+from mmga.inference.unet import UNet
 from mmga.weights.manifest import Bundle, BundleError
 
 CLASSIFIER_NAME = "slice-classifier"
 DETECTOR_NAMES = [f"detector-{number + 1}" for number in range(DETECTORS)]
 GRAPH_NAME = "graph"
+UNET_NAME = "unet"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Networks:
     detectors: tuple[nn.Module, ...]
     graph: GraphNetwork
     """Always on the CPU in float32: it is tiny."""
+    unet: UNet | None
+    """None in a bundle of format 1."""
 
     @classmethod
     def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
@@ -30,6 +34,7 @@ class Networks:
             runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
             tuple(for_inference(load_network(build_detector(), bundle, name), runtime) for name in DETECTOR_NAMES),
             load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
+            runtime.place(load_network(UNet(), bundle, UNET_NAME)) if UNET_NAME in bundle.manifest.sha256 else None,
         )
 
 

@@ -5,13 +5,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from mmga.conf.schema import InferenceSettings
+from mmga.inference.choice import choose
 from mmga.inference.coverage import Coverage, check_coverage
 from mmga.inference.detectors import SideDetections, best_boxes, detect
-from mmga.inference.findings import Algorithm, OperatingPoint, Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.graph import score
+from mmga.inference.findings import (
+    Algorithm,
+    Evidence,
+    OperatingPoint,
+    Side,
+    SideFinding,
+    StudyFindings,
+    Verdict,
+    decide,
+)
 from mmga.inference.grid import GLAND_GRID
 from mmga.inference.localisation import localise
+from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
+from mmga.inference.opinions.panel import Opinions, Panel
 from mmga.inference.runtime import CORES, Runtime
 from mmga.inference.slices_of_interest import SlicesOfInterest, find_slices_of_interest
 from mmga.inference.study import Stack, Study
@@ -24,9 +36,12 @@ class Examination:
     """The findings on one stack, with the steps' outputs that led to them."""
 
     stack: Stack
+    volume: Volume
     slices: SlicesOfInterest
     detections: dict[Side, SideDetections]
     coverage: dict[Side, Coverage]
+    opinions: dict[Side, Opinions]
+    """Of the sides on which a gland was found."""
     sides: dict[Side, SideFinding]
 
     @property
@@ -42,32 +57,25 @@ class Pipeline:
     >>> findings = Pipeline(Bundle.open()).analyze(study, "A")  # doctest: +SKIP
     """
 
-    def __init__(self, bundle: Bundle, *, device: str = "auto", threads: int | None = None) -> None:
+    def __init__(self, bundle: Bundle, settings: InferenceSettings | None = None) -> None:
         # Whole batches go to each thread. Torch's own threads spin on one another when the cores are shared.
         torch.set_num_threads(1)
         self.bundle = bundle
-        self._runtime = Runtime.choose(device, threads=threads or CORES)
-        self._networks = Networks.load(bundle, self._runtime)
-        blank = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
-        best_boxes(blank, self._networks.detectors, self._runtime)
+        self._settings = settings = settings or InferenceSettings()
+        self._runtime = runtime = Runtime.choose(settings.device, threads=settings.threads or CORES)
+        self._networks = networks = Networks.load(bundle, runtime)
+        self._panel = Panel(bundle, networks, runtime, settings.second_opinions)
+        self.measurer = Measurer(networks.unet, runtime, settings) if networks.unet else None
+        best_boxes(np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32), networks.detectors, runtime)
 
     def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
-        """Take each side from the stack that shows it best: coverage first, then the softest kernel."""
         algorithm = Algorithm.of(self.bundle, operating_point)
-        best: dict[Side, Examination] = {}
-        for stack in sorted(study.stacks, key=lambda stack: (stack.kernel, -len(stack.slices), stack.series_uid)):
-            examination = self.examine(stack, algorithm.threshold)
-            if stack.elsewhere and not examination.surely_abdomen:  # Body parts in headers are often wrong.
-                continue
-            for side in Side:
-                best[side] = max(best.get(side, examination), examination, key=lambda it: it.sides[side].view_quality)
-            if all(each.sides[side].seen_whole for side, each in best.items()):
-                break
+        best, notes = choose(study, lambda stack: self.examine(stack, algorithm.threshold))
         if not best:
-            return _without_abdomen(study, algorithm)
-        left, right = (_with_cause(best[side].sides[side], study) for side in (Side.LEFT, Side.RIGHT))
+            return replace(_without_abdomen(study, algorithm), series=notes)
+        left, right = (_with_cause(self.measured(best[side], side), study) for side in (Side.LEFT, Side.RIGHT))
         assumptions = tuple(dict.fromkeys(text for each in best.values() for text in each.stack.assumptions))
-        return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=assumptions)
+        return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=assumptions, series=notes)
 
     @torch.inference_mode()
     def examine(self, stack: Stack, threshold: float) -> Examination:
@@ -76,27 +84,47 @@ class Pipeline:
         slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
         detections = detect(volume, slices, networks.detectors, self._runtime)
         coverage = {side: check_coverage(detections.get(side), volume) for side in Side}
+        opinions = {side: self._panel.ask(detections[side], stack, volume) for side in Side if coverage[side].found}
 
         def judge(side: Side) -> SideFinding:
-            side_score = score(detections[side], networks.graph) if coverage[side].found else None
-            verdict = decide(side_score, whole=coverage[side].reason is None, threshold=threshold)
+            view = SideFinding(Verdict.NOT_ASSESSED, coverage[side].reason, None, stack.series_uid, stack.kernel)
+            if not (said := opinions.get(side)):
+                return view
+            if np.isnan(said.score):
+                return replace(view, reason=view.reason or "the networks gave no score")
+            view = replace(view, evidence=_evidence(detections[side], said.score, clearable=not view.reason))
+            verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
             if verdict is Verdict.NOT_ASSESSED:
-                reason = coverage[side].reason or "the networks gave no score"
-                return SideFinding(verdict, reason, None, stack.series_uid, stack.kernel)
+                return view
             lesion = localise(detections[side], volume) if verdict is Verdict.FLAGGED else None
             whole = lesion is None or coverage[side].whole_with_lesion
-            return SideFinding(verdict, None, side_score, stack.series_uid, stack.kernel, whole, lesion)
+            return replace(
+                view,
+                verdict=verdict,
+                reason=None,
+                score=said.score,
+                seen_whole=whole,
+                lesion=lesion,
+                gland_ml=(said.close_up.gland_ml or None) if whole and said.close_up else None,
+                opinions={name: said.scores[name] for name in self._settings.second_opinions},
+            )
 
-        return Examination(stack, slices, detections, coverage, {side: judge(side) for side in Side})
+        sides = {side: judge(side) for side in Side}
+        return Examination(stack, volume, slices, detections, coverage, opinions, sides)
+
+    def measured(self, examination: Examination, side: Side) -> SideFinding:
+        """That side's finding, with any lesion outlined and measured."""
+        finding = examination.sides[side]
+        if not (finding.lesion and self.measurer):
+            return finding
+        seen, stack, volume = examination.detections[side], examination.stack, examination.volume
+        lesion = self.measurer.measure(finding.lesion, seen, stack, volume, whole=finding.seen_whole)
+        return replace(finding, lesion=lesion)
 
 
-def decide(side_score: float | None, *, whole: bool, threshold: float) -> Verdict:
-    """A part of a gland is enough for a flag. Only a whole one, with a score that is a number, is called clear."""
-    if side_score is not None and side_score >= threshold:
-        return Verdict.FLAGGED
-    if side_score is not None and side_score < threshold and whole:
-        return Verdict.NOT_FLAGGED
-    return Verdict.NOT_ASSESSED
+def _evidence(seen: SideDetections, score: float, *, clearable: bool) -> Evidence:
+    confidence = tuple(map(tuple, seen.lesion.confidence.T.round(3).tolist()))
+    return Evidence(score, clearable, tuple(seen.z_mm.round(1).tolist()), confidence)
 
 
 def _with_cause(finding: SideFinding, study: Study) -> SideFinding:

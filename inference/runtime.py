@@ -38,7 +38,8 @@ class Runtime:
     def place(self, network: Network, *, training: bool = False) -> Network:
         """Move a convolutional network here. One that is to be trained keeps float32 weights."""
         dtype = torch.float32 if training else self.dtype
-        network.to(device=self.device, dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.channels_last_3d if next(network.parameters()).ndim == 5 else torch.channels_last
+        network.to(device=self.device, dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
         return network.train(training)
 
     def images(self, batch: Image) -> Tensor:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from mmga.inference.geometry import Image, Plane
 
@@ -56,6 +56,9 @@ class Stack:
     """The body part, when the headers name only the head, the neck or a limb."""
     assumptions: tuple[str, ...] = ()
     """What had to be assumed to read it, in words for the report."""
+    age_years: float | None = None
+    """The patient's, at the study."""
+    sex: Literal["F", "M"] | None = None
 
 
 @dataclass(frozen=True)

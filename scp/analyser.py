@@ -9,14 +9,14 @@ from mmga.weights.manifest import Bundle
 class PipelineAnalyser:
     def __init__(self, settings: Settings) -> None:
         inference = settings.inference
-        bundle = Bundle.open(inference.bundle)
+        bundle = Bundle.open(inference.bundle, inference.scorer)
         self.algorithm = Algorithm.of(bundle, inference.operating_point)
 
         from mmga.inference.pipeline import Pipeline
         from mmga.inference.runtime import CORES
 
         threads = inference.threads or max(1, CORES // settings.node.workers)
-        self._pipeline = Pipeline(bundle, device=inference.device, threads=threads)
+        self._pipeline = Pipeline(bundle, inference.model_copy(update={"threads": threads}))
 
     def analyze(self, study: Study) -> StudyFindings:
         return self._pipeline.analyze(study, self.algorithm.operating_point)

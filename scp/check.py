@@ -67,7 +67,7 @@ def _port(settings: Settings) -> str:
 
 
 def _weights(settings: Settings) -> str:
-    bundle = Bundle.open(settings.inference.bundle)
+    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
     bundle.verify()
     return f"bundle {bundle.hash[:12]} is intact"
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mmga.inference.findings import Side
-from mmga.inference.geometry import Image, Point
+from mmga.inference.geometry import Image, Plane, Point
 
 Labels = NDArray[np.uint8]
 Window = tuple[slice, slice, slice]
@@ -51,10 +51,17 @@ class Body:
     origin_mm: Point = (0.0, 0.0, 0.0)
     """The centre of the first voxel."""
 
+    @property
+    def plane(self) -> Plane:
+        """That of the lowest slice."""
+        x, y, _ = self.spacing_mm
+        return Plane(self.origin_mm, (x, 0, 0), (0, y, 0), *self.hu.shape[1:])
+
     def points_mm(self, *organs: Organ) -> NDArray[np.float64]:
         """The (n, 3) patient positions of the voxels with any of these labels."""
-        indices = np.argwhere(np.logical_or.reduce([self.labels == organ.value for organ in organs]))
-        return np.asarray(indices[:, ::-1] * self.spacing_mm + self.origin_mm, np.float64)
+        flat = np.flatnonzero(np.logical_or.reduce([self.labels == organ.value for organ in organs]))
+        indices = np.column_stack(np.unravel_index(flat, self.labels.shape)[::-1])
+        return np.asarray(indices * self.spacing_mm + self.origin_mm, np.float64)
 
     def to_voxels(self, xyz_mm: ArrayLike) -> NDArray[np.float64]:
         """The (..., 3) fractional indices, as (x, y, z), of patient positions."""

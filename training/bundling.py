@@ -17,7 +17,7 @@ def write_bundle(
     folder.mkdir(parents=True, exist_ok=True)
     hashes = {}
     for name, network in networks.items():
-        state = {key: value.half() if value.ndim == 4 else value for key, value in network.state_dict().items()}
+        state = {key: value.half() if value.ndim >= 4 else value for key, value in network.state_dict().items()}
         content = safetensors.torch.save({key: value.cpu().contiguous() for key, value in state.items()})
         network_path(folder, name).write_bytes(content)
         hashes[name] = hashlib.sha256(content).hexdigest()

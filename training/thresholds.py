@@ -1,12 +1,32 @@
 """Operating points A, B and C from study scores and their truth."""
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mmga.weights.manifest import Thresholds
+from mmga.weights.manifest import Curve, Thresholds
 
 B_SPECIFICITY = 0.98
 C_SENSITIVITY = 0.95
+
+
+def trace_curve(scores: ArrayLike, abnormal: ArrayLike, source: Literal["simulated lesions", "site data"]) -> Curve:
+    """The ROC curve at every hundredth, and at A, B and C."""
+    scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
+    at = np.unique([*np.arange(101) / 100, *dict(derive_thresholds(scores, abnormal)).values()])
+    points = zip(at.tolist(), *(rates.round(4).tolist() for rates in _rates(scores, abnormal, at)), strict=True)
+    return Curve(source=source, abnormal=int(abnormal.sum()), normal=int((~abnormal).sum()), points=tuple(points))
+
+
+def _rates(
+    scores: NDArray[np.float64], abnormal: NDArray[np.bool_], thresholds: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Sensitivity and specificity."""
+    missed, cleared = (
+        np.searchsorted(np.sort(scores[each]), thresholds) / each.sum() for each in (abnormal, ~abnormal)
+    )
+    return 1 - missed, cleared
 
 
 def derive_thresholds(scores: ArrayLike, abnormal: ArrayLike) -> Thresholds:
@@ -17,9 +37,7 @@ def derive_thresholds(scores: ArrayLike, abnormal: ArrayLike) -> Thresholds:
     """
     scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
     edges = np.unique([0, *scores, 1])
-    middles = (edges[:-1] + edges[1:]) / 2
-    sensitivity = 1 - np.searchsorted(np.sort(scores[abnormal]), middles) / abnormal.sum()
-    specificity = np.searchsorted(np.sort(scores[~abnormal]), middles) / (~abnormal).sum()
+    sensitivity, specificity = _rates(scores, abnormal, (edges[:-1] + edges[1:]) / 2)
 
     def middle_of_best(merit: NDArray[np.float64]) -> float:
         best = np.flatnonzero(np.isclose(merit, merit.max(), rtol=0, atol=1e-12))

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from mmga.conf.errors import MmgaError
+from mmga.conf.schema import InferenceSettings
 from mmga.inference.coverage import at_edge_of_field
-from mmga.inference.findings import Side, Verdict
+from mmga.inference.findings import Side, Verdict, decide
 from mmga.inference.geometry import Box
 from mmga.inference.grid import GLAND_GRID
-from mmga.inference.pipeline import Pipeline, decide
+from mmga.inference.pipeline import Pipeline
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Kernel
 from mmga.training.body import GLAND, LESION, Organ
@@ -123,14 +124,17 @@ def test_a_number_is_the_threshold(pipeline):
     ],
 )
 def test_only_a_whole_gland_with_a_low_score_is_clear(score, whole, verdict):
-    assert decide(score, whole=whole, threshold=0.5) == verdict
+    assert decide(score, clearable=whole, threshold=0.5) == verdict
 
 
 def test_a_cpu_without_bfloat16_gives_the_same_findings(pipeline, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert Runtime.choose("cpu").dtype is torch.float32
     study = study_of(stack_of(phantom(right=20)))
-    plain, fastest = Pipeline(pipeline.bundle, device="cpu").analyze(study, "A"), pipeline.analyze(study, "A")
+    plain, fastest = (
+        Pipeline(pipeline.bundle, InferenceSettings(device="cpu")).analyze(study, "A"),
+        pipeline.analyze(study, "A"),
+    )
     assert verdicts(plain) == verdicts(fastest) == (Verdict.NOT_FLAGGED, Verdict.FLAGGED)
     assert plain.score == pytest.approx(fastest.score, abs=0.02)
     assert plain.right.lesion.centre_mm == pytest.approx(fastest.right.lesion.centre_mm, abs=0.5)

@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
+from mmga.conf.schema import InferenceSettings
 from mmga.inference.networks import load_network
 from mmga.inference.pipeline import Pipeline
 from mmga.training.dataset import Role, Source, find_sources
@@ -65,4 +66,4 @@ def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace
 
 @cache
 def _pipeline(folder: Path) -> Pipeline:
-    return Pipeline(Bundle.open(folder), threads=1)
+    return Pipeline(Bundle.open(folder), InferenceSettings(threads=1))

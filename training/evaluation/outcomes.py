@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmga.inference.detectors import DETECTORS
-from mmga.inference.findings import Lesion, Side, Verdict
+from mmga.inference.findings import Lesion, Side, Verdict, decide
 from mmga.inference.geometry import Box, overlap
 from mmga.inference.grid import window
-from mmga.inference.pipeline import Examination, decide
+from mmga.inference.pipeline import Examination
 from mmga.training.body import LESION
 from mmga.training.dataset import Source
 from mmga.training.simulation.cases import Case, Shown, SideTruth
@@ -38,7 +38,7 @@ class SideOutcome:
     picture_png: bytes
 
     def verdict(self, threshold: float) -> Verdict:
-        return decide(self.score, whole=self.reason is None, threshold=threshold)
+        return decide(self.score, clearable=self.reason is None, threshold=threshold)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def fit(
     log: Path,
 ) -> None:
     """Train up to the schedule's last step, from the checkpoint if there is one."""
-    kernels = [p for p in network.parameters() if p.requires_grad and p.ndim == 4 and min(p.shape[:2]) >= 32]
+    kernels = [p for p in network.parameters() if p.requires_grad and p.ndim >= 4 and min(p.shape[:2]) >= 32]
     others = [p for p in network.parameters() if p.requires_grad and all(p is not kernel for kernel in kernels)]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0.01, fused=True)]
     if kernels:

@@ -18,9 +18,9 @@ from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.subject import Subject
 
 _POOL = 64
-_MIRRORED = np.arange(256, dtype=np.uint8)
+MIRRORED = np.arange(256, dtype=np.uint8)
 for _left, _right in ((Organ.LEFT_KIDNEY, Organ.RIGHT_KIDNEY), GLAND.values(), LESION.values()):
-    _MIRRORED[[_left, _right]] = _right, _left
+    MIRRORED[[_left, _right]] = _right, _left
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Specimen:
 
     subject: Subject
     body: Body
-    lesion_z_mm: list[NDArray[np.float64]]
-    """The heights of each lesion's slices."""
+    lesion_mm: dict[Side, NDArray[np.float64]]
+    """The (n, 3) voxels of each lesion."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,17 @@ class Pool:
     def draw_subject(self) -> Subject:
         return self._subjects[self._rng.choice(len(self._subjects), p=self._shares)]
 
-    def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float], *, grafts: bool = False) -> None:
+    def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float]) -> None:
         rng = self._rng
         for _ in range(max(1, _POOL // 4 - len(self._specimens))):
             subject = self.draw_subject()
             lesions = {side: LesionPlan.draw(rng, smallest_mm=9) for side in Side if rng.random() < lesion_rate}
-            donors = [self.draw_subject() for _ in range(4)] if grafts and rng.random() < 0.9 else []
-            near = subject.crop(subject.midpoint_mm, reach_mm)
+            donors = [self.draw_subject() for _ in range(4)] if rng.random() < 0.9 else []
+            room_mm = 0.7 * max([0, *(plan.diameter_mm - 30 for plan in lesions.values())])
+            near = subject.crop(subject.midpoint_mm, tuple(np.add(reach_mm, room_mm)))
             body = simulate(near, lesions, plain=rng.random() < 0.55, rng=rng, donors=donors)
-            levels = [np.flatnonzero((body.labels == LESION[side].value).any(axis=(1, 2))) for side in lesions]
-            heights = [body.origin_mm[2] + each * body.spacing_mm[2] for each in levels if len(each)]
-            self._specimens.append(Specimen(subject, body, heights))
+            lesion_mm = {side: points for side in Side if len(points := body.points_mm(LESION[side]))}
+            self._specimens.append(Specimen(subject, body, lesion_mm))
 
     def draw(self) -> Specimen:
         return self._specimens[self._rng.integers(len(self._specimens))]
@@ -90,13 +90,13 @@ def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitte
         left = int(rng.integers(reach))
         low, high = (-left, reach) if rng.random() < 0.5 else (-reach, left)
     offsets, channel_of = np.unique(np.clip(grid.channels, low, high), return_inverse=True)
-    hu = _degrade(cut.hu(offsets.tolist(), thick=rng.random() < 0.3), x_mm, y_mm, grid, rng)
+    hu = degrade(cut.hu(offsets.tolist(), thick=rng.random() < 0.3), x_mm, y_mm, grid, rng)
 
     in_field = np.ones(x_mm.shape, np.bool_)
     if rng.random() < 0.45:
         in_field = ~imaging.outside_field(x_mm, y_mm, *imaging.draw_spine_field(rng))
         np.copyto(hu, AIR_HU, where=~in_field)
-    labels = _MIRRORED[cut.labels()] if mirror else cut.labels()
+    labels = MIRRORED[cut.labels()] if mirror else cut.labels()
     x, y = np.array([grid.columns, grid.rows]) / 2 + shift_mm / grid.pixel_mm
     return View(window(hu)[channel_of], labels, in_field, (x, y))
 
@@ -126,7 +126,7 @@ def _distort(x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> tuple[Imag
     return x, y, z
 
 
-def _degrade(hu: Image, x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> Image:
+def degrade(hu: Image, x_mm: Image, y_mm: Image, grid: Grid, rng: Generator) -> Image:
     """Another scanner: its sharpness, calibration, noise and streaks."""
     hu = hu.clip(-350)
     if (draw := rng.random()) < 0.6:

@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES
+from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, UNET_NAME
 from mmga.inference.runtime import Network, Runtime
 from mmga.training.dataset import Role, Source
+from mmga.training.learning.background import Background
 from mmga.training.learning.classifier_task import ClassifierTask
 from mmga.training.learning.detector_task import DetectorTask, TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, read_checkpoint, steps_done
 from mmga.training.learning.samples import Pool
+from mmga.training.learning.unet_task import UNetTask
 from mmga.training.phantom import make_phantom
 from mmga.training.subject import Subject
 from mmga.training.workspace import Workspace
@@ -29,7 +31,7 @@ _BRANCH_RATE = 1e-3
 @dataclass(frozen=True)
 class Stage:
     name: str
-    task: type[ClassifierTask] | type[DetectorTask]
+    task: type[ClassifierTask] | type[DetectorTask] | type[UNetTask]
     schedule: Schedule
     after: "Stage | None" = None
     """The stage whose weights this one starts from."""
@@ -44,6 +46,8 @@ class Recipe:
     """Scales every count of steps and cases."""
     start: Path | None = None
     """A bundle to go on from. Its networks stand in for the first stages and the trunk."""
+    background: Background = Background.NONE
+    """For the five detectors."""
 
     @property
     def first_classifier(self) -> Stage:
@@ -69,6 +73,10 @@ class Recipe:
         """As in the paper, the five detectors start from the same weights, and then see different images."""
         schedule = Schedule(self._scaled(700), _BRANCH_RATE, cool_down=0.9)
         return [Stage(name, DetectorTask, schedule, after=self.trunk) for name in DETECTOR_NAMES]
+
+    @property
+    def unet(self) -> Stage:
+        return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(7500), 3e-3, cool_down=0.5))
 
     @property
     def cases(self) -> int:
@@ -97,7 +105,8 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, rec
         stage.task.reduce(Subject.prepare(make_phantom(seed=i + 1), organs_known=True)) for i in range(_PHANTOMS)
     ]
     weights = [(1 - _PHANTOM_SHARE) / len(patients)] * len(patients) + [_PHANTOM_SHARE / _PHANTOMS] * _PHANTOMS
-    task = stage.task(Pool(patients + phantoms, weights, rng), Runtime.choose(), rng)
+    parts = Pool(patients + phantoms, weights, rng), Runtime.choose(), rng
+    task = DetectorTask(*parts, recipe.background) if stage.task is DetectorTask else stage.task(*parts)
     if recipe.start:
         task.start_from(Bundle.open(recipe.start), stage.name)
     elif stage.after:
@@ -106,5 +115,7 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, rec
 
 
 def trained(stage: Stage, workspace: Workspace, network: Network) -> Network:
-    network.load_state_dict(read_checkpoint(workspace.checkpoint(stage.name))[1])
+    """The head for a background class, which only some stages have, is left as it is."""
+    saved, own = read_checkpoint(workspace.checkpoint(stage.name))[1], network.state_dict()
+    network.load_state_dict({key: value if key.startswith("background.") else saved[key] for key, value in own.items()})
     return network.eval()

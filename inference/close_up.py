@@ -1,0 +1,87 @@
+"""A small block of the scan around one gland or lesion, and what the U-Net makes of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from mmga.inference.findings import Side
+from mmga.inference.geometry import Image, Point
+from mmga.inference.grid import Grid, window
+from mmga.inference.runtime import Runtime
+from mmga.inference.unet import UNet
+from mmga.inference.volume import Heights, Volume
+
+LEVELS, PIXELS = 28, 56
+_PIXEL_MM, _STEP_MM = 1.25, 2.5
+_FITS_MM = 42.0
+"""The block is a cube of 70 mm. For anything wider than this, it is zoomed out."""
+
+
+def block_grid(size_mm: float) -> Grid:
+    zoom = max(size_mm / _FITS_MM, 1)
+    return Grid(PIXELS, PIXELS, _PIXEL_MM * zoom, _STEP_MM * zoom, channels=(0,))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Arrays on it are (levels, rows, columns), from the feet up."""
+
+    side: Side
+    grid: Grid
+    z_mm: Heights
+    """Heights as in :class:`Volume`. Beyond an end of the scan, the last slice repeats."""
+    hu: Image
+
+    @classmethod
+    def around(cls, volume: Volume, side: Side, centre_mm: Point, size_mm: float) -> Self:
+        """The centre's z is a height in the volume."""
+        grid = block_grid(size_mm).centred_on(*centre_mm[:2])
+        z_mm = volume.z_mm[volume.index_at(centre_mm[2])] + (np.arange(LEVELS) - LEVELS // 2) * grid.step_mm
+        return cls(side, grid, z_mm, volume.slabs(grid, z_mm))
+
+    @property
+    def voxel_ml(self) -> float:
+        return self.grid.pixel_mm**2 * self.grid.step_mm / 1000
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    block: Block
+    gland: Image
+    """(samples, levels, rows, columns): the probability of the gland, its lesion included."""
+    lesion: Image
+    embedding: NDArray[np.float64]
+    logit: float
+    """That the block holds a lesion, from the embedding alone."""
+
+    @cached_property
+    def outline(self) -> NDArray[np.bool_]:
+        """The gland with its lesion: the largest piece."""
+        return largest_piece(self.gland.mean(axis=0) > 0.5)
+
+    @property
+    def gland_ml(self) -> float:
+        return float(np.count_nonzero(self.outline) * self.block.voxel_ml)
+
+
+def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    return np.asarray(pieces == np.bincount(pieces[mask]).argmax()) if count else mask
+
+
+@torch.inference_mode()
+def look(block: Block, unet: UNet, runtime: Runtime, *, samples: int = 0) -> CloseUp:
+    """Monte Carlo samples under a fixed seed, or with none asked for, one pass without dropout."""
+    across = slice(None, None, 1 if block.side is Side.LEFT else -1)
+    fine, context = unet(torch.from_numpy(window(block.hu[None, ..., across])).to(runtime.device, runtime.dtype))
+    dropout = torch.Generator().manual_seed(0) if samples else None
+    masks = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout).sigmoid().cpu().numpy()[..., across]
+    embedding = unet.embedding(context)
+    return CloseUp(
+        block, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), float(unet.classify(embedding))
+    )

@@ -1,0 +1,1 @@
+"""From a flagged lesion to its outline, size, density and guideline category."""

@@ -1,0 +1,1 @@
+"""The scorers beside the graph network, and how their scores are blended."""

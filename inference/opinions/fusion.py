@@ -1,0 +1,25 @@
+"""The embedding-fusion scorer: a 3D CNN's embedding, with volumes, age and sex, feeds a random forest."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.close_up import CloseUp
+from mmga.inference.opinions.trees import Forest
+from mmga.inference.study import Stack
+from mmga.inference.unet import EMBEDDING
+
+FUSION_NAME = "fusion"
+FROM_THE_IMAGE = EMBEDDING + 3
+"""Age and sex come after these features. A forest fitted on these alone never reads them."""
+
+
+def fusion_features(close_up: CloseUp, stack: Stack) -> NDArray[np.float64]:
+    """What is not known is NaN."""
+    lesion = close_up.lesion.mean(axis=0)
+    volumes_ml = close_up.gland_ml, np.square(lesion).sum() * close_up.block.voxel_ml
+    person = stack.age_years, None if stack.sex is None else stack.sex == "M"
+    return np.array([*close_up.embedding, close_up.logit, *volumes_ml, *person], np.float64)
+
+
+def fusion_score(forest: Forest, features: NDArray[np.float64]) -> float:
+    return float(forest.predict(features[None])[0, 1]) if np.isfinite(features[:FROM_THE_IMAGE]).all() else np.nan

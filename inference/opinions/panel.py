@@ -1,0 +1,63 @@
+"""Ask the scorers about one side, and blend their scores."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import safetensors.numpy
+from scipy.special import expit, logit
+
+from mmga.inference import graph
+from mmga.inference.close_up import Block, CloseUp, look
+from mmga.inference.coverage import extent
+from mmga.inference.detectors import SideDetections
+from mmga.inference.networks import Networks
+from mmga.inference.opinions.fusion import FUSION_NAME, fusion_features, fusion_score
+from mmga.inference.opinions.trees import Arrays, Forest
+from mmga.inference.runtime import Runtime
+from mmga.inference.study import Stack
+from mmga.inference.volume import Volume
+from mmga.weights.manifest import Bundle, BundleError, Scorer
+
+T = TypeVar("T")
+_SUREST = 0.005
+
+
+@dataclass(frozen=True)
+class Opinions:
+    scores: dict[Scorer, float]
+    score: float
+    close_up: CloseUp | None
+
+
+class Panel:
+    def __init__(self, bundle: Bundle, networks: Networks, runtime: Runtime, also: Collection[Scorer]) -> None:
+        self._networks, self._runtime, self._weights = networks, runtime, bundle.manifest.blend
+        asked = {*self._weights, *also}
+        if missing := sorted(asked - {"mmga", *bundle.manifest.scorers}):
+            raise BundleError(f"the bundle in {bundle.folder} has no scorer {missing[0]!r}")
+        self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in asked else None
+
+    def ask(self, seen: SideDetections, stack: Stack, volume: Volume) -> Opinions:
+        unet = self._networks.unet
+        close_up = look(Block.around(volume, seen.side, *extent(seen)), unet, self._runtime) if unet else None
+        scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._networks.graph)}
+        if self._fusion and close_up:
+            scores["fusion"] = fusion_score(self._fusion, fusion_features(close_up, stack))
+        return Opinions(scores, blend(scores, self._weights), close_up)
+
+
+def blend(scores: Mapping[Scorer, float], weights: Mapping[Scorer, float]) -> float:
+    """The weighted mean of their logits. A forest can say 0 or 1, which must not outvote the rest."""
+    if len(weights) == 1:
+        return scores[next(iter(weights))]
+    logits = logit(np.clip([scores[name] for name in weights], _SUREST, 1 - _SUREST))
+    return float(expit(np.average(logits, weights=list(weights.values()))))
+
+
+def _load(build: Callable[[Arrays], T], bundle: Bundle, name: str) -> T:
+    try:
+        return build(safetensors.numpy.load(bundle.read(name)))
+    except (KeyError, safetensors.SafetensorError):
+        raise BundleError(f"{name} in {bundle.folder} does not fit this release's scorer") from None
