@@ -1,4 +1,4 @@
-"""Write trained networks as a bundle."""
+"""Write trained networks and forests as a bundle."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,27 +7,22 @@ from pathlib import Path
 import safetensors.torch
 from torch import nn
 
-from mmga.weights.manifest import MANIFEST_NAME, Bundle, Manifest, Thresholds, network_path
+from mmga.weights.manifest import MANIFEST_NAME, Bundle, Manifest, network_path
 
 
-def write_bundle(
-    folder: Path, networks: Mapping[str, nn.Module], *, thresholds: Thresholds, validation: dict[str, float]
-) -> Bundle:
-    """Kernels are stored in float16, which halves the size and is finer than the bfloat16 that they learnt in."""
+def write_bundle(folder: Path, parts: Mapping[str, nn.Module | bytes], **fields: object) -> Bundle:
+    """``parts`` are networks, or safetensors files. ``fields`` are those of :class:`Manifest`, but for its hashes."""
+    files = {name: part if isinstance(part, bytes) else _encode(part) for name, part in parts.items()}
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    manifest = Manifest.model_validate({"format_version": 2, "sha256": hashes, **fields})
     folder.mkdir(parents=True, exist_ok=True)
-    hashes = {}
-    for name, network in networks.items():
-        state = {key: value.half() if value.ndim >= 4 else value for key, value in network.state_dict().items()}
-        content = safetensors.torch.save({key: value.cpu().contiguous() for key, value in state.items()})
+    for name, content in files.items():
         network_path(folder, name).write_bytes(content)
-        hashes[name] = hashlib.sha256(content).hexdigest()
-    manifest = Manifest(
-        format_version=1,
-        recipe="default",
-        simulated_lesions=True,
-        sha256=hashes,
-        thresholds=thresholds,
-        validation=validation,
-    )
     (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=2) + "\n")
     return Bundle(folder, manifest)
+
+
+def _encode(network: nn.Module) -> bytes:
+    """Kernels are stored in float16, which halves the size and is finer than the bfloat16 that they learnt in."""
+    state = {key: value.half() if value.ndim >= 4 else value for key, value in network.state_dict().items()}
+    return safetensors.torch.save({key: value.cpu().contiguous() for key, value in state.items()})

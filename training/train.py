@@ -1,7 +1,5 @@
 """``mmga train``: from a folder of volumes to a bundle with its model card."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ from mmga.conf.errors import MmgaError
 from mmga.inference.networks import GRAPH_NAME, load_network
 from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.bundling import write_bundle
-from mmga.training.dataset import Role, Source, find_sources
+from mmga.training.dataset import Role, Source
 from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
 from mmga.training.evaluation.pages import write_model_card
 from mmga.training.jobs import Jobs, Report
@@ -20,17 +18,17 @@ from mmga.training.labelling import LABELLER_NAME, Labeller
 from mmga.training.learning.detector_task import DetectorTrainee
 from mmga.training.learning.graph_stage import collect_examples, cross_validate, fit_graph, read_examples
 from mmga.training.learning.stages import Recipe, Stage, run_stage, trained
+from mmga.training.preparation import claim, usable_sources
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 
 def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report: Report) -> Evaluation:
     """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
-    sources = [source for source in find_sources(data) if source.role is not Role.UNUSED]
-    _check_roles(sources)
+    sources = usable_sources(data)
     if recipe.start and recipe.start.resolve() == out.resolve():
         raise MmgaError(f"the new bundle would overwrite the one it starts from, in {out}: name another --out folder")
-    _claim(workspace, recipe, sources)
+    claim(workspace, {**asdict(recipe), "start": recipe.start and Bundle.open(recipe.start).hash}, sources)
     tuning = [source for source in sources if source.role is Role.TUNING]
 
     with Jobs() as jobs:
@@ -63,7 +61,14 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         LABELLER_NAME: _labeller(workspace, recipe),
     }
     report("Fitting the graph network", 1, 1)
-    bundle = write_bundle(out, networks, thresholds=thresholds, validation={"scan_auc": round(auc, 4)})
+    bundle = write_bundle(
+        out,
+        networks,
+        recipe="default",
+        simulated_lesions=True,
+        thresholds=thresholds,
+        validation={"scan_auc": round(auc, 4)},
+    )
     cases = max(round(CASES * recipe.effort), 4)
     evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
     write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe)
@@ -81,20 +86,3 @@ def _labeller(workspace: Workspace, recipe: Recipe) -> Labeller:
 
 def _label(source: Source, *, workspace: Workspace, recipe: Recipe) -> None:
     workspace.label(source, _labeller(workspace, recipe))
-
-
-def _check_roles(sources: Sequence[Source]) -> None:
-    for role, fewest in ((Role.DETECTORS, 1), (Role.TUNING, 2), (Role.TEST, 1)):
-        count = len({source.patient for source in sources if source.role is role and source.organs})
-        if count < fewest:
-            raise MmgaError(f"too few patients: {count} with labels fell in the {role} set, which needs {fewest}")
-
-
-def _claim(workspace: Workspace, recipe: Recipe, sources: Sequence[Source]) -> None:
-    """Checkpoints from other data or settings would be taken for this run's."""
-    start = recipe.start and Bundle.open(recipe.start).hash
-    run = json.dumps({**asdict(recipe), "start": start, "volumes": {it.name: it.role for it in sources}}, indent=2)
-    path = workspace.path(".", "run.json")
-    if path.exists() and path.read_text() != run:
-        raise MmgaError(f"{workspace.folder} holds a run with other volumes or options: name another --work folder")
-    path.write_text(run)
