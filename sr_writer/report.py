@@ -1,5 +1,8 @@
 """A study's findings in, its result objects out."""
 
+from collections.abc import Collection
+from typing import Literal
+
 from highdicom import SOPClass
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
@@ -10,10 +13,14 @@ from mmga.sr_writer.objects import secondary_capture, structured_report
 from mmga.sr_writer.pictures import Picture, lesion_pictures, replacement_picture
 from mmga.sr_writer.source import read_identity
 
+Extra = Literal["gsps", "kos", "seg"]
+
 _FIRST_SERIES_NUMBER = 9001
 
 
-def build_report(findings: StudyFindings, *, replaces: EarlierReport | None = None) -> list[Dataset]:
+def build_report(
+    findings: StudyFindings, *, replaces: EarlierReport | None = None, extras: Collection[Extra] = ()
+) -> list[Dataset]:
     """The SR, then its images, with file meta and new UIDs. A skipped study has none.
 
     The files of ``findings.reference`` and of each lesion's slices must still exist.
