@@ -1,6 +1,6 @@
 """A random forest as plain arrays, so that a bundle can hold one without pickle."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Forest:
-    """The nodes of all its trees, end to end. A leaf is its own child."""
+    """The nodes of all its trees, end to end. A child comes after its parent, and a leaf is its own child."""
 
     roots: NDArray[np.int32]
     feature: NDArray[np.int32]
@@ -21,6 +22,20 @@ class Forest:
     """(nodes, 3): for a value at or below the threshold, above it, and missing."""
     shares: NDArray[np.float32]
     """(nodes, classes)"""
+
+    def __post_init__(self) -> None:
+        count = self.feature.size
+        if not (
+            self.feature.shape == self.threshold.shape == self.shares.shape[:-1] == (count,)
+            and self.children.shape == (count, 3)
+            and self.roots.ndim == 1
+            and all(each.size and each.dtype == np.int32 for each in (self.roots, self.feature, self.children))
+            and min(self.roots.min(), self.feature.min()) >= 0
+            and max(self.roots.max(), self.children.max()) < count
+            and (self.children >= np.arange(count)[:, None]).all()
+            and np.isfinite(self.shares).all()
+        ):
+            raise ValueError("these arrays are not a forest")
 
     @classmethod
     def of(cls, fitted: Any) -> Self:
@@ -50,11 +65,21 @@ class Forest:
 
     def predict(self, features: NDArray[Any]) -> NDArray[np.float32]:
         """(n, features) to (n, classes): the mean of the trees' shares."""
-        features = np.asarray(features, np.float32)
-        nodes = np.broadcast_to(self.roots, (len(features), len(self.roots)))
-        while True:
-            values = np.take_along_axis(features, self.feature[nodes], axis=1)
-            below = self.children[nodes, np.where(np.isnan(values), 2, values > self.threshold[nodes])]
-            if (below <= nodes).all():
-                return np.asarray(self.shares[nodes].mean(axis=1))
-            nodes = np.maximum(below, nodes)
+        table = np.asarray(features, np.float32)
+        return self.walk(np.arange(len(table)), lambda rows, columns: table[rows, columns])
+
+    def walk(self, samples: Indices, measure: Callable[[Indices, Indices], NDArray[np.float32]]) -> NDArray[np.float32]:
+        """As ``predict``, but ``measure(samples, features)`` is asked for only the features on each sample's path."""
+        total = np.zeros((len(samples), self.shares.shape[1]), np.float32)
+        feature, children = self.feature.astype(np.intp), self.children.astype(np.intp).ravel()
+        for root in self.roots:
+            leaves, walking = np.empty(len(samples), np.intp), np.arange(len(samples))
+            nodes = np.full(len(samples), root, np.intp)
+            while len(walking):
+                values = measure(samples[walking], feature[nodes])
+                below = children[3 * nodes + (values > self.threshold[nodes]) + 2 * np.isnan(values)]
+                leaves[walking] = below
+                moved = below > nodes
+                walking, nodes = walking[moved], below[moved]
+            total += self.shares.take(leaves, axis=0)
+        return total / np.float32(len(self.roots))
