@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.special import entr
 
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Image, Point
@@ -18,6 +19,7 @@ from mmga.inference.volume import Heights, Volume
 
 LEVELS, PIXELS = 28, 56
 _PIXEL_MM, _STEP_MM = 1.25, 2.5
+_TRACE = 0.02
 _FITS_MM = 42.0
 """The block is a cube of 70 mm. For anything wider than this, it is zoomed out."""
 
@@ -67,6 +69,13 @@ class CloseUp:
     @property
     def gland_ml(self) -> float:
         return float(np.count_nonzero(self.outline) * self.block.voxel_ml)
+
+    @property
+    def doubt(self) -> float:
+        """The entropy of the lesion's map, in bits times ml: about how much tissue may or may not be a lesion."""
+        lesion = self.lesion.mean(axis=0)
+        unsure = lesion[lesion > _TRACE]
+        return float((entr(unsure) + entr(1 - unsure)).sum() / np.log(2) * self.block.voxel_ml)
 
 
 def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from mmga.training.thresholds import B_SPECIFICITY, C_SENSITIVITY, derive_thresholds
+from mmga.training.thresholds import B_SPECIFICITY, C_SENSITIVITY, derive_thresholds, rank_auc
 from mmga.weights.manifest import Thresholds
 
 MIN_NORMAL = round(1 / (1 - B_SPECIFICITY))
@@ -48,10 +46,7 @@ class Cases:
         return Share(sum(score < threshold for score in self.normal), len(self.normal))
 
     def auc(self) -> float:
-        """The chance that an abnormal study outscores a normal one, a tie counting half."""
-        normal = np.sort(self.normal)
-        below = np.searchsorted(normal, self.abnormal, "left") + np.searchsorted(normal, self.abnormal, "right")
-        return float(np.mean(below)) / (2 * len(normal))
+        return rank_auc([*self.normal, *self.abnormal], [False] * len(self.normal) + [True] * len(self.abnormal))
 
     def objection(self) -> str | None:
         """Why thresholds from these cases would mean nothing."""

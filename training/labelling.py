@@ -17,7 +17,7 @@ from mmga.inference.grid import GLAND_GRID, Grid, window
 from mmga.inference.runtime import Runtime
 from mmga.inference.slices_of_interest import SliceClassifier, find_slices_of_interest
 from mmga.inference.volume import Volume
-from mmga.training.body import GLAND, Body, Labels, Organ
+from mmga.training.body import GLAND, LESION, Body, Labels, Organ
 from mmga.training.learning.detector_task import ADRENAL_LABELS, DetectorTrainee
 from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.subject import resample
@@ -36,15 +36,15 @@ class Labeller(nn.Module):
 
 
 @torch.inference_mode()
-def label(source: Body, labeller: Labeller, runtime: Runtime) -> Body | None:
-    """The body with model-made labels near its glands, which are taken to be normal. None unless both are found."""
+def label(source: Body, labeller: Labeller, runtime: Runtime) -> tuple[Body, float | None]:
+    """The body with model-made labels on and near the glands that are found, and the x midway between them."""
     body = resample(source)
     z_mm = np.linspace(0, (len(body.hu) - 1) * body.spacing_mm[2], len(body.hu))
     middle_mm = np.array(body.hu.shape[::-1]) * body.spacing_mm / 2
     volume = Volume(Scan(body, Protocol(), middle_mm, z_mm).stack, threads=runtime.threads)
     slices = find_slices_of_interest(volume, labeller.classifier, runtime)
     if not slices.range_mm:
-        return None
+        return body, None
     lows, highs = zip(*slices.range_mm.values(), strict=True)
     levels = np.flatnonzero((z_mm > min(lows) - 15) & (z_mm < max(highs) + 15))
     grid = GLAND_GRID.centred_on(*slices.midpoint_mm)
@@ -56,12 +56,11 @@ def label(source: Body, labeller: Labeller, runtime: Runtime) -> Body | None:
     probability = _on_body(adrenals.sigmoid(), grid, body)
     for side in Side:
         gland = _outline(probability[:, ADRENAL_LABELS.index(GLAND[side])], float(np.prod(body.spacing_mm)) / 1000)
-        if gland is None:
-            return None
-        found[gland] = GLAND[side]
+        if gland is not None:
+            found[gland] = GLAND[side]
     labels: Labels = np.zeros_like(body.labels)
     labels[levels] = found
-    return replace(body, labels=labels)
+    return replace(body, labels=labels), slices.midpoint_mm[0]
 
 
 def _outline(probability: Image, voxel_ml: float) -> NDArray[np.bool_] | None:
@@ -87,12 +86,15 @@ def draw_labels(body: Body, path: Path) -> None:
     """A row of slices for each gland, with its outline, for a person to check."""
     strips = []
     for side in (Side.RIGHT, Side.LEFT):
-        points = body.to_voxels(body.points_mm(GLAND[side]))
+        points = body.to_voxels(body.points_mm(GLAND[side], LESION[side]))
         tiles = []
         for z in np.linspace(points[:, 2].max() + 1, points[:, 2].min() - 1, 8).clip(0, len(body.hu) - 1).round():
             hu, mask = (
                 cv2.resize(cv2.getRectSubPix(image, (80, 80), points[:, :2].mean(axis=0).tolist()), (200, 200))
-                for image in (body.hu[int(z)], (body.labels[int(z)] == GLAND[side].value).astype(np.float32))
+                for image in (
+                    body.hu[int(z)],
+                    np.isin(body.labels[int(z)], (GLAND[side], LESION[side])).astype(np.float32),
+                )
             )
             tile = cv2.cvtColor(((window(np.asarray(hu, np.float32)) + 1) * 127).astype(np.uint8), cv2.COLOR_GRAY2BGR)
             outline, _ = cv2.findContours((mask > 0.2).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)

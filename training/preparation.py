@@ -13,7 +13,7 @@ def usable_sources(data: Path) -> list[Source]:
     """The folder's volumes, if every role has enough labelled patients."""
     sources = [source for source in find_sources(data) if source.role is not Role.UNUSED]
     for role, fewest in ((Role.DETECTORS, 1), (Role.TUNING, 2), (Role.TEST, 1)):
-        count = len({source.patient for source in sources if source.role is role and source.organs})
+        count = len({source.patient for source in sources if source.role is role and source.labelled})
         if count < fewest:
             raise MmgaError(f"too few patients: {count} with labels fell in the {role} set, which needs {fewest}")
     return sources

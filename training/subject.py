@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from mmga.inference.findings import Side
 from mmga.inference.geometry import Image, Point
-from mmga.training.body import GLAND, Body, Labels, Organ
+from mmga.training.body import GLAND, LESION, Body, Labels, Organ
 
 SPACING_MM = (1.1, 1.1, 2.5)
 FAT_HU = -100.0
@@ -30,6 +30,15 @@ _PLAIN_HU = {
 }
 _PLAIN_TISSUE_HU = 42.0
 _PLAIN_GLAND_HU = 30.0
+_SEXES: tuple[Literal["F", "M"] | None, ...] = (None, "F", "M")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A person read the scan for lesions, so it counts as a real case. These are the patient's."""
+
+    age_years: float | None = None
+    sex: Literal["F", "M"] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,13 +47,15 @@ class Subject:
     plain_hu: Image
     """The same voxels as they would be without contrast."""
     gland_mm: dict[Side, NDArray[np.float64]]
-    """The (n, 3) voxels of each gland."""
+    """The (n, 3) voxels of each gland, with any real lesion."""
     noise_hu: float
     organs_known: bool
     """People labelled the other organs too, so their masks are fit to learn from."""
+    real_lesions: frozenset[Side]
+    reading: Reading | None
 
     @classmethod
-    def prepare(cls, source: Body, *, organs_known: bool) -> Self:
+    def prepare(cls, source: Body, *, organs_known: bool, reading: Reading | None = None) -> Self:
         body = resample(source)
         hu = _restore_air(body.hu)
         smooth = blur(hu, 1.0)
@@ -54,15 +65,18 @@ class Subject:
         # A model's organ masks end where its view did, which would leave a step in density.
         trusted = labels if organs_known else labels * (labels >= Organ.RIGHT_GLAND.value)
         plain_hu = _remove_contrast(hu, smooth, trusted)
-        return cls._of(replace(body, hu=hu, labels=labels), plain_hu, noise_hu, organs_known)
+        return cls._of(replace(body, hu=hu, labels=labels), plain_hu, noise_hu, organs_known, reading)
 
     @classmethod
-    def _of(cls, body: Body, plain_hu: Image, noise_hu: float, organs_known: bool) -> Self:
-        return cls(body, plain_hu, {side: body.points_mm(GLAND[side]) for side in Side}, noise_hu, organs_known)
+    def _of(cls, body: Body, plain_hu: Image, noise_hu: float, organs_known: bool, reading: Reading | None) -> Self:
+        gland_mm = {side: body.points_mm(GLAND[side], LESION[side]) for side in Side}
+        real = frozenset(side for side in Side if (body.labels == LESION[side].value).any())
+        return cls(body, plain_hu, gland_mm, noise_hu, organs_known, real, reading)
 
     def save(self, path: Path) -> None:
         arrays = {"hu": self.body.hu.astype(np.float16), "plain_hu": self.plain_hu.astype(np.float16)}
-        facts = np.array([self.noise_hu, self.organs_known])
+        person = [self.reading.age_years, _SEXES.index(self.reading.sex)] if self.reading else []
+        facts = np.array([self.noise_hu, self.organs_known, *person], np.float64)
         save_file({**arrays, "labels": self.body.labels, "facts": facts}, partial := path.with_suffix(".part"))
         partial.replace(path)
 
@@ -70,8 +84,9 @@ class Subject:
     def load(cls, path: Path) -> Self:
         arrays = load_file(path)
         body = Body(arrays["hu"].astype(np.float32), arrays["labels"], SPACING_MM)
-        noise_hu, organs_known = arrays["facts"]
-        return cls._of(body, arrays["plain_hu"].astype(np.float32), float(noise_hu), bool(organs_known))
+        noise_hu, organs_known, *person = arrays["facts"].tolist()
+        reading = Reading(None if np.isnan(person[0]) else person[0], _SEXES[int(person[1])]) if person else None
+        return cls._of(body, arrays["plain_hu"].astype(np.float32), noise_hu, bool(organs_known), reading)
 
     @property
     def midpoint_mm(self) -> NDArray[np.float64]:
@@ -95,7 +110,7 @@ class Subject:
 
         hu, spacing, fine = mean(self.body.hu), np.array(self.body.spacing_mm), self.body.labels
         labels = fine[::2, 1::3, 1::3][: hu.shape[0], : hu.shape[1], : hu.shape[2]].copy()
-        for organ in GLAND.values():
+        for organ in (*GLAND.values(), *(LESION[side] for side in self.real_lesions)):
             labels[mean((fine == organ.value).astype(np.float32)) > 0] = organ
         origin = tuple(self.body.origin_mm + spacing * (1, 1, 0.5))
         body = Body(hu, labels, tuple(spacing * (3, 3, 2)), origin)

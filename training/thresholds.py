@@ -11,6 +11,17 @@ B_SPECIFICITY = 0.98
 C_SENSITIVITY = 0.95
 
 
+def rank_auc(scores: ArrayLike, abnormal: ArrayLike) -> float:
+    """The chance that an abnormal case outscores a normal one, a tie counting half.
+
+    scikit-learn's checks its input at a cost that tells in a bootstrap.
+    """
+    scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
+    normal = np.sort(scores[~abnormal])
+    below = np.searchsorted(normal, scores[abnormal], "left") + np.searchsorted(normal, scores[abnormal], "right")
+    return float(below.mean()) / (2 * len(normal))
+
+
 def trace_curve(scores: ArrayLike, abnormal: ArrayLike, source: Literal["simulated lesions", "site data"]) -> Curve:
     """The ROC curve at every hundredth, and at A, B and C."""
     scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)

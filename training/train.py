@@ -4,10 +4,13 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import safetensors.numpy
 from torch import nn
 
 from mmga.conf.errors import MmgaError
 from mmga.inference.networks import GRAPH_NAME, load_network
+from mmga.inference.opinions.fusion import FUSION_NAME
+from mmga.inference.opinions.histogram import FOREST_NAME
 from mmga.inference.slices_of_interest import SliceClassifier
 from mmga.training.bundling import write_bundle
 from mmga.training.dataset import Role, Source
@@ -16,8 +19,10 @@ from mmga.training.evaluation.pages import write_model_card
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
 from mmga.training.learning.detector_task import DetectorTrainee
-from mmga.training.learning.graph_stage import collect_examples, cross_validate, fit_graph, read_examples
-from mmga.training.learning.stages import Recipe, Stage, run_stage, trained
+from mmga.training.learning.examples import collect_examples, read_examples
+from mmga.training.learning.scorers import cross_validate, fit_fusion, fit_graph, tune
+from mmga.training.learning.stages import Recipe, Stage, run_forest_stage, run_stage, trained
+from mmga.training.learning.unet_task import UNetTrainee
 from mmga.training.preparation import claim, usable_sources
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
@@ -41,34 +46,33 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
             jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe) for stage in stages}, show)
 
         jobs.for_each("Reading volumes", workspace.prepare, sources, report)
+        if not workspace.subject_paths(sources, Role.DETECTORS):
+            raise MmgaError("no labelled patient in the detectors set shows both glands")
         if not recipe.start:
             run_stages(recipe.first_detector, recipe.first_classifier)
         jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), sources, report)
         if not recipe.start:
-            run_stages(recipe.trunk, recipe.classifier)
-        run_stages(*recipe.branches, recipe.classifier)
-        jobs.for_each(
-            "Scanning tuning cases", partial(collect_examples, workspace=workspace, recipe=recipe), tuning, report
-        )
+            run_stages(recipe.trunk, recipe.unet, recipe.classifier)
+        run_stages(recipe.unet, *recipe.branches, recipe.classifier)
+        forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
+        jobs.run(forest, lambda done: report("Fitting the forest", done, 1))
+        collect = partial(collect_examples, workspace=workspace, recipe=recipe, cases=recipe.cases(len(tuning)))
+        jobs.for_each("Scanning tuning cases", collect, tuning, report)
 
-    report("Fitting the graph network", 0, 1)
+    report("Fitting the scorers", 0, 1)
     examples = read_examples(tuning, workspace)
-    thresholds, auc = cross_validate(examples, workspace, recipe)
-    networks: dict[str, nn.Module] = {
+    tuned = tune(examples, cross_validate(examples, workspace, recipe))
+    parts: dict[str, nn.Module | bytes] = {
         recipe.classifier.name: trained(recipe.classifier, workspace, SliceClassifier()),
         **{stage.name: trained(stage, workspace, DetectorTrainee()).detector for stage in recipe.branches},
         GRAPH_NAME: fit_graph(examples, GRAPH_NAME, workspace, recipe),
+        recipe.unet.name: trained(recipe.unet, workspace, UNetTrainee()).unet,
+        FUSION_NAME: safetensors.numpy.save(fit_fusion(examples, recipe).arrays()),
+        FOREST_NAME: workspace.forest_path.read_bytes(),
         LABELLER_NAME: _labeller(workspace, recipe),
     }
-    report("Fitting the graph network", 1, 1)
-    bundle = write_bundle(
-        out,
-        networks,
-        recipe="default",
-        simulated_lesions=True,
-        thresholds=thresholds,
-        validation={"scan_auc": round(auc, 4)},
-    )
+    report("Fitting the scorers", 1, 1)
+    bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
     cases = max(round(CASES * recipe.effort), 4)
     evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
     write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe)

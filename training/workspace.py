@@ -1,14 +1,20 @@
 """The folder in which a training run keeps what it has done, so that it resumes after a kill."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
+from mmga.inference.findings import Side
+from mmga.inference.networks import load_network
 from mmga.inference.runtime import Runtime
-from mmga.training.body import GLAND, Organ
-from mmga.training.dataset import Source
-from mmga.training.labelling import Labeller, draw_labels, label
-from mmga.training.subject import Subject
+from mmga.training.body import GLAND, LESION, Body, Organ
+from mmga.training.dataset import Role, Source
+from mmga.training.labelling import LABELLER_NAME, Labeller, draw_labels, label
+from mmga.training.site.painting import paint_boxes
+from mmga.training.site.studies import read_boxed_study
+from mmga.training.subject import Reading, Subject
+from mmga.weights.manifest import Bundle
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,16 @@ class Workspace:
     def examples_path(self, source: Source) -> Path:
         return self.path("examples", f"{source.name}.ckpt")
 
+    @property
+    def forest_path(self) -> Path:
+        return self.path("checkpoints", "forest.safetensors")
+
     def subject_path(self, source: Source) -> Path:
         return self.path("subject", f"{source.name}.safetensors")
+
+    def subject_paths(self, sources: Sequence[Source], role: Role) -> list[Path]:
+        """Of those in this role that have labels by now."""
+        return [path for source in sources if source.role is role and (path := self.subject_path(source)).exists()]
 
     def subject(self, source: Source) -> Subject | None:
         """None until it has been prepared or labelled."""
@@ -42,19 +56,37 @@ class Workspace:
         return Subject.load(path) if path.exists() else None
 
     def prepare(self, source: Source) -> None:
-        """Make a volume that has masks ready for simulation."""
-        if source.organs and not self.subject_path(source).exists():
+        """Make a volume that has masks or boxes ready for simulation. The shipped labeller helps with boxes."""
+        if self.subject_path(source).exists():
+            return
+        if source.boxes:
+            study = read_boxed_study(source.ct, source.boxes)
+            outlined, midline_mm = _label(study.body, load_network(Labeller(), Bundle.open(), LABELLER_NAME))
+            self._keep(source, paint_boxes(study, outlined, midline_mm, source.boxes), study.reading)
+        elif source.organs:
             body = source.load()
-            if missing := [str(organ.value) for organ in GLAND.values() if not (body.labels == organ.value).any()]:
+            if missing := [str(GLAND[side].value) for side in _missing(body)]:
                 raise MmgaError(f"{source.organs} lacks the adrenal label {' and '.join(missing)}")
             organs_known = bool((body.labels == Organ.LIVER.value).any())
-            Subject.prepare(body, organs_known=organs_known).save(self.subject_path(source))
+            reading = Reading() if source.lesions else None
+            Subject.prepare(body, organs_known=organs_known, reading=reading).save(self.subject_path(source))
 
     def label(self, source: Source, labeller: Labeller) -> None:
-        """Give a volume without masks the model's, and keep a picture of them. Nothing, if it finds no glands."""
-        if source.organs or self.subject_path(source).exists():
-            return
-        runtime = Runtime.choose()
-        if body := label(source.load(), runtime.place(labeller), runtime):
+        """Give a volume without labels the model's."""
+        if not source.labelled and not self.subject_path(source).exists():
+            self._keep(source, _label(source.load(), labeller)[0], None)
+
+    def _keep(self, source: Source, body: Body, reading: Reading | None) -> None:
+        """With a picture of its labels, for a person to check. Nothing, unless it has both glands."""
+        if not _missing(body):
             draw_labels(body, self.path("labels", f"{source.name}.png"))
-            Subject.prepare(body, organs_known=False).save(self.subject_path(source))
+            Subject.prepare(body, organs_known=False, reading=reading).save(self.subject_path(source))
+
+
+def _label(body: Body, labeller: Labeller) -> tuple[Body, float | None]:
+    runtime = Runtime.choose()
+    return label(body, runtime.place(labeller), runtime)
+
+
+def _missing(body: Body) -> list[Side]:
+    return [side for side in Side if not len(body.points_mm(GLAND[side], LESION[side]))]

@@ -14,6 +14,7 @@ from mmga.inference.coverage import extent
 from mmga.inference.detectors import SideDetections
 from mmga.inference.networks import Networks
 from mmga.inference.opinions.fusion import FUSION_NAME, fusion_features, fusion_score
+from mmga.inference.opinions.histogram import FOREST_NAME, HistogramTest
 from mmga.inference.opinions.trees import Arrays, Forest
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Stack
@@ -29,15 +30,19 @@ class Opinions:
     scores: dict[Scorer, float]
     score: float
     close_up: CloseUp | None
+    doubtful: bool = False
+    """Too much tissue may be a lesion for the side to be called clear, whatever its score."""
 
 
 class Panel:
     def __init__(self, bundle: Bundle, networks: Networks, runtime: Runtime, also: Collection[Scorer]) -> None:
         self._networks, self._runtime, self._weights = networks, runtime, bundle.manifest.blend
+        self._most_doubt = bundle.manifest.most_doubt
         asked = {*self._weights, *also}
         if missing := sorted(asked - {"mmga", *bundle.manifest.scorers}):
             raise BundleError(f"the bundle in {bundle.folder} has no scorer {missing[0]!r}")
         self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in asked else None
+        self._forest = _load(HistogramTest.from_arrays, bundle, FOREST_NAME) if "forest" in asked else None
 
     def ask(self, seen: SideDetections, stack: Stack, volume: Volume) -> Opinions:
         unet = self._networks.unet
@@ -45,7 +50,10 @@ class Panel:
         scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._networks.graph)}
         if self._fusion and close_up:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(close_up, stack))
-        return Opinions(scores, blend(scores, self._weights), close_up)
+        if self._forest:
+            scores["forest"] = self._forest.score(seen)
+        doubtful = bool(close_up and self._most_doubt is not None and close_up.doubt > self._most_doubt)
+        return Opinions(scores, blend(scores, self._weights), close_up, doubtful)
 
 
 def blend(scores: Mapping[Scorer, float], weights: Mapping[Scorer, float]) -> float:
@@ -59,5 +67,5 @@ def blend(scores: Mapping[Scorer, float], weights: Mapping[Scorer, float]) -> fl
 def _load(build: Callable[[Arrays], T], bundle: Bundle, name: str) -> T:
     try:
         return build(safetensors.numpy.load(bundle.read(name)))
-    except (KeyError, safetensors.SafetensorError):
+    except (KeyError, ValueError, safetensors.SafetensorError):
         raise BundleError(f"{name} in {bundle.folder} does not fit this release's scorer") from None

@@ -7,9 +7,13 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
+from mmga.inference.findings import Side
 from mmga.inference.geometry import Plane
 from mmga.inference.study import ImageRef, Stack, Study, UnreadableImageError
 from mmga.inference.volume import Volume
+from mmga.training.body import GLAND, LESION
+from mmga.training.dicom_export import export_series
+from mmga.training.simulation.imaging import box_around
 
 THREADS = ThreadPoolExecutor(1)
 
@@ -64,3 +68,27 @@ def save_nifti(body, folder, name, *, labelled=True):
         path = folder / f"{stem}.nii.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
         nibabel.Nifti1Image(array.T[::-1, ::-1].astype(np.int16), affine).to_filename(path)
+
+
+def cvat_export(body):
+    """As in the paper: a box on every slice of a lesion, and on one slice of a normal gland."""
+    boxes = [[] for _ in body.hu]
+    for side in Side:
+        lesion, gland = body.labels == LESION[side], body.labels == GLAND[side]
+        label, mask = ("abnormal", lesion) if lesion.any() else ("normal", gland)
+        for index in np.flatnonzero(mask.any(axis=(1, 2))) if lesion.any() else [gland.sum(axis=(1, 2)).argmax()]:
+            boxes[index].append(
+                '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(label, *box_around(mask[index]))
+            )
+    size = 'height="{}" width="{}"'.format(*body.hu.shape[1:])
+    images = (f'<image name="{index}.png" {size}>{"".join(each)}</image>' for index, each in enumerate(boxes))
+    return f"<annotations><version>1.1</version>{''.join(images)}</annotations>"
+
+
+def save_boxed(body, folder, name):
+    """With a blank patient ID, so that the name gives the role."""
+    (study := folder / "boxed" / name).mkdir(parents=True)
+    for index, image in enumerate(export_series(body, patient_id="")):
+        image.save_as(study / f"{index}.dcm", enforce_file_format=True)
+    (study / "annotations.xml").write_text(cvat_export(body))
+    return study

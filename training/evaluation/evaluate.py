@@ -1,7 +1,7 @@
 """``mmga evaluate``: a bundle's figures on simulated cases, made from patients that it did not learn from."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
@@ -9,15 +9,17 @@ from mmga.conf.schema import InferenceSettings
 from mmga.inference.networks import load_network
 from mmga.inference.pipeline import Pipeline
 from mmga.training.dataset import Role, Source, find_sources
-from mmga.training.evaluation.measures import Figure, Measures
+from mmga.training.evaluation.intervals import Figure
+from mmga.training.evaluation.measures import Measures
 from mmga.training.evaluation.outcomes import Outcome, compare
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
-from mmga.training.simulation.cases import make_case
+from mmga.training.simulation.cases import cases_of
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 CASES = 80
+_MOST_CASES = 2000
 _SEED = 2**20
 """The same cases for every bundle, and others than those that the graph network is fitted on."""
 
@@ -28,9 +30,13 @@ class Evaluation:
     role: Role
     outcomes: list[Outcome]
     left_out: list[str]
-    """Volumes without masks in which the labeller did not find both glands, so that they have no truth."""
+    """Volumes without masks in which both glands were not found, so that they have no truth."""
     measures: Measures
     figures: dict[str, dict[str, Figure]]
+
+    @property
+    def real_scans(self) -> int:
+        return sum(outcome.as_scanned for outcome in self.outcomes)
 
     @property
     def patients(self) -> list[str]:
@@ -38,32 +44,28 @@ class Evaluation:
 
 
 def evaluate(data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: Workspace, report: Report) -> Evaluation:
+    """``cases`` are for each volume, and fewer if there are so many volumes that they would pass ``_MOST_CASES``."""
     sources = [source for source in find_sources(data) if source.role is role]
     bundle.verify()
+    cases = min(cases, max(_MOST_CASES // max(len(sources), 1), 4))
     with Jobs() as jobs:
-        job = partial(_run_cases, folder=bundle.folder, cases=cases, workspace=workspace)
+        job = partial(_run_cases, bundle=bundle, cases=cases, workspace=workspace)
         results = jobs.for_each(f"Evaluating {role} patients", job, sources, report)
     outcomes = [outcome for each in results for outcome in each]
     if not outcomes:
         raise MmgaError(f"{data} has no usable patient in the {role} set")
-    measures = Measures(outcomes, bundle.manifest.thresholds)
+    measures = Measures(outcomes, bundle.manifest.thresholds, bundle.manifest.scorers)
     left_out = [source.name for source, each in zip(sources, results, strict=True) if not each]
     return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections())
 
 
-def _run_cases(source: Source, *, folder: Path, cases: int, workspace: Workspace) -> list[Outcome]:
-    pipeline = _pipeline(folder)
+def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace) -> list[Outcome]:
+    pipeline = Pipeline(bundle, InferenceSettings(threads=1, second_opinions=tuple(bundle.manifest.scorers)))
     workspace.prepare(source)
     workspace.label(source, load_network(Labeller(), pipeline.bundle, LABELLER_NAME))
     outcomes = []
     if subject := workspace.subject(source):
-        for number in range(cases):
-            case = make_case(subject, source.name, number, seed=_SEED)
+        for number, case in enumerate(cases_of(subject, source.name, cases, seed=_SEED)):
             examination = pipeline.examine(case.scan.stack, threshold=0)
             outcomes.append(compare(case, examination, source, number))
     return outcomes
-
-
-@cache
-def _pipeline(folder: Path) -> Pipeline:
-    return Pipeline(Bundle.open(folder), InferenceSettings(threads=1))

@@ -1,18 +1,18 @@
 """The figures of an evaluation, each with an interval from resampling the patients."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
 
 from mmga.inference.detectors import DETECTORS
 from mmga.inference.findings import Side, Verdict
+from mmga.training.evaluation.intervals import Figure, Resampler
 from mmga.training.evaluation.outcomes import Outcome, SideOutcome
 from mmga.training.simulation.cases import Shown
 from mmga.training.simulation.lesions import Kind
-from mmga.weights.manifest import Thresholds
+from mmga.training.thresholds import rank_auc
+from mmga.weights.manifest import Scorer, Thresholds, Tuning
 
 PREVALENCE = 0.05
 """Of nodules in adults, for predictive values. The cases themselves are half abnormal."""
@@ -22,37 +22,33 @@ VOTERS: dict[str, Callable[[NDArray[np.bool_]], NDArray[np.bool_]]] = {
     "intersection": lambda votes: np.asarray(votes.all(axis=1)),
     "majority": lambda votes: votes.sum(axis=1) > DETECTORS / 2,
 }
+_Sides = Sequence[tuple[Outcome, SideOutcome]]
 _SIZES_MM = ((10, 15), (15, 20), (20, 30), (30, 50), (50, 120))
-_RESAMPLES = 400
-
-
-@dataclass(frozen=True)
-class Figure:
-    value: float | None
-    """None when no case bears on it."""
-    count: int
-    low: float | None = None
-    high: float | None = None
-    """The 95% interval."""
+SERVED = "Served score"
+SCORERS: dict[Scorer, str] = {"mmga": "Graph network", "fusion": "Embedding fusion", "forest": "Forest and histogram"}
 
 
 class Measures:
     """An abstention counts against sensitivity and specificity alike. Those are over glands wholly in the scan."""
 
-    def __init__(self, outcomes: Sequence[Outcome], thresholds: Thresholds) -> None:
-        self._all, self._thresholds = outcomes, thresholds
+    def __init__(self, outcomes: Sequence[Outcome], thresholds: Thresholds, scorers: Mapping[Scorer, Tuning]) -> None:
+        self._figure = Resampler(outcomes).figure
+        self._real = [outcome for outcome in outcomes if outcome.as_scanned]
+        self._all = outcomes = [outcome for outcome in outcomes if not outcome.as_scanned]
+        self._thresholds = thresholds
+        self._points_a = {name: tuning.thresholds.A for name, tuning in scorers.items()}
         self._covered = [outcome for outcome in outcomes if outcome.covered]
         self._sides = [(outcome, side) for outcome in outcomes for side in outcome.sides]
         self._whole = [(outcome, side) for outcome, side in self._sides if side.truth.shown is Shown.WHOLE]
-        self._patients = sorted({outcome.patient for outcome in outcomes})
-        shares = np.full(len(self._patients), 1 / len(self._patients))
-        self._resamples = np.random.default_rng(0).multinomial(len(shares), shares, _RESAMPLES)
 
     def sections(self) -> dict[str, dict[str, Figure]]:
         return {
+            **({"Real scans as they are, with nothing simulated": self._real_scans()} if self._real else {}),
             "Scan AUC": self._aucs(),
             **{f"Point {name}": self._point(threshold) for name, threshold in self._thresholds},
+            **({"Each scorer alone, at its own point A": self._scorers()} if self._points_a else {}),
             "Coverage, at point A": self._coverage(),
+            "Abstention, on whole glands below point A": self._abstention(),
             "Localisation of lesions flagged at point A": self._localisation(),
             "Sensitivity at point A": self._sensitivities(),
             "Slices of interest": {
@@ -64,10 +60,19 @@ class Measures:
 
     def roc_scores(self) -> tuple[list[bool], dict[str, list[float]]]:
         """The covered scans' truth, and their scores by method. A vote's score is its number of slices, S."""
-        scores = {"graph network": [outcome.score(self._thresholds.A) for outcome in self._covered]}
+        scores = {SERVED: [outcome.score(self._thresholds.A) for outcome in self._covered]}
+        for scorer, threshold in self._points_a.items():
+            scores[SCORERS[scorer]] = [outcome.score(threshold, scorer) for outcome in self._covered]
         for name in ("union", "intersection", "majority"):
-            scores[f"{name} vote"] = [max(VOTERS[name](side.votes).sum() for side in it.sides) for it in self._covered]
+            votes = [max(VOTERS[name](side.votes).sum() for side in it.sides) for it in self._covered]
+            scores[f"{name.capitalize()} vote"] = votes
         return [outcome.abnormal for outcome in self._covered], scores
+
+    def risk_against_coverage(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """As ever more doubt is allowed: the share of the candidates called clear, and the share of those that err."""
+        missed = [bool(side.truth.lesion) for _, side in sorted(self._candidates(), key=lambda pair: pair[1].doubt)]
+        cleared = np.arange(1.0, len(missed) + 1)
+        return cleared / max(len(missed), 1), np.cumsum(missed) / cleared
 
     def counts(self) -> dict[str, dict[str, list[int]]]:
         """For each voter, on slices and on scans: true and false positives, false and true negatives."""
@@ -91,12 +96,9 @@ class Measures:
         }
 
     def _aucs(self) -> dict[str, Figure]:
-        def auc(rows: NDArray[np.float64]) -> float:
-            return float(roc_auc_score(rows[:, 0], rows[:, 1])) if np.ptp(rows[:, 0]) else np.nan
-
         truth, scores = self.roc_scores()
         figures = {
-            name.capitalize(): self._figure(zip(self._covered, zip(truth, each, strict=True), strict=True), auc)
+            name: self._figure(zip(self._covered, zip(truth, each, strict=True), strict=True), _auc)
             for name, each in scores.items()
         }
         a = self._thresholds.A
@@ -107,22 +109,65 @@ class Measures:
             "with the scans that miss part or all of a gland": self._all,
         }
         for name, group in groups.items():
-            figures[f"Graph network, {name}"] = self._figure(((it, (it.abnormal, it.score(a))) for it in group), auc)
+            figures[f"{SERVED}, {name}"] = self._figure(((it, (it.abnormal, it.score(a))) for it in group), _auc)
         rows = ((it, (it.abnormal, it.score(a) if it.abnormal or it.assessed(a) else 1)) for it in self._covered)
-        figures["Graph network, with every not_assessed as the worst error"] = self._figure(rows, auc)
+        figures[f"{SERVED}, with every not_assessed as the worst error"] = self._figure(rows, _auc)
         return figures
 
     def _point(self, threshold: float) -> dict[str, Figure]:
         normal = [(it, {side.verdict(threshold) for side in it.sides}) for it in self._covered if not it.abnormal]
+        sensitivity, specificity = self._rates(self._whole, self._covered, threshold)
         figures = {
-            "Sensitivity, on the correct side": self._flagged(threshold, lambda _, __: True),
-            "Specificity": self._figure((it, verdicts == {Verdict.NOT_FLAGGED}) for it, verdicts in normal),
+            "Sensitivity, on the correct side": sensitivity,
+            "Specificity": specificity,
             "Normal scans flagged": self._figure((it, Verdict.FLAGGED in verdicts) for it, verdicts in normal),
         }
         rows = [(it, (it.abnormal, it.score(threshold) >= threshold)) for it in self._covered]
         for name, flagged in (("PPV", True), ("NPV", False)):
             figures[f"{name} at {PREVALENCE:.0%} prevalence"] = self._figure(rows, _predictive_value(flagged=flagged))
         return figures
+
+    def _scorers(self) -> dict[str, Figure]:
+        figures: dict[str, Figure] = {}
+        for scorer, a in self._points_a.items():
+            sensitivity, specificity = self._rates(self._whole, self._covered, a, scorer)
+            figures |= {f"{SCORERS[scorer]}, sensitivity": sensitivity, f"{SCORERS[scorer]}, specificity": specificity}
+        return figures
+
+    def _real_scans(self) -> dict[str, Figure]:
+        a, sides = self._thresholds.A, [(it, side) for it in self._real for side in it.sides]
+        sensitivity, specificity = self._rates(sides, self._real, a)
+        return {
+            "Scan AUC": self._figure(((it, (it.abnormal, it.score(a))) for it in self._real), _auc),
+            "Sensitivity at point A, on the correct side": sensitivity,
+            "Specificity at point A": specificity,
+            "Mean box IoU": self._figure(
+                (it, side.box_iou) for it, side in sides if side.verdict(a) is Verdict.FLAGGED
+            ),
+        }
+
+    def _rates(
+        self, sides: _Sides, scans: Sequence[Outcome], threshold: float, scorer: Scorer | None = None
+    ) -> tuple[Figure, Figure]:
+        """Sensitivity over sides, and specificity over scans."""
+        found = ((it, side.verdict(threshold, scorer) is Verdict.FLAGGED) for it, side in sides if side.truth.lesion)
+        normal = ((it, {side.verdict(threshold, scorer) for side in it.sides}) for it in scans if not it.abnormal)
+        return self._figure(found), self._figure((it, verdicts == {Verdict.NOT_FLAGGED}) for it, verdicts in normal)
+
+    def _candidates(self) -> _Sides:
+        """The sides that only doubt can keep from being called clear."""
+        a = self._thresholds.A
+        return [(it, side) for it, side in self._whole if not side.reason and side.score is not None and side.score < a]
+
+    def _abstention(self) -> dict[str, Figure]:
+        sides = self._candidates()
+        return {
+            "Coverage: the share called clear": self._figure((it, not side.doubtful) for it, side in sides),
+            "Risk: those with a lesion": self._figure(
+                (it, bool(side.truth.lesion)) for it, side in sides if not side.doubtful
+            ),
+            "Risk with no abstention": self._figure((it, bool(side.truth.lesion)) for it, side in sides),
+        }
 
     def _coverage(self) -> dict[str, Figure]:
         def share(verdict: Verdict, chosen: Callable[[SideOutcome], bool]) -> Figure:
@@ -166,7 +211,7 @@ class Measures:
             return self._flagged(a, lambda _, side: name in group(side))
 
         a = self._thresholds.A
-        kinds = [kind.capitalize() for kind in Kind if kind is not Kind.SHAM]
+        kinds = [kind.capitalize() for kind in Kind if kind not in (Kind.SHAM, Kind.REAL)]
         figures = {name: of(name) for name in [f"{low} to {high} mm" for low, high in _SIZES_MM] + kinds}
         figures["Spine protocols"] = self._flagged(a, lambda outcome, _: outcome.spine)
         figures["Abdominal protocols"] = self._flagged(a, lambda outcome, _: not outcome.spine)
@@ -176,17 +221,11 @@ class Measures:
         lesions = ((it, side) for it, side in self._whole if side.truth.lesion and chosen(it, side))
         return self._figure((it, side.verdict(threshold) is Verdict.FLAGGED) for it, side in lesions)
 
-    def _figure(
-        self, rows: Iterable[tuple[Outcome, object]], statistic: Callable[[NDArray[np.float64]], float] = np.mean
-    ) -> Figure:
-        known = [(outcome, value) for outcome, value in rows if not np.isnan(np.array(value, float)).any()]
-        values = np.array([value for _, value in known], np.float64)
-        if not known or np.isnan(value := float(statistic(values))):
-            return Figure(None, len(known))
-        repeats = self._resamples[:, [self._patients.index(outcome.patient) for outcome, _ in known]]
-        resampled = [statistic(values.repeat(each, axis=0)) for each in repeats if each.any()]
-        low, high = np.nanpercentile(resampled, (2.5, 97.5)).tolist()
-        return Figure(value, len(known), low, high)
+
+def _auc(rows: NDArray[np.float64]) -> float:
+    """Of (truth, score) rows: the chance that an abnormal case outranks a normal one."""
+    abnormal = rows[:, 0] == 1
+    return rank_auc(rows[:, 1], abnormal) if 0 < abnormal.sum() < len(rows) else np.nan
 
 
 def _predictive_value(*, flagged: bool) -> Callable[[NDArray[np.float64]], float]:

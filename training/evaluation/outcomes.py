@@ -1,6 +1,6 @@
 """What the pipeline made of one case, beside its truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from mmga.training.dataset import Source
 from mmga.training.simulation.cases import Case, Shown, SideTruth
 from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.scanner import ScannedSlice
+from mmga.weights.manifest import Scorer
 
 _VOTE = 0.25
 """A detector votes for a slice with a lesion box of this confidence."""
@@ -36,9 +37,16 @@ class SideOutcome:
     slice_error: int | None
     """From the key slice to the nearest slice of the lesion."""
     picture_png: bytes
+    scores: dict[Scorer, float] = field(default_factory=dict)
+    """Each scorer's own."""
+    doubt: float = 0
+    doubtful: bool = False
 
-    def verdict(self, threshold: float) -> Verdict:
-        return decide(self.score, clearable=self.reason is None, threshold=threshold)
+    def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
+        return decide(self.score_by(scorer), clearable=self.reason is None and not self.doubtful, threshold=threshold)
+
+    def score_by(self, scorer: Scorer | None) -> float | None:
+        return self.scores.get(scorer) if scorer else self.score
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Outcome:
     left_delta: float
     right_delta: float
     """How far the slices of interest reach past the glands, above and below, as shares of the scan."""
+    as_scanned: bool = False
 
     @property
     def abnormal(self) -> bool:
@@ -64,9 +73,10 @@ class Outcome:
     def assessed(self, threshold: float) -> bool:
         return all(side.verdict(threshold) is not Verdict.NOT_ASSESSED for side in self.sides)
 
-    def score(self, threshold: float) -> float:
+    def score(self, threshold: float, scorer: Scorer | None = None) -> float:
         """The study's score as the node gives it, or 0 where it gives none."""
-        return max(side.score or 0 if side.verdict(threshold) is not Verdict.NOT_ASSESSED else 0 for side in self.sides)
+        assessed = (side for side in self.sides if side.verdict(threshold, scorer) is not Verdict.NOT_ASSESSED)
+        return max((side.score_by(scorer) or 0 for side in assessed), default=0)
 
 
 def compare(case: Case, examination: Examination, source: Source, number: int) -> Outcome:
@@ -83,7 +93,7 @@ def compare(case: Case, examination: Examination, source: Source, number: int) -
     above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
     sides = [_compare_side(case, examination, side) for side in Side]
     name, deltas = f"{source.name}/{number}", (above / len(z_mm), below / len(z_mm))
-    return Outcome(source.patient, name, not source.organs, case.spine, sides, iou, *deltas)
+    return Outcome(source.patient, name, not source.organs, case.spine, sides, iou, *deltas, case.as_scanned)
 
 
 def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutcome:
@@ -105,7 +115,12 @@ def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutco
         shown = _index(finding.lesion) if finding.lesion else int(np.abs(scan.z_mm - np.mean(truth.range_mm)).argmin())
     picture = _picture(ScannedSlice(scan, shown), boxes.get(shown), finding.lesion.box_px if finding.lesion else None)
     reason = examination.coverage[side].reason
-    return SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, box_iou, slice_error, picture)
+    outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, box_iou, slice_error, picture)
+    if not (said := examination.opinions.get(side)):
+        return outcome
+    return replace(
+        outcome, scores=said.scores, doubt=said.close_up.doubt if said.close_up else 0, doubtful=said.doubtful
+    )
 
 
 def _index(lesion: Lesion) -> int:

@@ -14,7 +14,8 @@ from sklearn.metrics import roc_curve
 from mmga.inference.findings import Algorithm, Verdict
 from mmga.training.dataset import Role, Source
 from mmga.training.evaluation.evaluate import Evaluation
-from mmga.training.evaluation.measures import Figure
+from mmga.training.evaluation.intervals import Figure
+from mmga.training.evaluation.measures import SERVED
 from mmga.training.evaluation.outcomes import Outcome, SideOutcome
 from mmga.training.learning.stages import Recipe
 
@@ -27,7 +28,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     counts = evaluation.measures.counts()
     summary = {
         "bundle_hash": evaluation.bundle.hash,
-        "lesions": "simulated",
+        "lesions": "simulated, but for the real scans" if evaluation.real_scans else "simulated",
         "set": evaluation.role,
         "patients": evaluation.patients,
         "left_out": evaluation.left_out,
@@ -39,7 +40,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         "counts_tp_fp_fn_tn": counts,
     }
     (folder / "evaluation.json").write_text(json.dumps(summary, indent=2) + "\n")
-    plots = [_roc_plot(evaluation), _sensitivity_plot(evaluation)]
+    plots = [_roc_plot(evaluation), _sensitivity_plot(evaluation), _risk_plot(evaluation)]
     page = folder / "evaluation.html"
     _render("evaluation.html", page, evaluation, counts=counts, plots=plots, gallery=_worst_errors(evaluation))
     return page
@@ -47,7 +48,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
 
 def write_model_card(evaluation: Evaluation, sources: Sequence[Source], recipe: Recipe) -> None:
     def count(role: Role, *, labelled: bool) -> int:
-        return len({each.patient for each in sources if each.role is role and bool(each.organs) == labelled})
+        return len({each.patient for each in sources if each.role is role and each.labelled == labelled})
 
     patients = {role: (count(role, labelled=True), count(role, labelled=False)) for role in Role}
     public = any(source.listed for source in sources)
@@ -97,7 +98,7 @@ def _roc_plot(evaluation: Evaluation) -> bytes:
     if len(set(truth)) == 2:
         for name, each in scores.items():
             axes.plot(*roc_curve(truth, each)[:2], label=name)
-        false_rate, true_rate, thresholds = roc_curve(truth, scores["graph network"], drop_intermediate=False)
+        false_rate, true_rate, thresholds = roc_curve(truth, scores[SERVED], drop_intermediate=False)
         for name, threshold in evaluation.bundle.manifest.thresholds:
             at = (thresholds >= threshold).sum() - 1
             axes.plot(false_rate[at], true_rate[at], "ko")
@@ -113,6 +114,17 @@ def _sensitivity_plot(evaluation: Evaluation) -> bytes:
     for name, figure in reversed(evaluation.figures["Sensitivity at point A"].items()):
         if figure.value is not None and figure.low is not None and figure.high is not None:
             axes.plot([figure.low, figure.high], [name, name], "C0-", [figure.value], [name], "C0o")
+    return _png(plot)
+
+
+def _risk_plot(evaluation: Evaluation) -> bytes:
+    plot = Plot(figsize=(5, 4.5), layout="constrained")
+    axes = plot.add_subplot(xlabel="Coverage: share of whole glands below A called clear", xlim=(0, 1.02))
+    axes.set(ylabel="Risk: share of those with a lesion", title="Risk against coverage, on simulated lesions")
+    axes.plot(*evaluation.measures.risk_against_coverage())
+    coverage, risk, _ = evaluation.figures["Abstention, on whole glands below point A"].values()
+    if coverage.value and risk.value is not None:
+        axes.plot(coverage.value, risk.value, "ko")
     return _png(plot)
 
 

@@ -1,7 +1,7 @@
 """An endless supply of training images: simulated bodies, cut at random angles and imaged with random protocols."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -18,6 +18,10 @@ from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.subject import Subject
 
 _POOL = 64
+_RESIDENT = 32
+_TURNOVER = 0.25
+"""The share of new specimens before which one patient makes way for another."""
+_PHANTOM_SHARE = 0.04
 MIRRORED = np.arange(256, dtype=np.uint8)
 for _left, _right in ((Organ.LEFT_KIDNEY, Organ.RIGHT_KIDNEY), GLAND.values(), LESION.values()):
     MIRRORED[[_left, _right]] = _right, _left
@@ -47,8 +51,13 @@ class View:
 class Pool:
     """The latest specimens. Simulating one costs as much as dozens of images, so each serves for a while."""
 
-    def __init__(self, subjects: Sequence[Subject], weights: Sequence[float], rng: Generator) -> None:
-        self._subjects, self._shares, self._rng = subjects, np.divide(weights, sum(weights)), rng
+    def __init__(self, patients: Sequence[Callable[[], Subject]], phantoms: Sequence[Subject], rng: Generator) -> None:
+        """``patients`` load one each. Of a great many, only some are in memory at a time."""
+        self._phantoms, self._rng = phantoms, rng
+        self._waiting = deque(patients[index] for index in rng.permutation(len(patients)))
+        self._resident = deque[tuple[Callable[[], Subject], Subject]](
+            (load, load()) for load in [self._waiting.pop() for _ in patients[:_RESIDENT]]
+        )
         self._specimens: deque[Specimen] = deque(maxlen=_POOL)
 
     @property
@@ -56,10 +65,16 @@ class Pool:
         return not self._specimens
 
     def draw_subject(self) -> Subject:
-        return self._subjects[self._rng.choice(len(self._subjects), p=self._shares)]
+        if self._rng.random() < _PHANTOM_SHARE:
+            return self._phantoms[int(self._rng.integers(len(self._phantoms)))]
+        return self._resident[int(self._rng.integers(len(self._resident)))][1]
 
     def refresh(self, lesion_rate: float, reach_mm: tuple[float, float, float]) -> None:
         rng = self._rng
+        if self._waiting and rng.random() < _TURNOVER:
+            self._waiting.append(self._resident.popleft()[0])
+            load = self._waiting.popleft()
+            self._resident.append((load, load()))
         for _ in range(max(1, _POOL // 4 - len(self._specimens))):
             subject = self.draw_subject()
             lesions = {side: LesionPlan.draw(rng, smallest_mm=9) for side in Side if rng.random() < lesion_rate}

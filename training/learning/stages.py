@@ -4,10 +4,13 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.numpy import save_file
 
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, UNET_NAME
 from mmga.inference.runtime import Network, Runtime
@@ -16,6 +19,7 @@ from mmga.training.learning.background import Background
 from mmga.training.learning.classifier_task import ClassifierTask
 from mmga.training.learning.detector_task import DetectorTask, TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, read_checkpoint, steps_done
+from mmga.training.learning.histogram_stage import fit_histogram_test
 from mmga.training.learning.samples import Pool
 from mmga.training.learning.unet_task import UNetTask
 from mmga.training.phantom import make_phantom
@@ -24,7 +28,6 @@ from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 _PHANTOMS = 4
-_PHANTOM_SHARE = 0.04
 _BRANCH_RATE = 1e-3
 
 
@@ -48,6 +51,8 @@ class Recipe:
     """A bundle to go on from. Its networks stand in for the first stages and the trunk."""
     background: Background = Background.NONE
     """For the five detectors."""
+    age_and_sex: bool = False
+    """The fusion scorer uses them."""
 
     @property
     def first_classifier(self) -> Stage:
@@ -78,10 +83,9 @@ class Recipe:
     def unet(self) -> Stage:
         return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(7500), 3e-3, cool_down=0.5))
 
-    @property
-    def cases(self) -> int:
-        """For each tuning volume."""
-        return max(self._scaled(120), 4)
+    def cases(self, volumes: int) -> int:
+        """For each of that many tuning volumes."""
+        return max(self._scaled(min(120, 1200 // volumes)), 4)
 
     @property
     def graph_steps(self) -> int:
@@ -98,20 +102,36 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, rec
         return
     rng = np.random.default_rng([recipe.seed, zlib.crc32(stage.name.encode()), done])
     torch.manual_seed(rng.integers(2**31))
-    loaded = (workspace.subject(source) for source in sources if source.role is Role.DETECTORS)
-    patients = [stage.task.reduce(subject) for subject in loaded if subject]
-    # The demo's phantom has the seed 0, and is not among these.
-    phantoms = [
-        stage.task.reduce(Subject.prepare(make_phantom(seed=i + 1), organs_known=True)) for i in range(_PHANTOMS)
-    ]
-    weights = [(1 - _PHANTOM_SHARE) / len(patients)] * len(patients) + [_PHANTOM_SHARE / _PHANTOMS] * _PHANTOMS
-    parts = Pool(patients + phantoms, weights, rng), Runtime.choose(), rng
+    patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Role.DETECTORS)]
+    phantoms = [stage.task.reduce(each) for each in _phantoms()]
+    parts = Pool(patients, phantoms, rng), Runtime.choose(), rng
     task = DetectorTask(*parts, recipe.background) if stage.task is DetectorTask else stage.task(*parts)
     if recipe.start:
         task.start_from(Bundle.open(recipe.start), stage.name)
     elif stage.after:
         trained(stage.after, workspace, task.network)
     fit(task.network, task.loss_at, stage.schedule, checkpoint=checkpoint, log=workspace.log(stage.name))
+
+
+def run_forest_stage(sources: Sequence[Source], workspace: Workspace, recipe: Recipe) -> None:
+    """Fit the forest and histogram test, on as many of the detectors' patients as it can use."""
+    if not workspace.forest_path.exists():
+        rng = np.random.default_rng(recipe.seed)
+        subjects = map(Subject.load, workspace.subject_paths(sources, Role.DETECTORS))
+        normal = [DetectorTask.reduce(each) for each in islice((it for it in subjects if not it.real_lesions), 32)]
+        arrays = fit_histogram_test(normal or _phantoms(), effort=recipe.effort, rng=rng).arrays()
+        save_file(arrays, part := workspace.forest_path.with_suffix(".part"))
+        part.replace(workspace.forest_path)
+
+
+def _reduced(path: Path, stage: Stage) -> Subject:
+    return stage.task.reduce(Subject.load(path))
+
+
+@cache
+def _phantoms() -> list[Subject]:
+    """The demo's phantom has the seed 0, and is not among these."""
+    return [Subject.prepare(make_phantom(seed=i + 1), organs_known=True) for i in range(_PHANTOMS)]
 
 
 def trained(stage: Stage, workspace: Workspace, network: Network) -> Network:

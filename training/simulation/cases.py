@@ -1,6 +1,7 @@
 """Whole simulated scans with known truth, for fitting the graph network, deriving thresholds and evaluating."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,6 +10,7 @@ from numpy.random import Generator
 
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION
+from mmga.training.simulation.lesions import Kind
 from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.subject import Subject
@@ -44,6 +46,19 @@ class Case:
     spine: bool
     scan: Scan
     truth: dict[Side, SideTruth]
+    as_scanned: bool = False
+    """A real scan with its real truth. Nothing in it is simulated."""
+
+
+def cases_of(subject: Subject, name: str, count: int, *, seed: int) -> Iterator[Case]:
+    """The scan itself, if a person read it. Then that many simulated cases, unless it has a real lesion."""
+    if subject.reading:
+        body = subject.body
+        z_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2]
+        scan = Scan(body, Protocol(field_mm=280), subject.midpoint_mm, z_mm, reading=subject.reading)
+        yield Case(False, scan, _truth(scan, subject, {}), as_scanned=True)
+    for number in range(0 if subject.real_lesions else count):
+        yield make_case(subject, name, number, seed=seed)
 
 
 def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
@@ -62,21 +77,27 @@ def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
     low_mm = min(max(low_mm, bottom_mm), top_mm - 20)
     z_mm = np.arange(low_mm, max(min(high_mm, top_mm), low_mm + 20), protocol.slice_mm)
     scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
+    return Case(spine, scan, _truth(scan, subject, lesions))
 
-    adrenal = body.crop(body.window(subject.midpoint_mm, (170, 130, 130)))
+
+def _truth(scan: Scan, subject: Subject, lesions: dict[Side, LesionPlan]) -> dict[Side, SideTruth]:
+    adrenal = scan.body.crop(scan.body.window(subject.midpoint_mm, (170, 130, 130)))
     truth = {}
     for side in Side:
         lesion_mm, all_mm = adrenal.points_mm(LESION[side]), adrenal.points_mm(GLAND[side], LESION[side])
         if not len(all_mm):  # a mass from the other side has taken its place
             all_mm = subject.gland_mm[side]
+        plan = lesions.get(side) if len(lesion_mm) else None
+        if len(lesion_mm) and side in subject.real_lesions:
+            plan = LesionPlan(Kind.REAL, float(np.ptp(lesion_mm[:, :2], axis=0).max()))
         heights = scan.heights(all_mm)
         truth[side] = SideTruth(
-            lesions.get(side) if len(lesion_mm) else None,
+            plan,
             float(scan.shows(lesion_mm).mean()) if len(lesion_mm) else 0,
             float(scan.shows(all_mm).mean()),
             (float(heights.min()), float(heights.max())),
         )
-    return Case(spine, scan, truth)
+    return truth
 
 
 def _extent(glands_mm: float, cut_short: bool, rng: Generator) -> tuple[float, float]:

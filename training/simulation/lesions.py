@@ -26,6 +26,8 @@ class Kind(StrEnum):
     HYPERPLASIA = "hyperplasia"
     SHAM = "sham"
     """The tissue's own density: only the marks of insertion are left."""
+    REAL = "real"
+    """The patient's own."""
 
 
 @dataclass(frozen=True)

@@ -52,19 +52,20 @@ class LesionPlan:
 def simulate(
     subject: Subject, lesions: dict[Side, LesionPlan], *, plain: bool, rng: Generator, donors: Sequence[Subject] = ()
 ) -> Body:
-    """A new body, with grafts from any donors. The subject is left as it was."""
+    """A new body, with grafts from any donors. The subject is left as it was, and so is a side with a real lesion."""
+    lesions = {side: plan for side, plan in lesions.items() if side not in subject.real_lesions}
     enhancement = 0.0 if plain else rng.uniform(0.4, 1.25)
     hu = torch.from_numpy(subject.plain_hu).lerp(torch.from_numpy(subject.body.hu), enhancement).contiguous().numpy()
     body = replace(subject.body, hu=hu, labels=subject.body.labels.copy())
     tissue = Tissue(enhancement * _enhancement(subject), subject.noise_hu)
-    if donors:
+    if (donors := [donor for donor in donors if not donor.real_lesions]) and not subject.real_lesions:
         graft(body, subject, donors, enhancement, rng)
     vary_patient(body, subject, tissue, rng)
     glands_mm = dict(subject.gland_mm)
     for side, points_mm in subject.gland_mm.items():
         plan = lesions.get(side)
         near = body.crop(body.window(points_mm.mean(axis=0), (35, 35, 40)))
-        if not len(moved_mm := near.points_mm(GLAND[side])):
+        if side in subject.real_lesions or not len(moved_mm := near.points_mm(GLAND[side])):
             continue
         glands_mm[side] = moved_mm
         if plan and plan.kind is Kind.HYPERPLASIA:

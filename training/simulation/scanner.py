@@ -1,6 +1,6 @@
 """Scan a body with a protocol, as a stack whose slices are imaged only when the pipeline asks for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from mmga.inference.geometry import AIR_HU, Image, Plane
 from mmga.inference.study import ImageRef, Stack
 from mmga.training.body import Body, Labels
 from mmga.training.simulation import imaging
+from mmga.training.subject import Reading
 
 _MATRIX = 256
 
@@ -58,10 +59,12 @@ class Scan:
     z_mm: NDArray[np.float64]
     """Each slice's height in the middle of the field."""
     seed: int = 0
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def stack(self) -> Stack:
-        return Stack("simulated", tuple(ScannedSlice(self, index) for index in range(len(self.z_mm))))
+        slices = tuple(ScannedSlice(self, index) for index in range(len(self.z_mm)))
+        return Stack("simulated", slices, age_years=self.reading.age_years, sex=self.reading.sex)
 
     @property
     def centre_mm(self) -> NDArray[np.float64]:

@@ -31,7 +31,7 @@ def measures():
         Outcome(f"patient {i % 2}", str(i), False, False, [left(Side.LEFT), right(Side.RIGHT)], 1, 0, 0)
         for i, (left, right) in enumerate(cases)
     ]
-    return Measures(outcomes, Thresholds(A=0.5, B=0.85, C=0.15))
+    return Measures(outcomes, Thresholds(A=0.5, B=0.85, C=0.15), {})
 
 
 def test_the_wrong_side_and_an_abstention_are_errors(measures):
@@ -39,7 +39,7 @@ def test_the_wrong_side_and_an_abstention_are_errors(measures):
     assert values["Point A"]["Sensitivity, on the correct side"] == pytest.approx(1 / 3)
     assert values["Point A"]["Specificity"] == pytest.approx(1 / 3)
     assert values["Point B"]["Specificity"] == pytest.approx(2 / 3)
-    assert values["Scan AUC"]["Graph network"] == pytest.approx(6 / 9)
+    assert values["Scan AUC"]["Served score"] == pytest.approx(6 / 9)
     assert values["Coverage, at point A"]["Glands outside the scan called not_flagged"] == 0.5
     assert values["Coverage, at point A"]["Masses over 50 mm called not_flagged"] == 1
     assert values["Coverage, at point A"]["Whole glands not_assessed"] == 3 / 12

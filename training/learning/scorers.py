@@ -1,0 +1,119 @@
+"""Fit the graph network and the fusion forest, choose their blend, and derive the thresholds."""
+
+import zlib
+from collections.abc import Sequence
+from itertools import combinations
+from typing import get_args
+
+import numpy as np
+import torch
+from sklearn.ensemble import RandomForestClassifier
+from torch import Tensor
+from torch.nn import functional
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.graph import GraphNetwork
+from mmga.inference.opinions.fusion import FROM_THE_IMAGE, fusion_score
+from mmga.inference.opinions.panel import blend
+from mmga.inference.opinions.trees import Forest
+from mmga.training.learning.examples import Example
+from mmga.training.learning.fitting import Schedule, fit
+from mmga.training.learning.stages import Recipe
+from mmga.training.thresholds import derive_thresholds, rank_auc, trace_curve
+from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Scorer, Tuning
+
+Scores = dict[Scorer, float]
+_BATCH = 24
+_FOLDS = 5
+_SMOOTHING = 0.01
+_WORTH_ADDING = 0.002
+"""The rise in AUC for which a scorer joins the blend."""
+_ABSTAINS = 0.01
+"""The share of whole, normal glands below point A whose doubt is to count as too much."""
+_FEWEST_REAL = 10
+
+
+def fit_graph(examples: Sequence[Example], name: str, workspace: Workspace, recipe: Recipe) -> GraphNetwork:
+    rng = np.random.default_rng([recipe.seed, zlib.crc32(name.encode())])
+    torch.manual_seed(rng.integers(2**31))
+    network = GraphNetwork()
+
+    def loss_at(_: int) -> Tensor:
+        batch = [examples[index] for index in rng.integers(len(examples), size=_BATCH)]
+        logits = network([each.graph + 0.03 * torch.randn_like(each.graph) for each in batch])
+        targets = torch.tensor([1 - _SMOOTHING if each.abnormal else _SMOOTHING for each in batch])
+        return functional.binary_cross_entropy_with_logits(logits, targets)
+
+    schedule = Schedule(recipe.graph_steps, 4e-3, cool_down=0.7)
+    fit(network, loss_at, schedule, checkpoint=workspace.checkpoint(name), log=workspace.log(name))
+    return network.eval()
+
+
+def fit_fusion(examples: Sequence[Example], recipe: Recipe) -> Forest:
+    """Simulated lesions say nothing about age or sex, so a forest that uses those learns from real scans alone."""
+    if recipe.age_and_sex:
+        examples = [each for each in examples if each.as_scanned]
+        if (count := sum(each.abnormal for each in examples)) < _FEWEST_REAL:
+            raise MmgaError(f"--age-and-sex needs {_FEWEST_REAL} real lesions in each tuning fold, and one has {count}")
+    if len({each.abnormal for each in examples}) < 2:
+        raise _too_few()
+    features = np.stack([each.fusion.numpy()[: None if recipe.age_and_sex else FROM_THE_IMAGE] for each in examples])
+    leaf = int(np.clip(len(examples) / 60, 1, 20))
+    forest = RandomForestClassifier(200, min_samples_leaf=leaf, random_state=recipe.seed)
+    return Forest.of(forest.fit(features, [each.abnormal for each in examples]))
+
+
+def cross_validate(examples: Sequence[Example], workspace: Workspace, recipe: Recipe) -> list[Scores]:
+    """Each example's scores, from scorers that were not fitted on its patient."""
+    patients = sorted({example.patient for example in examples})
+    if len(patients) < 2:
+        raise _too_few()
+    scores: dict[int, Scores] = {}
+    for fold in range(min(_FOLDS, len(patients))):
+        held_out = set(patients[fold::_FOLDS])
+        others = [each for each in examples if each.patient not in held_out]
+        forest, network = fit_fusion(others, recipe), fit_graph(others, f"graph-{fold}", workspace, recipe)
+        with torch.inference_mode():
+            for index, each in enumerate(examples):
+                if each.patient in held_out:
+                    mmga, fusion = float(network([each.graph]).sigmoid()), fusion_score(forest, each.fusion.numpy())
+                    scores[index] = {"mmga": mmga, "fusion": fusion, "forest": each.forest}
+    return [scores[index] for index in range(len(examples))]
+
+
+def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, object]:
+    """The manifest's fields. A second opinion joins the graph network only if it raises the AUC."""
+
+    def tuning(*names: Scorer) -> Tuning:
+        studies: dict[str, tuple[float, bool]] = {}
+        for each, its_scores in zip(examples, scores, strict=True):
+            score, abnormal = studies.get(each.case, (0, False))
+            studies[each.case] = max(score, blend(its_scores, dict.fromkeys(names, 1))), abnormal or each.abnormal
+        values, truth = zip(*studies.values(), strict=True)
+        if len(set(truth)) < 2:
+            raise _too_few()
+        curve, auc = trace_curve(values, truth, "simulated lesions"), round(rank_auc(values, truth), 4)
+        return Tuning(thresholds=derive_thresholds(values, truth), curve=curve, scan_auc=auc)
+
+    first, *others = get_args(Scorer)
+    blends = {(first, *more): tuning(first, *more) for count in (0, 1, 2) for more in combinations(others, count)}
+    chosen = max(blends, key=lambda names: blends[names].scan_auc - _WORTH_ADDING * len(names))
+    weights, best = dict.fromkeys(chosen, 1.0), blends[chosen]
+    doubts = [
+        each.doubt
+        for each, its_scores in zip(examples, scores, strict=True)
+        if each.whole and not each.abnormal and blend(its_scores, weights) < best.thresholds.A
+    ]
+    return {
+        "thresholds": best.thresholds,
+        "curve": best.curve,
+        "validation": {"scan_auc": best.scan_auc},
+        "blend": weights,
+        "scorers": {name: tuning(name) for name in get_args(Scorer)},
+        "most_doubt": float(np.quantile(doubts, 1 - _ABSTAINS)) if len(doubts) * _ABSTAINS >= 1 else None,
+    }
+
+
+def _too_few() -> MmgaError:
+    return MmgaError("the detectors found too few glands in the tuning patients: train with more data or --effort")

@@ -1,0 +1,1 @@
+"""A site's own studies: DICOM folders with boxes drawn in CVAT."""
