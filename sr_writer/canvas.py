@@ -6,19 +6,24 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mmga.inference.findings import Algorithm
 
-WIDTH_PX, HEIGHT_PX = 928, 640
+WIDTH_PX, LEAST_HEIGHT_PX = 928, 640
 MARGIN_PX = 12
 YELLOW, WHITE, GREY = (255, 214, 0), (240, 240, 240), (175, 175, 175)
+CYAN = (0, 230, 255)
 
 Colour = tuple[int, int, int]
 
 
-def new_page(title: str, algorithm: Algorithm) -> Image.Image:
-    """A page with a title at the top and the notice at the bottom."""
-    page = Image.new("RGB", (WIDTH_PX, HEIGHT_PX))
+def new_page(title: str, algorithm: Algorithm, *, filled_px: int = 0) -> Image.Image:
+    """A page with a title at the top and the notice at the bottom, below the height that the caller fills."""
+    page = Image.new("RGB", (WIDTH_PX, max(LEAST_HEIGHT_PX, filled_px + 24)))
     write(page, title, (MARGIN_PX, 8), size_px=24, colour=YELLOW)
-    write(page, f"mmga {algorithm.version}. {algorithm.notice}", (MARGIN_PX, HEIGHT_PX - 24), colour=GREY)
+    write(page, f"mmga {algorithm.version}. {algorithm.notice}", (MARGIN_PX, page.height - 24), colour=GREY)
     return page
+
+
+def text_height_px(text: str, *, x_px: int, size_px: int = 16) -> int:
+    return len(_wrap(text, size_px=size_px, width_px=WIDTH_PX - MARGIN_PX - x_px)) * round(size_px * 1.3)
 
 
 def write(page: Image.Image, text: str, xy_px: tuple[int, int], *, size_px: int = 16, colour: Colour = WHITE) -> int:

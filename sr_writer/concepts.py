@@ -4,6 +4,9 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from mmga.inference.findings import Side, Verdict
+from mmga.inference.measuring.results import Contrast, Suggestion
+from mmga.sr_writer import wording
+from mmga.weights.manifest import Scorer
 
 PRIVATE_SCHEME = "99MMGA"
 
@@ -14,6 +17,12 @@ TITLE_WITHOUT_BOX = Code("REPORT", PRIVATE_SCHEME, "Adrenal Screening Report")
 QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 SOURCE = Code("260753009", "SCT", "Source")
 PERCENT = Code("%", "UCUM", "Percent")
+MILLILITRE = Code("ml", "UCUM", "ml")
+BY_HU = Code("BY-HU", PRIVATE_SCHEME, "Share of pixels with the attenuation of fat")
+EARLIER_LONG_AXIS = Code("EARLIER-LONG", PRIVATE_SCHEME, "Long axis in the earlier study")
+CATEGORY = Code("CATEGORY", PRIVATE_SCHEME, "Suggested guideline category")
+CONTRAST = Code("CONTRAST", PRIVATE_SCHEME, "Contrast enhancement of the scan")
+CONTRAST_STATES = {state: Code(state.name, PRIVATE_SCHEME, state.capitalize()) for state in Contrast}
 
 # Viewers label a box with its site but not its laterality, so the site names the side too.
 GLAND = {
@@ -29,3 +38,12 @@ PRESENCE = {
     Verdict.NOT_FLAGGED: codes.SCT.Absent,
     Verdict.NOT_ASSESSED: codes.SCT.Undetermined,
 }
+
+
+def opinion(scorer: Scorer) -> Code:
+    return Code(f"SCORE-{scorer.upper()}", PRIVATE_SCHEME, f"Second opinion: {scorer} score")
+
+
+def category(suggestion: Suggestion) -> Code:
+    meaning = wording.ascii_only(f"{suggestion.guideline}: {suggestion.category}")
+    return Code(suggestion.category, PRIVATE_SCHEME, meaning[:64])

@@ -8,11 +8,12 @@ from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.findings import Algorithm, Side, SideFinding, StudyFindings
+from mmga.inference.findings import Algorithm, Side, StudyFindings
 from mmga.inference.study import ImageRef
 from mmga.sr_writer import concepts, wording
 from mmga.sr_writer.earlier import EarlierReport
-from mmga.sr_writer.groups import finding_site, lesion_groups
+from mmga.sr_writer.evaluations import side_items
+from mmga.sr_writer.groups import lesion_groups
 from mmga.sr_writer.marks import MANUFACTURER, MODEL_NAME
 
 _OBSERVER_UID = "2.25.172457679722337863210844094113124616044"
@@ -32,12 +33,14 @@ def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
     return root
 
 
-def content_items(findings: StudyFindings, *, replaces: EarlierReport | None) -> list[sr.ContentItem]:
+def content_items(
+    findings: StudyFindings, *, replaces: EarlierReport | None, tracking_uids: dict[Side, str]
+) -> list[sr.ContentItem]:
     groups = [
         group
         for side, finding in findings.sides.items()
         if finding.lesion and finding.score is not None
-        for group in lesion_groups(side, finding.lesion, score=finding.score)
+        for group in lesion_groups(side, finding.lesion, score=finding.score, tracking_uid=tracking_uids[side])
     ]
     comments = [
         *([" ".join(wording.replacement(findings, replaces))] if replaces else []),
@@ -53,11 +56,15 @@ def content_items(findings: StudyFindings, *, replaces: EarlierReport | None) ->
     ]
 
 
-def _context() -> list[sr.ContentItem]:
+def observer() -> sr.ObserverContext:
     device = sr.DeviceObserverIdentifyingAttributes(_OBSERVER_UID, name=MODEL_NAME, manufacturer_name=MANUFACTURER)
+    return sr.ObserverContext(codes.DCM.Device, device)
+
+
+def _context() -> list[sr.ContentItem]:
     return [
         *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en", "RFC5646", "English")),
-        *sr.ObserverContext(codes.DCM.Device, device),
+        *observer(),
         sr.CodeContentItem(codes.DCM.ProcedureReported, codes.LN.CTUnspecifiedBodyRegion, "HAS CONCEPT MOD"),
     ]
 
@@ -74,15 +81,8 @@ def _image_library(images: list[ImageRef]) -> sr.ContainerContentItem:
 
 
 def _evaluations(findings: StudyFindings) -> sr.ContainerContentItem:
-    """Both verdicts. An unflagged side stands only here: a measurement group without coordinates breaks OHIF."""
-    verdicts = [item for side, finding in findings.sides.items() for item in _verdict(side, finding)]
+    verdicts = [item for side, finding in findings.sides.items() for item in side_items(side, finding)]
     return _container(concepts.QUALITATIVE_EVALUATIONS, [*verdicts, *_algorithm(findings.algorithm)])
-
-
-def _verdict(side: Side, finding: SideFinding) -> list[sr.ContentItem]:
-    flag = sr.CodeContentItem(concepts.FLAG[side], concepts.PRESENCE[finding.verdict], _CONTAINS)
-    flag.ContentSequence = sr.ContentSequence([finding_site(side)])
-    return [_text(codes.DCM.Finding, wording.side_summary(side, finding)), flag]
 
 
 def _algorithm(algorithm: Algorithm) -> sr.AlgorithmIdentification:

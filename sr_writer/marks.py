@@ -4,6 +4,7 @@ from mmga.inference.findings import Verdict
 
 MANUFACTURER = "mmga"
 MODEL_NAME = "MMGA adrenal screening"
+SERIAL_NUMBER = "0"  # Some classes require one, and software has none.
 
 # Only one holds the word "flagged", so a rule that matches a part of the text cannot take one verdict for another.
 SERIES_DESCRIPTIONS = {

@@ -1,4 +1,4 @@
-"""The two kinds of result object, built by highdicom: the SR, and the Secondary Capture of a picture."""
+"""The two main kinds of result object, built by highdicom: the SR, and the Secondary Capture of a picture."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
-from mmga.inference.findings import StudyFindings
+from mmga.inference.findings import Side, StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.concepts import PRIVATE_SCHEME
 from mmga.sr_writer.content import content_items, key_images, root_item
@@ -18,7 +18,9 @@ from mmga.sr_writer.pictures import Picture
 from mmga.sr_writer.source import evidence
 
 
-def structured_report(findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None) -> Dataset:
+def structured_report(
+    findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None, tracking_uids: dict[Side, str]
+) -> Dataset:
     """A Comprehensive 3D SR (PS3.3 A.35.13)."""
     cited = [
         evidence(
@@ -37,10 +39,10 @@ def structured_report(findings: StudyFindings, *, series_number: int, replaces: 
         instance_number=1,
         is_complete=True,
         previous_versions=[_predecessor(replaces)] if replaces else None,
-        **_common(findings),
+        **common_arguments(findings),
     )
     # Given the whole tree, highdicom would copy, parse and search it, which takes as long as all the rest of a report.
-    report.ContentSequence = content_items(findings, replaces=replaces)
+    report.ContentSequence = content_items(findings, replaces=replaces, tracking_uids=tracking_uids)
     report.CodingSchemeIdentificationSequence = [
         CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="mmga's own codes")
     ]
@@ -61,7 +63,7 @@ def secondary_capture(
         series_instance_uid=series_uid,
         series_number=series_number,
         instance_number=instance_number,
-        **_common(findings),
+        **common_arguments(findings),
     )
     image.ConversionType = "WSD"
     image.BodyPartExamined = "ABDOMEN"
@@ -78,7 +80,8 @@ def secondary_capture(
     return image
 
 
-def _common(findings: StudyFindings) -> dict[str, Any]:
+def common_arguments(findings: StudyFindings) -> dict[str, Any]:
+    """What highdicom is told of a new instance of any class."""
     return {
         "sop_instance_uid": generate_uid(None),
         "series_description": SERIES_DESCRIPTIONS[findings.verdict],

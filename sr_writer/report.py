@@ -7,13 +7,17 @@ from highdicom import SOPClass
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
-from mmga.inference.findings import StudyFindings
+from mmga.inference.findings import Side, StudyFindings
 from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.key_objects import key_object_selections
 from mmga.sr_writer.objects import secondary_capture, structured_report
-from mmga.sr_writer.pictures import Picture, lesion_pictures, replacement_picture
+from mmga.sr_writer.pictures import Picture, lesion_pictures, of_one_size, replacement_picture
+from mmga.sr_writer.presentation import presentation_states
+from mmga.sr_writer.segmentation import segmentations
 from mmga.sr_writer.source import read_identity
 
 Extra = Literal["gsps", "kos", "seg"]
+"""A presentation state, a Key Object Selection, a Segmentation."""
 
 _FIRST_SERIES_NUMBER = 9001
 
@@ -21,7 +25,7 @@ _FIRST_SERIES_NUMBER = 9001
 def build_report(
     findings: StudyFindings, *, replaces: EarlierReport | None = None, extras: Collection[Extra] = ()
 ) -> list[Dataset]:
-    """The SR, then its images, with file meta and new UIDs. A skipped study has none.
+    """The SR, its images, then the extras that apply, with file meta and new UIDs. A skipped study has none.
 
     The files of ``findings.reference`` and of each lesion's slices must still exist.
 
@@ -32,11 +36,18 @@ def build_report(
         return []
     number = replaces.series_number + 2 if replaces else _FIRST_SERIES_NUMBER
     series_uid = generate_uid(None)
-    objects = [structured_report(findings, series_number=number, replaces=replaces)]
+    tracking_uids: dict[Side, str] = {side: generate_uid(None) for side in Side}
+    objects = [structured_report(findings, series_number=number, replaces=replaces, tracking_uids=tracking_uids)]
     objects += [
         secondary_capture(findings, picture, series_uid=series_uid, series_number=number + 1, instance_number=index)
         for index, picture in enumerate(_pictures(findings, replaces), start=1)
     ]
+    if "gsps" in extras:
+        objects += presentation_states(findings, series_number=number + 100, replaces=replaces)
+    if "kos" in extras:
+        objects += key_object_selections(findings, series_number=number + 200, replaces=replaces)
+    if "seg" in extras:
+        objects += segmentations(findings, series_number=number + 300, tracking_uids=tracking_uids)
     identity = read_identity(findings.reference.path)
     for result in objects:
         result.update(identity)
@@ -55,4 +66,4 @@ def _pictures(findings: StudyFindings, replaces: EarlierReport | None) -> list[P
     runs = [
         list(lesion_pictures(findings, side, found.lesion)) for side, found in findings.sides.items() if found.lesion
     ]
-    return [*notices, *(run[0] for run in runs), *(picture for run in runs for picture in run[1:])]
+    return of_one_size([*notices, *(run[0] for run in runs), *(picture for run in runs for picture in run[1:])])

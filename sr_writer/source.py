@@ -42,12 +42,12 @@ def read_identity(path: Path) -> Dataset:
     They go into a result after highdicom has built it, since highdicom refuses some values that scanners send, such
     as a sex of U, and prints names in its warnings.
     """
-    return _read_sound(path, _COPIED)
+    return read_sound(path, _COPIED)
 
 
 def locate(image: ImageRef) -> str:
     """How a reader finds a slice in a viewer: "series 2, image 34". Empty when the source has no numbers."""
-    header = _read_sound(image.path, ("SeriesNumber", "InstanceNumber"))
+    header = read_sound(image.path, ("SeriesNumber", "InstanceNumber"))
     numbers = {"series": header.get("SeriesNumber"), "image": header.get("InstanceNumber"), "frame": image.frame}
     return ", ".join(f"{name} {number:d}" for name, number in numbers.items() if isinstance(number, int))
 
@@ -64,7 +64,7 @@ def evidence(*, study_uid: str, series_uid: str, sop_class_uid: str, sop_instanc
     return cited
 
 
-def _read_sound(path: Path, keywords: tuple[str, ...]) -> Dataset:
+def read_sound(path: Path, keywords: tuple[str, ...]) -> Dataset:
     """The attributes that have a value and can be written again: a damaged one must not cost the report."""
     header, sound, trial = read_attributes(path, keywords), Dataset(), DicomBytesIO()
     trial.is_little_endian, trial.is_implicit_VR = True, False

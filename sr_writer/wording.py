@@ -1,10 +1,22 @@
 """Every sentence of a report. The SR and the images say the same thing because both take it from here."""
 
+from collections.abc import Iterator
+from datetime import date, datetime
+
 from mmga.inference.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.measuring.results import Change, Contrast, Suggestion
 from mmga.sr_writer.earlier import EarlierReport
 
 _URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
 _NO_EXCLUSION = "which does not exclude a lesion"
+_CONTRAST = {
+    Contrast.UNENHANCED: "unenhanced",
+    Contrast.ENHANCED: "with contrast",
+    Contrast.VIRTUAL: "virtual non-contrast",
+    Contrast.DOUBTFUL: "contrast uncertain",
+    None: "contrast not judged",
+}
+_SPELT_OUT = str.maketrans({"\u2264": "<=", "\u2265": ">=", "\u2013": "-", "\u2212": "-", "\u2019": "'"})
 
 
 def impression(findings: StudyFindings) -> str:
@@ -23,10 +35,58 @@ def side_summary(side: Side, finding: SideFinding) -> str:
     return _sentence(_clause(side, finding)) + score
 
 
-def size(lesion: Lesion) -> str:
-    if lesion.long_axis_mm is None:
-        return "size not estimated, as it is cut off"
-    return f"about {lesion.long_axis_mm:.0f} mm (estimated from its box)"
+def lesion_name(side: Side) -> str:
+    return f"Possible {side} adrenal lesion"
+
+
+def label(side: Side, lesion: Lesion) -> str:
+    """What stands with a box or an outline."""
+    return _sentence(f"{lesion_name(side)}, {_size(lesion)}")
+
+
+def lesion_facts(lesion: Lesion) -> Iterator[str]:
+    """Short lines, for the space beside an image."""
+    measured = lesion.measurement
+    yield _phrase(_size(lesion) + (f", {_millilitres(measured.volume_ml)}" if measured else ""))
+    if measured and (density := measured.density):
+        yield f"Mean {round(density.mean_hu)} HU, SD {density.deviation_hu:.0f} HU, {density.fat_share:.0%} fat"
+    elif measured:
+        yield "Too small to give a density"
+    if lesion.contrast or (measured and measured.density):
+        yield f"Scan: {_CONTRAST[lesion.contrast]}"
+
+
+def basis(finding: SideFinding, algorithm: Algorithm) -> str:
+    """What a flag rests on."""
+    parts = [f"Score {finding.score:.3f}", operating_point(algorithm)]
+    if finding.opinions:
+        scores = ", ".join(f"{scorer} {score:.3f}" for scorer, score in finding.opinions.items())
+        parts.append(f"Second opinions, on their own scales: {scores}")
+    if finding.gland_ml is not None:
+        parts.append(f"Gland with lesion {_millilitres(finding.gland_ml)}")
+    return " ".join(map(_sentence, parts))
+
+
+def comparison(lesion: Lesion) -> str | None:
+    """Of the whole millimetres that are shown, so that the sum holds. An estimate is compared with nothing."""
+    if not lesion.change:
+        return None
+    if not lesion.measurement:
+        return _sentence(f"the long axis {_earlier(lesion.change)}")
+    grown_mm = round(lesion.measurement.long_axis_mm) - round(lesion.change.earlier_long_axis_mm)
+    now = f"{abs(grown_mm)} mm {'longer' if grown_mm > 0 else 'shorter'}" if grown_mm else "the same"
+    return _sentence(f"the long axis {_earlier(lesion.change)}, and is now {now}")
+
+
+def suggestion(suggested: Suggestion) -> str:
+    return _sentence(f"suggestion ({suggested.guideline}): {suggested.text}")
+
+
+def day_of(change: Change) -> date | None:
+    try:
+        return datetime.strptime(change.study_date, "%Y%m%d").date()
+    except ValueError:
+        return None
 
 
 def operating_point(algorithm: Algorithm) -> str:
@@ -47,23 +107,62 @@ def replacement(findings: StudyFindings, earlier: EarlierReport) -> list[str]:
         )
     for side, before in earlier.verdicts.items():
         now = findings.sides[side].verdict
-        if before is Verdict.FLAGGED and now is Verdict.NOT_FLAGGED:
-            sentences.append(f"The earlier flag on the {side} adrenal gland is withdrawn.")
-        elif before is Verdict.FLAGGED and now is Verdict.NOT_ASSESSED:
-            sentences.append(f"The earlier flag on the {side} adrenal gland STANDS: it could not be assessed again.")
+        if before is Verdict.FLAGGED and now is not Verdict.FLAGGED:
+            sentences.append(fate_of_flag(side, now))
         elif before is not now:
             sentences.append(f"The {side} adrenal gland was {before} and is now {now}.".replace("_", " "))
     return sentences
 
 
+def fate_of_flag(side: Side, now: Verdict) -> str:
+    """Of a gland that was flagged and is not now."""
+    fate = "is withdrawn" if now is Verdict.NOT_FLAGGED else "STANDS: it could not be assessed again"
+    return f"The earlier flag on the {side} adrenal gland {fate}."
+
+
+def ascii_only(text: str) -> str:
+    """These are the only characters that every source's character set holds."""
+    return text.translate(_SPELT_OUT).encode("ascii", "replace").decode()
+
+
 def _clause(side: Side, finding: SideFinding) -> str:
     if finding.lesion:
-        return f"possible {side} adrenal lesion flagged for review, {size(finding.lesion)}"
+        return f"possible {side} adrenal lesion flagged for review, {', '.join(_in_brief(finding.lesion))}"
     if finding.verdict is Verdict.NOT_FLAGGED:
         return f"{side} adrenal gland not flagged, {_NO_EXCLUSION}"
     return f"{side} adrenal gland not assessed: {finding.reason}"
 
 
+def _in_brief(lesion: Lesion) -> Iterator[str]:
+    yield _size(lesion)
+    if lesion.measurement and (density := lesion.measurement.density):
+        yield f"{round(density.mean_hu)} HU ({_CONTRAST[lesion.contrast]})"  # HU alone would be read as unenhanced.
+    if lesion.change:
+        yield _earlier(lesion.change)
+
+
+def _size(lesion: Lesion) -> str:
+    if measured := lesion.measurement:
+        return f"{measured.long_axis_mm:.0f} x {measured.short_axis_mm:.0f} mm"
+    if lesion.unmeasured:
+        return f"not measured, as {lesion.unmeasured}"
+    if lesion.long_axis_mm is None:
+        return "size not estimated, as it is cut off"
+    return f"about {lesion.long_axis_mm:.0f} mm (estimated from its box)"
+
+
+def _earlier(change: Change) -> str:
+    day = day_of(change)
+    return f"was {change.earlier_long_axis_mm:.0f} mm {f'on {day}' if day else 'in an earlier study'}"
+
+
+def _millilitres(volume_ml: float) -> str:
+    return f"{volume_ml:.{1 if volume_ml >= 1 else 2}f} ml"
+
+
+def _phrase(text: str) -> str:
+    return ascii_only(text[0].upper() + text[1:])
+
+
 def _sentence(text: str) -> str:
-    """In ASCII, the only characters that every source's character set holds."""
-    return f"{text[0].upper()}{text[1:].rstrip('.')}.".encode("ascii", "replace").decode()
+    return f"{_phrase(text).rstrip('.')}."

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from mmga.inference.findings import BoxedSlice, Side
 from mmga.inference.geometry import Plane
 from mmga.inference.study import UnreadableImageError
-from mmga.sr_writer.canvas import YELLOW
+from mmga.sr_writer.canvas import CYAN, YELLOW
 from mmga.sr_writer.pictures import INSET_AT, INSET_PX, WHOLE_AT, WHOLE_PX, lesion_pictures
-from support.findings import NoduleSlice, flagged, study_findings
+from support.findings import NoduleSlice, flagged, measured, study_findings
 
 FAT_GREY = 38  # -100 HU in a window of 400 about 40
 
@@ -121,3 +121,17 @@ def test_a_damaged_neighbour_is_left_out(source):
     shown = pictures(source, replace(left, lesion=replace(left.lesion, above=(above,))))
 
     assert [picture.source for picture in shown] == [left.lesion.key_slice.image, left.lesion.below[0].slice.image]
+
+
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(plane=planes())
+def test_calipers_touch_the_lesion_on_four_sides_and_do_not_hide_it(source, plane):
+    left = flagged(source, plane=plane, neighbours_mm=(5,))
+    (bare, _), (key, neighbour) = pictures(source, left), pictures(source, measured(left))
+    nodule, _ = nodule_and_box(panels(bare)[1])
+
+    calipers = (panels(key)[1] == CYAN).all(axis=-1)
+
+    assert not (ndimage.binary_erosion(nodule, iterations=3) & calipers).any()
+    assert ndimage.label(ndimage.binary_dilation(nodule, iterations=9) & calipers, np.ones((3, 3)))[1] == 4
+    assert not (np.asarray(neighbour.page) == CYAN).all(axis=-1).any()

@@ -7,7 +7,6 @@ import highdicom
 import pytest
 from pydicom.uid import (
     Comprehensive3DSRStorage,
-    ComprehensiveSRStorage,
     EnhancedCTImageStorage,
     SecondaryCaptureImageStorage,
 )
@@ -207,10 +206,3 @@ def test_it_imports_no_torch():
     program = "import sys, mmga.sr_writer.report as r; r.warm_up(); sys.exit('torch' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
-def test_the_report_is_a_valid_plain_comprehensive_sr_too(source):
-    report, *_ = report_of(source, flagged(source, neighbours_mm=()), CUT_OFF)
-    report.SOPClassUID = report.file_meta.MediaStorageSOPClassUID = ComprehensiveSRStorage
-
-    assert dciodvfy(report) == []

@@ -1,0 +1,41 @@
+"""The key slices as a Key Object Selection Document (PS3.3 A.35.4, PS3.16 TID 2010)."""
+
+from highdicom import ko
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.uid import generate_uid
+
+from mmga.inference.findings import StudyFindings
+from mmga.sr_writer import wording
+from mmga.sr_writer.content import observer
+from mmga.sr_writer.earlier import EarlierReport, key_slices
+from mmga.sr_writer.objects import common_arguments
+from mmga.sr_writer.stand_ins import StandIns
+
+
+def key_object_selections(
+    findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None
+) -> list[Dataset]:
+    """One, if a slice is flagged or was. It cites only the CT, since a destination may take no other result."""
+    marked = key_slices(findings, earlier=replaces).values()
+    slices = list({(facts["sop_instance_uid"], facts["frame"]): facts for facts in marked}.values())
+    if not slices:
+        return []
+    stand_ins = StandIns(slices, study_uid=findings.study_uid)
+    changes = wording.replacement(findings, replaces) if replaces else []
+    description = " ".join([*changes, wording.impression(findings), findings.algorithm.notice])
+    document = ko.KeyObjectSelectionDocument(
+        stand_ins.images,
+        ko.KeyObjectSelection(
+            codes.DCM.OfInterest, stand_ins.images, observer_device_context=observer(), description=description
+        ),
+        series_instance_uid=generate_uid(None),
+        series_number=series_number,
+        instance_number=1,
+        **common_arguments(findings),
+    )
+    for item in document.ContentSequence:
+        if item.ValueType == "IMAGE":
+            del item.ConceptNameCodeSequence  # TID 2010 allows no purpose of reference.
+    stand_ins.cite_sources(document)
+    return [document]

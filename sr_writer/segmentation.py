@@ -1,0 +1,105 @@
+"""A lesion's outline as a binary Segmentation (PS3.3 A.51), on the pixels of its source slices."""
+
+import numpy as np
+from highdicom import AlgorithmIdentificationSequence, seg
+from highdicom.color import CIELabColor
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.uid import generate_uid
+
+from mmga.inference.dicom.identity import derived_uid
+from mmga.inference.dicom.slices import DicomSlice
+from mmga.inference.findings import Algorithm, Lesion, Side, StudyFindings
+from mmga.inference.measuring.results import OutlinedSlice
+from mmga.sr_writer import concepts, wording
+from mmga.sr_writer.canvas import YELLOW
+from mmga.sr_writer.marks import MODEL_NAME, SERIAL_NUMBER
+from mmga.sr_writer.objects import common_arguments
+from mmga.sr_writer.slice_facts import facts_of
+from mmga.sr_writer.source import read_sound
+from mmga.sr_writer.stand_ins import StandIns, decimals
+
+_INHERITED = (
+    "FrameOfReferenceUID",
+    "LossyImageCompression",
+    "LossyImageCompressionRatio",
+    "LossyImageCompressionMethod",
+)
+
+
+def segmentations(findings: StudyFindings, *, series_number: int, tracking_uids: dict[Side, str]) -> list[Dataset]:
+    """A series for each outlined lesion, since the two sides may come from different series."""
+    return [
+        _segmentation(findings, side, found.lesion, series_number=number, tracking_uid=tracking_uids[side])
+        for number, (side, found) in enumerate(findings.sides.items(), start=series_number)
+        if found.lesion and _drawn(found.lesion)
+    ]
+
+
+def _drawn(lesion: Lesion) -> list[OutlinedSlice]:
+    return [outlined for outlined in lesion.outline if outlined.mask.any()]
+
+
+def _segmentation(
+    findings: StudyFindings, side: Side, lesion: Lesion, *, series_number: int, tracking_uid: str
+) -> Dataset:
+    outline = _drawn(lesion)
+    stand_ins = StandIns([facts_of(each.slice) for each in outline], study_uid=findings.study_uid)
+    shared = _shared_header(lesion)
+    for image, outlined in zip(stand_ins.images, outline, strict=True):
+        image.update(shared)
+        image.ImagePositionPatient = decimals(*outlined.slice.plane.origin_mm)
+    segmentation = seg.Segmentation(
+        stand_ins.images,
+        np.stack([outlined.mask for outlined in outline]),
+        "BINARY",
+        [_segment(side, lesion, findings.algorithm, tracking_uid)],
+        series_instance_uid=generate_uid(None),
+        series_number=series_number,
+        instance_number=1,
+        device_serial_number=SERIAL_NUMBER,
+        content_label=f"MMGA_{side.name}",
+        content_description=wording.lesion_name(side),
+        **common_arguments(findings),
+    )
+    segmentation.ImageComments = f"{wording.impression(findings)} {findings.algorithm.notice}"
+    stand_ins.cite_sources(segmentation)
+    return segmentation
+
+
+def _shared_header(lesion: Lesion) -> Dataset:
+    """The key slice speaks for all, whose orientations may differ by rounding."""
+    key = lesion.key_slice
+    header = read_sound(key.image.path, _INHERITED)
+    header.pop("SpecificCharacterSet", None)
+    header.setdefault("FrameOfReferenceUID", derived_uid(key.image.series_uid, "frame of reference"))
+    steps_mm = np.array([key.plane.column_step_mm, key.plane.row_step_mm])
+    axes = steps_mm / np.linalg.norm(steps_mm, axis=1, keepdims=True)
+    header.ImageOrientationPatient = decimals(*axes.round(8).ravel())
+    known_mm = key.thickness_mm if isinstance(key, DicomSlice) else None
+    header.SliceThickness = decimals(known_mm or _step_mm(lesion, normal=np.cross(*axes).tolist()))
+    return header
+
+
+def _step_mm(lesion: Lesion, *, normal: list[float]) -> float:
+    """The least distance between its slices, for the thickness that a segmentation must have and a CT need not."""
+    slices = [each.slice for each in (*lesion.outline, *lesion.above, *lesion.below)]
+    heights_mm = np.unique(np.round([np.dot(each.plane.origin_mm, normal) for each in slices], 3))
+    return float(min(np.diff(heights_mm).round(3), default=1))
+
+
+def _segment(side: Side, lesion: Lesion, algorithm: Algorithm, tracking_uid: str) -> seg.SegmentDescription:
+    segment = seg.SegmentDescription(
+        1,
+        wording.lesion_name(side),
+        codes.SCT.MorphologicallyAbnormalStructure,
+        codes.SCT.Lesion,
+        "AUTOMATIC",
+        AlgorithmIdentificationSequence(MODEL_NAME, codes.DCM.ArtificialIntelligence, algorithm.version),
+        tracking_uid=tracking_uid,
+        tracking_id=wording.lesion_name(side),
+        anatomic_regions=[concepts.GLAND[side]],
+        display_color=CIELabColor.from_rgb(*YELLOW),
+    )
+    segment.SegmentDescription = f"{wording.label(side, lesion)} {algorithm.notice}"
+    return segment
