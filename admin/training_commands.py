@@ -24,16 +24,35 @@ def train(
     start: Annotated[str | None, typer.Option(metavar="BUNDLE", help='Go on from this folder, or "shipped".')] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     effort: Annotated[float, typer.Option(min=0.001, help="Scales the steps and cases of every stage.")] = 1.0,
+    recipe: Annotated[Literal["default", "paper"], typer.Option(help="paper: the method as published.")] = "default",
+    image_px: Annotated[int | None, typer.Option(help="For paper: a multiple of 32. By default 512.")] = None,
+    vgg: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: VGG-16, in place of a download.")] = None,
+    yolo: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: YOLOv3 weights to start from.")] = None,
 ) -> None:
     """Train a bundle on simulated lesions. Run it again to resume."""
-    from mmga.training import train as training
-    from mmga.training.learning.stages import Recipe
+    from mmga.conf.errors import MmgaError
+
+    if recipe != "paper" and (image_px is not None or vgg or yolo):
+        raise MmgaError("--image-px, --vgg and --yolo need --recipe paper")
+
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
 
-    recipe = Recipe(seed, effort, SHIPPED_BUNDLE if start == "shipped" else Path(start) if start else None)
+    bundle, workspace = SHIPPED_BUNDLE if start == "shipped" else Path(start) if start else None, Workspace(work)
     with _bars() as report:
-        result = training.train(data, out=out, workspace=Workspace(work), recipe=recipe, report=report)
+        if recipe == "paper":
+            from mmga.inference.paper.images import PUBLISHED_PX
+            from mmga.training.paper import train as paper
+            from mmga.training.paper.recipe import PaperRecipe
+
+            published = PaperRecipe(seed, effort, PUBLISHED_PX if image_px is None else image_px, bundle, vgg, yolo)
+            result = paper.train(data, out=out, workspace=workspace, recipe=published, report=report)
+        else:
+            from mmga.training import train as training
+            from mmga.training.learning.stages import Recipe
+
+            default = Recipe(seed, effort, bundle)
+            result = training.train(data, out=out, workspace=workspace, recipe=default, report=report)
     _summarise(result)
     say(f"The bundle and its model card are in {out}.")
 
@@ -83,7 +102,9 @@ def calibrate(
 
 
 def _summarise(result: "Evaluation") -> None:
-    auc = result.figures["Scan AUC"]["Graph network"]
+    from mmga.training.evaluation.measures import SERVED
+
+    auc = result.figures["Scan AUC"][SERVED]
     value = "not defined" if auc.value is None else f"{auc.value:.3f}"
     cases = f"{auc.count} cases of {len(result.patients)} {result.role} patients"
     say(f"Scan AUC on simulated lesions: {value}, over {cases}.")

@@ -3,11 +3,10 @@
 import time
 
 import torch
-from torchvision.models import vgg16
 
-from mmga.inference.yolo import DetectionModel
-
-DETECTORS = 5
+from mmga.inference.detectors import DETECTORS
+from mmga.inference.paper.detectors import build_yolov3
+from mmga.inference.paper.slices_of_interest import Vgg16
 
 
 @torch.inference_mode()
@@ -15,10 +14,8 @@ def time_networks(*, slices: int, kept: int, size_px: int) -> float:
     """Seconds of forward passes alone, in fp32 on all cores. The weights are untrained, which costs the same."""
     torch.set_flush_denormal(True)  # Untrained activations may fade into denormals, which would slow these unfairly.
     images = torch.rand(slices, 1, 3, size_px, size_px)
-    seconds = _time_passes(vgg16(num_classes=2), images)
-    for _ in range(DETECTORS):
-        seconds += _time_passes(DetectionModel("yolov3.yaml", nc=2, verbose=False).fuse(verbose=False), images[:kept])
-    return seconds
+    detector = build_yolov3().fuse(verbose=False)
+    return _time_passes(Vgg16(), images) + sum(_time_passes(detector, images[:kept]) for _ in range(DETECTORS))
 
 
 def _time_passes(network: torch.nn.Module, images: torch.Tensor) -> float:

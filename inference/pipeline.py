@@ -24,6 +24,8 @@ from mmga.inference.localisation import localise
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
 from mmga.inference.opinions.panel import Opinions, Panel
+from mmga.inference.paper import localisation as published
+from mmga.inference.paper.method import PaperMethod
 from mmga.inference.runtime import CORES, Runtime
 from mmga.inference.slices_of_interest import SlicesOfInterest, find_slices_of_interest
 from mmga.inference.study import Stack, Study
@@ -43,6 +45,8 @@ class Examination:
     opinions: dict[Side, Opinions]
     """Of the sides on which a gland was found."""
     sides: dict[Side, SideFinding]
+    glands: dict[Side, SideDetections]
+    """What coverage was judged on: the ``detections``, or under the paper's recipe those of the borrowed detectors."""
 
     @property
     def surely_abdomen(self) -> bool:
@@ -65,6 +69,7 @@ class Pipeline:
         self._runtime = runtime = Runtime.choose(settings.device, threads=settings.threads or CORES)
         self._networks = networks = Networks.load(bundle, runtime)
         self._panel = Panel(bundle, networks, runtime, settings.second_opinions)
+        self._paper = PaperMethod.load(bundle, runtime) if bundle.manifest.recipe == "paper" else None
         self.measurer = Measurer(networks.unet, runtime, settings) if networks.unet else None
         best_boxes(np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32), networks.detectors, runtime)
 
@@ -82,9 +87,16 @@ class Pipeline:
         """The four steps, on one stack."""
         volume, networks = Volume(stack, threads=self._runtime.threads), self._networks
         slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
-        detections = detect(volume, slices, networks.detectors, self._runtime)
-        coverage = {side: check_coverage(detections.get(side), volume) for side in Side}
-        opinions = {side: self._panel.ask(detections[side], stack, volume) for side in Side if coverage[side].found}
+        glands = detections = detect(volume, slices, networks.detectors, self._runtime)
+        paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
+        coverage = {side: check_coverage(glands.get(side), volume) for side in Side}
+        if paper:
+            slices, detections = paper.slices, paper.detections
+            coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
+        opinions = {side: self._panel.ask(glands[side], stack, volume) for side in Side if coverage[side].found}
+        if paper:
+            opinions = {side: paper.overrule(said, side) for side, said in opinions.items()}
+        locate = published.localise if paper else localise
 
         def judge(side: Side) -> SideFinding:
             view = SideFinding(Verdict.NOT_ASSESSED, coverage[side].reason, None, stack.series_uid, stack.kernel)
@@ -96,7 +108,7 @@ class Pipeline:
             verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
             if verdict is Verdict.NOT_ASSESSED:
                 return view
-            lesion = localise(detections[side], volume) if verdict is Verdict.FLAGGED else None
+            lesion = locate(detections[side], volume) if verdict is Verdict.FLAGGED else None
             whole = lesion is None or coverage[side].whole_with_lesion
             return replace(
                 view,
@@ -110,14 +122,14 @@ class Pipeline:
             )
 
         sides = {side: judge(side) for side in Side}
-        return Examination(stack, volume, slices, detections, coverage, opinions, sides)
+        return Examination(stack, volume, slices, detections, coverage, opinions, sides, glands)
 
     def measured(self, examination: Examination, side: Side) -> SideFinding:
         """That side's finding, with any lesion outlined and measured."""
         finding = examination.sides[side]
         if not (finding.lesion and self.measurer):
             return finding
-        seen, stack, volume = examination.detections[side], examination.stack, examination.volume
+        seen, stack, volume = examination.glands[side], examination.stack, examination.volume
         lesion = self.measurer.measure(finding.lesion, seen, stack, volume, whole=finding.seen_whole)
         return replace(finding, lesion=lesion)
 

@@ -6,7 +6,7 @@ import tempfile
 import PIL.Image
 import torch
 
-__all__ = ["Conv", "DetectionModel", "v8DetectionLoss"]
+__all__ = ["Conv", "DetectionModel", "make_anchors", "v8DetectionLoss"]
 
 _environment, _open, _save = dict(os.environ), PIL.Image.open, torch.save
 
@@ -16,6 +16,7 @@ with tempfile.TemporaryDirectory(prefix="mmga-") as _settings:
     from ultralytics.nn.modules import Conv
     from ultralytics.nn.tasks import DetectionModel
     from ultralytics.utils.loss import v8DetectionLoss
+    from ultralytics.utils.tal import make_anchors
 
 # Undo its patches: its Image.open installs packages, and its OMP_NUM_THREADS=1 would slow every child process.
 PIL.Image.open, torch.save = _open, _save

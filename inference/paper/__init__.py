@@ -1,0 +1,1 @@
+"""The four steps as the MMGA paper published them, for a bundle whose recipe is "paper"."""

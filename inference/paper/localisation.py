@@ -1,0 +1,53 @@
+"""Step 4: each side's best slice and mean box, and which side the scan's one score speaks of."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.coverage import at_edge_of_field
+from mmga.inference.detectors import SideDetections
+from mmga.inference.findings import BoxedSlice, Lesion, Side
+from mmga.inference.geometry import Box
+from mmga.inference.paper.detectors import FOUND
+from mmga.inference.paper.slices_of_interest import WINDOW
+from mmga.inference.signals import moving_average
+from mmga.inference.volume import Volume
+
+_AROUND = 2
+"""The paper's r: the slices that are shown on either side of the best."""
+
+
+def share_out(score: float, detections: Mapping[Side, SideDetections]) -> dict[Side, float]:
+    """The side with the better best slice takes the scan's score, and the other less, in the ratio of the two."""
+    peaks = np.array([_smoothed(seen).max() for seen in detections.values()]) + 1e-12
+    return dict(zip(detections, (score * (peaks / peaks.max())).tolist(), strict=True))
+
+
+def localise(seen: SideDetections, volume: Volume) -> Lesion:
+    key = volume.nearest_readable(seen.z_mm[_smoothed(seen).argmax()])
+    level = int(np.abs(seen.z_mm - volume.z_mm[key]).argmin())
+    near = slice(max(level - WINDOW // 2, 0), level + WINDOW // 2 + 1)
+    confidence = seen.lesion.confidence[near]
+    # A low threshold can flag a side on which no box counts as found. Its likeliest box stands in.
+    box_mm = Box(*seen.lesion.box_mm[near][confidence >= min(FOUND, confidence.max())].mean(axis=0).tolist())
+    boxed_mm = seen.z_mm[(seen.lesion.confidence >= FOUND).any(axis=1)]
+
+    def neighbours(indices: range) -> tuple[BoxedSlice, ...]:
+        slices = [(volume.slices[i], volume.z_mm[i] in boxed_mm) for i in indices if volume.is_readable(i)]
+        return tuple(BoxedSlice(each, each.plane.box_to_pixels(box_mm) if boxed else None) for each, boxed in slices)
+
+    plane, (x, y) = volume.slices[key].plane, box_mm.centre
+    cut_off = at_edge_of_field(box_mm, volume.nearest(seen.grid, volume.z_mm[[key]])[0], seen.grid)
+    return Lesion(
+        key_slice=volume.slices[key],
+        box_px=plane.box_to_pixels(box_mm),
+        above=neighbours(range(key + _AROUND, key, -1)),
+        below=neighbours(range(key - 1, key - _AROUND - 1, -1)),
+        centre_mm=(x, y, plane.z_at((x, y))),
+        long_axis_mm=None if cut_off or key in (0, len(volume.slices) - 1) else max(box_mm.width, box_mm.height),
+    )
+
+
+def _smoothed(seen: SideDetections) -> NDArray[np.float64]:
+    return moving_average(seen.lesion.confidence.mean(axis=1), WINDOW)

@@ -1,0 +1,135 @@
+"""``mmga train --recipe paper``, in this process and with narrow detectors, so that it takes seconds."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.findings import Side, Verdict
+from mmga.inference.paper.detectors import build_yolov3
+from mmga.inference.paper.method import VGG_NAME, YOLO_NAMES
+from mmga.inference.paper.slices_of_interest import Vgg16
+from mmga.inference.pipeline import Pipeline
+from mmga.training import jobs
+from mmga.training.dataset import Role, Source
+from mmga.training.paper import stages, starting
+from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.paper.slices import Batch, Slices
+from mmga.training.paper.starting import starting_network
+from mmga.training.phantom import make_phantom
+from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Bundle
+from support.narrow_yolo import narrow_yolo
+from support.scans import phantom
+from support.volumes import save_nifti, stack_of, study_of
+
+
+class OneThread(ThreadPoolExecutor):
+    def __init__(self, *_, **__):
+        super().__init__(1)
+        self._processes = {}
+
+
+@pytest.fixture(autouse=True)
+def _quick_and_offline(monkeypatch):
+    def refuse(*_):
+        raise OSError
+
+    narrow_yolo(monkeypatch)
+    monkeypatch.setattr(jobs, "ProcessPoolExecutor", OneThread)
+    monkeypatch.setattr(starting, "hf_hub_download", refuse)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """One short phantom, under the names of the fewest patients that training takes."""
+    folder, body = tmp_path_factory.mktemp("data"), make_phantom(seed=10, spacing_mm=(2.5, 2.5, 2.5))
+    body = body.crop(body.window((0, 30, 0), (100, 90, 55)))
+    names = (f"phantom-{number}" for number in range(1000))
+    for role in (Role.DETECTORS, Role.TUNING, Role.TUNING, Role.TEST):
+        save_nifti(body, folder, next(name for name in names if Source(name, folder, None).role is role))
+    return folder
+
+
+def test_training_resumes_and_writes_a_whole_bundle_that_is_served(data, tmp_path, mmga, monkeypatch):
+    safetensors.torch.save_file(Vgg16().state_dict(), tmp_path / "vgg.safetensors")
+    arguments = ["train", data, "--recipe", "paper", "--image-px", 32, "--effort", 0.001, "--vgg", "vgg.safetensors"]
+    monkeypatch.setattr(PaperRecipe, "_scaled", lambda *_: 1)
+    workspace, fit = Workspace(tmp_path / "mmga-training"), stages.fit
+
+    def stop_at_a_checkpoint(*given, checkpoint, log):
+        fit(*given, checkpoint=checkpoint, log=log)
+        if checkpoint.stem == YOLO_NAMES[0]:
+            raise MmgaError("stopped")
+
+    monkeypatch.setattr(stages, "fit", stop_at_a_checkpoint)
+    assert "stopped" in mmga(*arguments).stderr
+    monkeypatch.setattr(stages, "fit", fit)
+    result = mmga(*arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert [len(workspace.log(name).read_text().split()) for name in (VGG_NAME, YOLO_NAMES[0])] == [1, 1]
+
+    bundle, shipped = Bundle.open(tmp_path / "mmga-bundle"), Bundle.open()
+    hashes = bundle.manifest.sha256
+    assert len({hashes[name] for name in YOLO_NAMES}) == 5
+    assert all(hashes.get(name) == shipped.manifest.sha256.get(name) for name in ("detector-1", "labeller", "unet"))
+    card = (bundle.folder / "MODEL_CARD.md").read_text()
+    assert "at 32 pixels" in card
+    assert "| detectors | VGG-16 and the five YOLOv3 | 1 | 0 |" in card
+
+    examined = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), 1e-9)
+    assert examined.algorithm.bundle_hash == bundle.hash
+    assert examined.left.verdict is Verdict.FLAGGED
+    assert len(examined.left.evidence.z_mm) == len(phantom().hu)  # This VGG-16 has not learnt to leave any out.
+
+    slices = Slices([Source(path.stem, path, None) for path in (workspace.folder / "slices").iterdir()], workspace)
+    boxes = slices.batch(slices.positives).boxes
+    assert not (boxes[:, list(Side).index(Side.LEFT), 2] < 0.5).any()
+    assert not (boxes[:, list(Side).index(Side.RIGHT), 0] > 0.5).any()
+    first, second = (stages.kinds_for(name, slices, PaperRecipe()) for name in YOLO_NAMES[:2])
+    assert np.array_equal(first[0], second[0])
+    assert set(first[1]) != set(second[1])
+    assert "holds a run with other volumes or options" in mmga(*arguments, "--seed", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--image-px 64", "need --recipe paper"),
+        ("--recipe paper --image-px 100", "a multiple of 32 up to 1024, not 100"),
+        ("--recipe paper --start shipped", "holds no VGG-16 or YOLOv3"),
+        ("--recipe paper --vgg missing", "cannot read missing"),
+        ("--recipe paper --yolo weights.pt", "weights.pt is not a safetensors file"),
+        ("--recipe paper --vgg other.safetensors", "is not a VGG-16: it has no features.0.weight"),
+        ("--recipe paper", "name a copy of it with --vgg"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(data, tmp_path, mmga, options, message):
+    torch.save({"features.0.weight": torch.zeros(1)}, tmp_path / "weights.pt")
+    safetensors.torch.save_file({"features.0.weight": torch.zeros(1)}, tmp_path / "other.safetensors")
+    result = mmga("train", data, *options.split())
+    assert (result.returncode, message in result.stderr) == (1, True)
+    assert not list(tmp_path.glob("mmga-training/*.json"))
+
+
+def test_a_detector_starts_from_a_checkpoint_with_other_classes(tmp_path):
+    saved = {key: value.clone() for key, value in build_yolov3().state_dict().items()}
+    saved["model.28.cv3.0.2.bias"] = torch.zeros(80)
+    safetensors.torch.save_file(saved, path := tmp_path / "coco.safetensors")
+    started = starting_network(YOLO_NAMES[0], PaperRecipe(seed=1, yolo=path)).state_dict()
+    assert torch.equal(started["model.0.conv.weight"], saved["model.0.conv.weight"])
+    assert started["model.28.cv3.0.2.bias"].shape == (2,)
+
+
+def test_boxes_move_with_their_images():
+    images = np.zeros((20, 128, 128), np.uint8)
+    images[:, 32:64, 80:96] = 255
+    boxes = np.tile([[80, 32, 96, 64], [np.nan] * 4], (20, 1, 1)) / 128
+    batch = Batch(images, boxes, np.ones(20, bool)).varied(np.random.default_rng(0))
+    assert np.isnan(batch.boxes[:, 1]).all()
+    for image, box in zip(batch.images, batch.boxes[:, 0], strict=True):
+        y, x = np.nonzero(image > 127)
+        assert box * 128 == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1], abs=0.6)

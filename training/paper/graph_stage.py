@@ -1,0 +1,101 @@
+"""Fit the DGCNN, on the detectors' boxes for patients that they have not seen."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.networks import for_inference
+from mmga.inference.paper.detectors import build_yolov3
+from mmga.inference.paper.graph import Dgcnn, node_features
+from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES, search
+from mmga.inference.paper.slices_of_interest import Vgg16
+from mmga.inference.runtime import Runtime
+from mmga.inference.volume import Volume
+from mmga.training.dataset import Source
+from mmga.training.learning.fitting import fit
+from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.paper.stages import trained
+from mmga.training.simulation.cases import Case, cases_of
+from mmga.training.workspace import Workspace
+
+_BATCH = 16
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Example:
+    """One scan."""
+
+    patient: str
+    features: Tensor
+    abnormal: bool
+
+
+def label_of(case: Case) -> bool | None:
+    """None if it has lesions, but shows less than half of each."""
+    shares = [truth.lesion_share for truth in case.truth.values() if truth.lesion]
+    return None if shares and max(shares) < 0.5 else bool(shares)
+
+
+def collect_examples(source: Source, *, workspace: Workspace, recipe: PaperRecipe, cases: int) -> None:
+    """Run steps 1 and 2 on one tuning volume's cases, and keep those in which VGG-16 kept any slice."""
+    path = workspace.examples_path(source)
+    if path.exists() or (subject := workspace.subject(source)) is None:
+        return
+    classifier, detectors, runtime = _networks(workspace)
+    examples = []
+    for case in cases_of(subject, source.name, cases, seed=recipe.seed):
+        if (abnormal := label_of(case)) is not None:
+            found = search(Volume(case.scan.stack, threads=runtime.threads), classifier, detectors, runtime)
+            if found.boxes is not None:
+                examples.append(Example(source.patient, node_features(found.boxes), abnormal))
+    torch.save([asdict(example) for example in examples], partial := path.with_suffix(".part"))
+    partial.replace(path)
+
+
+@cache
+def _networks(workspace: Workspace) -> tuple[Vgg16, list[nn.Module], Runtime]:
+    runtime, blank = Runtime.choose(), build_yolov3()
+    detectors = [for_inference(trained(deepcopy(blank), name, workspace), runtime) for name in YOLO_NAMES]
+    return runtime.place(trained(Vgg16(), VGG_NAME, workspace)), detectors, runtime
+
+
+def read_examples(sources: Sequence[Source], workspace: Workspace) -> list[Example]:
+    paths = filter(lambda path: path.exists(), map(workspace.examples_path, sources))
+    return [Example(**fields) for path in paths for fields in torch.load(path, weights_only=True)]
+
+
+def fit_graph(examples: Sequence[Example], name: str, workspace: Workspace, recipe: PaperRecipe) -> Dgcnn:
+    torch.manual_seed(recipe.seed)
+    network = Dgcnn()
+
+    def loss_at(step: int) -> Tensor:
+        rng = recipe.rng(name, step)
+        torch.manual_seed(rng.integers(2**31))  # for the dropout
+        batch = [examples[index] for index in rng.integers(len(examples), size=_BATCH)]
+        logits = network([each.features for each in batch])
+        return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor([it.abnormal for it in batch]))
+
+    fit(network, loss_at, recipe.graph_schedule, checkpoint=workspace.checkpoint(name), log=workspace.log(name))
+    return network.eval()
+
+
+def held_out_scores(examples: Sequence[Example], workspace: Workspace, recipe: PaperRecipe) -> list[float]:
+    """Each example's score, from a network that was not fitted on its patient."""
+    patients, patient_of = np.unique([example.patient for example in examples], return_inverse=True)
+    if len(patients) < 2 or len({example.abnormal for example in examples}) < 2:
+        raise MmgaError("VGG-16 kept slices in too few of the tuning cases: train with more data or --effort")
+    folds = (patient_of % _FOLDS).tolist()
+    networks = {}
+    for fold in sorted(set(folds)):
+        others = [example for example, own in zip(examples, folds, strict=True) if own != fold]
+        networks[fold] = fit_graph(others, f"{DGCNN_NAME}-{fold}", workspace, recipe)
+    with torch.inference_mode():
+        return [float(networks[fold]([it.features]).sigmoid()) for it, fold in zip(examples, folds, strict=True)]

@@ -1,0 +1,118 @@
+"""The fixed set of 8-bit slices that VGG-16 and the detectors learn from, kept on disk like the paper's PNG files."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from mmga.inference.findings import Side
+from mmga.inference.grid import Grid
+from mmga.inference.paper.images import Bytes, to_bytes, whole_field
+from mmga.inference.volume import Volume
+from mmga.training.body import LESION
+from mmga.training.dataset import Source
+from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.simulation.cases import Case, cases_of
+from mmga.training.simulation.imaging import box_around
+from mmga.training.simulation.scanner import ScannedSlice
+from mmga.training.workspace import Workspace
+
+Indices = NDArray[np.intp]
+_MARGIN_MM = 10
+"""As in the paper, a few slices past the glands are of interest too."""
+_SMALLEST_MM = 5
+"""Less of a lesion than this is its rim. Such a slice is neither a positive nor a negative."""
+_EACH_KIND, _EACH_KIND_IF_REAL = 8, 64
+
+
+def _record(image_px: int) -> np.dtype[np.void]:
+    """``boxes`` are each side's corners as shares of the image, or NaN."""
+    return np.dtype([("of_interest", "?"), ("boxes", "f4", (len(Side), 4)), ("image", "u1", (image_px, image_px))])
+
+
+def simulate_slices(source: Source, *, workspace: Workspace, recipe: PaperRecipe, cases: int) -> None:
+    path = workspace.path("slices", f"{source.name}.npy")
+    if path.exists() or (subject := workspace.subject(source)) is None:
+        return
+    rng = recipe.rng(source.name)
+    made = cases_of(subject, source.name, cases, seed=recipe.seed)
+    np.save(partial := path.with_suffix(".part.npy"), np.concatenate([take(it, recipe.image_px, rng) for it in made]))
+    partial.replace(path)
+
+
+def take(case: Case, image_px: int, rng: Generator) -> NDArray[np.void]:
+    """A few slices through lesions, a few others of interest, and a few from the rest of the scan."""
+    with ThreadPoolExecutor(1) as threads:
+        volume = Volume(case.scan.stack, threads=threads)
+        grid, z_mm = whole_field(volume, image_px), volume.z_mm
+        ends_mm = [end for truth in case.truth.values() if truth.share for end in truth.range_mm]
+        low_mm, high_mm = min(ends_mm, default=np.inf), max(ends_mm, default=-np.inf)
+        near = (z_mm > low_mm - _MARGIN_MM) & (z_mm < high_mm + _MARGIN_MM)
+        boxes = np.full((len(z_mm), len(Side), 4), np.nan)
+        for index in np.flatnonzero(near) if any(truth.lesion for truth in case.truth.values()) else ():
+            boxes[index] = _boxes(ScannedSlice(case.scan, int(index)), grid)
+        widths_mm = np.nan_to_num(boxes[..., 2:] - boxes[..., :2]).max(axis=2) * grid.pixel_mm * image_px
+        boxes[widths_mm < _SMALLEST_MM] = np.nan
+        kinds = (widths_mm.max(axis=1) >= _SMALLEST_MM, near & ~widths_mm.any(axis=1), ~near)
+        most = _EACH_KIND_IF_REAL if case.as_scanned else _EACH_KIND
+        chosen = np.concatenate([rng.permutation(np.flatnonzero(kind))[:most] for kind in kinds])
+        records = np.empty(len(chosen), _record(image_px))
+        records["of_interest"], records["boxes"] = near[chosen], boxes[chosen]
+        records["image"] = to_bytes(volume.nearest(grid, z_mm[chosen]))
+        return records
+
+
+def _boxes(scanned: ScannedSlice, grid: Grid) -> NDArray[np.float64]:
+    labels, boxes = scanned.labels(), np.full((len(Side), 4), np.nan)
+    for index, side in enumerate(Side):
+        if box := box_around(labels == LESION[side].value):
+            corners_mm = scanned.plane.to_patient(np.reshape(box, (2, 2)))[:, :2]
+            boxes[index] = ((corners_mm - grid.centre_mm) / (grid.pixel_mm * grid.rows) + 0.5).ravel()
+    return boxes
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Bytes
+    boxes: NDArray[np.float32]
+    """(images, sides, 4), as shares of the image, or NaN."""
+    of_interest: NDArray[np.bool_]
+
+    def varied(self, rng: Generator) -> "Batch":
+        """Each a little zoomed and shifted. Never mirrored: the classes are sides."""
+        size, count = self.images.shape[-1], len(self.images)
+        zooms = np.exp(rng.normal(0, 0.08, count))
+        shifts = (1 - zooms[:, None]) / 2 + rng.normal(0, 0.025, (count, 2))
+        images = [
+            cv2.warpAffine(image, np.column_stack([zoom * np.eye(2), shift * size + (zoom - 1) / 2]), (size, size))
+            for image, zoom, shift in zip(self.images, zooms, shifts, strict=True)
+        ]
+        boxes = (self.boxes * zooms[:, None, None] + np.tile(shifts, 2)[:, None]).clip(0, 1)
+        return Batch(np.stack(images), boxes.astype(np.float32), self.of_interest)
+
+
+class Slices:
+    """Those of some volumes. Their pixels stay on disk until they are drawn."""
+
+    def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
+        paths = (workspace.path("slices", f"{source.name}.npy") for source in sources)
+        self._rows = []
+        flags = [np.zeros((2, 0), np.bool_)]
+        for path in filter(lambda path: path.exists(), paths):
+            records = np.load(path, mmap_mode="r")
+            self._rows += [(path, row) for row in range(len(records))]
+            flags.append(np.stack([records["of_interest"], ~np.isnan(records["boxes"]).all(axis=(1, 2))]))
+        of_interest, boxed = np.concatenate(flags, axis=1)
+        self.positives: Indices = np.flatnonzero(boxed)
+        self.negatives: Indices = np.flatnonzero(of_interest & ~boxed)
+        """Of interest, and with no lesion."""
+        self.elsewhere: Indices = np.flatnonzero(~of_interest)
+
+    def batch(self, indices: Indices) -> Batch:
+        rows = (self._rows[index] for index in indices)
+        records = np.concatenate([np.load(path, mmap_mode="r")[[row]] for path, row in rows])
+        return Batch(*(records[field].copy() for field in ("image", "boxes", "of_interest")))

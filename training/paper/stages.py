@@ -1,0 +1,130 @@
+"""Train VGG-16 and each YOLOv3 on the simulated slices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import parametrize
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.paper.images import to_input
+from mmga.inference.paper.method import VGG_NAME
+from mmga.inference.runtime import Network, Runtime
+from mmga.inference.yolo import v8DetectionLoss
+from mmga.training.dataset import Source
+from mmga.training.learning.fitting import fit
+from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.paper.slices import Batch, Indices, Slices
+from mmga.training.paper.starting import starting_network
+from mmga.training.workspace import Workspace
+
+Loss = Callable[[Batch], Tensor]
+_VGG_BATCH, _YOLO_BATCH = 16, 8
+_FROZEN_LAYERS = 10
+"""VGG-16's first two blocks stay as ImageNet left them. Their gradients would take most of the memory."""
+_SHARE_OF_NEGATIVES = 0.6
+
+
+def weights_path(name: str, workspace: Workspace) -> Path:
+    """There once that network is trained, as the bundle will hold it."""
+    return workspace.path("networks", f"{name}.safetensors")
+
+
+def trained(network: Network, name: str, workspace: Workspace) -> Network:
+    network.load_state_dict(safetensors.torch.load_file(weights_path(name, workspace)))
+    return network.eval()
+
+
+def run_stage(name: str, sources: Sequence[Source], workspace: Workspace, recipe: PaperRecipe) -> None:
+    """Each step's images follow from the seed and its number alone, so a resumed run sees what an unbroken one does."""
+    if (path := weights_path(name, workspace)).exists():
+        return
+    slices, runtime = Slices(sources, workspace), Runtime.choose()
+    kinds = kinds_for(name, slices, recipe)
+    if not all(map(len, kinds)):
+        raise MmgaError(f"the detectors' patients gave too few slices for {name}: train with more data")
+    network = runtime.place(starting_network(name, recipe), training=True)
+    if name == VGG_NAME:
+        network.get_submodule("features")[:_FROZEN_LAYERS].requires_grad_(False)  # type: ignore[index]
+    size, loss = (_VGG_BATCH, vgg_loss) if name == VGG_NAME else (_YOLO_BATCH, yolo_loss)
+    loss_of = loss(network, runtime)
+
+    def loss_at(step: int) -> Tensor:
+        rng = recipe.rng(name, step + 1)
+        return loss_of(slices.batch(np.concatenate([rng.choice(kind, size // 2) for kind in kinds])).varied(rng))
+
+    with _kernels_as_matrices(network):
+        fit(network, loss_at, recipe.schedule(name), checkpoint=workspace.checkpoint(name), log=workspace.log(name))
+    state = {key: (it.half() if it.ndim == 4 else it).cpu().contiguous() for key, it in network.state_dict().items()}
+    safetensors.torch.save_file(state, partial := path.with_suffix(".part"))
+    partial.replace(path)
+    workspace.checkpoint(name).unlink()  # A detector's takes 1.2 GB.
+
+
+def kinds_for(name: str, slices: Slices, recipe: PaperRecipe) -> tuple[Indices, Indices]:
+    """Half of a batch comes from each. The detectors share their positives, and each has its own negatives."""
+    if name == VGG_NAME:
+        return np.concatenate([slices.positives, slices.negatives]), slices.elsewhere
+    shuffled = recipe.rng(name).permutation(slices.negatives)
+    return slices.positives, shuffled[: round(len(shuffled) * _SHARE_OF_NEGATIVES)]
+
+
+def vgg_loss(network: nn.Module, runtime: Runtime) -> Loss:
+    def loss(batch: Batch) -> Tensor:
+        with runtime.autocast():
+            logits = network(to_input(batch.images, runtime))
+        return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor(batch.of_interest))
+
+    return loss
+
+
+def yolo_loss(network: nn.Module, runtime: Runtime) -> Loss:
+    """Ultralytics' own, with its default gains, for each image."""
+    network.args = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)  # type: ignore[assignment]
+    criterion = v8DetectionLoss(network)
+
+    def loss(batch: Batch) -> Tensor:
+        with runtime.autocast():
+            raw = network(to_input(batch.images, runtime))
+        feats = [level[:1, :1].float() for level in raw["feats"]]
+        raw = {"boxes": raw["boxes"].float(), "scores": raw["scores"].float(), "feats": feats}
+        boxes = torch.from_numpy(batch.boxes).to(runtime.device)
+        image, side = torch.nonzero(~boxes[..., 0].isnan(), as_tuple=True)
+        low, high = boxes[image, side].chunk(2, dim=1)
+        truth = {"batch_idx": image, "cls": side, "bboxes": torch.cat([(low + high) / 2, high - low], dim=1)}
+        total: Tensor = criterion(raw, truth)[0].sum() / len(boxes)
+        return total
+
+    return loss
+
+
+class _Matrix(nn.Module):
+    """A channels-last kernel as a view of a matrix."""
+
+    def __init__(self, kernel: Tensor) -> None:
+        super().__init__()
+        self._shape = kernel.permute(0, 2, 3, 1).shape
+
+    def forward(self, matrix: Tensor) -> Tensor:
+        return matrix.view(self._shape).permute(0, 3, 1, 2)
+
+    def right_inverse(self, kernel: Tensor) -> Tensor:
+        return kernel.permute(0, 2, 3, 1).flatten(1)
+
+
+@contextmanager
+def _kernels_as_matrices(network: nn.Module) -> Iterator[None]:
+    """So that :func:`fit` leaves them to AdamW. On kernels this wide, Muon costs a CPU more than the images do."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    for layer in layers:
+        parametrize.register_parametrization(layer, "weight", _Matrix(layer.weight))
+    yield
+    network.zero_grad()
+    for layer in layers:
+        parametrize.remove_parametrizations(layer, "weight")

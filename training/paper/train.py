@@ -1,0 +1,97 @@
+"""From a folder of volumes to a bundle of the paper's recipe, with its model card."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from mmga.conf.errors import MmgaError
+from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, GRAPH_NAME, UNET_NAME, load_network
+from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
+from mmga.training.bundling import write_bundle
+from mmga.training.dataset import Role, Source
+from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
+from mmga.training.jobs import Jobs, Report
+from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.paper.card import write_card
+from mmga.training.paper.graph_stage import collect_examples, fit_graph, held_out_scores, read_examples
+from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.paper.slices import simulate_slices
+from mmga.training.paper.stages import run_stage, weights_path
+from mmga.training.paper.starting import describe, starting_network
+from mmga.training.preparation import claim, usable_sources
+from mmga.training.thresholds import derive_thresholds, rank_auc, trace_curve
+from mmga.training.workspace import Workspace
+from mmga.weights.manifest import Bundle
+
+_NETWORKS = (VGG_NAME, *YOLO_NAMES)
+_BORROWED = (CLASSIFIER_NAME, *DETECTOR_NAMES, GRAPH_NAME, LABELLER_NAME, UNET_NAME)
+_TRAINING_CASES, _TUNING_CASES = 1600, 600
+
+
+def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, report: Report) -> Evaluation:
+    """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
+    sources, shipped = usable_sources(data), Bundle.open()
+    _begin(sources, shipped, out, workspace, recipe)
+    learning, tuning = ([it for it in sources if it.role is role] for role in (Role.DETECTORS, Role.TUNING))
+
+    def show(_: int) -> None:
+        for name in _NETWORKS:
+            report(f"Training {name}", workspace.steps_logged(name), recipe.schedule(name).steps)
+
+    with Jobs() as jobs:
+        jobs.for_each("Reading volumes", partial(prepare, workspace=workspace), sources, report)
+        cases = recipe.cases(_TRAINING_CASES, len(learning))
+        job = partial(simulate_slices, workspace=workspace, recipe=recipe, cases=cases)
+        jobs.for_each("Simulating slices", job, learning, report)
+        jobs.run({name: partial(run_stage, name, learning, workspace, recipe) for name in _NETWORKS}, show)
+        cases = recipe.cases(_TUNING_CASES, len(tuning))
+        job = partial(collect_examples, workspace=workspace, recipe=recipe, cases=cases)
+        jobs.for_each("Scanning tuning cases", job, tuning, report)
+
+    report("Fitting the graph network", 0, 1)
+    bundle = _write(out, shipped, tuning, workspace, recipe)
+    report("Fitting the graph network", 1, 1)
+    cases = max(round(CASES * recipe.effort), 4)
+    evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
+    write_card(evaluation, [it for it in sources if workspace.subject_path(it).exists()], recipe, shipped)
+    return evaluation
+
+
+def prepare(source: Source, *, workspace: Workspace) -> None:
+    """The shipped labeller outlines the glands of a volume that has no masks."""
+    workspace.prepare(source)
+    if not workspace.subject_path(source).exists():
+        workspace.label(source, load_network(Labeller(), Bundle.open(), LABELLER_NAME))
+
+
+def _begin(sources: Sequence[Source], shipped: Bundle, out: Path, workspace: Workspace, recipe: PaperRecipe) -> None:
+    """Refuse now what would otherwise fail hours later."""
+    if out.resolve() in [folder.resolve() for folder in (shipped.folder, recipe.start) if folder]:
+        raise MmgaError(f"the new bundle would overwrite one that it needs, in {out}: name another --out folder")
+    starts = describe(recipe)
+    for name in (YOLO_NAMES[-1], VGG_NAME) if recipe.yolo else (VGG_NAME,):
+        if not weights_path(name, workspace).exists():
+            starting_network(name, recipe)
+    claim(workspace, {"recipe": "paper", **asdict(recipe), **starts}, sources)
+
+
+def _write(out: Path, shipped: Bundle, tuning: Sequence[Source], workspace: Workspace, recipe: PaperRecipe) -> Bundle:
+    examples = read_examples(tuning, workspace)
+    scores, abnormal = held_out_scores(examples, workspace, recipe), [example.abnormal for example in examples]
+    parts: dict[str, nn.Module | bytes] = {
+        **{name: weights_path(name, workspace).read_bytes() for name in _NETWORKS},
+        DGCNN_NAME: fit_graph(examples, DGCNN_NAME, workspace, recipe),
+        **{name: shipped.read(name) for name in _BORROWED if name in shipped.manifest.sha256},
+    }
+    return write_bundle(
+        out,
+        parts,
+        recipe="paper",
+        simulated_lesions=True,
+        thresholds=derive_thresholds(scores, abnormal),
+        curve=trace_curve(scores, abnormal, "simulated lesions"),
+        validation={"scan_auc": round(rank_auc(scores, abnormal), 4)},
+    )
