@@ -1,7 +1,7 @@
 """``mmga analyze``: the node's pipeline on files, one study after another."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rich.progress import Progress
@@ -9,6 +9,7 @@ from rich.progress import Progress
 from mmga.admin.results import ResultFolder
 from mmga.admin.summary import as_lines, as_record
 from mmga.admin.terminal import explain, progress, say, warn
+from mmga.conf.destinations import Extra
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.reader import find_files, read_studies
@@ -19,7 +20,9 @@ from mmga.scp.job import Analyser
 from mmga.scp.logs import describe
 
 
-def analyze_paths(paths: Sequence[Path], settings: Settings, *, out: Path | None, as_json: bool) -> bool:
+def analyze_paths(
+    paths: Sequence[Path], settings: Settings, *, out: Path | None, as_json: bool, extras: Collection[Extra] = ()
+) -> bool:
     """Print every study's result. False when a file could not be read or a study failed."""
     with progress() as bars:
         studies, damaged = find_studies(paths, bars)
@@ -29,7 +32,7 @@ def analyze_paths(paths: Sequence[Path], settings: Settings, *, out: Path | None
         analyser = PipelineAnalyser(Settings(inference=settings.inference))  # One process, with all the cores.
         bars.remove_task(loading)
         for study in bars.track(studies, description="Analysing"):
-            findings, files, succeeded = _process(study, analyser, folder)
+            findings, files, succeeded = _process(study, analyser, folder, extras)
             sound &= succeeded
             for line in [json.dumps(as_record(findings, files))] if as_json else as_lines(findings, files):
                 say(line)
@@ -52,7 +55,9 @@ def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], se
     return studies, {problem.path for problem in problems}
 
 
-def _process(study: Study, analyser: Analyser, folder: ResultFolder | None) -> tuple[StudyFindings, list[Path], bool]:
+def _process(
+    study: Study, analyser: Analyser, folder: ResultFolder | None, extras: Collection[Extra]
+) -> tuple[StudyFindings, list[Path], bool]:
     """Whatever goes wrong with one study, it has a result and the next one has its turn."""
     succeeded, files = True, []
     try:
@@ -65,7 +70,7 @@ def _process(study: Study, analyser: Analyser, folder: ResultFolder | None) -> t
         if folder and not findings.skipped:
             from mmga.sr_writer.report import build_report
 
-            files = folder.save(build_report(findings))
+            files = folder.save(build_report(findings, extras=extras))
     except Exception as error:
         succeeded = False
         warn(f"study {study.uid}: cannot write the report: {explain(error) or describe(error)}")

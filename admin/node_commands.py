@@ -25,6 +25,7 @@ def init(config: Config = None) -> None:
     except FileExistsError:
         raise MmgaError(f"{path} exists already, and is left as it is") from None
     say(f"Wrote {path}. Name your PACS in it, then run `mmga check` and `mmga serve`.")
+    say("The node starts in silent mode, and sends nothing until you set silent = false.")
 
 
 def serve(config: Config = None) -> None:
@@ -52,13 +53,15 @@ def status(
 ) -> None:
     """Show the queue. Fails if something needs an admin."""
     from mmga.conf.settings import load_settings
-    from mmga.scp.status import read_status
+    from mmga.scp.status import SILENT, read_status
 
     found = read_status(load_settings(config))
     if as_json:
         say(json.dumps(asdict(found)))
     else:
         say(f"Node: {'running' if found.running else 'not running'}")
+        if found.silent:
+            say(f"Note: {SILENT}")
         say(f"Studies: {_counts(found.studies)}")
         for destination, states in found.deliveries.items():
             say(f"Deliveries to {destination}: {_counts(states)}")
@@ -73,6 +76,38 @@ def resend(study_uid: StudyUid = None, config: Config = None) -> None:
     from mmga.scp import actions
 
     say(f"Deliveries queued: {actions.resend(load_settings(config), study_uid=study_uid)}")
+
+
+def reanalyze(study_uid: Annotated[str, typer.Argument(help="Its Study Instance UID.")], config: Config = None) -> None:
+    """Have the node analyse a study again."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp import actions
+
+    say(f"Studies queued: {actions.analyse_again(load_settings(config), study_uid=study_uid)}")
+
+
+def operating_point(
+    point: Annotated[str | None, typer.Argument(help="A, B, C or a number between 0 and 1.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last change.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="List every change.")] = False,
+    config: Config = None,
+) -> None:
+    """Show or set the operating point, with no restart."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp import operating_point as points
+    from mmga.scp.logs import timestamp
+
+    if undo and point is not None:
+        raise typer.BadParameter("give a point or --undo, and not both")
+    settings = load_settings(config)
+    if undo:
+        points.undo(settings)
+    elif point is not None:
+        points.apply(settings, point)
+    say(f"Operating point {points.current(settings)}")
+    for row in points.history(settings) if history else ():
+        ended = f", ended {timestamp(row.ended_at)} by {row.ended_by}" if row.ended_at else ""
+        say(f"{timestamp(row.set_at)}  {row.point} on bundle {row.bundle_hash[:12]}, by {row.actor}{ended}")
 
 
 def acknowledge(config: Config = None) -> None:

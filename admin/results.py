@@ -2,10 +2,13 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from pydicom import Dataset
+
+from mmga.scp.objects import KIND
 
 
 class ResultFolder:
@@ -17,11 +20,14 @@ class ResultFolder:
         self._numbers = itertools.count(1)
 
     def save(self, objects: Sequence[Dataset]) -> list[Path]:
-        """Write a report, given as its SR and then its images."""
+        """Write a report, given as its SR, its images and any extras."""
         folder = self._new_folder()
-        paths = [folder / (f"image-{index}.dcm" if index else "report.dcm") for index in range(len(objects))]
-        for result, path in zip(objects, paths, strict=True):
-            result.save_as(path, enforce_file_format=True)
+        paths, counts = [], Counter[str]()
+        for result in objects:
+            counts[kind := KIND[result.SOPClassUID]] += 1
+            name = "report" if kind == "sr" else f"{'image' if kind == 'sc' else kind}-{counts[kind]}"
+            paths.append(folder / f"{name}.dcm")
+            result.save_as(paths[-1], enforce_file_format=True)
         return paths
 
     def _new_folder(self) -> Path:

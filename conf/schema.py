@@ -3,10 +3,12 @@
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
+from mmga.conf.destinations import Destination, DimseDestination, FolderDestination, Hl7Destination, parse_destination
+from mmga.conf.rules import Rule
 from mmga.conf.values import (
     WILDCARD,
     AETitle,
@@ -19,25 +21,22 @@ from mmga.conf.values import (
     OperatingPoint,
     Port,
     Span,
-    Text,
+    Table,
 )
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "mmga").absolute()
 
 
-class NodeSettings(_Table):
+class NodeSettings(Table):
     ae_title: AETitle = "MMGA"
     host: Host = "127.0.0.1"
     port: Port = 11112
     data_dir: LocalPath = Field(default_factory=_default_data_dir)
     workers: Count = 1
     tls: bool = False
+    silent: bool = False
 
     @property
     def on_loopback(self) -> bool:
@@ -47,7 +46,7 @@ class NodeSettings(_Table):
             return self.host.lower() == "localhost"
 
 
-class InferenceSettings(_Table):
+class InferenceSettings(Table):
     operating_point: OperatingPoint = "A"
     bundle: LocalPath | None = None
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
@@ -58,17 +57,18 @@ class InferenceSettings(_Table):
     guideline: Annotated[Literal["none", "acr-2017"], AnyCase] = "none"
 
 
-class Timing(_Table):
+class Timing(Table):
     quiet_s: Amount = 1
     wait_s: Amount = 60
     analysis_timeout_s: Span = 300
     connect_timeout_s: Span = 10
     idle_timeout_s: Span = 120
+    commitment_wait_s: Span = 600
     give_up_days: Span = 7
     keep_images_days: Amount = 3
 
 
-class Limits(_Table):
+class Limits(Table):
     associations: Count = 64
     instance_mb: Count = 2048
     series_instances: Count = 10000
@@ -76,22 +76,22 @@ class Limits(_Table):
     min_free_mb: Count = 1024
 
 
-class Health(_Table):
+class Health(Table):
     backlog_minutes: Span = 30
     silence_hours: Span = 96
 
 
-class Console(_Table):
+class Console(Table):
     port: Port = 8080
 
 
-class Tls(_Table):
+class Tls(Table):
     certificate: LocalPath
     private_key: LocalPath
     trusted_certificates: LocalPath
 
 
-class Sender(_Table):
+class Sender(Table):
     """One line of the allow-list."""
 
     ae_title: AETitle
@@ -107,35 +107,7 @@ class Sender(_Table):
         return self.ae_title in (WILDCARD, ae_title)
 
 
-class DimseDestination(_Table):
-    name: Text = "pacs"
-    kind: Annotated[Literal["dimse"], AnyCase] = "dimse"
-    ae_title: AETitle
-    host: Host
-    port: Annotated[Port, Field(ge=1)]
-    tls: bool = False
-
-
-class FolderDestination(_Table):
-    name: Text = "folder"
-    kind: Annotated[Literal["folder"], AnyCase] = "folder"
-    path: LocalPath
-
-
-Destination = DimseDestination | FolderDestination
-_KINDS: dict[str, type[Destination]] = {"dimse": DimseDestination, "folder": FolderDestination}
-
-
-def _destination(value: Any, info: ValidationInfo) -> Destination:
-    if isinstance(value, Destination):
-        return value
-    kind = str(value.get("kind", "dimse") if isinstance(value, dict) else "dimse").strip().lower()
-    if kind not in _KINDS:
-        raise ValueError(f'kind = {kind!r} is not supported: use "dimse" or "folder"')
-    return _KINDS[kind].model_validate(value, context=info.context)
-
-
-class Settings(_Table):
+class Settings(Table):
     """A whole config file.
 
     >>> Settings.model_validate({"inference": {"operating_point": "b"}}).inference.operating_point
@@ -150,12 +122,17 @@ class Settings(_Table):
     console: Console = Console()
     tls: Tls | None = None
     senders: tuple[Sender, ...] = ()
-    destinations: tuple[Annotated[Destination, PlainValidator(_destination)], ...] = ()
+    destinations: tuple[Annotated[Destination, PlainValidator(parse_destination)], ...] = ()
+    rules: tuple[Rule, ...] = ()
 
     @property
     def outlets(self) -> tuple[Destination, ...]:
         """Where reports go: the destinations, or else the results folder."""
         return self.destinations or (FolderDestination(name="results", path=self.node.data_dir / "results"),)
+
+    @property
+    def asks_commitment(self) -> bool:
+        return any(isinstance(each, DimseDestination) and each.storage_commitment for each in self.destinations)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -164,10 +141,16 @@ class Settings(_Table):
                 f"node.host = {self.node.host!r} is beyond loopback, so [[senders]] must list who may send "
                 '(ae_title = "*" with host = "*" lets anyone)'
             )
-        names = [destination.name for destination in self.destinations]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"destinations: two have name = {repeated[0]!r}")
-        peers = [destination for destination in self.destinations if isinstance(destination, DimseDestination)]
+        for key, entries in (("destinations", self.destinations), ("rules", self.rules)):
+            names = [entry.name for entry in entries]
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{key}: two have name = {repeated[0]!r}")
+        for rule in self.rules[:-1]:
+            if not (rule.sender or rule.older_than_days or rule.header):
+                raise ValueError(f"rules: {rule.name!r} has no condition, so no rule after it would ever apply")
+        if self.rules and all(rule.action == "analyse" for rule in self.rules):
+            raise ValueError('rules: none has action = "skip", and what no rule skips is analysed: end with one')
+        peers = [each for each in self.destinations if isinstance(each, DimseDestination | Hl7Destination)]
         if self.tls is None and (self.node.tls or any(peer.tls for peer in peers)):
             raise ValueError("tls = true needs a [tls] table with certificate, private_key and trusted_certificates")
         if self.timing.wait_s < self.timing.quiet_s:

@@ -16,6 +16,8 @@ DEFAULT_FILE = Path(__file__).with_name("default.toml")
 """The commented file that ``mmga init`` copies."""
 LOCAL_FILE = Path("mmga.toml")
 """Where ``mmga init`` writes, and what is read when no file is named."""
+_SECRET = re.compile(r"pass|token|url|secret|@", re.IGNORECASE)
+"""A line or a key that may hold a credential. Its value is never quoted, since errors end up in logs."""
 
 
 def load_settings(path: Path | None = None) -> Settings:
@@ -42,7 +44,8 @@ def _read(path: Path) -> dict[str, object]:
     except tomllib.TOMLDecodeError as error:
         found = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(found[1]) - 1 if found else -1]
-        raise MmgaError(f"{path} is not valid TOML: {error}: {line[:80]!a}") from None
+        quote = "" if _SECRET.search(line) else f": {line[:80]!a}"
+        raise MmgaError(f"{path} is not valid TOML: {error}{quote}") from None
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -53,12 +56,14 @@ def _explain(error: ErrorDetails) -> str:
             return f"unknown key {key!r}"
         case "missing":
             return f"{key} is missing"
+        case "tuple_type" if "." in key:
+            message = "should be a list in brackets"
         case "tuple_type":
             return f"{key} is a list: start each entry with [[{key}]]"
         case "model_type":
             return f"{key} should be a table of keys, under a heading in brackets"
         case "string_pattern_mismatch":
             message = 'should be "auto", "cpu", "cuda" or "cuda:N"'
-    if isinstance(error["input"], dict):
+    if isinstance(error["input"], dict) or _SECRET.search(f"{key} {error['input']}"):
         return f"{key}: {message}" if key else message
     return f"{key} = {error['input']!r}: {message}"

@@ -4,9 +4,30 @@ import ipaddress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StringConstraints, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    ValidationInfo,
+)
 
 WILDCARD = "*"
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+
+def _one_or_more(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return [value]
+    if not value:
+        raise ValueError("should list at least one")
+    return value
 
 
 def _not_boolean(value: Any) -> Any:
@@ -68,6 +89,7 @@ def parse_operating_point(value: Any) -> Literal["A", "B", "C"] | float:
 
 
 AnyCase = BeforeValidator(_lower)
+OneOrMore = BeforeValidator(_one_or_more)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 AETitle = Annotated[Text, AfterValidator(_ae_title)]
 Host = Annotated[Text, AfterValidator(_host)]

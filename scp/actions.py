@@ -6,76 +6,122 @@ import time
 import psutil
 from sqlalchemy import select
 
+from mmga.conf.destinations import Destination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp import studies
+from mmga.scp import recipients, studies
 from mmga.scp.issuing import queue_delivery
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import DeliveryState, ReportRow, ReportState, StudyRow
-from mmga.scp.status import ALERTS, EXPIRED, Clock, silent_senders, visit
+from mmga.scp.ledger.tables import DeliveryState, ReportRow, ReportState, StudyRow, StudyState
+from mmga.scp.status import ALERTS, EXPIRED, Clock, is_silent, silent_senders, visit
 
 
-def resend(settings: Settings, *, study_uid: str | None = None, clock: Clock = time.time) -> int:
-    """Queue a study's current report for every destination, or else each given-up report for those that lack it.
+def resend(
+    settings: Settings,
+    *,
+    study_uid: str | None = None,
+    study_id: int | None = None,
+    actor: str | None = None,
+    clock: Clock = time.time,
+) -> int:
+    """Queue a study's current report wherever it is taken, or else each given-up report where it is lacking.
 
     Returns how many deliveries were queued. The objects keep their UIDs.
     """
-    names, count = [outlet.name for outlet in settings.outlets], 0
+    count, named = 0, study_uid is not None or study_id is not None
     with visit(settings, clock=clock, writing=True) as ledger:
-        if study_uid:
-            reports = _current_reports(ledger, study_uid)
+        if settings.node.silent or is_silent(ledger, settings):
+            raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
+        if named:
+            reports = _current_reports(ledger, study_uid, study_id)
         else:
             reports = list(dict.fromkeys(delivery.report for delivery in ledger.scalars(EXPIRED)))
         for report in reports:
             served = {old.destination for old in report.deliveries if old.state is DeliveryState.DELIVERED}
-            wanted = [name for name in names if study_uid or name not in served]
-            _requeue(ledger, report, wanted)
-            count += len(wanted)
+            outlets = [outlet for outlet in settings.outlets if named or outlet.name not in served]
+            wanted = [outlet for outlet in outlets if recipients.takes(outlet, report)]
+            count += _requeue(ledger, report, wanted, actor=actor or local_user())
     return count
 
 
-def _current_reports(ledger: Transaction, study_uid: str) -> list[ReportRow]:
-    query = select(ReportRow).filter_by(state=ReportState.CURRENT).join(StudyRow).where(StudyRow.uid == study_uid)
-    if not (reports := list(ledger.scalars(query))):
-        raise MmgaError(f"study {study_uid!r} has no report")
+def _named(ledger: Transaction, study_uid: str | None, study_id: int | None) -> list[StudyRow]:
+    """A UID may be that of several patients' studies. A ledger number is that of one."""
+    wanted = StudyRow.uid == study_uid if study_id is None else StudyRow.id == study_id
+    return list(ledger.scalars(select(StudyRow).where(wanted, StudyRow.state != StudyState.CORRECTED)))
+
+
+def _current_reports(ledger: Transaction, study_uid: str | None, study_id: int | None) -> list[ReportRow]:
+    issued = (study.issued for study in _named(ledger, study_uid, study_id))
+    if not (reports := [report for report in issued if report and report.state is ReportState.CURRENT]):
+        raise MmgaError(f"study {study_id or study_uid!r} has no report")
     if not (reports := [report for report in reports if report.folder]):
-        raise MmgaError(f"the report of study {study_uid!r} is no longer kept: see timing.keep_images_days")
+        raise MmgaError(f"the report of study {study_id or study_uid!r} is no longer kept: see timing.keep_images_days")
     return reports
 
 
-def _requeue(ledger: Transaction, report: ReportRow, destinations: list[str]) -> None:
+def _requeue(ledger: Transaction, report: ReportRow, outlets: list[Destination], *, actor: str) -> int:
     pending = {old.destination: old for old in report.deliveries if old.state is DeliveryState.PENDING}
     for old in report.deliveries:
         if old.state is DeliveryState.EXPIRED:
             old.state = DeliveryState.CANCELLED
-    for name in destinations:
-        if name in pending:
-            pending[name].due_at = ledger.now
-        else:
-            queue_delivery(ledger, report, name)
-    ledger.record("resend", report.study, f"report {report.id} to {', '.join(destinations)}", actor=_user())
+    names = [outlet.name for outlet in outlets if outlet.name in pending or queue_delivery(ledger, report, outlet)]
+    for name in pending.keys() & names:
+        pending[name].due_at = ledger.now
+    ledger.record("resend", report.study, f"report {report.id} to {', '.join(names) or 'no destination'}", actor=actor)
     studies.settle(ledger, report.study)
+    return len(names)
 
 
-def acknowledge(settings: Settings, *, clock: Clock = time.time) -> int:
+def analyse_again(
+    settings: Settings,
+    *,
+    study_uid: str | None = None,
+    study_id: int | None = None,
+    actor: str | None = None,
+    clock: Clock = time.time,
+) -> int:
+    """Queue a study whose images are held, for today's weights, rules and operating point. Returns how many.
+
+    As with any analysis, a new report follows only from a material change.
+    """
+    with visit(settings, clock=clock, writing=True) as ledger:
+        if not (found := _named(ledger, study_uid, study_id)):
+            raise MmgaError(f"there is no study {study_id or study_uid!r}, or it was corrected")
+        if not (held := [study for study in found if any(series.instance_count for series in study.series)]):
+            raise MmgaError(f"the images of study {study_id or study_uid!r} are no longer kept: send them again")
+        for study in held:
+            for series in study.series:
+                if series.instance_count <= settings.limits.series_instances:
+                    series.failures, series.set_aside = 0, None
+            study.rerun, study.failures = True, 0
+            studies.reopen(ledger, study)
+            studies.schedule(study, settings.timing)
+            study.due_at = max(study.due_at or 0, ledger.now)  # Behind the studies that are waiting already.
+            ledger.record("analyse again", study, actor=actor or local_user())
+    return len(held)
+
+
+def acknowledge(settings: Settings, *, actor: str | None = None, clock: Clock = time.time) -> int:
     """Clear the alerts, drop the deliveries that were given up, and forget silent senders. Returns how many."""
+    actor = actor or local_user()
     with visit(settings, clock=clock, writing=True) as ledger:
         alerts, expired = ledger.scalars(ALERTS).all(), ledger.scalars(EXPIRED).all()
         senders = ledger.scalars(silent_senders(settings, now=ledger.now)).all()
         for event in alerts:
             event.alert = False
-            ledger.record("acknowledged", event.study, event.action, actor=_user())
+            ledger.record("acknowledged", event.study, event.action, actor=actor)
         for delivery in expired:
             delivery.state, study = DeliveryState.CANCELLED, delivery.report.study
             lost = f"report {delivery.report_id} never reached {delivery.destination}"
-            ledger.record("acknowledged", study, lost, actor=_user())
+            ledger.record("acknowledged", study, lost, actor=actor)
             studies.settle(ledger, study)
         for sender in senders:
             ledger.delete(sender)
-            ledger.record("acknowledged", None, f"{sender.ae_title} is silent", actor=_user())
+            ledger.record("acknowledged", None, f"{sender.ae_title} is silent", actor=actor)
     return len(alerts) + len(expired) + len(senders)
 
 
-def _user() -> str:
+def local_user() -> str:
+    """The actor, where a caller names none."""
     account, person = psutil.Process().username(), os.environ.get("SUDO_USER")
     return f"user {person} as {account}" if person else f"user {account}"

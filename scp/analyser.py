@@ -1,7 +1,7 @@
 """The real pipeline, as a worker runs it."""
 
 from mmga.conf.settings import Settings
-from mmga.inference.findings import Algorithm, StudyFindings
+from mmga.inference.findings import Algorithm, OperatingPoint, StudyFindings
 from mmga.inference.study import Study
 from mmga.weights.manifest import Bundle
 
@@ -9,14 +9,17 @@ from mmga.weights.manifest import Bundle
 class PipelineAnalyser:
     def __init__(self, settings: Settings) -> None:
         inference = settings.inference
-        bundle = Bundle.open(inference.bundle, inference.scorer)
-        self.algorithm = Algorithm.of(bundle, inference.operating_point)
+        self._bundle = bundle = Bundle.open(inference.bundle, inference.scorer)
+        self.use(inference.operating_point)
 
         from mmga.inference.pipeline import Pipeline
         from mmga.inference.runtime import CORES
 
         threads = inference.threads or max(1, CORES // settings.node.workers)
         self._pipeline = Pipeline(bundle, inference.model_copy(update={"threads": threads}))
+
+    def use(self, operating_point: OperatingPoint) -> None:
+        self.algorithm = Algorithm.of(self._bundle, operating_point)
 
     def analyze(self, study: Study) -> StudyFindings:
         return self._pipeline.analyze(study, self.algorithm.operating_point)

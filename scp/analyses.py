@@ -1,19 +1,34 @@
 """A study's analysis in the ledger: the job that it needs, and what its answer changes."""
 
 import secrets
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
 
 from sqlalchemy import select
 
-from mmga.inference.findings import Side, Verdict
-from mmga.scp import logs, policy, studies
+from mmga.conf.rules import Rule
+from mmga.conf.settings import Settings
+from mmga.inference.findings import OperatingPoint, Verdict
+from mmga.scp import logs, policy, recipients, studies
 from mmga.scp.folders import DataFolder
-from mmga.scp.job import Failure, Job, Outcome
+from mmga.scp.job import Draft, Failure, Job, Outcome
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.records import analysis_row, standings
-from mmga.scp.ledger.tables import DeliveryState, InstanceRow, ReportRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import (
+    Edition,
+    InstanceRow,
+    ReportRow,
+    ReportState,
+    SeriesRow,
+    StudyRow,
+    StudyState,
+    joint_verdict,
+)
+from mmga.scp.priors import earlier_sizes
 from mmga.scp.revision import Reported
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.scp.routing import Routing
 
 RETRY_S = 30
 
@@ -27,10 +42,16 @@ class Ticket:
     revision: int
     series_ids: tuple[int, ...]
     replaces_id: int | None
+    held_ids: Mapping[str, int | None]
+    """The latest report that each destination may hold."""
 
 
-def make_ticket(ledger: Transaction, study: StudyRow, data: DataFolder) -> Ticket:
-    folder, published = data.study(study.id), study.published
+def make_ticket(ledger: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint) -> Ticket:
+    folder, outlets = DataFolder(settings.node.data_dir).study(study.id), settings.outlets
+    sent = {outlet.name: recipients.held_by(study, outlet, outlets) for outlet in outlets}
+    held_ids = {name: deliveries[0].report_id if deliveries else None for name, deliveries in sent.items()}
+    cited = {name: recipients.citation(deliveries) for name, deliveries in sent.items()}
+    foremost = max(held_ids, key=lambda name: held_ids[name] or 0)
     held = {series.id: series for series in study.series if series.instance_count}
     sound = {series.id: series.failures for series in held.values() if not series.set_aside}
     tried = policy.series_to_try(sound)
@@ -42,10 +63,15 @@ def make_ticket(ledger: Transaction, study: StudyRow, data: DataFolder) -> Ticke
         reference=folder / max(files, key=lambda file: (bears_accession[files[file]], files[file] in sound, file)),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
         reported=_reported(study),
-        replaces=_citation(ledger, published) if published else None,
+        replaces=cited[foremost],
         folder=folder / f"report-{secrets.token_hex(8)}" if len(tried) == len(sound) else None,
+        operating_point=operating_point,
+        other_editions={name: each for name, each in cited.items() if each != cited[foremost]},
+        extras=recipients.extras_wanted(outlets),
+        routing=_routing(study, settings.rules),
+        earlier_sizes=earlier_sizes(ledger, study),
     )
-    return Ticket(job, study.id, study.revision, tuple(tried), published.id if published else None)
+    return Ticket(job, study.id, study.revision, tuple(tried), held_ids[foremost], held_ids)
 
 
 def _reported(study: StudyRow) -> Reported | None:
@@ -55,18 +81,13 @@ def _reported(study: StudyRow) -> Reported | None:
     return Reported(standings(report.analysis), purged=study.purged_at is not None, misfiled=misfiled)
 
 
-def _citation(ledger: Transaction, report: ReportRow) -> EarlierReport:
-    """Where ``report`` did not arrive, the one before it still shows, so its flags must be withdrawn again."""
-    cited = replace(EarlierReport(**report.citation), identity_corrected=report.state is ReportState.MISFILED)
-    if not report.replaces_id or all(delivery.state is DeliveryState.DELIVERED for delivery in report.deliveries):
-        return cited
-    older = _citation(ledger, ledger.get_one(ReportRow, report.replaces_id))
-    left, right = (
-        Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]
-        for side in (Side.LEFT, Side.RIGHT)
-    )
-    corrected = cited.identity_corrected or older.identity_corrected
-    return replace(cited, left=left, right=right, identity_corrected=corrected)
+def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
+    """A correction that is owed is never skipped, or the report under the wrong details would be the last word."""
+    reported = study.issued or study.published
+    if not rules or (reported and reported.state is ReportState.MISFILED):
+        return None
+    senders = {series.uid: tuple(series.senders) for series in study.series}
+    return Routing(rules, datetime.fromtimestamp(study.first_arrival_at).astimezone().date(), senders)
 
 
 def take_outcome(ledger: Transaction, study: StudyRow, ticket: Ticket, outcome: Outcome) -> None:
@@ -76,21 +97,32 @@ def take_outcome(ledger: Transaction, study: StudyRow, ticket: Ticket, outcome: 
         return
     analysis = analysis_row(outcome, study_id=study.id, now=ledger.now)
     ledger.add(analysis)
+    for (series_uid, rule), count in outcome.ruled_out.items():
+        ledger.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
     ledger.record("analysed", study, f"{outcome.verdict} in {outcome.seconds:.2f} s")
     study.failures, study.overtaken = 0, False
+    skipped = outcome.verdict is Verdict.SKIPPED and not study.issued
+    score = max((side.score for side in analysis.sides if side.score is not None), default=None)
+    study.stand(str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score)
     if outcome.draft is None:
         studies.conclude(ledger, study)
         return
+    editions = {name: _edition(each, ticket.held_ids[name]) for name, each in outcome.other_editions.items()}
+    drafts = (outcome.draft, *outcome.other_editions.values())
     draft = ReportRow(
         analysis=analysis,
         state=ReportState.DRAFT,
         folder=ticket.job.folder.name,
-        files=list(outcome.draft.files),
-        citation=asdict(outcome.draft.citation),
-        replaces_id=ticket.replaces_id,
+        editions=editions,
+        kinds={name: kind for each in drafts for name, kind in each.files.items()},
+        **_edition(outcome.draft, ticket.replaces_id),
     )
     study.reports.append(draft)
     study.state = StudyState.ANALYSED
+
+
+def _edition(draft: Draft, replaces_id: int | None) -> dict[str, Any]:
+    return Edition(list(draft.files), asdict(draft.citation), list(draft.sentences), replaces_id)._asdict()
 
 
 def take_failure(ledger: Transaction, study: StudyRow, ticket: Ticket, failure: Failure) -> None:
@@ -108,6 +140,8 @@ def take_failure(ledger: Transaction, study: StudyRow, ticket: Ticket, failure: 
             studies.set_aside(ledger, series, failure.reason)
     if not ticket.series_ids and study.failures > policy.STUDY_TRIES:
         ledger.record("report failed", study, "not even a not_assessed report could be made", alert=True)
+        if not study.issued:
+            study.stand(str(Verdict.NOT_ASSESSED))
         studies.conclude(ledger, study, StudyState.FAILED)
 
 

@@ -14,12 +14,21 @@ from mmga.scp.job import Failure, Outcome
 from mmga.scp.lane import Lane
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import StudyRow, StudyState
+from mmga.scp.operating_point import OperatingPoints
 from mmga.scp.worker import Worker
 
 
 class Dispatch:
-    def __init__(self, settings: Settings, ledger: Ledger, workers: Sequence[Worker], *, wake: threading.Event) -> None:
-        self._settings, self._ledger = settings, ledger
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        workers: Sequence[Worker],
+        *,
+        points: OperatingPoints,
+        wake: threading.Event,
+    ) -> None:
+        self._settings, self._ledger, self._points = settings, ledger, points
         self._data = DataFolder(settings.node.data_dir)
         self._lanes = {worker: Lane(wake) for worker in workers}
         self._running: dict[Worker, tuple[Ticket, Future[Outcome | Failure]]] = {}
@@ -43,7 +52,8 @@ class Dispatch:
                 if number not in taken and study.uid not in held_uids:
                     self._put_off[number] = ledger.now + RETRY_S
                     self._drop_old_drafts(study)
-                    ticket, worker = make_ticket(ledger, study, self._data), free.pop()
+                    ticket = make_ticket(ledger, study, self._settings, self._points.for_study(ledger, study))
+                    worker = free.pop()
                     self._running[worker] = ticket, self._lanes[worker].submit(partial(worker.run, ticket.job))
 
     def collect(self) -> None:

@@ -7,12 +7,22 @@ from pathlib import Path
 
 from sqlalchemy import insert, select
 
+from mmga.inference.dicom.reader import read_studies
 from mmga.scp import studies
 from mmga.scp.folders import DataFolder, make_folder
-from mmga.scp.header import Header
+from mmga.scp.header import Header, read_values
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import DeliveryRow, InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
 from mmga.scp.spool import Instance
+
+_DESCRIPTIVE = (
+    "SeriesDescription",
+    "SeriesNumber",
+    "PatientBirthDate",
+    "Manufacturer",
+    "ManufacturerModelName",
+    "StationName",
+)
 
 
 @dataclass
@@ -39,14 +49,15 @@ class Filing:
                 (folder.study(self.series.study_id) / name).unlink(missing_ok=True)
 
 
-def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filing:
-    """``instances`` share a header, and are in the order of their arrival."""
+def enter_instances(ledger: Transaction, instances: Sequence[Instance], data: DataFolder) -> Filing:
+    """``instances`` share a header and a sender, and are in the order of their arrival."""
     header, paths, filing = instances[0].header, _latest(instances), Filing()
     namesakes = list(ledger.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
     known = _known(ledger, namesakes, paths)
     for row in known:
         if row.uid in paths and paths[row.uid].name == row.file:
             filing.moves[paths.pop(row.uid)] = row.series.study_id
+    _drop_damaged_copies(ledger, paths, known, header, data)
     if not paths:
         return filing
     known = [row for row in known if row.uid in paths]
@@ -60,6 +71,7 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filin
     if all(series.uid != header.series_uid for series in study.series):
         _warn_of_shared_uids(ledger, study, header)
     series = filing.series = _series(ledger, study, header)
+    _describe(series, instances[0].sender, next(iter(paths.values())))
     filing.replaced = _enter(ledger, series, paths, [row for row in known if row.series is series])
     filing.moves |= dict.fromkeys(paths.values(), study.id)
     study.quiet_since, study.released, study.failures = ledger.now, False, 0
@@ -68,11 +80,49 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance]) -> Filin
 
 
 def _latest(instances: Sequence[Instance]) -> dict[str, Path]:
-    """An instance that was sent twice counts once, as it came last."""
-    paths = {instance.sop_uid: instance.path for instance in instances}
+    """An instance that was sent twice counts once, as it came last, unless that copy alone is damaged."""
+    paths: dict[str, Path] = {}
+    for instance in instances:
+        earlier = paths.get(instance.sop_uid)
+        if not (earlier and _is_worse(instance.path, than=earlier)):
+            paths[instance.sop_uid] = instance.path
     for path in {instance.path for instance in instances} - set(paths.values()):
         path.unlink(missing_ok=True)
     return paths
+
+
+def _is_worse(path: Path, *, than: Path) -> bool:
+    """It is cut short or its header is damaged, and the other is sound. No pixel is decoded."""
+    return bool(read_studies([path])[1]) and not read_studies([than])[1]
+
+
+def _drop_damaged_copies(
+    ledger: Transaction, paths: dict[str, Path], known: Sequence[InstanceRow], header: Header, data: DataFolder
+) -> None:
+    """A damaged copy replaces no sound one, unless it corrects the details."""
+    kept_in = []
+    for row in known:
+        series, study = row.series, row.series.study
+        same = (study.patient, series.uid, series.accession) == (header.patient, header.series_uid, header.accession)
+        resent = same and row.uid in paths and study.state is not StudyState.CORRECTED
+        if resent and _is_worse(paths[row.uid], than=data.study(study.id) / row.file):
+            paths.pop(row.uid).unlink(missing_ok=True)
+            kept_in.append(study)
+    if kept_in:
+        detail = f"{len(kept_in)} instances of series {header.series_uid} came again damaged: the sound ones are kept"
+        ledger.record("copy dropped", kept_in[0], detail)
+
+
+def _describe(series: SeriesRow, sender: str, path: Path) -> None:
+    if sender not in series.senders:
+        series.senders = [*series.senders, sender]
+    if series.instance_count:
+        return
+    study, values = series.study, read_values(path, _DESCRIPTIVE)
+    description, number, birth_date, *scanner = (" ".join(values.get(keyword, ())) for keyword in _DESCRIPTIVE)
+    series.description, series.number, study.birth_date = description, number, study.birth_date or birth_date
+    if not (study.manufacturer or study.model or study.station):
+        study.manufacturer, study.model, study.station = scanner
 
 
 def _known(ledger: Transaction, namesakes: Sequence[StudyRow], sop_uids: Iterable[str]) -> list[InstanceRow]:
@@ -146,6 +196,7 @@ def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow) -> N
     right.corrects = right.corrects or wrong
     studies.drop_draft(wrong)
     wrong.revision += 1
+    wrong.stand(None)
     _mark_misfiled(ledger, wrong, f"its images came again as another patient's, and are now study {right.id}")
     if len(wrong.series) > 1:
         advice = "if only some of its series were another patient's, send the rest again to have them reported"
@@ -156,7 +207,7 @@ def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow) -> N
 def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str) -> None:
     reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
     sent = [
-        f"SR {report.citation['sop_instance_uid']} at {delivery.destination}"
+        f"SR {_sr_uid(delivery)} at {delivery.destination}"
         for report in reports
         for delivery in report.deliveries
         if delivery.sends
@@ -165,3 +216,7 @@ def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str) -> None:
     ledger.record("identity corrected", study, why + remedy, alert=bool(sent))
     for report in reports:
         studies.supersede(ledger, report, ReportState.MISFILED)
+
+
+def _sr_uid(delivery: DeliveryRow) -> str:
+    return delivery.plain_uid or str(delivery.report.edition(delivery.destination).citation["sop_instance_uid"])

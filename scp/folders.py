@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
@@ -14,7 +15,7 @@ from mmga.conf.errors import MmgaError
 MB = 1 << 20
 SPOOLED = "[0-9]" * 20 + "-*"
 """The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
-_OUR_NAMES = ("ledger.sqlite", "lock", "incoming", "studies", "results", "lost+found")
+_OUR_NAMES = ("ledger.sqlite", "lock", "incoming", "handed", "studies", "results", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class DataFolder:
         """Instances that are safe on disk, and not yet in the ledger."""
         return self.root / "incoming"
 
+    @property
+    def handed(self) -> Path:
+        """The same, from other processes: see :mod:`mmga.scp.hand_in`."""
+        return self.root / "handed"
+
     def study(self, number: int) -> Path:
         """A study's instances, and a folder for each of its reports."""
         return self.root / "studies" / str(number)
@@ -41,9 +47,10 @@ class DataFolder:
             return self.ledger.exists()
 
     def unfiled_for_s(self) -> float:
-        """The age of the oldest instance in the incoming folder, whose name starts with its time."""
-        oldest = min(self.incoming.glob(f"{SPOOLED}.dcm"), default=None)
-        return time.time() - int(oldest.name.partition("-")[0]) / 1e9 if oldest else 0
+        """The age of the oldest instance that is not in the ledger, whose name starts with its time."""
+        paths = chain(self.incoming.glob(f"{SPOOLED}.dcm"), self.handed.glob(f"*/{SPOOLED}.dcm"))
+        oldest = min((path.name for path in paths), default=None)
+        return time.time() - int(oldest.partition("-")[0]) / 1e9 if oldest else 0
 
     def is_full(self, min_free_mb: int) -> bool:
         return shutil.disk_usage(self.root).free < min_free_mb * MB
@@ -85,8 +92,21 @@ class DataFolder:
             yield
 
     def is_locked(self) -> bool:
-        with self._explained(), (self.root / "lock").open("a+") as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        with self._explained():
+            return is_held(self.root / "lock")
+
+
+def is_held(lock: Path) -> bool:
+    with lock.open("a+") as file:
+        return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+
+
+def nearest_writable(folder: Path) -> Path:
+    """The folder, or the nearest one above it that exists. Making it here would give it to the wrong user."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise MmgaError(f"cannot write in {nearest}")
+    return nearest
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

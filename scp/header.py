@@ -3,6 +3,8 @@
 import mmap
 import os
 import zlib
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
@@ -14,6 +16,7 @@ from pydicom.filereader import read_dataset
 from pydicom.tag import BaseTag
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 
+from mmga.inference.dicom.header import read_attributes
 from mmga.inference.dicom.identity import Identity
 from mmga.inference.dicom.tags import Tags, tag_of
 from mmga.scp.patient import Patient
@@ -55,6 +58,17 @@ def read_header(descriptor: int, *, offset: int, transfer_syntax_uid: str) -> tu
     if not (sop_uid and header.study_uid and header.series_uid):
         raise HeaderError("a Study, Series or SOP Instance UID is missing")
     return sop_uid, header
+
+
+def read_values(path: Path, keywords: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Other values of a file. An absent one is empty, one that cannot be read is left out, and nothing raises."""
+    values = {}
+    with suppress(Exception):  # pydicom has no one class for damage.
+        tags = Tags.of(read_attributes(path, keywords).values())
+        for keyword in keywords:
+            with suppress(Exception):
+                values[keyword] = tuple(_clean(text)[:_MAX_VALUE_BYTES] for text in tags.texts(keyword))
+    return values
 
 
 def _raw_values(head: BinaryIO, syntax: str) -> dict[int, bytes]:

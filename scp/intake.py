@@ -10,6 +10,7 @@ from mmga.conf.settings import Settings
 from mmga.scp import spool, studies
 from mmga.scp.filing import enter_instances
 from mmga.scp.folders import DataFolder
+from mmga.scp.hand_in import Collector
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import SenderRow, SeriesRow, StudyRow
 from mmga.scp.reception import Arrived, Ended, Link, too_long
@@ -25,13 +26,14 @@ class Intake:
             Arrived(found, None) for found in spool.recover(self._folder.incoming)
         )
         """The listener's threads append to it."""
+        self.handed = Collector(self._folder)
         self.full_series: set[str] = set()
         self.unfiled: list[Arrived] = []
         """Those that the ledger could not take yet. Their studies must wait for them."""
         self._open: dict[Link, set[int]] = defaultdict(set)
 
     def step(self) -> None:
-        news = [self.news.popleft() for _ in range(len(self.news))]
+        news = [self.news.popleft() for _ in range(len(self.news))] + self.handed.collect()
         arrivals, self.unfiled = self.unfiled + [item for item in news if isinstance(item, Arrived)], []
         ended = [item for item in news if isinstance(item, Ended)]
         stuck: set[str] = set()
@@ -45,7 +47,7 @@ class Intake:
 
     def _file(self, batch: Sequence[Arrived]) -> bool:
         with self._ledger.attempt() as ledger:
-            filing = enter_instances(ledger, [arrival.instance for arrival in batch])
+            filing = enter_instances(ledger, [arrival.instance for arrival in batch], self._folder)
             if filing.series:
                 self._note(ledger, filing.series, batch)
             ledger.commit()
@@ -58,9 +60,10 @@ class Intake:
         studies.schedule(study, self._settings.timing)
         actor = f"{sender} at {link.address}" if link else sender
         ledger.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
-        seen = ledger.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
-        seen.last_arrival_at = ledger.now
-        ledger.add(seen)
+        if not link or link.watched:
+            seen = ledger.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
+            seen.last_arrival_at = ledger.now
+            ledger.add(seen)
         if series.instance_count > self._settings.limits.series_instances:
             self.full_series.add(series.uid)
             studies.set_aside(ledger, series, too_long(self._settings.limits))
@@ -82,6 +85,8 @@ def _batches(arrivals: list[Arrived]) -> Iterator[list[Arrived]]:
     for arrival in arrivals:
         by_study[arrival.instance.header.study_uid].append(arrival)
     for of_study in by_study.values():
-        for _, group in groupby(of_study, key=lambda arrival: (arrival.instance.header, arrival.link)):
+        for _, group in groupby(
+            of_study, key=lambda arrival: (arrival.instance.header, arrival.instance.sender, arrival.link)
+        ):
             run = list(group)
             yield from (run[start : start + _BATCH] for start in range(0, len(run), _BATCH))

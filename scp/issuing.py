@@ -2,28 +2,49 @@
 
 from collections.abc import Sequence
 
-from mmga.conf.schema import Destination
-from mmga.scp import studies
+from mmga.conf.destinations import Destination
+from mmga.conf.settings import Settings
+from mmga.conf.values import OperatingPoint
+from mmga.scp import recipients, studies
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
 
 
-def issue(ledger: Transaction, study: StudyRow, outlets: Sequence[Destination]) -> None:
-    draft, published = study.draft, study.published
+def issue(ledger: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint) -> None:
+    draft, outlets = study.draft, settings.outlets
     assert draft, "an analysed study has a draft"
-    if published and published.id > (draft.replaces_id or 0):
-        studies.reopen(ledger, study)  # A report left after the draft was built, so the draft fails to cite it.
+    if draft.analysis.operating_point != str(operating_point) or _fails_to_cite(draft, outlets):
+        studies.reopen(ledger, study)
         return
     if (current := study.issued) and current.state is ReportState.CURRENT:
         studies.supersede(ledger, current, ReportState.REPLACED)
     draft.state, draft.issued_at = ReportState.CURRENT, ledger.now
-    for outlet in outlets:
-        queue_delivery(ledger, draft, outlet.name)
     replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
     ledger.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
+    if settings.node.silent:
+        advice = ". It replaces one that was sent: resend this study after going live" * bool(draft.replaces_id)
+        ledger.record("withheld", study, f"report {draft.id}, in silent mode{advice}", alert=bool(advice))
+    else:
+        for outlet in outlets:
+            if recipients.takes(outlet, draft):
+                queue_delivery(ledger, draft, outlet)
     studies.conclude(ledger, study)
 
 
-def queue_delivery(ledger: Transaction, report: ReportRow, destination: str) -> None:
+def _fails_to_cite(draft: ReportRow, outlets: Sequence[Destination]) -> bool:
+    """A report left after the draft was built."""
+    return any(
+        held.report_id > (draft.edition(outlet.name).replaces_id or 0)
+        for outlet in outlets
+        for held in recipients.held_by(draft.study, outlet, outlets)
+    )
+
+
+def queue_delivery(ledger: Transaction, report: ReportRow, outlet: Destination) -> bool:
+    """What can never be delivered is not queued, and the admin is told."""
+    if obstacle := recipients.obstacle(outlet, report.study):
+        ledger.record("not sent", report.study, f"report {report.id} to {outlet.name}: {obstacle}", alert=True)
+        return False
     now, pending = ledger.now, DeliveryState.PENDING
-    report.deliveries.append(DeliveryRow(destination=destination, state=pending, owed_since=now, due_at=now))
+    report.deliveries.append(DeliveryRow(destination=outlet.name, state=pending, owed_since=now, due_at=now))
+    return True

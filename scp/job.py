@@ -1,20 +1,26 @@
 """What a worker is asked, and what it answers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from mmga.conf.destinations import Extra
 from mmga.conf.settings import Settings
-from mmga.inference.findings import Algorithm, Side, StudyFindings, Verdict
+from mmga.inference.findings import Algorithm, OperatingPoint, SeriesNote, Side, StudyFindings, Verdict
+from mmga.inference.measuring.results import Change
 from mmga.inference.study import Study
 from mmga.scp.revision import Reported, Standing
+from mmga.scp.routing import Routing
 from mmga.sr_writer.earlier import EarlierReport
 
 
 class Analyser(Protocol):
     @property
     def algorithm(self) -> Algorithm: ...
+
+    def use(self, operating_point: OperatingPoint) -> None:
+        """From now on."""
 
     def analyze(self, study: Study) -> StudyFindings: ...
 
@@ -34,12 +40,20 @@ class Job:
     replaces: EarlierReport | None
     folder: Path | None
     """Where a report goes. None for a trial, which only shows whether a series can be analysed."""
+    operating_point: OperatingPoint
+    other_editions: Mapping[str, EarlierReport | None] = field(default_factory=dict)
+    """What the report replaces at each destination where that is not ``replaces``."""
+    extras: tuple[Extra, ...] = ()
+    routing: Routing | None = None
+    earlier_sizes: Mapping[Side, Change] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Draft:
-    files: tuple[str, ...]
+    files: Mapping[str, str]
+    """The kind of each, in the order of sending."""
     citation: EarlierReport
+    sentences: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,12 @@ class Outcome:
     sides: Mapping[Side, Standing]
     draft: Draft | None
     seconds: float
+    other_editions: Mapping[str, Draft] = field(default_factory=dict)
+    reason: str | None = None
+    series: tuple[SeriesNote, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    ruled_out: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """How many instances were left out, by series UID and rule."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from mmga.conf.settings import Settings
 from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
 from mmga.scp import logs, tls, wire
 from mmga.scp.folders import DataFolder
-from mmga.scp.reception import Arrived, Ended, Link, Reception
+from mmga.scp.messages import COMMITMENT
+from mmga.scp.reception import Ended, Link, News, Reception
 
 VERIFICATION = "1.2.840.10008.1.1"
 PASSED_OVER = (
@@ -23,6 +24,7 @@ PASSED_OVER = (
     uid.XRayRadiationDoseSRStorage,
     uid.KeyObjectSelectionDocumentStorage,
     uid.GrayscaleSoftcopyPresentationStateStorage,
+    uid.SegmentationStorage,
     uid.EncapsulatedPDFStorage,
     uid.RawDataStorage,
 )
@@ -44,15 +46,16 @@ def application_entity(settings: Settings) -> AE:
 class Listener:
     """Binds the port at once, and answers from :meth:`start` until :meth:`stop_accepting`."""
 
-    def __init__(
-        self, settings: Settings, *, full_series: Container[str], post: Callable[[Arrived | Ended], None]
-    ) -> None:
+    def __init__(self, settings: Settings, *, full_series: Container[str], post: Callable[[News], None]) -> None:
         self._settings, self._full_series, self._post = settings, full_series, post
         self._links: set[Link] = set()
         self._admitting = threading.Lock()
         node, ae = settings.node, application_entity(settings)
         for sop_class in (VERIFICATION, *SOP_CLASSES, *PASSED_OVER):
             ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
+        if settings.asks_commitment:
+            syntaxes = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+            ae.add_supported_context(COMMITMENT, list(syntaxes), scu_role=True, scp_role=True)
         context = tls.context(settings, server=True) if node.tls else None
         try:
             self._server = wire.Server(ae, (node.host, node.port), gate=self, tls=context)
@@ -108,7 +111,7 @@ class Listener:
         logs.warning("association rejected", sender=calling, address=address, reason=reason)
         return rejection
 
-    def _relay(self, news: Arrived | Ended) -> None:
+    def _relay(self, news: News) -> None:
         self._post(news)
         if isinstance(news, Ended):
             self._links.discard(news.link)

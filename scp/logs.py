@@ -38,7 +38,7 @@ def log_to_stderr() -> None:
 def silence_libraries() -> None:
     """Their warnings quote header values."""
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
-    for name in ("pydicom", "highdicom", "pynetdicom"):
+    for name in ("pydicom", "highdicom", "pynetdicom", "dicomweb_client", "urllib3", "hl7"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 

@@ -1,4 +1,4 @@
-"""C-ECHO and C-STORE requests, taken fragment by fragment (PS3.8 Annex E, PS3.7 section 9.3).
+"""C-ECHO, C-STORE and N-EVENT-REPORT requests, taken fragment by fragment (PS3.8 Annex E, PS3.7 section 9.3).
 
 pynetdicom gathers an instance in memory and builds a data set for every command and reply. This streams the instance
 to its receiver, so memory does not grow with its size, and the time for each one is mostly the disk's.
@@ -12,9 +12,11 @@ from typing import NamedTuple, Protocol
 
 from pydicom.filereader import data_element_generator
 
+COMMITMENT = "1.2.840.10008.1.20.1"
+"""Storage Commitment Push Model, the one class whose events are taken."""
 _CLASS, _FIELD, _ID, _ANSWERED_ID, _DATA_SET_TYPE = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
 _STATUS, _COMMENT, _INSTANCE = 0x0900, 0x0902, 0x1000
-_STORE, _ECHO, _RESPONSE, _NO_DATA_SET = 0x0001, 0x0030, 0x8000, 0x0101
+_STORE, _ECHO, _EVENT_REPORT, _RESPONSE, _NO_DATA_SET = 0x0001, 0x0030, 0x0100, 0x8000, 0x0101
 _IS_COMMAND, _IS_LAST = 1, 2
 _MAX_COMMAND_BYTES = 4096
 _US = struct.Struct("<H")
@@ -22,12 +24,15 @@ _FRAGMENT = struct.Struct(">IBB")
 
 
 class Status(IntEnum):
-    """PS3.4 table B.2-1."""
+    """PS3.4 table B.2-1, PS3.7 Annex C and PS3.18 table I.2-2."""
 
     SUCCESS = 0x0000
+    PROCESSING_FAILURE = 0x0110
+    CLASS_NOT_SUPPORTED = 0x0122
     OUT_OF_RESOURCES = 0xA700
     CANNOT_UNDERSTAND = 0xC000
     PAST_LIMIT = 0xC001
+    SYNTAX_NOT_SUPPORTED = 0xC122
 
 
 class Reply(NamedTuple):
@@ -85,7 +90,8 @@ class Exchange:
         (field,), (data_set_type,) = _US.unpack(command[_FIELD]), _US.unpack(command[_DATA_SET_TYPE])
         if field == _ECHO:
             return _response(command, Reply())
-        if field != _STORE or data_set_type == _NO_DATA_SET:
+        served = _EVENT_REPORT if context.sop_class_uid == COMMITMENT else _STORE
+        if field != served or data_set_type == _NO_DATA_SET:
             raise ValueError(f"command {field:#06x} is not served")
         self._storing = command
         self._receiver.begin(context, command.get(_INSTANCE, b""))

@@ -15,6 +15,7 @@ from sqlalchemy import func, select
 from mmga.conf.settings import Settings
 from mmga.scp import logs, studies
 from mmga.scp.analyser import PipelineAnalyser
+from mmga.scp.commitment import Receipt
 from mmga.scp.dispatch import Dispatch
 from mmga.scp.folders import DataFolder
 from mmga.scp.intake import Intake
@@ -23,9 +24,11 @@ from mmga.scp.job import AnalyserFactory
 from mmga.scp.ledger.database import open_ledger
 from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.listener import Listener
+from mmga.scp.operating_point import OperatingPoints
 from mmga.scp.outbox import Outbox
-from mmga.scp.reception import Arrived, Ended
+from mmga.scp.reception import Ended, News
 from mmga.scp.retention import purge_due
+from mmga.scp.status import SILENT
 from mmga.scp.worker import Worker
 
 DRAIN_S = 30
@@ -68,11 +71,15 @@ class Node:
             workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
             for worker in workers:
                 worker.wait_until_warm()
-            self._dispatch = stack.enter_context(closing(Dispatch(settings, ledger, workers, wake=self.wake)))
+            self._points = OperatingPoints(settings)
+            dispatch = Dispatch(settings, ledger, workers, points=self._points, wake=self.wake)
+            self._dispatch = stack.enter_context(closing(dispatch))
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
         logs.info("listening", ae_title=settings.node.ae_title, host=settings.node.host, port=self.port)
+        if settings.node.silent:
+            logs.warning("silent mode", detail=SILENT)
 
     @property
     def port(self) -> int:
@@ -83,9 +90,12 @@ class Node:
         """An analysis or a delivery is under way, or the listener has news."""
         return self._dispatch.is_busy or self._outbox.is_busy or bool(self._intake.news)
 
-    def _post(self, news: Arrived | Ended) -> None:
-        self._intake.news.append(news)
-        if isinstance(news, Ended):
+    def _post(self, news: News) -> None:
+        if isinstance(news, Receipt):
+            self._outbox.receipts.append(news)
+        else:
+            self._intake.news.append(news)
+        if isinstance(news, Ended | Receipt):
             self.wake.set()
 
     def _resume(self) -> None:
@@ -95,7 +105,9 @@ class Node:
                 study.quiet_since = ledger.now
                 studies.schedule(study, settings.timing)
             outlets = ", ".join(outlet.name for outlet in settings.outlets)
-            ledger.record("started", None, f"operating point {settings.inference.operating_point}, to {outlets}")
+            self._points.yield_to_config(ledger)
+            sending = SILENT if settings.node.silent else f"to {outlets}"
+            ledger.record("started", None, f"operating point {self._points.in_force(ledger)}; {sending}")
 
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
@@ -105,10 +117,11 @@ class Node:
         for number in studies.due(self._ledger, StudyState.ANALYSED):
             with self._ledger.attempt() as ledger:
                 if (study := ledger.get_one(StudyRow, number)).uid not in held_uids:
-                    issue(ledger, study, self._settings.outlets)
+                    issue(ledger, study, self._settings, self._points.for_study(ledger, study))
         self._dispatch.start(held_uids=held_uids)
         self._outbox.start()
-        return 0 if purge_due(self._settings, self._ledger) else self._rest_s(now)
+        has_more = purge_due(self._settings, self._ledger) or self._intake.handed.has_more
+        return 0 if has_more else self._rest_s(now)
 
     def _collect(self) -> None:
         self._intake.step()

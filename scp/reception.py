@@ -3,13 +3,15 @@
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from mmga.conf.schema import Limits
 from mmga.inference.dicom.syntaxes import SOP_CLASSES
 from mmga.scp import logs
+from mmga.scp.commitment import MAX_RECEIPT_BYTES, Receipt
 from mmga.scp.folders import MB, DataFolder
 from mmga.scp.header import HeaderError
-from mmga.scp.messages import Context, Reply, Status
+from mmga.scp.messages import COMMITMENT, Context, Reply, Status
 from mmga.scp.spool import Instance, Upload
 
 
@@ -19,6 +21,8 @@ class Link:
 
     ae_title: str
     address: str
+    watched: bool = True
+    """The admin is told when its sender falls silent."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Ended:
     link: Link
     complete: bool
     """It was released, and nothing in it was refused."""
+
+
+News = Arrived | Ended | Receipt
 
 
 class _RefusedError(Exception):
@@ -50,21 +57,34 @@ class Reception:
         *,
         limits: Limits,
         full_series: Container[str],
-        post: Callable[[Arrived | Ended], None],
+        post: Callable[[News], None],
+        into: Path | None = None,
     ) -> None:
         self._link, self._folder, self._limits, self._full_series, self._post = link, folder, limits, full_series, post
+        self._into = into or folder.incoming
         self._upload: Upload | None = None
+        self._receipt: tuple[bytearray, str] | None = None
         self._reply = Reply()
         self._refusals: set[Reply] = set()
 
+    @property
+    def is_spooling(self) -> bool:
+        return self._upload is not None
+
     def begin(self, context: Context, sop_instance_uid: bytes) -> None:
         self._reply = Reply()
-        if context.sop_class_uid in SOP_CLASSES:
+        if context.sop_class_uid == COMMITMENT:
+            self._receipt = bytearray(), context.transfer_syntax_uid
+        elif context.sop_class_uid in SOP_CLASSES:
             with self._refusing():
                 sender = self._link.ae_title
-                self._upload = Upload(self._folder.incoming, context, sop_uid=sop_instance_uid, sender=sender)
+                self._upload = Upload(self._into, context, sop_uid=sop_instance_uid, sender=sender)
 
     def write(self, fragment: memoryview) -> None:
+        if self._receipt:
+            self._receipt[0].extend(fragment)
+            if len(self._receipt[0]) > MAX_RECEIPT_BYTES:
+                raise ValueError("a storage commitment result is too long")
         if not self._upload:
             return
         with self._refusing():
@@ -75,6 +95,12 @@ class Reception:
             self._upload.write(fragment)
 
     def finish(self) -> Reply:
+        if self._receipt:
+            (content, syntax), self._receipt = self._receipt, None
+            try:
+                self._post(Receipt.decode(bytes(content), syntax))
+            except Exception:  # pydicom has no one class for damage.
+                return Reply(Status.PROCESSING_FAILURE, "the result cannot be read")
         if self._upload:
             with self._refusing():
                 sop_uid, header = self._upload.read_header()

@@ -5,13 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mmga.inference.findings import Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.geometry import Point
+from mmga.inference.findings import BoxedSlice, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.measuring.results import Change, Contrast, Measurement, Suggestion
 from mmga.inference.study import Kernel
 
 MOVED_MM = 10
 RESIZED_MM, RESIZED_SHARE = 3, 0.2
 FLAG_STANDS = "the images that were flagged in the earlier report could not be analysed again"
+
+
+@dataclass(frozen=True)
+class KeptSlice:
+    """Enough to draw a slice again while its image is held."""
+
+    sop_instance_uid: str
+    frame: int | None
+    box_px: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, boxed: BoxedSlice) -> Self:
+        image, box_px = boxed.slice.image, boxed.box_px
+        return cls(image.sop_instance_uid, image.frame, None if box_px is None else tuple(map(float, box_px)))
 
 
 @dataclass(frozen=True)
@@ -21,8 +35,15 @@ class Place:
     sop_instance_uid: str
     frame: int | None
     box_px: tuple[float, ...]
-    centre_mm: Point | tuple[float, ...]
+    centre_mm: tuple[float, ...]
     long_axis_mm: float | None
+    slices: tuple[KeptSlice, ...] = ()
+    """The key slice among its neighbours, from the head down."""
+    measurement: Measurement | None = None
+    unmeasured: str | None = None
+    contrast: Contrast | None = None
+    suggestion: Suggestion | None = None
+    change: Change | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +60,20 @@ class Standing:
             return cls(finding)
         image = lesion.key_slice.image
         box_px, centre_mm = tuple(map(float, lesion.box_px)), tuple(map(float, lesion.centre_mm))
-        place = Place(image.sop_instance_uid, image.frame, box_px, centre_mm, lesion.long_axis_mm)
+        run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
+        place = Place(
+            image.sop_instance_uid,
+            image.frame,
+            box_px,
+            centre_mm,
+            lesion.long_axis_mm,
+            slices=tuple(map(KeptSlice.of, run)),
+            measurement=lesion.measurement,
+            unmeasured=lesion.unmeasured,
+            contrast=lesion.contrast,
+            suggestion=lesion.suggestion,
+            change=lesion.change,
+        )
         return cls(replace(finding, lesion=None), place)
 
     @property

@@ -77,14 +77,18 @@ def read_instance(path: Path) -> Instance:
 
 
 def recover(folder: Path) -> Iterator[Instance]:
-    """The whole instances that an earlier run left, oldest first. The others were never acknowledged, and go."""
-    for path in sorted(folder.glob(SPOOLED)):
-        with path.open("rb") as file:
-            checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-        if path.name.endswith(f"-{checksum}.dcm"):
-            yield read_instance(path)
-        else:
-            path.unlink()
+    """The whole instances that an earlier run left, oldest first."""
+    return filter(None, map(read_if_whole, sorted(folder.glob(SPOOLED))))
+
+
+def read_if_whole(path: Path) -> Instance | None:
+    """One that is not whole was never acknowledged, and goes."""
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+    if path.name.endswith(f"-{checksum}.dcm"):
+        return read_instance(path)
+    path.unlink()
+    return None
 
 
 def _file_meta(context: Context, *, sop_uid: bytes, sender: str) -> bytes:

@@ -18,8 +18,9 @@ from mmga.scp.logs import timestamp
 Clock = Callable[[], float]
 ALERTS = select(EventRow).filter_by(alert=True)
 EXPIRED = select(DeliveryRow).filter_by(state=DeliveryState.EXPIRED)
+SILENT = "silent mode is on: studies are analysed and kept, and nothing is sent"
 _LAST_START_OR_STOP = (
-    select(EventRow.action).where(EventRow.action.in_(("started", "stopped"))).order_by(EventRow.id.desc()).limit(1)
+    select(EventRow).where(EventRow.action.in_(("started", "stopped"))).order_by(EventRow.id.desc()).limit(1)
 )
 
 
@@ -32,6 +33,7 @@ class Status:
     """For each destination, how many are in each state."""
     problems: tuple[str, ...] = ()
     """What needs an admin, one line each."""
+    silent: bool = False
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def visit(settings: Settings, *, clock: Clock = time.time, writing: bool = False
 def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
-        return Status()
+        return Status(silent=settings.node.silent)
     running = folder.is_locked()
     with visit(settings, clock=clock) as ledger:
         states = ledger.execute(select(StudyRow.state, func.count()).group_by(StudyRow.state))
@@ -57,13 +59,22 @@ def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
         for state, destination, count in ledger.execute(select(*columns, func.count()).group_by(*columns)):
             deliveries[destination][str(state)] = count
         problems = [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
-        if not running and ledger.scalar(_LAST_START_OR_STOP) == "started":
+        silent = is_silent(ledger, settings)
+        if not running and (last := ledger.scalar(_LAST_START_OR_STOP)) and last.action == "started":
             problems.append("the node has ended without being stopped, and has not started again")
     if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
         problems.insert(0, f"images have waited over {minutes:g} minutes to enter the ledger")
     if folder.is_full(settings.limits.min_free_mb):
         problems.insert(0, f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
-    return Status(running, studies, dict(deliveries), tuple(map(_printable, problems)))
+    return Status(running, studies, dict(deliveries), tuple(map(_printable, problems)), silent)
+
+
+def is_silent(ledger: Transaction, settings: Settings) -> bool:
+    """A running node is as it was started, whatever the config file has come to say."""
+    last = ledger.scalar(_LAST_START_OR_STOP)
+    if last and last.action == "started" and DataFolder(settings.node.data_dir).is_locked():
+        return last.detail.endswith(SILENT)
+    return settings.node.silent
 
 
 def _backlog(ledger: Transaction, settings: Settings) -> Iterator[str]:

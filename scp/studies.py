@@ -6,7 +6,18 @@ from mmga.conf.schema import Timing
 from mmga.scp import policy
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.records import standings
-from mmga.scp.ledger.tables import OWED, DeliveryState, ReportRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import (
+    OWED,
+    DeliveryState,
+    EventRow,
+    ReportRow,
+    ReportState,
+    SeriesRow,
+    StudyRow,
+    StudyState,
+)
+
+_PARTIAL = "correction may be partial"
 
 
 def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[int]:
@@ -44,7 +55,26 @@ def conclude(ledger: Transaction, study: StudyRow, state: StudyState | None = No
     else:
         study.state = state or (StudyState.REPORTED if study.issued else StudyState.SKIPPED)
     study.owed_since = study.due_at = None
+    study.rerun = False
+    if study.corrects and study.state is not StudyState.CORRECTED:
+        _warn_of_partial_correction(ledger, study)
     settle(ledger, study)
+
+
+def _warn_of_partial_correction(ledger: Transaction, study: StudyRow) -> None:
+    """Only what came again under the right patient was analysed, so a flag on the rest would vanish unseen."""
+    if ledger.scalar(select(EventRow.id).filter_by(study_id=study.id, action=_PARTIAL).limit(1)):
+        return
+    wrong = study.corrects
+    while wrong:
+        had, has = (sum(series.instance_count for series in each.series) for each in (wrong, study))
+        was_flagged = wrong.issued and "flagged" in (wrong.issued.citation[side] for side in ("left", "right"))
+        if had > has or (was_flagged and not study.flagged):
+            lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
+            advice = f"study {wrong.id}, which it corrects, {lost}: send the whole study again"
+            ledger.record(_PARTIAL, study, advice, alert=True)
+            return
+        wrong = wrong.corrects
 
 
 def settle(ledger: Transaction, study: StudyRow) -> None:

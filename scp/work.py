@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from io import BytesIO
 from multiprocessing.connection import Connection
@@ -12,13 +13,17 @@ from pydicom import Dataset
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.reader import read_studies
-from mmga.inference.findings import Side, StudyFindings
+from mmga.inference.findings import SeriesNote, Side, StudyFindings
+from mmga.inference.measuring.results import Change
 from mmga.inference.study import ImageRef, Study
 from mmga.scp import logs
 from mmga.scp.folders import make_folder, sync
 from mmga.scp.job import Analyser, AnalyserFactory, Draft, Failure, Job, Outcome
+from mmga.scp.objects import KIND
 from mmga.scp.revision import Revision, revise
+from mmga.scp.routing import route
 from mmga.scp.spool import read_instance
+from mmga.sr_writer import wording
 from mmga.sr_writer.earlier import EarlierReport
 from mmga.sr_writer.report import build_report, warm_up
 from mmga.weights.manifest import BundleError
@@ -55,16 +60,30 @@ def _attempt(job: Job, analyser: Analyser) -> Outcome | Failure:
 
 def run_job(job: Job, analyser: Analyser) -> Outcome:
     started = time.monotonic()
-    findings = _analyze(job, analyser)
+    if job.operating_point != analyser.algorithm.operating_point:
+        analyser.use(job.operating_point)
+    files, ruled_out = route(job.files, job.routing) if job.routing else (job.files, {})
+    findings = _with_changes(_with_rules(_analyze(job, files, analyser), ruled_out), job.earlier_sizes)
     revision = revise(findings, job.reported)
-    draft = _write_report(revision, job)
-    return Outcome(findings.verdict, findings.algorithm, revision.sides, draft, time.monotonic() - started)
+    draft, other_editions = _write_report(revision, job)
+    return Outcome(
+        findings.verdict,
+        findings.algorithm,
+        revision.sides,
+        draft,
+        time.monotonic() - started,
+        other_editions=other_editions,
+        reason=findings.reason,
+        series=findings.series,
+        assumptions=findings.assumptions,
+        ruled_out=ruled_out,
+    )
 
 
-def _analyze(job: Job, analyser: Analyser) -> StudyFindings:
+def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindings:
     filed = read_instance(job.reference)
     reference = ImageRef(filed.path, filed.header.series_uid, filed.sop_class_uid, filed.sop_uid)
-    studies, problems = read_studies(job.files)
+    studies, problems = read_studies(files)
     if len(studies) > 1:
         trouble: str | None = "the images differ in their patient details"
     else:
@@ -74,18 +93,52 @@ def _analyze(job: Job, analyser: Analyser) -> StudyFindings:
             left_out = [f"Images were left out, as {job.set_aside}."] if job.set_aside else []
             return replace(findings, reference=reference, assumptions=(*findings.assumptions, *left_out))
     study = Study(filed.header.study_uid, reference, stacks=())
+    if job.files and not files and not trouble:
+        return StudyFindings.unassessed(study, analyser.algorithm, reason="no image is left", skipped=True)
     return StudyFindings.unassessed(study, analyser.algorithm, reason=trouble or "no image could be read")
 
 
-def _write_report(revision: Revision, job: Job) -> Draft | None:
-    if not (revision.report and job.folder):
-        return None
-    objects = build_report(revision.report, replaces=job.replaces)
-    files = {f"{result.SOPInstanceUID}.dcm": _encode(result) for result in objects}
-    _save(files, job.folder)
+def _with_rules(findings: StudyFindings, ruled_out: Mapping[tuple[str, str], int]) -> StudyFindings:
+    """Name each rule that left images out."""
+    notes = [
+        SeriesNote(series_uid, count, "unknown", f"not analysed: rule {rule!r} skips it")
+        for (series_uid, rule), count in ruled_out.items()
+    ]
+    if ruled_out and findings.skipped:
+        rules = " and ".join(dict.fromkeys(f"rule {rule!r}" for _, rule in ruled_out))
+        side = replace(findings.left, reason=f"after {rules}, {findings.reason}")
+        findings = replace(findings, left=side, right=side)
+    return replace(findings, series=(*findings.series, *notes))
+
+
+def _with_changes(findings: StudyFindings, earlier: Mapping[Side, Change]) -> StudyFindings:
+    """Only an outline's measurement is compared with another: a box gives a mere estimate."""
+    sides = findings.sides
+    for side, change in earlier.items():
+        if (lesion := sides[side].lesion) and lesion.measurement:
+            sides[side] = replace(sides[side], lesion=replace(lesion, change=change))
+    return replace(findings, left=sides[Side.LEFT], right=sides[Side.RIGHT])
+
+
+def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str, Draft]]:
+    """One edition for each earlier report that it replaces somewhere."""
+    report, folder = revision.report, job.folder
+    if not (report and folder):
+        return None, {}
     left, right = (revision.sides[side].finding.verdict for side in (Side.LEFT, Side.RIGHT))
-    citation = replace(EarlierReport.of(revision.report, objects), left=left, right=right)
-    return Draft(tuple(files), citation)
+
+    def write(replaces: EarlierReport | None) -> Draft:
+        objects = build_report(report, replaces=replaces, extras=job.extras)
+        named = {f"{result.SOPInstanceUID}.dcm": result for result in objects}
+        _save({name: _encode(result) for name, result in named.items()}, folder)
+        citation = replace(EarlierReport.of(report, objects, replaces=replaces), left=left, right=right)
+        corrections = wording.replacement(report, replaces) if replaces else []
+        sentences = (wording.impression(report), *corrections, report.algorithm.notice)
+        return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, citation, sentences)
+
+    wanted = [job.replaces, *job.other_editions.values()]
+    drafts = {index: write(each) for index, each in enumerate(wanted) if wanted.index(each) == index}
+    return drafts[0], {name: drafts[wanted.index(each)] for name, each in job.other_editions.items()}
 
 
 def _encode(result: Dataset) -> bytes:

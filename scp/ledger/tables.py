@@ -1,7 +1,8 @@
 """The ledger's tables. Times are seconds since 1970. A change here needs a migration in ``versions/``."""
 
 import enum
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple
 
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, composite, mapped_column, relationship
@@ -9,6 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, composite, mapped_column, re
 from mmga.scp.patient import Patient
 
 _ID = BigInteger().with_variant(Integer, "sqlite")
+_MAYBE_JSON = JSON(none_as_null=True)
 
 
 class StudyState(enum.StrEnum):
@@ -43,6 +45,24 @@ class DeliveryState(enum.StrEnum):
     """Given up, until an admin resends or acknowledges it."""
 
 
+def joint_verdict(sides: Iterable[str]) -> str:
+    verdicts = set(map(str, sides))
+    return "flagged" if "flagged" in verdicts else "not_flagged" if verdicts == {"not_flagged"} else "not_assessed"
+
+
+class Edition(NamedTuple):
+    """A report as one destination gets it. Editions differ only in the earlier report that they replace."""
+
+    files: list[str]
+    citation: dict[str, Any]
+    sentences: list[str]
+    replaces_id: int | None
+
+    @property
+    def verdict(self) -> str:
+        return joint_verdict(self.citation[side] for side in ("left", "right"))
+
+
 class Row(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -60,6 +80,7 @@ class Row(DeclarativeBase):
         list[str]: JSON,
         list[float]: JSON(none_as_null=True),
         dict[str, Any]: JSON,
+        list[dict[str, Any]]: JSON,
     }
 
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
@@ -69,18 +90,34 @@ class StudyRow(Row):
     """One patient's images under one Study Instance UID."""
 
     __tablename__ = "studies"
-    __table_args__ = (Index(None, "state", "due_at"),)
+    __table_args__ = (
+        Index(None, "state", "due_at"),
+        Index(None, "flagged", "first_arrival_at"),
+        Index(None, "verdict", "first_arrival_at"),
+        Index(None, "first_arrival_at", "manufacturer", "model", "station", "verdict"),
+    )
 
     uid: Mapped[str] = mapped_column(index=True)
     patient: Mapped[Patient] = composite(
         mapped_column("patient_id", Text, index=True),
         mapped_column("issuer", Text),
-        mapped_column("name_key", Text),
+        mapped_column("name_key", Text, index=True),
     )
     patient_name: Mapped[str]
     accession: Mapped[str] = mapped_column(index=True)
-    study_date: Mapped[str]
+    study_date: Mapped[str] = mapped_column(index=True)
+    birth_date: Mapped[str] = mapped_column(default="")
     sender: Mapped[str]
+    manufacturer: Mapped[str] = mapped_column(default="")
+    model: Mapped[str] = mapped_column(default="")
+    station: Mapped[str] = mapped_column(default="")
+    verdict: Mapped[str | None]
+    """As it stands after the latest analysis. None before the first, and once it is corrected."""
+    score: Mapped[float | None]
+    flagged: Mapped[bool] = mapped_column(default=False)
+    """Repeats the verdict, so that one index gives the flagged first and then the newest."""
+    rerun: Mapped[bool] = mapped_column(default=False)
+    """Someone asked for the analysis that is owed."""
     corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
     state: Mapped[StudyState]
     revision: Mapped[int] = mapped_column(default=0)
@@ -103,6 +140,9 @@ class StudyRow(Row):
     reports: Mapped[list["ReportRow"]] = relationship(
         back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
     )
+
+    def stand(self, verdict: str | None, score: float | None = None) -> None:
+        self.verdict, self.score, self.flagged = verdict, score, verdict == "flagged"
 
     @property
     def issued(self) -> "ReportRow | None":
@@ -127,6 +167,9 @@ class SeriesRow(Row):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     uid: Mapped[str] = mapped_column(index=True)
     accession: Mapped[str]
+    description: Mapped[str] = mapped_column(default="")
+    number: Mapped[str] = mapped_column(default="")
+    senders: Mapped[list[str]] = mapped_column(default=list)
     instance_count: Mapped[int] = mapped_column(default=0)
     """Of those on disk: 0 after a purge."""
     failures: Mapped[int] = mapped_column(default=0)
@@ -160,6 +203,11 @@ class AnalysisRow(Row):
     bundle_hash: Mapped[str]
     operating_point: Mapped[str]
     threshold: Mapped[float]
+    reason: Mapped[str | None]
+    """Why the study was skipped or not assessed."""
+    series: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    """Each a :class:`mmga.inference.findings.SeriesNote`."""
+    assumptions: Mapped[list[str]] = mapped_column(default=list)
 
     sides: Mapped[list["SideRow"]] = relationship(lazy="selectin")
 
@@ -183,6 +231,15 @@ class SideRow(Row):
     box_px: Mapped[list[float] | None]
     centre_mm: Mapped[list[float] | None]
     long_axis_mm: Mapped[float | None]
+    gland_ml: Mapped[float | None]
+    opinions: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    evidence: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    slices: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    measurement: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    unmeasured: Mapped[str | None]
+    contrast: Mapped[str | None]
+    suggestion: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    change: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
 
 
 class ReportRow(Row):
@@ -201,10 +258,21 @@ class ReportRow(Row):
     """How a later report cites this one."""
     replaces_id: Mapped[int | None] = mapped_column(ForeignKey("reports.id"))
     issued_at: Mapped[float | None]
+    sentences: Mapped[list[str]] = mapped_column(default=list)
+    """The impression, what it corrects, and the notice. They name no patient."""
+    editions: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """By destination, each :class:`Edition` other than that of the columns above."""
+    kinds: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """Of the files of every edition: "sr", "sc", "gsps", "kos" or "seg"."""
 
     study: Mapped[StudyRow] = relationship(back_populates="reports")
     analysis: Mapped[AnalysisRow] = relationship()
     deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
+
+    def edition(self, destination: str) -> Edition:
+        if other := self.editions.get(destination):
+            return Edition(**other)
+        return Edition(self.files, self.citation, self.sentences, self.replaces_id)
 
 
 class DeliveryRow(Row):
@@ -222,6 +290,10 @@ class DeliveryRow(Row):
     stored: Mapped[list[str]] = mapped_column(default=list)
     """The files that the destination has acknowledged."""
     error: Mapped[str | None]
+    plain_uid: Mapped[str | None]
+    """Of the Comprehensive SR that it took in place of the 3D one."""
+    commitment_root: Mapped[str | None] = mapped_column(index=True)
+    """Of the Transaction UIDs under which storage commitment is asked."""
 
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 
@@ -247,3 +319,18 @@ class SenderRow(Row):
 
     ae_title: Mapped[str] = mapped_column(unique=True)
     last_arrival_at: Mapped[float]
+
+
+class OperatingPointRow(Row):
+    """A point that someone set: see :mod:`mmga.scp.operating_point`."""
+
+    __tablename__ = "operating_points"
+
+    set_at: Mapped[float]
+    actor: Mapped[str]
+    point: Mapped[str]
+    configured: Mapped[str]
+    """The config file's at the time."""
+    bundle_hash: Mapped[str]
+    ended_at: Mapped[float | None]
+    ended_by: Mapped[str | None]

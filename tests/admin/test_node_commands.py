@@ -31,7 +31,8 @@ def damaged_bundle(tmp_path):
 
 def test_init_writes_the_defaults_and_never_overwrites(mmga, tmp_path):
     assert mmga("init").returncode == 0
-    assert load_settings(tmp_path / "mmga.toml") == Settings()
+    assert load_settings(tmp_path / "mmga.toml") == Settings(node={"silent": True})
+    assert "silent mode is on" in mmga("status").stdout
 
     (tmp_path / "mmga.toml").write_text("# mine")
     assert only_line(mmga("init")) == "mmga: mmga.toml exists already, and is left as it is"

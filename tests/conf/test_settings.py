@@ -27,6 +27,8 @@ host = "127.0.0.1"
 port = 4242
 """
 PACS = '[[destinations]]\nae_title = "PACS"\nhost = "127.0.0.1"\nport = 104\n'
+WEB = '[[destinations]]\nkind = "dicomweb"\nurl = "https://pacs.example/web"\n'
+RULE = '[[rules]]\nname = "one"\naction = "skip"\n'
 
 
 @pytest.fixture
@@ -44,8 +46,9 @@ def test_the_example_is_a_whole_file(load):
     assert settings.outlets == (schema.DimseDestination(name="pacs", ae_title="PACS", host="127.0.0.1", port=4242),)
 
 
-def test_the_default_file_holds_the_defaults():
-    assert load_settings(DEFAULT_FILE) == Settings()
+def test_the_default_file_holds_the_defaults_but_starts_silent(load):
+    assert load_settings(DEFAULT_FILE) == Settings(node={"silent": True})
+    assert not load(EXAMPLE).node.silent
 
 
 def test_the_default_file_shows_every_key_and_its_examples_are_valid(load):
@@ -54,8 +57,10 @@ def test_the_default_file_shows_every_key_and_its_examples_are_valid(load):
     assert set(shown) == set(Settings.model_fields)
     for name, entries in shown.items():
         tables = getattr(settings, name)
-        for entry, table in zip(entries, tables, strict=True) if isinstance(entries, list) else [(entries, tables)]:
-            assert set(entry) == set(type(table).model_fields)
+        entries, tables = (entries, tables) if isinstance(entries, list) else ([entries], [tables])
+        keys = {key for table in tables for key in type(table).model_fields}
+        assert {key for entry in entries for key in entry} == keys - {"token"}
+    assert 'token = "' in text
 
 
 def test_with_no_file_the_data_folder_is_the_users_own(tmp_path, monkeypatch):
@@ -117,7 +122,14 @@ def test_paths_start_from_the_file_or_from_home(load, tmp_path):
         ('[inference]\ndevice = "gpu"', "inference.device = 'gpu'"),
         ("[timing]\nwait_s = 0.5", "timing.wait_s"),
         ('[[senders]]\nae_title = "CT"\nhost = "scanner"', "senders[1].host = 'scanner'"),
-        ('[[destinations]]\nkind = "hl7"', "destinations[1]: kind = 'hl7' is not supported"),
+        ('[[destinations]]\nkind = "fax"', "destinations[1]: kind = 'fax' is not supported"),
+        (PACS + 'objects = ["gsps"]', 'should include "sr" or "sc"'),
+        (PACS + "verdicts = []", "should list at least one"),
+        (PACS + 'verdicts = ["flaged"]', "destinations[1].verdicts[1] = 'flaged'"),
+        (WEB + 'username = "me"', "username and password go together"),
+        (RULE + 'header = {StudyDescripton = "x"}', "'StudyDescripton' is no DICOM keyword"),
+        (RULE + RULE.replace("one", "two"), "'one' has no condition"),
+        (RULE.replace("skip", "analyze"), 'none has action = "skip"'),
         ('[[destinations]]\nkind = "folder"', "destinations[1].path is missing"),
         ('[destinations]\nname = "pacs"', "[[destinations]]"),
         (PACS.replace("ae_title", "aet"), "unknown key 'destinations[1].aet'"),
@@ -138,3 +150,12 @@ def test_an_unreadable_file_is_named(load, tmp_path):
         load(EXAMPLE, "utf-16")
     with pytest.raises(MmgaError, match=r"absent\.toml: No such file"):
         load_settings(tmp_path / "absent.toml")
+
+
+@pytest.mark.parametrize(
+    "text", [WEB + "password = hunter2", WEB + 'token = "hunter2\\n!"', WEB.replace("//", "//me:hunter2@")]
+)
+def test_no_error_quotes_a_credential(load, text):
+    with pytest.raises(MmgaError) as error:
+        load(text)
+    assert "hunter2" not in str(error.value) + repr(load(WEB + 'token = "hunter2"'))

@@ -1,6 +1,7 @@
 """The same images under another identity."""
 
 import pytest
+from pydicom import dcmread
 
 from mmga.scp.actions import acknowledge
 from support.node_peers import cited_by, text_of
@@ -124,3 +125,20 @@ def test_the_forms_of_one_name_neither_split_a_study_nor_correct_it(rig, pacs, f
     rig.send([copy[1] for copy in copies], then_s=60)
     assert "Neither adrenal gland is flagged" in text_of(*pacs.reports)
     assert (rig.status().studies, rig.status().problems) == ({"reported": 1}, ())
+
+
+@pytest.mark.parametrize("after_s", [0, 1], ids=["draft", "unsent"])
+def test_a_partial_correction_drops_no_flag_in_silence(rig, pacs, after_s):
+    pacs.stop()
+    rig.send(scan(left=20), then_s=after_s)
+    rig.send(scan(left=20, PatientID="SECRET-2")[4:], then_s=60)
+    (alert,) = rig.status().problems
+    assert "had 8 images, and 4 came again" in alert
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_truncated_copy_does_not_replace_a_whole_one(rig, together):
+    (cut := scan(left=20)[2]).PixelData = bytes(10)
+    for images in [[*scan(left=20), cut]] if together else [scan(left=20), [cut]]:
+        rig.send(images)
+    assert [len(dcmread(path).PixelData) for path in rig.images()] == [512] * 8

@@ -7,6 +7,7 @@ give the size of a left and a right nodule, and the third tells the analyser how
 import os
 import signal
 import threading
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -64,13 +65,21 @@ class ToyAnalyser:
     def __init__(self, settings):
         self.gate = settings.node.data_dir.parent / "gate"
 
+    def use(self, operating_point):
+        threshold = 0.5 if isinstance(operating_point, str) else operating_point
+        self.algorithm = replace(self.algorithm, operating_point=operating_point, threshold=threshold)
+
     def analyze(self, study):
         if not study.stacks:
             return StudyFindings.unassessed(study, self.algorithm, reason="it has no axial stack", skipped=True)
         for stack in study.stacks:
             self.misbehave(stack.slices[0].hu()[0, 2])
         sides = [
-            max((assess(stack, side) for stack in study.stacks), key=lambda found: found.view_quality) for side in Side
+            max(
+                (assess(stack, side, self.algorithm.threshold) for stack in study.stacks),
+                key=lambda found: found.view_quality,
+            )
+            for side in Side
         ]
         return StudyFindings(study.uid, study.reference, self.algorithm, *sides)
 
@@ -86,11 +95,11 @@ class ToyAnalyser:
             threading.Event().wait()
 
 
-def assess(stack, side):
+def assess(stack, side, threshold=0.5):
     seen = [each for each in stack.slices if round(each.plane.origin_mm[2] / SPACING_MM) in GLANDS[side]]
     view = {"series_uid": stack.series_uid, "kernel": stack.kernel, "seen_whole": len(seen) == len(GLANDS[side])}
     sizes = [float(each.hu()[0, list(Side).index(side)]) for each in seen]
-    if any(sizes):
+    if any(sizes) and threshold <= 0.9:
         key = seen[sizes.index(max(sizes))]
         lesion = Lesion(key, Box(4, 4, 9, 9), (), (), key.plane.centre_mm, max(sizes))
         return SideFinding(Verdict.FLAGGED, score=0.9, lesion=lesion, **view)

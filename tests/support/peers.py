@@ -130,3 +130,10 @@ def run_orthanc(folder, *, port=None, **settings):
     config.write_text(json.dumps(ours | {"StorageDirectory": str(folder), "IndexDirectory": str(folder)} | settings))
     with serving([executable, config], folder=folder, ports=[port, http_port]) as process:
         yield Orthanc(port, http_port, process.pid)
+
+
+def dicomweb_plugin():
+    """The settings with which Orthanc serves DICOMweb at ``/dicom-web``."""
+    if not (plugin := Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")).exists():
+        pytest.skip("needs Orthanc's DICOMweb plugin: apt-get install orthanc-dicomweb")
+    return {"Plugins": [str(plugin)]}

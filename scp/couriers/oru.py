@@ -1,0 +1,99 @@
+"""A report as an HL7 v2.5.1 ORU^R01, which can flag a worklist and can never pass for the radiologist's report."""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+
+from pydicom import Dataset
+
+from mmga.conf.destinations import Hl7Destination
+from mmga.scp.couriers.parcel import DeliveryError
+from mmga.scp.ledger.tables import Edition
+
+_SYSTEM = "99MMGA"
+"""A local coding system (HL7 table 0396)."""
+_PRELIMINARY = "P"
+"""Of a correction too: F and C are what a RIS takes for the signed report and its amendment."""
+_SERVICE = f"MMGA-ADRENAL^Adrenal AI screening^{_SYSTEM}"
+_ESCAPES = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"})
+
+
+def control_id(sr_uid: str) -> str:
+    """The same on every try, so that the receiver can tell a repeat."""
+    return hashlib.sha256(sr_uid.encode()).hexdigest()[:20]
+
+
+def message(sr: Dataset, edition: Edition, *, sender: str, to: Hl7Destination, issued_at: float) -> str:
+    """The patient and the order are the SR's own."""
+    accession, patient_id = _value(sr, "AccessionNumber"), _value(sr, "PatientID")
+    if not (accession and patient_id):
+        raise DeliveryError("the study has no accession number or no patient ID")
+    now = datetime.fromtimestamp(issued_at, UTC).strftime("%Y%m%d%H%M%S%z")
+    sex, issuer = _value(sr, "PatientSex"), _value(sr, "IssuerOfPatientID")
+    patient = {1: "1", 3: f"{patient_id}^^^{issuer}".rstrip("^"), 5: _name(sr), 7: _date(sr, "PatientBirthDate")}
+    order = {1: "1", 3: accession, 4: _SERVICE, 7: _date(sr, "StudyDate"), 18: accession, 22: now, 25: _PRELIMINARY}
+    body = [_segment("PID", patient | {8: sex if sex in ("F", "M", "O") else ""}), _segment("OBR", order)]
+    for number, fields in enumerate(_observations(sr, edition), start=1):
+        body.append(_segment("OBX", {1: str(number), 11: _PRELIMINARY, 14: now} | fields))
+    parties = map(_escape, (sender, to.sending_facility, to.receiving_application, to.receiving_facility))
+    kind = ("ORU^R01^ORU_R01", control_id(sr.SOPInstanceUID), "P", "2.5.1")
+    head = "|".join(["MSH", "^~\\&", *parties, now, "", *kind])
+    if not "".join([head, *body]).isascii():
+        head += "||||||UNICODE UTF-8"
+    return "\r".join([head, *body, ""])
+
+
+def _observations(sr: Dataset, edition: Edition) -> list[dict[int, str]]:
+    def observation(kind: str, code: str, meaning: str, value: str) -> dict[int, str]:
+        return {2: kind, 3: f"MMGA-{code}^{meaning}^{_SYSTEM}", 5: value}
+
+    def verdict(code: str, meaning: str, value: str) -> dict[int, str]:
+        """Never N for normal: a gland that is not flagged may still hold a lesion."""
+        coded = f"{value}^{value.replace('_', ' ').capitalize()}^{_SYSTEM}"
+        return observation("CWE", code, meaning, coded) | {8: "A" if value == "flagged" else ""}
+
+    mark = "CORRECTION of an earlier AI result." if edition.replaces_id else ""
+    text = " ".join([mark, *edition.sentences, "This is an AI result, and not the radiologist's report."])
+    observations = [
+        verdict("ADRENAL", "Adrenal AI screening", edition.verdict),
+        verdict("LEFT", "Left adrenal gland", edition.citation["left"]),
+        verdict("RIGHT", "Right adrenal gland", edition.citation["right"]),
+        observation("TX", "IMPRESSION", "AI impression", _escape(text)),
+        observation("ST", "STUDY", "Study Instance UID", _value(sr, "StudyInstanceUID")),
+    ]
+    for study in sr.get("PredecessorDocumentsSequence") or ():
+        earlier = study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+        observations.append(observation("ST", "REPLACES", "Corrects the message", control_id(earlier)))
+    return observations
+
+
+def _segment(name: str, fields: dict[int, str]) -> str:
+    return "|".join([name, *(fields.get(number, "") for number in range(1, max(fields) + 1))]).rstrip("|")
+
+
+def _escape(text: str) -> str:
+    """Section 2.7. Control characters would end a segment or the frame, and ``""`` would erase the receiver's value."""
+    escaped = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text).strip().translate(_ESCAPES)
+    return "\\X22\\\\X22\\" if escaped == '""' else escaped
+
+
+def _text(sr: Dataset, keyword: str) -> str:
+    """A backslash in a value splits it in DICOM."""
+    if keyword not in sr or sr[keyword].is_empty:
+        return ""
+    return "\\".join(map(str, sr[keyword].value if sr[keyword].VM > 1 else [sr[keyword].value]))
+
+
+def _value(sr: Dataset, keyword: str) -> str:
+    return _escape(_text(sr, keyword))
+
+
+def _date(sr: Dataset, keyword: str) -> str:
+    return date if re.fullmatch(r"[0-9]{8}", date := _text(sr, keyword)) else ""
+
+
+def _name(sr: Dataset) -> str:
+    """Its first spelling. DICOM has the prefix before the suffix, and HL7 after it."""
+    spelling = next((group for group in _text(sr, "PatientName").split("=") if group.strip("^ ")), "")
+    family, given, middle, prefix, suffix = [*spelling.split("^"), "", "", "", ""][:5]
+    return "^".join(map(_escape, (family, given, middle, suffix, prefix))).rstrip("^")

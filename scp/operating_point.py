@@ -1,0 +1,118 @@
+"""The operating point in force.
+
+The latest decision holds. A point that is set here overrides the config file's, for the weights that it was set on,
+until it is undone or the node starts with another value in the file.
+"""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.conf.values import OperatingPoint, parse_operating_point
+from mmga.scp.actions import local_user
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
+from mmga.scp.status import Clock, visit
+from mmga.weights.manifest import Bundle
+
+_STANDING = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
+
+
+@dataclass(frozen=True)
+class InForce:
+    point: OperatingPoint
+    threshold: float
+    configured: OperatingPoint
+    """What the config file says."""
+    set_by: str | None = None
+    """None when the point is the config file's."""
+    set_at: float | None = None
+
+    def __str__(self) -> str:
+        source = f"set by {self.set_by} over the config's {self.configured}" if self.set_by else "from the config"
+        return f"{self.point} (threshold {self.threshold:.3f}), {source}"
+
+
+class OperatingPoints:
+    """Of one config and its weights, within a transaction of the caller's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._configured = settings.inference.operating_point
+        self._bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+        self._hash = self._bundle.hash
+
+    def in_force(self, ledger: Transaction | None) -> InForce:
+        row = self._latest(ledger) if ledger else None
+        point = parse_operating_point(row.point) if row else self._configured
+        threshold = getattr(self._bundle.manifest.thresholds, point) if isinstance(point, str) else point
+        return InForce(point, threshold, self._configured, *((row.actor, row.set_at) if row else ()))
+
+    def for_study(self, ledger: Transaction, study: StudyRow) -> OperatingPoint:
+        """A study whose report has left keeps that report's point, or a mere resend of its images could change it."""
+        if (published := study.published) and not study.rerun:
+            analysis = (study.issued or published).analysis
+            point = parse_operating_point(analysis.operating_point)
+            if isinstance(point, str) or analysis.bundle_hash == self._hash:
+                return point
+        return self.in_force(ledger).point
+
+    def set(self, ledger: Transaction, point: OperatingPoint, *, actor: str) -> None:
+        before = self.in_force(ledger).point
+        if point != before:
+            values = {"point": str(point), "configured": str(self._configured), "bundle_hash": self._hash}
+            ledger.add(OperatingPointRow(set_at=ledger.now, actor=actor, **values))
+            ledger.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
+
+    def undo(self, ledger: Transaction, *, actor: str) -> None:
+        if not (row := self._latest(ledger)):
+            raise MmgaError(f"there is nothing to undo: operating point {self._configured} is the config file's")
+        row.ended_at, row.ended_by = ledger.now, actor
+        ledger.record("operating point undone", None, f"from {row.point} to {self.in_force(ledger).point}", actor=actor)
+
+    def yield_to_config(self, ledger: Transaction) -> None:
+        """As the node starts: a value that has changed in the file since a point was set is the later decision."""
+        for row in ledger.scalars(_STANDING.where(OperatingPointRow.configured != str(self._configured))).all():
+            row.ended_at, row.ended_by = ledger.now, "config file"
+            detail = f"{row.point}, as the config file went from {row.configured} to {self._configured}"
+            ledger.record("operating point ended", None, detail)
+
+    def _latest(self, ledger: Transaction) -> OperatingPointRow | None:
+        return ledger.scalar(_STANDING.filter_by(bundle_hash=self._hash).limit(1))
+
+
+def current(settings: Settings) -> InForce:
+    points = OperatingPoints(settings)
+    if not DataFolder(settings.node.data_dir).has_ledger():
+        return points.in_force(None)
+    with visit(settings) as ledger:
+        return points.in_force(ledger)
+
+
+def apply(settings: Settings, point: str | float, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
+    """Set it. A running node uses it from its next analysis on, and analyses its unissued drafts again."""
+    try:
+        parsed = parse_operating_point(point)
+    except ValueError as error:
+        raise MmgaError(f"operating point {point!r} {error}") from None
+    points = OperatingPoints(settings)
+    with visit(settings, clock=clock, writing=True) as ledger:
+        points.set(ledger, parsed, actor=actor or local_user())
+        return points.in_force(ledger)
+
+
+def undo(settings: Settings, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
+    """Go back one step, and at last to the config file's."""
+    points = OperatingPoints(settings)
+    with visit(settings, clock=clock, writing=True) as ledger:
+        points.undo(ledger, actor=actor or local_user())
+        return points.in_force(ledger)
+
+
+def history(settings: Settings) -> list[OperatingPointRow]:
+    """Every point that was ever set, the newest first."""
+    with visit(settings) as ledger:
+        return list(ledger.scalars(select(OperatingPointRow).order_by(OperatingPointRow.id.desc())))

@@ -1,0 +1,78 @@
+"""Which destinations a report goes to, which of its objects, and which earlier report it replaces at each.
+
+A destination that may hold a report of a study gets every later one, whatever its verdicts. One that holds none gets
+an edition that speaks of no earlier report.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from mmga.conf.destinations import Destination, Extra, Hl7Destination
+from mmga.inference.findings import Side, Verdict
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
+from mmga.sr_writer.earlier import EarlierReport
+
+_EXTRAS: tuple[Extra, ...] = ("gsps", "kos", "seg")
+
+
+def extras_wanted(outlets: Sequence[Destination]) -> tuple[Extra, ...]:
+    wanted = {kind for outlet in outlets for kind in _kinds(outlet)}
+    return tuple(kind for kind in _EXTRAS if kind in wanted)
+
+
+def files_for(report: ReportRow, outlet: Destination) -> list[str]:
+    """In the order of sending."""
+    return [name for name in report.edition(outlet.name).files if report.kinds[name] in _kinds(outlet)]
+
+
+def _kinds(outlet: Destination) -> Sequence[str]:
+    """An HL7 message is made from the SR."""
+    return ("sr",) if isinstance(outlet, Hl7Destination) else outlet.objects
+
+
+def takes(outlet: Destination, report: ReportRow) -> bool:
+    edition = report.edition(outlet.name)
+    return bool((edition.verdict in outlet.verdicts or edition.replaces_id) and files_for(report, outlet))
+
+
+def obstacle(outlet: Destination, study: StudyRow) -> str | None:
+    """Why no try could succeed."""
+    if isinstance(outlet, Hl7Destination) and not (study.accession and study.patient.id):
+        return f"HL7 needs {'a patient ID' if study.accession else 'an accession number'}, and the study has none"
+    return None
+
+
+def held_by(study: StudyRow, outlet: Destination, outlets: Sequence[Destination]) -> list[DeliveryRow]:
+    """What may have reached it, under this identity or an earlier, the newest first.
+
+    A name that has left the config may be its former one.
+    """
+    others = {other.name for other in outlets} - {outlet.name}
+    return [delivery for delivery in _departures(study) if delivery.destination not in others]
+
+
+def _departures(study: StudyRow) -> Iterator[DeliveryRow]:
+    for report in reversed(study.reports):
+        sent = (delivery for delivery in report.deliveries if delivery.sends)
+        yield from sorted(sent, key=lambda delivery: delivery.state is not DeliveryState.DELIVERED)
+    if study.corrects:
+        yield from _departures(study.corrects)
+
+
+def citation(held: Sequence[DeliveryRow]) -> EarlierReport | None:
+    """Where the newest did not arrive for sure, the one before it still shows, so its flags are withdrawn again."""
+    if not held:
+        return None
+    newest, report = held[0], held[0].report
+    cited = EarlierReport(**report.edition(newest.destination).citation)
+    cited = replace(cited, identity_corrected=report.state is ReportState.MISFILED)
+    if newest.state is DeliveryState.DELIVERED or not (older := citation(held[1:])):
+        return cited
+    left, right = (
+        Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]
+        for side in (Side.LEFT, Side.RIGHT)
+    )
+    corrected = cited.identity_corrected or older.identity_corrected
+    return replace(
+        cited, left=left, right=right, identity_corrected=corrected, key_slices=older.key_slices | cited.key_slices
+    )
