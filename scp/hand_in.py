@@ -108,12 +108,13 @@ class Batch:
             self._damaged = True
             reply = Reply(Status.SYNTAX_NOT_SUPPORTED, "the transfer syntax is not accepted")
         else:
+            damaged, self._damaged = self._damaged, True  # Reading ``file`` may fail halfway.
             self._reception.begin(context, sop_uid.encode("ascii", "replace")[:64])
             piece = head.read() or file.read(MB)
             while piece and self._reception.is_spooling:
                 self._reception.write(memoryview(piece))
                 piece = file.read(MB)
-            reply = self._reception.finish()
+            reply, self._damaged = self._reception.finish(), damaged
         return Answer(*reply, context.sop_class_uid, sop_uid)
 
     def close(self, *, released: bool) -> None:

@@ -72,6 +72,7 @@ class Reception:
         return self._upload is not None
 
     def begin(self, context: Context, sop_instance_uid: bytes) -> None:
+        self._discard()
         self._reply = Reply()
         if context.sop_class_uid == COMMITMENT:
             self._receipt = bytearray(), context.transfer_syntax_uid

@@ -9,9 +9,21 @@ from mmga.scp.actions import resend
 from mmga.scp.check import check
 from support.node_peers import cited_by, text_of
 from support.node_toy import ROOT, scan
-from support.peers import LOOPBACK, free_port, run_orthanc
+from support.peers import LOOPBACK, dcmtk, free_port, serving
 
 SILENT = {"silent": True}
+PROFILE = f"""
+[[TransferSyntaxes]]
+[Plain]
+TransferSyntax1 = LittleEndianImplicit
+[[PresentationContexts]]
+[Classes]
+PresentationContext1 = {ComprehensiveSRStorage}\\Plain
+PresentationContext2 = {SecondaryCaptureImageStorage}\\Plain
+[[Profiles]]
+[Old]
+PresentationContexts = Classes
+"""
 
 
 def saved(folder):
@@ -49,13 +61,15 @@ def test_a_renamed_destination_still_gets_the_withdrawal(rig, pacs):
     assert "is withdrawn" in text_of(pacs.reports[-1])
 
 
-def test_an_orthanc_that_refuses_3d_sr_gets_comprehensive_sr(idle_rig, tmp_path):
-    port, classes = free_port(), [ComprehensiveSRStorage, SecondaryCaptureImageStorage]
+def test_a_dcmtk_that_refuses_3d_sr_gets_comprehensive_sr(idle_rig, tmp_path):
+    (profile := tmp_path / "storescp.cfg").write_text(PROFILE)
+    (out := tmp_path / "out").mkdir()
+    port = free_port()
     rig = idle_rig.start(destinations=[{"ae_title": "PACS", "host": LOOPBACK, "port": port}])
-    with run_orthanc(tmp_path / "o", port=port, AcceptedSopClasses=classes) as orthanc:
+    with serving([dcmtk("storescp"), "-xf", profile, "Old", "-od", out, str(port)], folder=tmp_path, ports=[port]):
         rig.send(scan(left=20), then_s=1)
         rig.send(scan(), then_s=1)
-        reports = sorted((each for each in orthanc.datasets() if each.Modality == "SR"), key=lambda it: it.SeriesNumber)
+    reports = sorted(map(dcmread, out.glob("SR*")), key=lambda report: report.SeriesNumber)
     assert [each.SOPClassUID for each in reports] == [ComprehensiveSRStorage] * 2
     assert cited_by(reports[1]) == reports[0].SOPInstanceUID
 

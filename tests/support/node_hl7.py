@@ -32,7 +32,7 @@ class Ris:
 
     def stop(self):
         if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.call_soon_threadsafe(self._loop.call_later, 0.05, self._loop.stop)
             self._thread.join()
             self._server.close()
             self._loop.close()
