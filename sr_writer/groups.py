@@ -51,6 +51,8 @@ def _key_image(lesion: Lesion) -> sr.SourceImageForRegion:
 
 
 def _measurements(lesion: Lesion, score: float) -> Iterator[sr.Measurement]:
+    """What matters most comes first, since OHIF shows five."""
+
     def number(name: Code, value: float, unit: Code, line_px: ArrayLike | None = None, **more: Any) -> sr.Measurement:
         points_px = corners(lesion.box_px) if line_px is None else np.array(line_px, np.float64)
         where = sr.CoordinatesForMeasurement("POLYLINE", points_px, _key_image(lesion))

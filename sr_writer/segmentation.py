@@ -83,7 +83,7 @@ def _shared_header(lesion: Lesion) -> Dataset:
 
 def _step_mm(lesion: Lesion, *, normal: list[float]) -> float:
     """The least distance between its slices, for the thickness that a segmentation must have and a CT need not."""
-    slices = [each.slice for each in (*lesion.outline, *lesion.above, *lesion.below)]
+    slices = [each.slice for each in lesion.outline] + [each.slice for each in (*lesion.above, *lesion.below)]
     heights_mm = np.unique(np.round([np.dot(each.plane.origin_mm, normal) for each in slices], 3))
     return float(min(np.diff(heights_mm).round(3), default=1))
 

@@ -93,9 +93,9 @@ def measured(finding, **fields):
     return replace(finding, gland_ml=9.14, opinions={"forest": 0.81, "fusion": 0.774})
 
 
-def ball_scan(*, count=9, **options):
-    """Small CT instances with oblong pixels: a body of fat with a 24 mm ball at x = 40 and at x = -40."""
-    spacing_mm, origin_mm = (1.25, 1.5, 5.0), (-80.0, -60.0, -5.0 * (count // 2))
+def ball_scan(*, count=9, pixel_mm=(1.25, 1.5), **options):
+    """Small CT instances: a body of fat with a 24 mm ball at x = 40 and at x = -40."""
+    spacing_mm, origin_mm = (*pixel_mm, 5.0), (-80.0, -60.0, -5.0 * (count // 2))
     x, y, z = (origin_mm[axis] + spacing_mm[axis] * np.arange(size) for axis, size in enumerate((128, 100, count)))
     z, y, x = np.meshgrid(z, y, x, indexing="ij")
     hu = np.where(np.hypot(x / 76, (y - 14) / 66) < 1, FAT_HU, -1000).astype(np.float32)
