@@ -78,7 +78,8 @@ def _is_like(text: str, pattern: str) -> bool:
     try:
         return float(text) == float(pattern)
     except ValueError:
-        return fnmatchcase(text.casefold(), pattern.casefold().replace("[", "[[]"))
+        text, pattern = (" ".join(each.casefold().split()) for each in (text, pattern))  # Any spaces are one.
+        return fnmatchcase(text, pattern.replace("[", "[[]"))
 
 
 def parse_date(text: str) -> date | None:

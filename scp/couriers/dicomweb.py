@@ -41,8 +41,6 @@ class DicomwebCourier:
                 except requests.ConnectionError as error:
                     if _never_connected(error):
                         parcel.has_left = had_left
-                    else:
-                        _raise_if_locked_out(client)
                     raise
 
             store_each(parcel, store)
@@ -51,7 +49,7 @@ class DicomwebCourier:
         """STOW-RS has no request that stores nothing, so this searches for a study that does not exist."""
         with self._client() as client:
             try:
-                _search_for_nothing(client)
+                client.search_for_studies(limit=1, search_filters={"StudyInstanceUID": generate_uid(None)})
             except requests.HTTPError as error:
                 unserved = (HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
                 if error.response is None or error.response.status_code not in unserved:
@@ -87,19 +85,6 @@ class DicomwebCourier:
 
     def close(self) -> None:
         pass
-
-
-def _search_for_nothing(client: DICOMwebClient) -> None:
-    client.search_for_studies(limit=1, search_filters={"StudyInstanceUID": generate_uid(None)})
-
-
-def _raise_if_locked_out(client: DICOMwebClient) -> None:
-    """A server that refuses a login may hang up in mid-upload, and its answer is lost. A search brings it out."""
-    try:
-        _search_for_nothing(client)
-    except requests.HTTPError as error:
-        if error.response is not None and error.response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise
 
 
 def _session(peer: DicomwebDestination) -> requests.Session:

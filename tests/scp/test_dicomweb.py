@@ -1,9 +1,12 @@
 """STOW-RS to Orthanc, and to a server that answers as it is told."""
 
 import json
+import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
 
 from mmga.scp.check import check_destination
 from support.node_peers import text_of
@@ -27,24 +30,33 @@ def test_orthanc_stores_the_report(idle_rig, tmp_path):
     assert idle_rig.status().deliveries == {"dicomweb": {"delivered": 1}}
 
 
-def test_orthanc_with_tls_and_a_password(idle_rig, tmp_path):
-    key, certificate, both = (tmp_path / name for name in ("key.pem", "certificate.pem", "both.pem"))
-    request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=pacs -addext subjectAltName=IP:{LOOPBACK}".split()
-    command = [program("openssl", package="openssl"), *request, "-keyout", key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
-    both.write_text(key.read_text() + certificate.read_text())
-    guarded = {"SslEnabled": True, "SslCertificate": str(both), "AuthenticationEnabled": True}
-    with run_orthanc(tmp_path / "o", RegisteredUsers={"mmga": "secret-1"}, **guarded, **dicomweb_plugin()) as orthanc:
-        web = {"kind": "dicomweb", "url": f"https://{LOOPBACK}:{orthanc.http_port}/dicom-web"}
-        web |= {"username": "mmga", "password": "secret-1"}
-        assert "certificate must be trusted" in tried(idle_rig, web).detail
-        web["trusted_certificates"] = certificate
+def test_orthanc_with_a_password(idle_rig, tmp_path):
+    guarded = {"AuthenticationEnabled": True, "RegisteredUsers": {"mmga": "secret-1"}}
+    with run_orthanc(tmp_path / "orthanc", **guarded, **dicomweb_plugin()) as orthanc:
+        web = {"kind": "dicomweb", "url": f"http://{LOOPBACK}:{orthanc.http_port}/dicom-web", "username": "mmga"}
         rig = idle_rig.start(destinations=[web | {"password": "secret-2"}])
         rig.send(scan(), then_s=1)
         rig.advance(3600)
         assert rig.status().problems[0].endswith("(it answered with HTTP status 401)")
-        rig.start(destinations=[web]).advance(300)
+        rig.start(destinations=[web | {"password": "secret-1"}]).advance(300)
     assert rig.status().deliveries == {"dicomweb": {"delivered": 1}}
+
+
+@pytest.mark.parametrize("named", [LOOPBACK, "127.0.0.2"])
+def test_a_certificate_must_be_trusted_and_name_the_server(idle_rig, tmp_path, named):
+    """Python's server, since Debian's Orthanc 1.10 stops at its first HTTPS request in this rig."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = f"req -x509 -newkey ed25519 -nodes -subj /CN=pacs -addext subjectAltName=IP:{named}".split()
+    command = [program("openssl", package="openssl"), *request, "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    with ThreadingHTTPServer((LOOPBACK, 0), BaseHTTPRequestHandler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        web = {"kind": "dicomweb", "url": f"https://{LOOPBACK}:{server.server_port}"}
+        untrusted, trusted = tried(idle_rig, web), tried(idle_rig, web | {"trusted_certificates": certificate})
+        server.shutdown()
+    assert ("certificate must be trusted" in untrusted.detail, trusted.ok) == (True, named == LOOPBACK)
 
 
 def test_only_what_the_answer_lists_as_stored_counts(idle_rig):

@@ -14,13 +14,13 @@ from support.node_peers import text_of
 from support.node_toy import scan
 
 PRIORS = {"name": "priors", "action": "skip", "sender": "archive*", "older_than_days": 30}
-SPINE = {"name": "spine", "action": "analyse", "header": {"StudyDescription": ["*spine*", "L[1]"]}}
+SPINE = {"name": "spine", "action": "analyse", "header": {"StudyDescription": ["ct\u00a0spine*", "L[1]"]}}
 REST = {"name": "rest", "action": "skip"}
 
 
 @pytest.mark.parametrize(
     ("description", "skipped"),
-    [(["CT Spine"], False), (["l[1]"], False), (["L1"], True), (["Chest"], True), ([], False)],
+    [(["CT  Spine"], False), (["l[1]"], False), (["L1"], True), (["Chest"], True), ([], False)],
 )
 def test_the_first_rule_decides_and_a_missing_value_is_analysed(description, skipped):
     rules = [Rule(**SPINE), Rule(**REST)]
