@@ -1,6 +1,6 @@
 """Was the gland seen, and seen whole? Nothing is called clear without a yes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ _INDISTINCT = "the gland could not be made out along its whole length"
 _TRACE, _CLEARLY = 0.3, 0.4
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
+_NODULE_MM = 50.0
 _END_MARGIN_MM = 5.0
 """Past each end of the gland, the scan must go on this far: the detectors can miss its last, thin slices."""
 _FIELD_MARGIN_MM = 5.0
@@ -42,8 +43,14 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
 
 
 def extent(seen: SideDetections) -> tuple[Point, float]:
-    """The middle and the width of a gland that was found, with any lesion."""
-    boxes, run = seen.either, _levels(seen.either)
+    """The middle and the width of a gland that was found, with any nodule.
+
+    A wide box counts only if no gland is seen beside it: it may be a fatty liver, and draw the eye from the gland.
+    """
+    narrow = (seen.lesion.box_mm[..., 2:] - seen.lesion.box_mm[..., :2]).max(axis=2) < _NODULE_MM
+    boxes = replace(seen, lesion=replace(seen.lesion, confidence=seen.lesion.confidence * narrow)).either
+    boxes = boxes if _levels(boxes) else seen.either
+    run = _levels(boxes)
     assert run is not None
     weights, box_mm = boxes.confidence[run], boxes.box_mm[run]
     widths_mm = (box_mm[..., 2:] - box_mm[..., :2]).max(axis=2)

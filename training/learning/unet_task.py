@@ -62,7 +62,8 @@ class UNetTask:
             load_network(self.network.unet, bundle, name)
 
     def loss_at(self, step: int) -> Tensor:
-        self._pool.refresh(lesion_rate=0.5, reach_mm=(92, 58, 55))
+        # Some are as wide as those with a large mass, or the edge of the body would give such a mass away.
+        self._pool.refresh(lesion_rate=0.55, reach_mm=(140, 100, 85) if step % 6 == 0 else (92, 58, 55))
         samples = [self._draw() for _ in range(BATCH)]
         unet, device = self.network.unet, self._runtime.device
         with self._runtime.autocast():
@@ -89,8 +90,12 @@ class UNetTask:
         rng, specimen = self._rng, self._pool.draw()
         side = Side.LEFT if rng.random() < 0.5 else Side.RIGHT
         centre_mm = specimen.subject.gland_mm[side].mean(axis=0) + rng.normal(0, (3.5, 3.5, 6))
-        size_mm = float(rng.uniform(40, 90)) if rng.random() < 0.06 else 0.0
-        if (lesion_mm := specimen.lesion_mm.get(side)) is not None:
+        size_mm, lesion_mm = 0.0, specimen.lesion_mm.get(side)
+        wide = specimen.body.hu.shape[1] * specimen.body.spacing_mm[1] > 150
+        if lesion_mm is None and wide and rng.random() < 0.55:  # as when the detectors take a neighbour for a mass
+            size_mm = rng.uniform(40, 95)
+            centre_mm += rng.normal((0.25 if side is Side.LEFT else -0.25, 0, 0.1), 0.15) * size_mm
+        elif lesion_mm is not None and rng.random() < 0.8:
             size_mm = float(np.ptp(lesion_mm[:, :2], axis=0).max() * rng.uniform(0.7, 1.25))
             pull = max(rng.random(), size_mm / 45)
             centre_mm += (lesion_mm.mean(axis=0) + rng.normal(0, 3, 3) - centre_mm) * min(pull, 1)
