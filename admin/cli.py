@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mmga.admin import node_commands, study_commands, training_commands
+from mmga.admin import backfill_command, node_commands, study_commands, training_commands, worker_command
 from mmga.admin.terminal import explain, warn
 
 app = typer.Typer(
@@ -26,6 +26,8 @@ app.command()(node_commands.reanalyze)
 app.command()(node_commands.operating_point)
 app.command()(node_commands.acknowledge)
 app.command()(node_commands.audit)
+app.command()(backfill_command.backfill)
+app.command()(worker_command.worker)
 app.command()(training_commands.train)
 app.command()(training_commands.evaluate)
 app.command()(training_commands.calibrate)

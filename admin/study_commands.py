@@ -23,11 +23,14 @@ def analyze(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, and folders to search.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the reports and images here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each study.")] = False,
+    extras: Annotated[bool, typer.Option("--extras", help="With --out, also write GSPS, KOS and SEG.")] = False,
     config: Config = None,
 ) -> None:
     """Analyse the studies in files and folders."""
     from mmga.admin.batch import analyze_paths
     from mmga.conf.settings import load_settings
 
-    sound = analyze_paths(paths, load_settings(config), out=out, as_json=as_json)
+    sound = analyze_paths(
+        paths, load_settings(config), out=out, as_json=as_json, extras=("gsps", "kos", "seg") if extras else ()
+    )
     raise typer.Exit(not sound)

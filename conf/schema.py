@@ -7,6 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
+from mmga.conf.backfill import Backfill
+from mmga.conf.cluster import Cluster
+from mmga.conf.console import Console
 from mmga.conf.destinations import Destination, DimseDestination, FolderDestination, Hl7Destination, parse_destination
 from mmga.conf.rules import Rule
 from mmga.conf.values import (
@@ -81,10 +84,6 @@ class Health(Table):
     silence_hours: Span = 96
 
 
-class Console(Table):
-    port: Port = 8080
-
-
 class Tls(Table):
     certificate: LocalPath
     private_key: LocalPath
@@ -120,6 +119,8 @@ class Settings(Table):
     limits: Limits = Limits()
     health: Health = Health()
     console: Console = Console()
+    backfill: Backfill = Backfill()
+    cluster: Cluster = Cluster()
     tls: Tls | None = None
     senders: tuple[Sender, ...] = ()
     destinations: tuple[Annotated[Destination, PlainValidator(parse_destination)], ...] = ()

@@ -14,7 +14,7 @@ from mmga.conf.errors import MmgaError
 from mmga.scp import logs
 from mmga.scp.ledger.tables import EventRow, StudyRow
 
-VERSION = "2"
+VERSION = "5"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
 

@@ -1,0 +1,5 @@
+"""``mmga backfill``."""
+
+
+def backfill() -> None:
+    raise NotImplementedError

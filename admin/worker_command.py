@@ -1,0 +1,5 @@
+"""``mmga worker``."""
+
+
+def worker() -> None:
+    raise NotImplementedError

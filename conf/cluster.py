@@ -1,0 +1,7 @@
+"""The table ``[cluster]``."""
+
+from mmga.conf.values import Table
+
+
+class Cluster(Table):
+    pass

@@ -1,0 +1,8 @@
+"""The tables of the console."""
+
+revision = "3"
+down_revision = "2"
+
+
+def upgrade() -> None:
+    pass
