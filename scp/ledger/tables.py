@@ -118,6 +118,8 @@ class StudyRow(Row):
     """Repeats the verdict, so that one index gives the flagged first and then the newest."""
     rerun: Mapped[bool] = mapped_column(default=False)
     """Someone asked for the analysis that is owed."""
+    backfill: Mapped[bool] = mapped_column(default=False)
+    """It is an old study that a backfill fetched: it waits behind live ones, and is sent only where that asked."""
     corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
     state: Mapped[StudyState]
     revision: Mapped[int] = mapped_column(default=0)

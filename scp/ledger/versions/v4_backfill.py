@@ -1,8 +1,11 @@
 """The tables of the backfill."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "4"
 down_revision = "3"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("studies", sa.Column("backfill", sa.Boolean(), nullable=False, server_default=sa.false()))
