@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,7 +15,7 @@ from mmga.conf.errors import MmgaError
 MB = 1 << 20
 SPOOLED = "[0-9]" * 20 + "-*"
 """The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
-_OUR_NAMES = ("ledger.sqlite", "lock", "incoming", "handed", "studies", "results", "lost+found")
+_OUR_NAMES = ("ledger.sqlite", "ledger.key", "lock", "incoming", "handed", "jobs", "studies", "results", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,20 @@ class DataFolder:
     @property
     def ledger(self) -> Path:
         return self.root / "ledger.sqlite"
+
+    @property
+    def key(self) -> Path:
+        """In place of that, when the ledger is on PostgreSQL: see :mod:`mmga.scp.cluster.pairing`."""
+        return self.root / "ledger.key"
+
+    @property
+    def pending_key(self) -> Path:
+        return self.root / "ledger.key.pending"
+
+    @property
+    def jobs(self) -> Path:
+        """A folder for each analysis that is under way on another machine."""
+        return self.root / "jobs"
 
     @property
     def incoming(self) -> Path:
@@ -44,7 +58,20 @@ class DataFolder:
 
     def has_ledger(self) -> bool:
         with self._explained():
-            return self.ledger.exists()
+            return self.ledger.exists() or self.key.exists()
+
+    def read_key(self, *, pending: bool = False) -> str | None:
+        with self._explained(), suppress(FileNotFoundError):
+            return (self.pending_key if pending else self.key).read_text().strip()
+        return None
+
+    def forget_pending_key(self) -> None:
+        self.pending_key.unlink(missing_ok=True)
+
+    def last_study(self) -> int:
+        """The highest number that has a folder, or 0."""
+        names = (path.name for path in self.study(0).parent.glob("*"))
+        return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def unfiled_for_s(self) -> float:
         """The age of the oldest instance that is not in the ledger, whose name starts with its time."""

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sqlite3
 import sys
 import threading
 import traceback
@@ -36,9 +35,19 @@ def log_to_stderr() -> None:
 
 
 def silence_libraries() -> None:
-    """Their warnings quote header values."""
+    """Their warnings quote header values and addresses."""
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
-    for name in ("pydicom", "highdicom", "pynetdicom", "dicomweb_client", "urllib3", "hl7"):
+    for name in (
+        "pydicom",
+        "highdicom",
+        "pynetdicom",
+        "dicomweb_client",
+        "urllib3",
+        "hl7",
+        "celery",
+        "kombu",
+        "psycopg",
+    ):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 
@@ -46,10 +55,15 @@ def describe(error: BaseException) -> str:
     """What went wrong and where. An exception's message may quote a patient's data, so only the system's are kept."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    if isinstance(cause := getattr(error, "orig", None), sqlite3.OperationalError):
-        return str(cause)
+    if type(error).__name__ == "OperationalError" and hasattr(error, "orig"):
+        return database_complaint(error)
     frames = traceback.extract_tb(error.__traceback__)
     return type(error).__name__ + (f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else "")
+
+
+def database_complaint(error: BaseException) -> str:
+    """The first line of what the driver said. PostgreSQL quotes a row's values in the later ones."""
+    return " ".join(str(getattr(error, "orig", "")).partition("\n")[0].split())
 
 
 def info(event: str, **fields: object) -> None:

@@ -21,7 +21,7 @@ from mmga.scp.folders import DataFolder
 from mmga.scp.intake import Intake
 from mmga.scp.issuing import issue
 from mmga.scp.job import AnalyserFactory
-from mmga.scp.ledger.database import open_ledger
+from mmga.scp.ledger.database import ledger_of, refuse_if_behind
 from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.listener import Listener
 from mmga.scp.operating_point import OperatingPoints
@@ -60,7 +60,9 @@ class Node:
         folder.prepare()
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
-            self._ledger = ledger = stack.enter_context(open_ledger(folder.ledger, clock=clock))
+            self._ledger = ledger = stack.enter_context(ledger_of(settings, clock=clock, moving=True))
+            with ledger.begin() as transaction:
+                refuse_if_behind(transaction, folder)
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
             self._intake = Intake(settings, ledger)
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))

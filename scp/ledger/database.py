@@ -2,16 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from mmga.conf.cluster import shown
 from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
 from mmga.scp import logs
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger import pairing_table  # noqa: F401  Its table joins the metadata.
 from mmga.scp.ledger.tables import EventRow, StudyRow
 
 VERSION = "5"
@@ -20,20 +25,76 @@ _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_sto
 
 
 @contextmanager
-def open_ledger(path: Path, *, clock: Callable[[], float] = time.time, writing: bool = True) -> Iterator["Ledger"]:
+def ledger_of(
+    settings: Settings, *, clock: Callable[[], float] = time.time, writing: bool = True, moving: bool = False
+) -> Iterator["Ledger"]:
+    """The configured ledger, on SQLite or PostgreSQL. On either, writers' transactions go one at a time.
+
+    ``moving`` is for the holder of the data folder's lock: it lets the history on SQLite move to PostgreSQL.
+    """
+    folder, url = DataFolder(settings.node.data_dir), settings.cluster.database_url
+    if not url:
+        if folder.read_key():
+            raise MmgaError(f"the ledger of data_dir {folder.root} is on PostgreSQL: set cluster.database_url")
+        if moving:
+            folder.forget_pending_key()  # A move that was cut short has copied a history that now goes on.
+        with open_ledger(folder.ledger, clock=clock, writing=writing) as ledger:
+            yield ledger
+        return
+
+    from mmga.scp.cluster import extra_needed, pairing
+
+    with extra_needed("cluster.database_url"):
+        from mmga.scp.cluster.postgres import make_engine
+
+    name, make = shown(url), partial(make_engine, url)
+    if not folder.read_key():
+        if folder.ledger.exists() and not moving:
+            raise MmgaError(f"the ledger is still {folder.ledger}: it moves to PostgreSQL when the node next starts")
+        with _opened(make, name, clock=clock, writing=True) as ledger:
+            pairing.pair(ledger, folder, name)
+    with _opened(make, name, clock=clock, writing=writing) as ledger:
+        pairing.verify(ledger, folder, name)
+        yield ledger
+
+
+def open_ledger(
+    path: Path, *, clock: Callable[[], float] = time.time, writing: bool = True
+) -> AbstractContextManager["Ledger"]:
+    """A ledger on SQLite, wherever it lies. For a node's, use :func:`ledger_of`."""
+    return _opened(partial(_sqlite_engine, path), str(path), clock=clock, writing=writing)
+
+
+def refuse_if_behind(ledger: "Transaction", folder: DataFolder) -> None:
+    """A ledger that is new, or older than the folder, would file new patients under the numbers of others."""
+    if (last := folder.last_study()) > (ledger.scalar(select(func.max(StudyRow.id))) or 0):
+        raise MmgaError(
+            f"{folder.study(last)} is of a study that the ledger does not know: "
+            "bring back the ledger that belongs to this data_dir, or move the folders that are newer than it away"
+        )
+
+
+@contextmanager
+def _opened(make: Callable[..., Engine], name: str, *, clock: Callable[[], float], writing: bool) -> Iterator["Ledger"]:
+    engine = make(writing=writing)
+    try:
+        with engine.begin() as connection:
+            is_current = _version(connection) == VERSION
+        if not is_current:
+            _migrate(make(writing=True), name)
+        yield Ledger(engine, clock)
+    except DBAPIError as error:
+        raise MmgaError(f"cannot use the ledger {name}: {logs.database_complaint(error)}") from None
+    finally:
+        engine.dispose()
+
+
+def _sqlite_engine(path: Path, *, writing: bool) -> Engine:
     """A writer's transactions take the lock as they begin, so the node and an admin's command never cross."""
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
     event.listen(engine, "connect", _configure)
     event.listen(engine, "begin", lambda link: link.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN"))
-    try:
-        with engine.begin() as connection:
-            if _version(connection) != VERSION:
-                _migrate(connection, path)
-        yield Ledger(engine, clock)
-    except DBAPIError as error:
-        raise MmgaError(f"cannot use the ledger {path}: {error.orig}") from None
-    finally:
-        engine.dispose()
+    return engine
 
 
 def _configure(connection: Any, record: object) -> None:
@@ -48,15 +109,18 @@ def _version(connection: Connection) -> object:
     return None
 
 
-def _migrate(connection: Connection, path: Path) -> None:
+def _migrate(engine: Engine, name: str) -> None:
     from alembic import command, config, util
 
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", "mmga.scp:ledger")
     try:
-        command.upgrade(settings, VERSION)
+        with engine.begin() as connection:
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "mmga.scp:ledger")
+            command.upgrade(settings, VERSION)
     except util.CommandError:
-        raise MmgaError(f"the ledger {path} is from a newer release of mmga") from None
+        raise MmgaError(f"the ledger {name} is from a newer release of mmga") from None
+    finally:
+        engine.dispose()
 
 
 class Transaction(Session):
