@@ -36,6 +36,7 @@ from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 RECIPE = PaperRecipe(effort=0.02, image_px=64)
+YOLO_RECIPE = PaperRecipe(effort=0.015, image_px=64)
 CASES, GRAPH_CASES = 8, 12
 RUNTIME = Runtime.choose()
 
@@ -53,12 +54,20 @@ def main(data: Path, workspace: Workspace) -> None:
 
     mean_boxes = np.nanmean(seen.batch(seen.positives).boxes, axis=0)
     print("each side's mean training box:", _hits(mean_boxes, unseen.batch(unseen.positives).boxes))
-    for name, measure in ((VGG_NAME, _measure_vgg), (YOLO_NAMES[0], _measure_yolo)):
-        print(f"{name} before:", measure(starting_network(name, RECIPE), unseen), flush=True)
-        run_stage(name, learning, workspace, RECIPE)
-        print(f"{name} after:", measure(trained(starting_network(name, RECIPE), name, workspace), unseen))
-        print(f"{name} steps and loss:", *workspace.log(name).read_text().split(), flush=True)
+    _try_network(VGG_NAME, RECIPE, learning, unseen, workspace)
+    _try_network(YOLO_NAMES[0], YOLO_RECIPE, learning, unseen, workspace)
+    _try_graph(tuning, workspace)
 
+
+def _try_network(name: str, recipe: PaperRecipe, sources: list[Source], unseen: Slices, workspace: Workspace) -> None:
+    measure = _measure_vgg if name == VGG_NAME else _measure_yolo
+    print(f"{name} before:", measure(starting_network(name, recipe), unseen), flush=True)
+    run_stage(name, sources, workspace, recipe)
+    print(f"{name} after:", measure(trained(starting_network(name, recipe), name, workspace), unseen))
+    print(f"{name} steps and loss:", *workspace.log(name).read_text().split(), flush=True)
+
+
+def _try_graph(tuning: list[Source], workspace: Workspace) -> None:
     shipped = Networks.load(Bundle.open(), RUNTIME)
     for source in tuning:
         _stand_in_examples(source, shipped, workspace)
