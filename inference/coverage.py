@@ -35,7 +35,7 @@ class Coverage:
 def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     if seen is None:
         return Coverage(False, False, _hiding_place(volume) or NOT_IN_SCAN)
-    if _levels(either := seen.either) is None:
+    if gland_levels(either := seen.either) is None:
         return Coverage(False, False, _not_found(seen, volume))
     return Coverage(
         True, _shortfall(either, seen, volume) in (None, _INDISTINCT), _shortfall(seen.normal, seen, volume)
@@ -49,8 +49,8 @@ def extent(seen: SideDetections) -> tuple[Point, float]:
     """
     narrow = (seen.lesion.box_mm[..., 2:] - seen.lesion.box_mm[..., :2]).max(axis=2) < _NODULE_MM
     boxes = replace(seen, lesion=replace(seen.lesion, confidence=seen.lesion.confidence * narrow)).either
-    boxes = boxes if _levels(boxes) else seen.either
-    run = _levels(boxes)
+    boxes = boxes if gland_levels(boxes) else seen.either
+    run = gland_levels(boxes)
     assert run is not None
     weights, box_mm = boxes.confidence[run], boxes.box_mm[run]
     widths_mm = (box_mm[..., 2:] - box_mm[..., :2]).max(axis=2)
@@ -60,7 +60,7 @@ def extent(seen: SideDetections) -> tuple[Point, float]:
     return (x, y, z), float(widest_mm)
 
 
-def _levels(boxes: Boxes) -> slice | None:
+def gland_levels(boxes: Boxes) -> slice | None:
     confidence = boxes.confidence.mean(axis=1)
     run = strongest_run(confidence, _TRACE)
     return run if run and run.stop - run.start >= 3 and moving_average(confidence, 3)[run].max() >= _CLEARLY else None
@@ -72,7 +72,7 @@ def _not_found(seen: SideDetections, volume: Volume) -> str:
 
 def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None:
     """Why what these boxes follow was not seen whole."""
-    if (run := _levels(boxes)) is None:
+    if (run := gland_levels(boxes)) is None:
         return _not_found(seen, volume)
     confidence = boxes.confidence.mean(axis=1)
     low_mm, high_mm = seen.z_mm[run.start] - _END_MARGIN_MM, seen.z_mm[run.stop - 1] + _END_MARGIN_MM

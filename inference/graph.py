@@ -59,7 +59,7 @@ def _contact(seen: SideDetections) -> NDArray[np.float64]:
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
 
-class _EdgeConv(EdgeConv):  # type: ignore[misc]
+class QuietEdgeConv(EdgeConv):  # type: ignore[misc]
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """The library's would write generated code to the temp folder, and leave it there."""
 
@@ -73,8 +73,8 @@ class GraphNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = _EdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
-        self.among_similar = _EdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = QuietEdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
+        self.among_similar = QuietEdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Sequential(nn.Linear(2 * _HIDDEN, 2 * _HIDDEN), nn.ReLU())
         self.classify = nn.Sequential(nn.Dropout(0.2), _perceptron(2 * _HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1))
         self.leave_out = nn.Dropout(0.6)
@@ -84,8 +84,10 @@ class GraphNetwork(nn.Module):
         """A logit for each graph of :func:`node_features`."""
         sizes = [graph.shape[0] * graph.shape[1] for graph in graphs]
         nodes = torch.cat([graph.flatten(0, 1) for graph in graphs])
-        first = self.along_scan(nodes, _join([_scan_edges(*graph.shape[:2]) for graph in graphs], sizes))
-        second = self.among_similar(first, _join([_nearest_edges(part) for part in first.detach().split(sizes)], sizes))
+        first = self.along_scan(nodes, join_edges([scan_edges(*graph.shape[:2]) for graph in graphs], sizes))
+        second = self.among_similar(
+            first, join_edges([_nearest_edges(part) for part in first.detach().split(sizes)], sizes)
+        )
         graph_of_node = torch.arange(len(graphs)).repeat_interleave(torch.tensor(sizes))
         deep = self.classify(global_max_pool(self.join(torch.cat([first, second], dim=1)), graph_of_node))
         logits: Tensor = self.leave_out(deep) + self.shortcut(global_max_pool(nodes, graph_of_node))
@@ -100,7 +102,7 @@ def _perceptron(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Linear(outputs, outputs), nn.ReLU())
 
 
-def _scan_edges(levels: int, detectors: int) -> Tensor:
+def scan_edges(levels: int, detectors: int) -> Tensor:
     """A clique within each level, and each detector chained along the levels."""
     nodes = torch.arange(levels * detectors).view(levels, detectors)
     clique = torch.stack(torch.broadcast_tensors(nodes[:, :, None], nodes[:, None, :])).flatten(1)
@@ -113,5 +115,5 @@ def _nearest_edges(nodes: Tensor) -> Tensor:
     return torch.stack([nearest, torch.arange(len(nodes))[:, None].expand_as(nearest)]).flatten(1)
 
 
-def _join(edges: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+def join_edges(edges: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     return torch.cat([each + int(first) for each, first in zip(edges, np.cumsum([0, *sizes[:-1]]), strict=True)], dim=1)

@@ -23,7 +23,7 @@ from mmga.inference.grid import GLAND_GRID
 from mmga.inference.localisation import localise
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
-from mmga.inference.opinions.panel import Opinions, Panel
+from mmga.inference.opinions.panel import DOUBTFUL, Opinions, Panel
 from mmga.inference.paper import localisation as published
 from mmga.inference.paper.method import PaperMethod
 from mmga.inference.runtime import CORES, Runtime
@@ -104,7 +104,8 @@ class Pipeline:
                 return view
             if np.isnan(said.score):
                 return replace(view, reason=view.reason or "the networks gave no score")
-            view = replace(view, evidence=_evidence(detections[side], said.score, clearable=not view.reason))
+            reason = view.reason or (DOUBTFUL if said.doubtful else None)
+            view = replace(view, reason=reason, evidence=_evidence(detections[side], said.score, clearable=not reason))
             verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
             if verdict is Verdict.NOT_ASSESSED:
                 return view

@@ -22,6 +22,7 @@ from mmga.inference.volume import Volume
 from mmga.weights.manifest import Bundle, BundleError, Scorer
 
 T = TypeVar("T")
+DOUBTFUL = "the networks cannot tell whether there is a mass at the gland"
 _SUREST = 0.005
 
 

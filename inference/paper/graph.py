@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from mmga.inference.graph import _EdgeConv, _join, _scan_edges
+from mmga.inference.graph import QuietEdgeConv, join_edges, scan_edges
 from mmga.inference.paper.detectors import FOUND
 
 FEATURES = 8
@@ -31,8 +31,8 @@ class Dgcnn(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = _EdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
-        self.among_similar = _EdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = QuietEdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
+        self.among_similar = QuietEdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Linear(2 * _HIDDEN, 4 * _HIDDEN)
         self.classify = nn.Sequential(_layers(4 * _HIDDEN, _HIDDEN), nn.Dropout(_DROPOUT), nn.Linear(_HIDDEN, 1))
 
@@ -40,8 +40,8 @@ class Dgcnn(nn.Module):
         """A logit for each graph of :func:`node_features`."""
         sizes = [graph.shape[0] * graph.shape[1] for graph in graphs]
         nodes = torch.cat([graph.flatten(0, 1) for graph in graphs])
-        first = self.along_scan(nodes, _join([_scan_edges(*graph.shape[:2]) for graph in graphs], sizes))
-        second = self.among_similar(first, _join([_nearest(part) for part in first.detach().split(sizes)], sizes))
+        first = self.along_scan(nodes, join_edges([scan_edges(*graph.shape[:2]) for graph in graphs], sizes))
+        second = self.among_similar(first, join_edges([_nearest(part) for part in first.detach().split(sizes)], sizes))
         joined = self.join(torch.cat([first, second], dim=1))
         logits: Tensor = self.classify(torch.stack([part.amax(dim=0) for part in joined.split(sizes)]))
         return logits[:, 0]

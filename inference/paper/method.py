@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from torch import nn
 
-from mmga.inference.coverage import Coverage, _levels
+from mmga.inference.coverage import Coverage, gland_levels
 from mmga.inference.detectors import DETECTORS, Boxes, SideDetections
 from mmga.inference.findings import Side
 from mmga.inference.grid import Grid
@@ -58,7 +58,7 @@ class Reading:
             return coverage
         if not self.detections:
             return Coverage(False, False, coverage.reason or "the slice classifier kept no slice")
-        seen, gland_mm = self.detections[borrowed.side], borrowed.z_mm[_levels(borrowed.either)]
+        seen, gland_mm = self.detections[borrowed.side], borrowed.z_mm[gland_levels(borrowed.either)]
         slack_mm = max(seen.grid.step_mm, borrowed.grid.step_mm)
         if seen.z_mm[0] - slack_mm <= gland_mm[0] and gland_mm[-1] <= seen.z_mm[-1] + slack_mm:
             return coverage

@@ -23,6 +23,8 @@ class Schedule:
     """The last share of the steps, over which the rate falls."""
     final_rate: float = 0.0
     """Above zero if training goes on elsewhere."""
+    muon: bool = True
+    """Otherwise AdamW takes the kernels too. On very wide ones, Muon costs a CPU more than the images do."""
 
     def rate_at(self, step: int) -> float:
         heat = min(1, (self.steps - step) / (self.steps * self.cool_down))
@@ -48,8 +50,9 @@ def fit(
     log: Path,
 ) -> None:
     """Train up to the schedule's last step, from the checkpoint if there is one."""
-    kernels = [p for p in network.parameters() if p.requires_grad and p.ndim >= 4 and min(p.shape[:2]) >= 32]
-    others = [p for p in network.parameters() if p.requires_grad and all(p is not kernel for kernel in kernels)]
+    learning = [p for p in network.parameters() if p.requires_grad]
+    kernels = [p for p in learning if schedule.muon and p.ndim >= 4 and min(p.shape[:2]) >= 32]
+    others = [p for p in learning if all(p is not kernel for kernel in kernels)]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0.01, fused=True)]
     if kernels:
         optimisers.append(Muon(kernels, Runtime.choose()))

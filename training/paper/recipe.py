@@ -41,8 +41,8 @@ class PaperRecipe:
 
     def schedule(self, network: str) -> Schedule:
         if network == VGG_NAME:
-            return Schedule(self._scaled(6000), 2e-4, cool_down=0.5)
-        return Schedule(self._scaled(20000), 1e-3, cool_down=0.6)
+            return Schedule(self._scaled(6000), 2e-4, cool_down=0.5, muon=False)
+        return Schedule(self._scaled(20000), 1e-3, cool_down=0.6, muon=False)
 
     @property
     def graph_schedule(self) -> Schedule:

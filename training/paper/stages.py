@@ -1,7 +1,6 @@
 """Train VGG-16 and each YOLOv3 on the simulated slices."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +9,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import parametrize
 
 from mmga.conf.errors import MmgaError
 from mmga.inference.paper.images import to_input
@@ -59,8 +57,7 @@ def run_stage(name: str, sources: Sequence[Source], workspace: Workspace, recipe
         rng = recipe.rng(name, step + 1)
         return loss_of(slices.batch(np.concatenate([rng.choice(kind, size // 2) for kind in kinds])).varied(rng))
 
-    with _kernels_as_matrices(network):
-        fit(network, loss_at, recipe.schedule(name), checkpoint=workspace.checkpoint(name), log=workspace.log(name))
+    fit(network, loss_at, recipe.schedule(name), checkpoint=workspace.checkpoint(name), log=workspace.log(name))
     state = {key: (it.half() if it.ndim == 4 else it).cpu().contiguous() for key, it in network.state_dict().items()}
     safetensors.torch.save_file(state, partial := path.with_suffix(".part"))
     partial.replace(path)
@@ -102,29 +99,3 @@ def yolo_loss(network: nn.Module, runtime: Runtime) -> Loss:
         return total
 
     return loss
-
-
-class _Matrix(nn.Module):
-    """A channels-last kernel as a view of a matrix."""
-
-    def __init__(self, kernel: Tensor) -> None:
-        super().__init__()
-        self._shape = kernel.permute(0, 2, 3, 1).shape
-
-    def forward(self, matrix: Tensor) -> Tensor:
-        return matrix.view(self._shape).permute(0, 3, 1, 2)
-
-    def right_inverse(self, kernel: Tensor) -> Tensor:
-        return kernel.permute(0, 2, 3, 1).flatten(1)
-
-
-@contextmanager
-def _kernels_as_matrices(network: nn.Module) -> Iterator[None]:
-    """So that :func:`fit` leaves them to AdamW. On kernels this wide, Muon costs a CPU more than the images do."""
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
-    for layer in layers:
-        parametrize.register_parametrization(layer, "weight", _Matrix(layer.weight))
-    yield
-    network.zero_grad()
-    for layer in layers:
-        parametrize.remove_parametrizations(layer, "weight")
