@@ -14,7 +14,7 @@ from mmga.inference.findings import Side
 from mmga.inference.geometry import Image, Point
 from mmga.inference.grid import Grid, window
 from mmga.inference.runtime import Runtime
-from mmga.inference.unet import UNet
+from mmga.inference.unet import UNet, peak
 from mmga.inference.volume import Heights, Volume
 
 LEVELS, PIXELS = 28, 56
@@ -60,6 +60,8 @@ class CloseUp:
     embedding: NDArray[np.float64]
     logit: float
     """That the block holds a lesion, from the embedding alone."""
+    peak: float = 0
+    """The same, from the lesion's map."""
 
     @cached_property
     def outline(self) -> NDArray[np.bool_]:
@@ -89,8 +91,7 @@ def look(block: Block, unet: UNet, runtime: Runtime, *, samples: int = 0) -> Clo
     across = slice(None, None, 1 if block.side is Side.LEFT else -1)
     fine, context = unet(torch.from_numpy(window(block.hu[None, ..., across])).to(runtime.device, runtime.dtype))
     dropout = torch.Generator().manual_seed(0) if samples else None
-    masks = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout).sigmoid().cpu().numpy()[..., across]
-    embedding = unet.embedding(context)
-    return CloseUp(
-        block, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), float(unet.classify(embedding))
-    )
+    logits = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout)
+    masks, embedding = logits.sigmoid().cpu().numpy()[..., across], unet.embedding(context)
+    beliefs = float(unet.classify(embedding)), float(peak(logits[:, 1]).mean())
+    return CloseUp(block, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), *beliefs)

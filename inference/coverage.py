@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
+from mmga.inference.close_up import CloseUp
 from mmga.inference.detectors import Boxes, SideDetections
 from mmga.inference.geometry import Box, Image, Point
 from mmga.inference.grid import Grid
@@ -13,12 +15,18 @@ from mmga.inference.volume import Volume
 
 NOT_IN_SCAN = "the gland was not found in the scan"
 _INDISTINCT = "the gland could not be made out along its whole length"
+_CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD = (
+    f"the gland is cut off by the {edge}" for edge in ("top of the scan", "bottom of the scan", "field of view")
+)
+_PLAIN_ML = 2.0
 _TRACE, _CLEARLY = 0.3, 0.4
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
 _NODULE_MM = 50.0
 _END_MARGIN_MM = 5.0
 """Past each end of the gland, the scan must go on this far: the detectors can miss its last, thin slices."""
+_LONE_MARGIN_MM = 15.0
+"""The same, where only the U-Net saw the whole of it."""
 _FIELD_MARGIN_MM = 5.0
 _NO_DATA_HU = -995
 
@@ -40,6 +48,24 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     return Coverage(
         True, _shortfall(either, seen, volume) in (None, _INDISTINCT), _shortfall(seen.normal, seen, volume)
     )
+
+
+def second_look(coverage: Coverage, close_up: CloseUp | None, volume: Volume) -> Coverage:
+    """The U-Net's outline can show that a gland runs into an edge, or make out one that the detectors saw in part."""
+    if not close_up or coverage.reason not in (None, _INDISTINCT) or not close_up.outline.any():
+        return coverage
+    outline, block = close_up.outline, close_up.block
+    z_mm, blank = block.z_mm[outline.any(axis=(1, 2))], block.hu < _NO_DATA_HU
+    if z_mm[-1] >= volume.z_mm[-1]:
+        return replace(coverage, reason=_CUT_AT_TOP)
+    if z_mm[0] <= volume.z_mm[0]:
+        return replace(coverage, reason=_CUT_AT_BOTTOM)
+    if (ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & blank).any():
+        return replace(coverage, reason=_CUT_BY_FIELD)
+    low_mm, high_mm = z_mm[0] - _LONE_MARGIN_MM, z_mm[-1] + _LONE_MARGIN_MM
+    plain = close_up.gland_ml >= _PLAIN_ML and np.ptp(z_mm) >= _SHORTEST_MM and not outline[[0, -1]].any()
+    within = volume.z_mm[0] <= low_mm and high_mm <= volume.z_mm[-1] and not _gap(volume, low_mm, high_mm)
+    return replace(coverage, reason=None) if plain and within else coverage
 
 
 def extent(seen: SideDetections) -> tuple[Point, float]:
@@ -80,11 +106,11 @@ def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None
     if gap := _gap(volume, low_mm, high_mm):
         return gap
     if high_mm > volume.z_mm[-1] or _goes_on(seen, -1, volume.z_mm[-1] - high_mm):
-        return "the gland is cut off by the top of the scan"
+        return _CUT_AT_TOP
     if low_mm < volume.z_mm[0] or _goes_on(seen, 0, low_mm - volume.z_mm[0]):
-        return "the gland is cut off by the bottom of the scan"
+        return _CUT_AT_BOTTOM
     if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), seen.hu[i], seen.grid) for i in clear_levels):
-        return "the gland is cut off by the field of view"
+        return _CUT_BY_FIELD
     if run.start == 0 or run.stop == len(confidence) or len(clear_levels) * seen.grid.step_mm < _SHORTEST_MM:
         return _INDISTINCT
     return None

@@ -7,7 +7,7 @@ import torch
 
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.choice import choose
-from mmga.inference.coverage import Coverage, check_coverage
+from mmga.inference.coverage import Coverage, check_coverage, second_look
 from mmga.inference.detectors import SideDetections, best_boxes, detect
 from mmga.inference.findings import (
     Algorithm,
@@ -90,12 +90,12 @@ class Pipeline:
         glands = detections = detect(volume, slices, networks.detectors, self._runtime)
         paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
         coverage = {side: check_coverage(glands.get(side), volume) for side in Side}
+        opinions = {side: self._panel.ask(glands[side], stack, volume) for side in Side if coverage[side].found}
+        coverage |= {side: second_look(coverage[side], it.close_up, volume) for side, it in opinions.items()}
         if paper:
             slices, detections = paper.slices, paper.detections
             coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
-        opinions = {side: self._panel.ask(glands[side], stack, volume) for side in Side if coverage[side].found}
-        if paper:
-            opinions = {side: paper.overrule(said, side) for side, said in opinions.items()}
+            opinions = {side: paper.overrule(said, side) for side, said in opinions.items() if coverage[side].found}
         locate = published.localise if paper else localise
 
         def judge(side: Side) -> SideFinding:

@@ -10,6 +10,7 @@ EMBEDDING = 16
 CONTEXT_WIDTH = 64
 _FINE_WIDTH = 32
 _DROPOUT = 0.2
+_PEAK_VOXELS = 24
 
 
 class Features(NamedTuple):
@@ -62,6 +63,11 @@ class UNet(nn.Module):
         voxels = context.flatten(2)
         embedding: Tensor = self.embed(torch.cat([voxels.amax(dim=2), voxels.mean(dim=2)], dim=1))
         return embedding
+
+
+def peak(logits: Tensor) -> Tensor:
+    """For each block, the mean of its highest logits: about as many as the core of the smallest nodule has voxels."""
+    return logits.flatten(1).topk(_PEAK_VOXELS).values.mean(dim=1)
 
 
 class _Residual(nn.Module):

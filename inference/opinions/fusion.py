@@ -9,7 +9,7 @@ from mmga.inference.study import Stack
 from mmga.inference.unet import EMBEDDING
 
 FUSION_NAME = "fusion"
-FROM_THE_IMAGE = EMBEDDING + 3
+FROM_THE_IMAGE = EMBEDDING + 4
 """Age and sex come after these features. A forest fitted on these alone never reads them."""
 
 
@@ -18,7 +18,7 @@ def fusion_features(close_up: CloseUp, stack: Stack) -> NDArray[np.float64]:
     lesion = close_up.lesion.mean(axis=0)
     volumes_ml = close_up.gland_ml, np.square(lesion).sum() * close_up.block.voxel_ml
     person = stack.age_years, None if stack.sex is None else stack.sex == "M"
-    return np.array([*close_up.embedding, close_up.logit, *volumes_ml, *person], np.float64)
+    return np.array([*close_up.embedding, close_up.logit, *volumes_ml, close_up.peak, *person], np.float64)
 
 
 def fusion_score(forest: Forest, features: NDArray[np.float64]) -> float:

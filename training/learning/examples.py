@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mmga.inference.close_up import Block, look
-from mmga.inference.coverage import check_coverage, extent
+from mmga.inference.coverage import check_coverage, extent, second_look
 from mmga.inference.detectors import detect
 from mmga.inference.graph import node_features
 from mmga.inference.networks import for_inference
@@ -73,7 +73,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
                 graph=node_features(seen),
                 fusion=torch.from_numpy(fusion_features(close_up, stack)),
                 forest=histogram_test.score(seen),
-                whole=coverage.reason is None,
+                whole=second_look(coverage, close_up, volume).reason is None,
                 doubt=close_up.doubt,
             )
             examples.append(asdict(example))

@@ -15,7 +15,7 @@ from mmga.inference.geometry import AIR_HU, Image
 from mmga.inference.grid import Grid, window
 from mmga.inference.networks import load_network
 from mmga.inference.runtime import Runtime
-from mmga.inference.unet import CONTEXT_WIDTH, UNet
+from mmga.inference.unet import CONTEXT_WIDTH, UNet, peak
 from mmga.training.body import LESION, Labels, Organ
 from mmga.training.learning.samples import MIRRORED, Pool, degrade
 from mmga.training.simulation import imaging
@@ -81,6 +81,7 @@ class UNetTask:
         return (
             _mask_loss(masks[:, 0], lesion | (labels == Organ.LEFT_GLAND), torch.where(known, 1, _DOUBTED))
             + _mask_loss(masks[:, 1], lesion, torch.ones_like(logits))
+            + _peak_loss(masks[:, 1], lesion, abnormal)
             + 0.5 * functional.cross_entropy(organs, coarse, reduction="sum") / coarse.numel()
             + 0.5 * functional.binary_cross_entropy_with_logits(logits, abnormal * 0.98 + 0.01)
         )
@@ -145,6 +146,12 @@ def _scan(hu: Image, labels: Labels, grid: Grid, rng: Generator) -> tuple[Image,
         outside = imaging.outside_field(x_mm, y_mm, *imaging.draw_spine_field(rng))
         hu[:, outside], labels[:, outside] = AIR_HU, Organ.OTHER
     return hu[shown], labels[shown]
+
+
+def _peak_loss(logits: Tensor, lesion: Tensor, abnormal: Tensor) -> Tensor:
+    """Dice alone teaches it to give up on a faint nodule. So each lesion must hold a peak, and a normal block none."""
+    counted = lesion | (abnormal == 0)[:, None, None, None]
+    return functional.binary_cross_entropy_with_logits(peak(logits.masked_fill(~counted, -20)), abnormal * 0.98 + 0.01)
 
 
 def _mask_loss(logits: Tensor, mask: Tensor, weight: Tensor) -> Tensor:
