@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mmga.training.evaluation.evaluate import Evaluation
     from mmga.training.jobs import Report
 
-Data = Annotated[Path, typer.Argument(help="A folder with labelled/ and, if you have them, unlabelled/ volumes.")]
+Data = Annotated[Path, typer.Argument(help="A folder with labelled/ volumes or boxed/ studies, and any unlabelled/.")]
 
 
 def train(
@@ -24,16 +24,20 @@ def train(
     start: Annotated[str | None, typer.Option(metavar="BUNDLE", help='Go on from this folder, or "shipped".')] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     effort: Annotated[float, typer.Option(min=0.001, help="Scales the steps and cases of every stage.")] = 1.0,
+    background: Annotated[Literal["none", "M1", "M2", "M3"], typer.Option(help="Background boxes.")] = "none",
+    age_and_sex: Annotated[bool, typer.Option("--age-and-sex", help="Let the fusion scorer use them.")] = False,
     recipe: Annotated[Literal["default", "paper"], typer.Option(help="paper: the method as published.")] = "default",
     image_px: Annotated[int | None, typer.Option(help="For paper: a multiple of 32. By default 512.")] = None,
     vgg: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: VGG-16, in place of a download.")] = None,
     yolo: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: YOLOv3 weights to start from.")] = None,
 ) -> None:
-    """Train a bundle on simulated lesions. Run it again to resume."""
+    """Train a bundle on simulated lesions, and any real ones. Run it again to resume."""
     from mmga.conf.errors import MmgaError
 
     if recipe != "paper" and (image_px is not None or vgg or yolo):
         raise MmgaError("--image-px, --vgg and --yolo need --recipe paper")
+    if recipe == "paper" and (background != "none" or age_and_sex):
+        raise MmgaError("--background and --age-and-sex are not part of --recipe paper")
 
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
@@ -49,9 +53,10 @@ def train(
             result = paper.train(data, out=out, workspace=workspace, recipe=published, report=report)
         else:
             from mmga.training import train as training
+            from mmga.training.learning.background import Background
             from mmga.training.learning.stages import Recipe
 
-            default = Recipe(seed, effort, bundle)
+            default = Recipe(seed, effort, bundle, Background(background), age_and_sex)
             result = training.train(data, out=out, workspace=workspace, recipe=default, report=report)
     _summarise(result)
     say(f"The bundle and its model card are in {out}.")
@@ -64,7 +69,7 @@ def evaluate(
     cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 80.")] = None,
     config: Config = None,
 ) -> None:
-    """Measure the configured bundle on simulated lesions."""
+    """Measure the configured bundle on simulated lesions, and any real ones."""
     from tempfile import TemporaryDirectory
 
     from mmga.conf.settings import load_settings
@@ -74,7 +79,7 @@ def evaluate(
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import Bundle
 
-    bundle = Bundle.open(load_settings(config).inference.bundle)
+    bundle = Bundle.open((inference := load_settings(config).inference).bundle, inference.scorer)
     out.mkdir(parents=True, exist_ok=True)
     with _bars() as report, TemporaryDirectory(dir=out) as work:
         result = evaluation.evaluate(

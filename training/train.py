@@ -33,6 +33,10 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     sources = usable_sources(data)
     if recipe.start and recipe.start.resolve() == out.resolve():
         raise MmgaError(f"the new bundle would overwrite the one it starts from, in {out}: name another --out folder")
+    if recipe.age_and_sex and not any(source.boxes for source in sources):
+        raise MmgaError("--age-and-sex needs DICOM studies in boxed/: simulated lesions say nothing of either")
+    if recipe.start and Bundle.open(recipe.start).manifest.recipe != "default":
+        raise MmgaError(f"{recipe.start} is a bundle of the paper's recipe: add --recipe paper")
     claim(workspace, {**asdict(recipe), "start": recipe.start and Bundle.open(recipe.start).hash}, sources)
     tuning = [source for source in sources if source.role is Role.TUNING]
 

@@ -9,16 +9,17 @@ import torch
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.coverage import at_edge_of_field
+from mmga.inference.coverage import at_edge_of_field, second_look
 from mmga.inference.findings import Side, Verdict, decide
 from mmga.inference.geometry import Box
 from mmga.inference.grid import GLAND_GRID
+from mmga.inference.opinions.panel import DOUBTFUL
 from mmga.inference.pipeline import Pipeline
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Kernel
 from mmga.training.body import GLAND, LESION, Organ
 from support.scans import phantom
-from support.volumes import stack_of, study_of
+from support.volumes import ramp_volume, stack_of, study_of
 
 
 def levels_of(body, *organs):
@@ -138,6 +139,23 @@ def test_a_cpu_without_bfloat16_gives_the_same_findings(pipeline, monkeypatch):
     assert verdicts(plain) == verdicts(fastest) == (Verdict.NOT_FLAGGED, Verdict.FLAGGED)
     assert plain.score == pytest.approx(fastest.score, abs=0.02)
     assert plain.right.lesion.centre_mm == pytest.approx(fastest.right.lesion.centre_mm, abs=0.5)
+
+
+def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged(pipeline):
+    wary = replace(pipeline.bundle, manifest=pipeline.bundle.manifest.model_copy(update={"most_doubt": -1}))
+    findings = Pipeline(wary).analyze(study_of(stack_of(phantom(left=25))), "A")
+    assert verdicts(findings) == (Verdict.FLAGGED, Verdict.NOT_ASSESSED)
+    assert (findings.right.reason, findings.right.evidence.clearable) == (DOUBTFUL, False)
+
+
+@pytest.mark.parametrize(("kept", "end"), [(slice(3, None), "bottom"), (slice(None, -3), "top")])
+def test_an_outline_that_runs_into_an_end_of_the_scan_overrules_the_detectors(pipeline, kept, end):
+    examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
+    close_up, whole = examination.opinions[Side.LEFT].close_up, examination.coverage[Side.LEFT]
+    assert second_look(whole, close_up, examination.volume).reason is None
+    z_mm = close_up.block.z_mm[close_up.outline.any(axis=(1, 2))]
+    scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])[kept]
+    assert end in second_look(whole, close_up, ramp_volume(scanned)).reason
 
 
 def test_a_missing_device_is_named():

@@ -18,18 +18,20 @@ from support.commands import MMGA
 from support.peers import wait_until
 from support.scans import phantom
 from support.shared import CHECKOUT, shared_path
-from support.volumes import save_nifti, stack_of, study_of
+from support.volumes import save_boxed, save_nifti, stack_of, study_of
 
 
 @pytest.fixture(scope="module")
 def phantoms(tmp_path_factory):
-    """The fewest patients that training takes, and one without labels."""
+    """The fewest patients that training takes, one without labels, and a DICOM study with a boxed lesion."""
     folder = tmp_path_factory.mktemp("phantoms")
     wanted = [(Role.DETECTORS, True), (Role.DETECTORS, False), *[(Role.TUNING, True)] * 2, (Role.TEST, True)]
     names = (f"phantom-{number}" for number in range(1000))
     for seed, (role, labelled) in enumerate(wanted, 10):
         name = next(name for name in names if Source(name, folder, None).role is role)
         save_nifti(make_phantom(seed=seed, spacing_mm=(2, 2, 2.5)), folder, name, labelled=labelled)
+    name = next(name for name in names if Source(name, folder, None).role is Role.TEST)
+    save_boxed(phantom(right=25), folder, name)
     return folder
 
 
@@ -48,7 +50,7 @@ def network_log(tmp_path, monkeypatch):
 
 
 def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, tmp_path, mmga, network_log):
-    arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.002"]
+    arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.001", "--background", "M3"]
     first = tmp_path / "mmga-training" / "checkpoints" / "detector-1.ckpt"
     with subprocess.Popen([MMGA, *arguments], cwd=tmp_path) as process:
         try:
@@ -68,9 +70,9 @@ def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, 
         for name, digest in bundle.manifest.sha256.items()
         if name != "labeller"
     )
-    assert "| detectors | the slice classifier and the detectors, with four generated phantoms | 1 | 1 |" in (
-        (bundle.folder / "MODEL_CARD.md").read_text()
-    )
+    card = (bundle.folder / "MODEL_CARD.md").read_text()
+    assert "with four generated phantoms | 1 | 1 |" in card
+    assert "| Sensitivity at point A, on the correct side | 1.000 (1.000 to 1.000) | 1 |" in card
     findings = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), "A")
     assert findings.sides[Side.LEFT].verdict is Verdict.FLAGGED
     assert findings.left.score > findings.right.score
@@ -97,14 +99,14 @@ def test_too_few_patients_are_refused(tmp_path, mmga):
 def test_evaluation_agrees_with_the_model_card(tmp_path, mmga):
     """On the first quarter of the card's cases, whose lesions are simulated. So few leave a standard error of 0.04."""
     card = (Bundle.open().folder / "MODEL_CARD.md").read_text()
-    stated = float(re.search(r"\| Graph network \| ([\d.]+) ", card)[1])
+    stated = float(re.search(r"\| Served score \| ([\d.]+) ", card)[1])
     assert stated >= 0.869  # the paper's
     result = mmga("evaluate", shared_path("ct"), "--cases", 20)
     assert (result.returncode, result.stderr) == (0, "")
     folder = tmp_path / "mmga-evaluation"
     summary = json.loads((folder / "evaluation.json").read_text())
     assert (len(summary["patients"]), summary["cases"]) == (6, 120)
-    assert summary["figures"]["Scan AUC"]["Graph network"]["value"] == pytest.approx(stated, abs=0.06)
+    assert summary["figures"]["Scan AUC"]["Served score"]["value"] == pytest.approx(stated, abs=0.06)
     assert summary["figures"]["Coverage, at point A"]["Glands outside the scan called not_flagged"]["value"] == 0
     assert "Every lesion on this page is simulated" in (folder / "evaluation.html").read_text()
     assert len(list(folder.iterdir())) == 2

@@ -3,10 +3,15 @@ import json
 import shutil
 
 import pytest
+import safetensors.numpy
 
+from mmga.conf.schema import InferenceSettings
 from mmga.inference.findings import Algorithm
+from mmga.inference.opinions.fusion import FROM_THE_IMAGE
 from mmga.inference.pipeline import Pipeline
 from mmga.weights.manifest import SHIPPED_BUNDLE, Bundle, BundleError
+from support.scans import phantom
+from support.volumes import stack_of, study_of
 
 
 @pytest.fixture
@@ -35,6 +40,34 @@ def test_the_model_card_is_of_these_weights_and_says_what_they_are():
     assert Algorithm.of(bundle, "A").notice == notice
     assert notice in card
     assert bundle.hash[:12] in card
+
+
+def test_a_bundle_of_format_1_keeps_its_hash_and_flags_without_an_outline(copy):
+    shipped = Bundle.open().manifest
+    hashes = {name: it for name, it in shipped.sha256.items() if name not in ("unet", "fusion", "forest")}
+    fields = {"recipe": "default", "simulated_lesions": True, "thresholds": dict(shipped.scorers["mmga"].thresholds)}
+    (copy / "manifest.json").write_text(json.dumps({"format_version": 1, "sha256": hashes, "validation": {}, **fields}))
+    bundle = Bundle.open(copy)
+    assert bundle.hash == hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest()
+    findings = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), "A")
+    assert (findings.left.verdict, findings.right.verdict) == ("flagged", "not_flagged")
+    assert (findings.left.lesion.measurement, findings.left.lesion.long_axis_mm) == (None, pytest.approx(25, abs=5))
+    with pytest.raises(BundleError, match="has no scorer 'fusion'"):
+        Bundle.open(copy, "fusion")
+
+
+def test_each_scorer_has_its_own_hash_and_thresholds_and_can_be_shown_beside_another():
+    bundles = {name: Bundle.open(None, name) for name in ("mmga", "fusion", "forest")}
+    assert len({it.hash for it in bundles.values()}) == len({it.manifest.thresholds for it in bundles.values()}) == 3
+    pipeline = Pipeline(bundles["fusion"], InferenceSettings(second_opinions=("mmga", "fusion", "forest")))
+    findings = pipeline.analyze(study_of(stack_of(phantom(left=25))), "A")
+    assert findings.algorithm.threshold == Bundle.open().manifest.scorers["fusion"].thresholds.A
+    assert findings.left.score == findings.left.opinions["fusion"] > findings.right.score
+    assert len(set(findings.left.opinions.values())) == 3
+
+
+def test_the_shipped_fusion_forest_reads_neither_age_nor_sex():
+    assert safetensors.numpy.load(Bundle.open().read("fusion"))["feature"].max() < FROM_THE_IMAGE
 
 
 def test_one_changed_bit_is_refused(copy):
