@@ -33,8 +33,14 @@ def resend(
         if settings.node.silent or is_silent(ledger, settings):
             raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
         if named:
-            reports = _current_reports(ledger, study_uid, study_id)
+            reports = _current_reports(ledger, study_uid, study_id, settings)
         else:
+            for delivery in [delivery for delivery in ledger.scalars(EXPIRED) if delivery.retracts]:
+                delivery.state, delivery.owed_since, delivery.due_at = DeliveryState.PENDING, ledger.now, ledger.now
+                study, count = delivery.report.study, count + 1
+                detail = f"retraction of report {delivery.report_id} to {delivery.destination}"
+                ledger.record("resend", study, detail, actor=actor or local_user())
+                studies.settle(ledger, study)
             reports = list(dict.fromkeys(delivery.report for delivery in ledger.scalars(EXPIRED)))
         for report in reports:
             served = {old.destination for old in report.deliveries if old.state is DeliveryState.DELIVERED}
@@ -50,10 +56,14 @@ def _named(ledger: Transaction, study_uid: str | None, study_id: int | None) -> 
     return list(ledger.scalars(select(StudyRow).where(wanted, StudyRow.state != StudyState.CORRECTED)))
 
 
-def _current_reports(ledger: Transaction, study_uid: str | None, study_id: int | None) -> list[ReportRow]:
+def _current_reports(
+    ledger: Transaction, study_uid: str | None, study_id: int | None, settings: Settings
+) -> list[ReportRow]:
     issued = (study.issued for study in _named(ledger, study_uid, study_id))
     if not (reports := [report for report in issued if report and report.state is ReportState.CURRENT]):
         raise MmgaError(f"study {study_id or study_uid!r} has no report")
+    if not any(recipients.is_open_to(outlet, report.study) for outlet in settings.outlets for report in reports):
+        raise MmgaError(f"study {study_id or study_uid!r} is backfill, which only `mmga backfill --send` sends")
     if not (reports := [report for report in reports if report.folder]):
         raise MmgaError(f"the report of study {study_id or study_uid!r} is no longer kept: see timing.keep_images_days")
     return reports

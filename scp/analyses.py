@@ -12,6 +12,7 @@ from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.inference.findings import OperatingPoint, Verdict
 from mmga.scp import logs, policy, recipients, studies
+from mmga.scp.backfill import marks
 from mmga.scp.folders import DataFolder
 from mmga.scp.job import Draft, Failure, Job, Outcome
 from mmga.scp.ledger.database import Transaction
@@ -77,8 +78,8 @@ def make_ticket(ledger: Transaction, study: StudyRow, settings: Settings, operat
 def _reported(study: StudyRow) -> Reported | None:
     if not (report := study.issued):
         return None
-    misfiled = report.state is ReportState.MISFILED
-    return Reported(standings(report.analysis), purged=study.purged_at is not None, misfiled=misfiled)
+    owed = report.state is ReportState.MISFILED or study.reissue
+    return Reported(standings(report.analysis), purged=study.purged_at is not None, misfiled=owed)
 
 
 def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
@@ -86,7 +87,9 @@ def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
     reported = study.issued or study.published
     if not rules or (reported and reported.state is ReportState.MISFILED):
         return None
-    senders = {series.uid: tuple(series.senders) for series in study.series}
+    if study.backfill:  # Its sender and its age are left unknown, so only its headers can skip it.
+        return Routing(rules, None, {})
+    senders = {series.uid: tuple(name for name in series.senders if name != marks.SENDER) for series in study.series}
     return Routing(rules, datetime.fromtimestamp(study.first_arrival_at).astimezone().date(), senders)
 
 
@@ -104,7 +107,8 @@ def take_outcome(ledger: Transaction, study: StudyRow, ticket: Ticket, outcome: 
     skipped = outcome.verdict is Verdict.SKIPPED and not study.issued
     score = max((side.score for side in analysis.sides if side.score is not None), default=None)
     study.stand(str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score)
-    if outcome.draft is None:
+    stands = study.issued and study.issued.state is ReportState.CURRENT
+    if outcome.draft is None or (study.reissue and stands and outcome.verdict is Verdict.SKIPPED):
         studies.conclude(ledger, study)
         return
     editions = {name: _edition(each, ticket.held_ids[name]) for name, each in outcome.other_editions.items()}
@@ -139,7 +143,7 @@ def take_failure(ledger: Transaction, study: StudyRow, ticket: Ticket, failure: 
         if series.failures >= policy.SERIES_TRIES or study.failures >= policy.STUDY_TRIES:
             studies.set_aside(ledger, series, failure.reason)
     if not ticket.series_ids and study.failures > policy.STUDY_TRIES:
-        ledger.record("report failed", study, "not even a not_assessed report could be made", alert=True)
+        ledger.record("report failed", study, "not even a not_assessed report could be made", alert=not study.backfill)
         if not study.issued:
             study.stand(str(Verdict.NOT_ASSESSED))
         studies.conclude(ledger, study, StudyState.FAILED)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from sqlalchemy import insert, select
 
+from mmga.conf.destinations import Destination
 from mmga.inference.dicom.reader import read_studies
-from mmga.scp import studies
+from mmga.scp import retraction, studies
+from mmga.scp.backfill import marks
 from mmga.scp.folders import DataFolder, make_folder
 from mmga.scp.header import Header, read_values
 from mmga.scp.ledger.database import Transaction
@@ -49,7 +51,9 @@ class Filing:
                 (folder.study(self.series.study_id) / name).unlink(missing_ok=True)
 
 
-def enter_instances(ledger: Transaction, instances: Sequence[Instance], data: DataFolder) -> Filing:
+def enter_instances(
+    ledger: Transaction, instances: Sequence[Instance], data: DataFolder, outlets: Sequence[Destination] = ()
+) -> Filing:
     """``instances`` share a header and a sender, and are in the order of their arrival."""
     header, paths, filing = instances[0].header, _latest(instances), Filing()
     namesakes = list(ledger.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
@@ -58,20 +62,27 @@ def enter_instances(ledger: Transaction, instances: Sequence[Instance], data: Da
         if row.uid in paths and paths[row.uid].name == row.file:
             filing.moves[paths.pop(row.uid)] = row.series.study_id
     _drop_damaged_copies(ledger, paths, known, header, data)
+    mark, sender = marks.find(ledger, header.study_uid), instances[0].sender
+    is_old = bool(mark and marks.claims(mark, sender=sender, series_uid=header.series_uid, now=ledger.now))
+    if sender == marks.SENDER and not is_old:  # The study is live by now, or the archive sent another than was asked.
+        while paths:
+            paths.popitem()[1].unlink(missing_ok=True)
     if not paths:
         return filing
     known = [row for row in known if row.uid in paths]
     namesakes = [study for study in namesakes if study.state is not StudyState.CORRECTED]
     study = next((study for study in namesakes if study.patient == header.patient), None)
-    study = study or _new_study(ledger, instances[0])
+    study = study or _new_study(ledger, instances[0], backfill=is_old)
+    if mark and not is_old:
+        marks.go_live(ledger, mark, study, sender=sender)
     for other in namesakes:
         loses_id = other.patient.id and not study.patient.id  # As in an anonymised copy, which corrects nothing.
         if other is not study and not loses_id and _had(other, known, header):
-            _correct_patient(ledger, other, study)
+            _correct_patient(ledger, other, study, outlets)
     if all(series.uid != header.series_uid for series in study.series):
         _warn_of_shared_uids(ledger, study, header)
-    series = filing.series = _series(ledger, study, header)
-    _describe(series, instances[0].sender, next(iter(paths.values())))
+    series = filing.series = _series(ledger, study, header, outlets)
+    _describe(series, sender, next(iter(paths.values())))
     filing.replaced = _enter(ledger, series, paths, [row for row in known if row.series is series])
     filing.moves |= dict.fromkeys(paths.values(), study.id)
     study.quiet_since, study.released, study.failures = ledger.now, False, 0
@@ -139,7 +150,7 @@ def _had(study: StudyRow, known: Sequence[InstanceRow], header: Header) -> bool:
     return study.purged_at is not None and any(series.uid == header.series_uid for series in study.series)
 
 
-def _new_study(ledger: Transaction, first: Instance) -> StudyRow:
+def _new_study(ledger: Transaction, first: Instance, *, backfill: bool) -> StudyRow:
     header = first.header
     study = StudyRow(
         uid=header.study_uid,
@@ -148,6 +159,7 @@ def _new_study(ledger: Transaction, first: Instance) -> StudyRow:
         accession=header.accession,
         study_date=header.study_date,
         sender=first.sender,
+        backfill=backfill,
         state=StudyState.WAITING,
         first_arrival_at=ledger.now,
         quiet_since=ledger.now,
@@ -165,17 +177,20 @@ def _warn_of_shared_uids(ledger: Transaction, study: StudyRow, header: Header) -
     for other in sorted(sharing, key=lambda other: other.id):
         if other.patient != study.patient and other.state is not StudyState.CORRECTED:
             advice = f"study {other.id} ({other.uid}) has its study or series UID, under other patient details"
-            ledger.record("UID shared", study, f"{advice}: check that both are reported in the right place", alert=True)
+            is_sent = not all(each.backfill and each.mark and not each.mark.send_to for each in (study, other))
+            ledger.record(
+                "UID shared", study, f"{advice}: check that both are reported in the right place", alert=is_sent
+            )
 
 
-def _series(ledger: Transaction, study: StudyRow, header: Header) -> SeriesRow:
+def _series(ledger: Transaction, study: StudyRow, header: Header, outlets: Sequence[Destination]) -> SeriesRow:
     series = next((series for series in study.series if series.uid == header.series_uid), None)
     if series is None:
         study.series.append(series := SeriesRow(uid=header.series_uid, accession=header.accession))
         ledger.flush()
     elif series.accession == study.accession != header.accession:
+        _mark_misfiled(ledger, study, "its images came again with another accession number", outlets)
         study.accession = header.accession
-        _mark_misfiled(ledger, study, "its images came again with another accession number")
     series.accession, series.failures, series.set_aside = header.accession, 0, None
     return series
 
@@ -192,19 +207,19 @@ def _enter(ledger: Transaction, series: SeriesRow, paths: Mapping[str, Path], re
     return replaced
 
 
-def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow) -> None:
+def _correct_patient(ledger: Transaction, wrong: StudyRow, right: StudyRow, outlets: Sequence[Destination]) -> None:
     right.corrects = right.corrects or wrong
     studies.drop_draft(wrong)
     wrong.revision += 1
     wrong.stand(None)
-    _mark_misfiled(ledger, wrong, f"its images came again as another patient's, and are now study {right.id}")
+    _mark_misfiled(ledger, wrong, f"its images came again as another patient's, and are now study {right.id}", outlets)
     if len(wrong.series) > 1:
         advice = "if only some of its series were another patient's, send the rest again to have them reported"
-        ledger.record("study closed", wrong, advice, alert=True)
+        ledger.record("study closed", wrong, advice, alert=not wrong.backfill or wrong.published is not None)
     studies.conclude(ledger, wrong, StudyState.CORRECTED)
 
 
-def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str) -> None:
+def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str, outlets: Sequence[Destination]) -> None:
     reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
     sent = [
         f"SR {_sr_uid(delivery)} at {delivery.destination}"
@@ -216,6 +231,7 @@ def _mark_misfiled(ledger: Transaction, study: StudyRow, why: str) -> None:
     ledger.record("identity corrected", study, why + remedy, alert=bool(sent))
     for report in reports:
         studies.supersede(ledger, report, ReportState.MISFILED)
+    retraction.queue(ledger, study, reports, outlets)
 
 
 def _sr_uid(delivery: DeliveryRow) -> str:

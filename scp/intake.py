@@ -47,7 +47,8 @@ class Intake:
 
     def _file(self, batch: Sequence[Arrived]) -> bool:
         with self._ledger.attempt() as ledger:
-            filing = enter_instances(ledger, [arrival.instance for arrival in batch], self._folder)
+            instances = [arrival.instance for arrival in batch]
+            filing = enter_instances(ledger, instances, self._folder, self._settings.outlets)
             if filing.series:
                 self._note(ledger, filing.series, batch)
             ledger.commit()
@@ -60,7 +61,7 @@ class Intake:
         studies.schedule(study, self._settings.timing)
         actor = f"{sender} at {link.address}" if link else sender
         ledger.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
-        if not link or link.watched:
+        if (not link or link.watched) and not study.backfill:
             seen = ledger.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
             seen.last_arrival_at = ledger.now
             ledger.add(seen)

@@ -18,7 +18,7 @@ def issue(ledger: Transaction, study: StudyRow, settings: Settings, operating_po
         return
     if (current := study.issued) and current.state is ReportState.CURRENT:
         studies.supersede(ledger, current, ReportState.REPLACED)
-    draft.state, draft.issued_at = ReportState.CURRENT, ledger.now
+    draft.state, draft.issued_at, study.reissue = ReportState.CURRENT, ledger.now, False
     replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
     ledger.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
     if settings.node.silent:
@@ -43,7 +43,8 @@ def _fails_to_cite(draft: ReportRow, outlets: Sequence[Destination]) -> bool:
 def queue_delivery(ledger: Transaction, report: ReportRow, outlet: Destination) -> bool:
     """What can never be delivered is not queued, and the admin is told."""
     if obstacle := recipients.obstacle(outlet, report.study):
-        ledger.record("not sent", report.study, f"report {report.id} to {outlet.name}: {obstacle}", alert=True)
+        study = report.study
+        ledger.record("not sent", study, f"report {report.id} to {outlet.name}: {obstacle}", alert=not study.backfill)
         return False
     now, pending = ledger.now, DeliveryState.PENDING
     report.deliveries.append(DeliveryRow(destination=outlet.name, state=pending, owed_since=now, due_at=now))

@@ -10,16 +10,17 @@ from pathlib import Path
 from pydicom.uid import generate_uid
 from sqlalchemy import select
 
-from mmga.conf.destinations import DimseDestination
+from mmga.conf.destinations import DimseDestination, Hl7Destination
 from mmga.conf.settings import Settings
-from mmga.scp import commitment, logs, policy, recipients, studies
+from mmga.scp import commitment, logs, policy, recipients, retraction, studies
 from mmga.scp.commitment import Receipt
 from mmga.scp.couriers import courier_for
 from mmga.scp.couriers.parcel import Parcel, explain
 from mmga.scp.folders import DataFolder
 from mmga.scp.lane import Lane
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import DeliveryRow, DeliveryState
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportState
+from mmga.scp.status import IS_OLD
 
 _PENDING = select(DeliveryRow).filter_by(state=DeliveryState.PENDING)
 _UNCONFIRMED = "it has not answered storage commitment: it must know the node's address, and be among [[senders]]"
@@ -59,11 +60,19 @@ class Outbox:
                         trip.parcel.cancelled.set()
                     continue
                 due = _PENDING.filter_by(destination=name).where(DeliveryRow.due_at <= ledger.now)
-                if delivery := ledger.scalar(due.order_by(DeliveryRow.due_at).limit(1)):
+                due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
+                if delivery := ledger.scalar(due.where(~IS_OLD)) or ledger.scalar(due):
                     self._depart(ledger, delivery)
 
     def _depart(self, ledger: Transaction, delivery: DeliveryRow) -> None:
         report, name = delivery.report, delivery.destination
+        if delivery.retracts and (
+            retraction.is_needless(delivery) or not isinstance(self._outlets[name], Hl7Destination)
+        ):
+            delivery.state = DeliveryState.CANCELLED
+            ledger.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
+            studies.settle(ledger, report.study)
+            return
         if not (files := self._files(delivery)):
             delivery.error = "the destination now takes none of the report's objects"
             _expire(ledger, delivery)
@@ -73,7 +82,8 @@ class Outbox:
             [folder / file for file in files],
             Path(f"study-{report.study_id}", f"report-{report.id}"),
             report.edition(name),
-            issued_at=report.issued_at or ledger.now,
+            issued_at=delivery.owed_since if delivery.retracts else report.issued_at or ledger.now,
+            retracts=delivery.retracts,
             stored=list(delivery.stored),
             plain_uid=delivery.plain_uid,
         )
@@ -161,12 +171,14 @@ def _uid_sent(delivery: DeliveryRow, file: str) -> str:
 
 
 def _name(delivery: DeliveryRow) -> str:
-    return f"report {delivery.report_id} to {delivery.destination}"
+    return f"{'retraction of ' * bool(delivery.retracts)}report {delivery.report_id} to {delivery.destination}"
 
 
 def _fulfil(ledger: Transaction, delivery: DeliveryRow, detail: str) -> None:
     delivery.state, delivery.error = DeliveryState.DELIVERED, None
     ledger.record("delivered", delivery.report.study, f"{_name(delivery)}: {detail}")
+    if not delivery.retracts and delivery.report.state is not ReportState.MISFILED:
+        retraction.yield_to(ledger, delivery)
     studies.settle(ledger, delivery.report.study)
 
 

@@ -31,8 +31,20 @@ def _kinds(outlet: Destination) -> Sequence[str]:
 
 
 def takes(outlet: Destination, report: ReportRow) -> bool:
+    return wants(outlet, report) and is_open_to(outlet, report.study)
+
+
+def wants(outlet: Destination, report: ReportRow) -> bool:
+    """By its own settings."""
     edition = report.edition(outlet.name)
     return bool((edition.verdict in outlet.verdicts or edition.replaces_id) and files_for(report, outlet))
+
+
+def is_open_to(outlet: Destination, study: StudyRow) -> bool:
+    """An old study goes only where a backfill named, and where an earlier report of it may be."""
+    if not study.backfill or (study.mark and outlet.name in study.mark.send_to):
+        return True
+    return any(delivery.destination == outlet.name for delivery in _departures(study))
 
 
 def obstacle(outlet: Destination, study: StudyRow) -> str | None:
@@ -53,7 +65,7 @@ def held_by(study: StudyRow, outlet: Destination, outlets: Sequence[Destination]
 
 def _departures(study: StudyRow) -> Iterator[DeliveryRow]:
     for report in reversed(study.reports):
-        sent = (delivery for delivery in report.deliveries if delivery.sends)
+        sent = (delivery for delivery in report.deliveries if delivery.sends and not delivery.retracts)
         yield from sorted(sent, key=lambda delivery: delivery.state is not DeliveryState.DELIVERED)
     if study.corrects:
         yield from _departures(study.corrects)

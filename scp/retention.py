@@ -3,12 +3,13 @@
 import shutil
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from sqlalchemy import ColumnElement, delete, select
 
 from mmga.conf.settings import Settings
+from mmga.scp.backfill import marks
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import DeliveryState, InstanceRow, StudyRow
+from mmga.scp.ledger.tables import OPEN, DeliveryState, InstanceRow, MarkRow, StudyRow
 from mmga.scp.policy import DAY_S
 
 _STUDIES_A_STEP = 8
@@ -19,7 +20,9 @@ def purge_due(settings: Settings, ledger: Ledger) -> bool:
     numbers, purged = [], False
     with ledger.attempt() as transaction:
         old = StudyRow.settled_at <= transaction.now - settings.timing.keep_images_days * DAY_S
-        numbers = list(transaction.scalars(select(StudyRow.id).where(old).limit(_STUDIES_A_STEP)))
+        due = old | _is_spent_backfill(settings, now=transaction.now)
+        numbers = list(transaction.scalars(select(StudyRow.id).where(due).limit(_STUDIES_A_STEP)))
+        marks.close_abandoned(transaction)
     for number in numbers:
         with ledger.attempt() as transaction:
             study = transaction.get_one(StudyRow, number)
@@ -28,6 +31,19 @@ def purge_due(settings: Settings, ledger: Ledger) -> bool:
                 transaction.commit()
                 purged = True
     return purged
+
+
+def is_short_of_room(settings: Settings) -> bool:
+    """The disk has no room for old studies: what is left is for the live ones."""
+    return DataFolder(settings.node.data_dir).is_full(settings.limits.min_free_mb + int(settings.backfill.reserve_mb))
+
+
+def _is_spent_backfill(settings: Settings, *, now: float) -> ColumnElement[bool]:
+    """The archive still has an old study, so only a flagged one is kept a while, for someone to look at."""
+    keep_s = 0 if is_short_of_room(settings) else settings.backfill.keep_flagged_hours * 3600
+    is_open = StudyRow.uid.in_(select(MarkRow.uid).where(MarkRow.state.in_(OPEN)))
+    is_due = ~StudyRow.flagged | (StudyRow.settled_at <= now - keep_s)
+    return (StudyRow.settled_at <= now) & StudyRow.backfill & is_due & ~is_open
 
 
 def _purge(ledger: Transaction, study: StudyRow, data: DataFolder) -> None:

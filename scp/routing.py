@@ -20,7 +20,8 @@ class Routing:
     """The rules, and what only the ledger knows of a study."""
 
     rules: tuple[Rule, ...]
-    arrived_on: date
+    arrived_on: date | None
+    """None where its age is not to count."""
     senders: Mapping[str, Sequence[str]]
     """All who sent each series, by its UID."""
 
@@ -70,10 +71,10 @@ def _matches(texts: Sequence[str], patterns: Sequence[str]) -> bool | None:
     if not texts:
         return True if "" in patterns else None
     candidates = {*filter(None, texts), "\\".join(texts)}
-    return any(_is_like(text, pattern) for text in candidates for pattern in patterns)
+    return any(is_like(text, pattern) for text in candidates for pattern in patterns)
 
 
-def _is_like(text: str, pattern: str) -> bool:
+def is_like(text: str, pattern: str) -> bool:
     """Only ``*`` and ``?`` are special, and a number matches however it is written."""
     try:
         return float(text) == float(pattern)
@@ -91,6 +92,6 @@ def parse_date(text: str) -> date | None:
     return day if day and day >= _FIRST_CT else None
 
 
-def age_in_days(study_date: str, *, on: date) -> int | None:
+def age_in_days(study_date: str, *, on: date | None) -> int | None:
     day = parse_date(study_date)
-    return (on - day).days if day and (day - on).days <= 1 else None
+    return (on - day).days if day and on and (day - on).days <= 1 else None

@@ -11,13 +11,15 @@ from sqlalchemy import Select, func, select
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.folders import DataFolder
-from mmga.scp.ledger.database import Transaction, open_ledger
-from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, EventRow, SenderRow, StudyRow
+from mmga.scp.ledger.database import Transaction, ledger_of
+from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, EventRow, ReportRow, SenderRow, StudyRow
 from mmga.scp.logs import timestamp
 
 Clock = Callable[[], float]
 ALERTS = select(EventRow).filter_by(alert=True)
 EXPIRED = select(DeliveryRow).filter_by(state=DeliveryState.EXPIRED)
+IS_OLD = DeliveryRow.report.has(ReportRow.study.has(StudyRow.backfill))
+"""Of a delivery: its study is backfill."""
 SILENT = "silent mode is on: studies are analysed and kept, and nothing is sent"
 _LAST_START_OR_STOP = (
     select(EventRow).where(EventRow.action.in_(("started", "stopped"))).order_by(EventRow.id.desc()).limit(1)
@@ -42,7 +44,7 @@ def visit(settings: Settings, *, clock: Clock = time.time, writing: bool = False
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
         raise MmgaError(f"no node has run in data_dir {folder.root}")
-    with open_ledger(folder.ledger, clock=clock, writing=writing) as ledger, ledger.begin() as transaction:
+    with ledger_of(settings, clock=clock, writing=writing) as ledger, ledger.begin() as transaction:
         yield transaction
 
 
@@ -78,11 +80,17 @@ def is_silent(ledger: Transaction, settings: Settings) -> bool:
 
 
 def _backlog(ledger: Transaction, settings: Settings) -> Iterator[str]:
+    """Old studies are meant to wait. Only a destination that fails them is a problem."""
     minutes = settings.health.backlog_minutes
     since = ledger.now - minutes * 60
-    if count := ledger.scalar(select(func.count()).where(StudyRow.state.in_(OWED), StudyRow.owed_since < since)):
+    owed = (StudyRow.state.in_(OWED), StudyRow.owed_since < since, ~StudyRow.backfill)
+    if count := ledger.scalar(select(func.count()).where(*owed)):
         yield f"studies that have waited over {minutes:g} minutes for a report: {count}"
-    late = (DeliveryRow.state == DeliveryState.PENDING, DeliveryRow.owed_since < since)
+    late = (
+        DeliveryRow.state == DeliveryState.PENDING,
+        DeliveryRow.owed_since < since,
+        ~IS_OLD | DeliveryRow.error.is_not(None),
+    )
     query = select(DeliveryRow.destination, func.count(), func.max(DeliveryRow.error)).where(*late)
     for destination, count, error in ledger.execute(query.group_by(DeliveryRow.destination)):
         yield f"reports that have waited over {minutes:g} minutes for {destination}: {count} ({error or 'not tried'})"

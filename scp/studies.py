@@ -1,6 +1,6 @@
 """A study's passage through the ledger: the moves that several parts of the node share."""
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from mmga.conf.schema import Timing
 from mmga.scp import policy
@@ -10,6 +10,7 @@ from mmga.scp.ledger.tables import (
     OWED,
     DeliveryState,
     EventRow,
+    MarkState,
     ReportRow,
     ReportState,
     SeriesRow,
@@ -21,10 +22,20 @@ _PARTIAL = "correction may be partial"
 
 
 def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[int]:
-    """The studies in ``state`` whose time has come, the longest waiting first."""
+    """The studies in ``state`` whose time has come: the live ones, the longest waiting first, and then the old.
+
+    Of ``count`` places, old studies leave one for each live study in that state, even one whose images are still
+    coming, and one more unless there is only one.
+    """
     with ledger.attempt() as transaction:
         query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= transaction.now)
-        return list(transaction.scalars(query.order_by(StudyRow.due_at).limit(count)))
+        query = query.order_by(StudyRow.due_at, StudyRow.id)
+        live = list(transaction.scalars(query.where(~StudyRow.backfill).limit(count)))
+        old = list(transaction.scalars(query.where(StudyRow.backfill).limit(count)))
+        if old and count is not None:
+            waiting = transaction.scalar(select(func.count()).where(StudyRow.state == state, ~StudyRow.backfill)) or 0
+            old = old[: max(max(count - 1, 1) - waiting, 0)]
+        return live + old
     return []
 
 
@@ -38,6 +49,10 @@ def reopen(ledger: Transaction, study: StudyRow) -> None:
 
 def schedule(study: StudyRow, timing: Timing) -> None:
     """Set when its next step is due."""
+    pace = study.mark.state if study.backfill and study.mark else None
+    if pace is MarkState.FETCHING or (pace is MarkState.ANALYSING and study.draft):
+        study.due_at = None
+        return
     if study.state is StudyState.WAITING:
         delay_s = policy.analysis_delay_s(timing, released=study.released, overtaken=study.overtaken)
     elif study.draft:
@@ -72,7 +87,7 @@ def _warn_of_partial_correction(ledger: Transaction, study: StudyRow) -> None:
         if had > has or (was_flagged and not study.flagged):
             lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
             advice = f"study {wrong.id}, which it corrects, {lost}: send the whole study again"
-            ledger.record(_PARTIAL, study, advice, alert=True)
+            ledger.record(_PARTIAL, study, advice, alert=not study.backfill or wrong.published is not None)
             return
         wrong = wrong.corrects
 
@@ -100,4 +115,4 @@ def supersede(ledger: Transaction, report: ReportRow, state: ReportState) -> Non
 
 def set_aside(ledger: Transaction, series: SeriesRow, reason: str) -> None:
     series.set_aside = reason
-    ledger.record("series set aside", series.study, f"{series.uid}: {reason}", alert=True)
+    ledger.record("series set aside", series.study, f"{series.uid}: {reason}", alert=not series.study.backfill)

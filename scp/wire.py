@@ -33,6 +33,7 @@ _PDU_CLOSED = "Evt17"
 _POLL_S = 0.1
 
 _config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
 class Rejection(NamedTuple):
@@ -241,9 +242,18 @@ def cut(connections: set[socket.socket]) -> None:
 
 @contextlib.contextmanager
 def associate(
-    ae: AE, address: tuple[str, int], *, called: str, tls: ssl.SSLContext | None, connections: set[socket.socket]
+    ae: AE,
+    address: tuple[str, int],
+    *,
+    called: str,
+    tls: ssl.SSLContext | None,
+    connections: set[socket.socket],
+    **options: Any,
 ) -> Iterator[Association]:
-    """Request an association, and release it afterwards. While it is open, its socket is in ``connections``."""
+    """Request an association, and release it afterwards. While it is open, its socket is in ``connections``.
+
+    ``options`` are those of :meth:`pynetdicom.ae.ApplicationEntity.associate`.
+    """
     opened: set[socket.socket] = set()
 
     def tune(event: evt.Event) -> None:
@@ -257,7 +267,9 @@ def associate(
 
     tls_args = (tls, address[0]) if tls else None
     try:
-        assoc = ae.associate(*address, ae_title=called, tls_args=tls_args, evt_handlers=[(evt.EVT_CONN_OPEN, tune)])
+        assoc = ae.associate(
+            *address, ae_title=called, tls_args=tls_args, evt_handlers=[(evt.EVT_CONN_OPEN, tune)], **options
+        )
         try:
             yield assoc
         finally:

@@ -12,10 +12,12 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from mmga.conf.destinations import DicomwebDestination
+from mmga.conf.schema import Timing
 from mmga.conf.settings import Settings
-from mmga.scp.couriers.parcel import DeliveryError, Parcel, store_each
+from mmga.scp.couriers.parcel import DeliveryError, Parcel, UnreachableError, store_each
 from mmga.scp.messages import Status
 
+_UNAVAILABLE = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 _UNCHUNKED_BYTES = 1 << 40
 """Some gateways refuse chunked requests."""
 
@@ -25,7 +27,7 @@ class DicomwebCourier:
         self._destination, self._timing = destination, settings.timing
 
     def deliver(self, parcel: Parcel) -> None:
-        with self._client() as client:
+        with open_client(self._destination, self._timing) as client:
 
             def store(result: Dataset) -> int:
                 had_left = parcel.has_left
@@ -47,7 +49,7 @@ class DicomwebCourier:
 
     def probe(self) -> str:
         """STOW-RS has no request that stores nothing, so this searches for a study that does not exist."""
-        with self._client() as client:
+        with open_client(self._destination, self._timing) as client:
             try:
                 client.search_for_studies(limit=1, search_filters={"StudyInstanceUID": generate_uid(None)})
             except requests.HTTPError as error:
@@ -57,34 +59,38 @@ class DicomwebCourier:
                 return f"{self._destination.url} answers, and offers no search by which to try it further"
         return f"{self._destination.url} answers a search"
 
-    @contextmanager
-    def _client(self) -> Iterator[DICOMwebClient]:
-        """Errors are put in our own words, since the libraries' may quote a response or a credential."""
-        peer, timeout = self._destination, (self._timing.connect_timeout_s, self._timing.idle_timeout_s)
-        where = urlsplit(peer.url).netloc
-        if peer.trusted_certificates and not peer.trusted_certificates.exists():
-            raise DeliveryError(f"trusted_certificates {peer.trusted_certificates} does not exist")
-        with _session(peer) as session:
-            client = DICOMwebClient(peer.url, session, chunk_size=_UNCHUNKED_BYTES, timeout=timeout)
-            client.set_http_retry_params(retry=False)  # The outbox does that.
-            try:
-                yield client
-            except requests.HTTPError as error:
-                status = error.response.status_code if error.response is not None else None
-                raise DeliveryError(f"it answered with HTTP status {status}") from None
-            except requests.TooManyRedirects:
-                raise DeliveryError("it redirects elsewhere: set url to the service's own address") from None
-            except requests.exceptions.SSLError:
-                raise DeliveryError(f"no TLS with {where}: its certificate must be trusted, and name it") from None
-            except requests.Timeout:
-                raise DeliveryError("it did not answer in time") from None
-            except requests.ConnectionError:
-                raise DeliveryError(f"no connection with {where}, or it broke off") from None
-            except ValueError:
-                raise DeliveryError("its answer is not DICOMweb") from None
-
     def close(self) -> None:
         pass
+
+
+@contextmanager
+def open_client(
+    peer: DicomwebDestination, timing: Timing, *, chunk_bytes: int = _UNCHUNKED_BYTES
+) -> Iterator[DICOMwebClient]:
+    """Errors are put in our own words, since the libraries' may quote a response or a credential."""
+    where, timeout = urlsplit(peer.url).netloc, (timing.connect_timeout_s, timing.idle_timeout_s)
+    if peer.trusted_certificates and not peer.trusted_certificates.exists():
+        raise DeliveryError(f"trusted_certificates {peer.trusted_certificates} does not exist")
+    with _session(peer) as session:
+        client = DICOMwebClient(peer.url, session, chunk_size=chunk_bytes, timeout=timeout, permissive_uid=True)
+        client.set_http_retry_params(retry=False)  # The caller does that.
+        try:
+            yield client
+        except requests.HTTPError as error:
+            status = error.response.status_code if error.response is not None else None
+            kind = UnreachableError if status in _UNAVAILABLE else DeliveryError
+            raise kind(f"it answered with HTTP status {status}") from None
+        except requests.TooManyRedirects:
+            raise DeliveryError("it redirects elsewhere: set url to the service's own address") from None
+        except requests.exceptions.SSLError:
+            raise DeliveryError(f"no TLS with {where}: its certificate must be trusted, and name it") from None
+        except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
+            kind = UnreachableError if _never_connected(error) else DeliveryError
+            raise kind(f"no connection with {where}, or it broke off") from None
+        except requests.Timeout:
+            raise DeliveryError("it did not answer in time") from None
+        except ValueError:
+            raise DeliveryError("its answer is not DICOMweb") from None
 
 
 def _session(peer: DicomwebDestination) -> requests.Session:
@@ -104,10 +110,12 @@ def _session(peer: DicomwebDestination) -> requests.Session:
 
 def _bare_media_type(response: requests.Response, **options: Any) -> None:
     """dicomweb-client passes over an answer whose type has a charset."""
-    response.headers["Content-Type"] = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if not media_type.startswith("multipart/"):  # That needs its boundary.
+        response.headers["Content-Type"] = media_type
 
 
-def _never_connected(error: requests.ConnectionError) -> bool:
+def _never_connected(error: requests.RequestException) -> bool:
     """urllib3 wraps a failure to connect in an error with a ``reason``, and leaves a broken exchange bare."""
     return not isinstance(error, requests.exceptions.SSLError) and any(hasattr(each, "reason") for each in error.args)
 

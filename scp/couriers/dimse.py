@@ -16,7 +16,7 @@ from pynetdicom.association import Association
 from mmga.conf.destinations import DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp import commitment, tls, wire
-from mmga.scp.couriers.parcel import DeliveryError, Parcel, store_each
+from mmga.scp.couriers.parcel import DeliveryError, Parcel, UnreachableError, store_each
 from mmga.scp.listener import VERIFICATION, application_entity
 from mmga.scp.messages import COMMITMENT, Status
 from mmga.scp.objects import SOP_CLASS
@@ -79,16 +79,20 @@ class DimseCourier:
             ae.add_requested_context(sop_class, [Explicit, Implicit])
         address = (peer.host, peer.port)
         with wire.associate(ae, address, called=peer.ae_title, tls=self._tls, connections=self._connections) as assoc:
-            if assoc.is_rejected and assoc.acceptor.primitive:
-                raise DeliveryError(f"it rejected the association: {assoc.acceptor.primitive.reason_str}")
-            if assoc.rejected_contexts and not assoc.accepted_contexts:
-                raise DeliveryError(_refusal(needed))
-            if not assoc.is_established:
-                raise DeliveryError(f"no {'TLS ' * peer.tls}association with {peer.host} port {peer.port}")
+            require_established(assoc, peer, needed)
             yield assoc
 
     def close(self) -> None:
         wire.cut(self._connections)
+
+
+def require_established(assoc: Association, peer: DimseDestination, needed: Iterable[str]) -> None:
+    if assoc.is_rejected and assoc.acceptor.primitive:
+        raise UnreachableError(f"it rejected the association: {assoc.acceptor.primitive.reason_str}")
+    if assoc.rejected_contexts and not assoc.accepted_contexts:
+        raise DeliveryError(_refusal(needed))
+    if not assoc.is_established:
+        raise UnreachableError(f"no {'TLS ' * peer.tls}association with {peer.host} port {peer.port}")
 
 
 def _ask_commitment(assoc: Association, request: Dataset, parcel: Parcel) -> None:

@@ -30,13 +30,16 @@ class MllpCourier:
     def deliver(self, parcel: Parcel) -> None:
         """The parcel's one file is the SR."""
         (path,), sender = parcel.paths, self._settings.node.ae_title
-        sr = dcmread(path)
-        text = oru.message(sr, parcel.edition, sender=sender, to=self._destination, issued_at=parcel.issued_at)
+        edition, to, issued_at = parcel.edition, self._destination, parcel.issued_at
+        if parcel.retracts:
+            text = oru.retraction(parcel.retracts, edition, sender=sender, to=to, issued_at=issued_at)
+        else:
+            text = oru.message(dcmread(path), edition, sender=sender, to=to, issued_at=issued_at)
         with self._connect() as connection:
             parcel.depart()
             connection.sendall(_START + text.encode() + _END)
             answer = _receive(connection, timeout_s=self._settings.timing.idle_timeout_s)
-        _require_acceptance(answer, oru.control_id(sr.SOPInstanceUID))
+        _require_acceptance(answer, oru.control_id_of(text))
         parcel.stored.append(path.name)
 
     def probe(self) -> str:

@@ -1,7 +1,7 @@
 """What a courier carries, and what it must do."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,10 @@ class DeliveryError(Exception):
     """The message says why, and names no patient and no credential."""
 
 
+class UnreachableError(DeliveryError):
+    """The peer is down or busy, whatever it was to be asked."""
+
+
 @dataclass
 class Parcel:
     """A report for one destination. A courier notes its progress here."""
@@ -33,6 +37,8 @@ class Parcel:
     """Where they go within a folder destination."""
     edition: Edition
     issued_at: float
+    retracts: Mapping[str, str] | None = None
+    """For HL7: the report is not sent, but taken back from the order that these attributes name."""
     stored: list[str] = field(default_factory=list)
     """The names of those that the destination has acknowledged, in this try or an earlier one."""
     plain_uid: str | None = None

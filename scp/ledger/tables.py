@@ -45,6 +45,21 @@ class DeliveryState(enum.StrEnum):
     """Given up, until an admin resends or acknowledges it."""
 
 
+class MarkState(enum.StrEnum):
+    FETCHING = "fetching"
+    """A series is on its way, so the study is not analysed yet."""
+    ANALYSING = "analysing"
+    """Another series may be needed, so its draft is not issued yet."""
+    DONE = "done"
+    FAILED = "failed"
+    """The next backfill tries it again."""
+    LIVE = "live"
+    """Its images came by the live route since."""
+
+
+OPEN = (MarkState.FETCHING, MarkState.ANALYSING)
+
+
 def joint_verdict(sides: Iterable[str]) -> str:
     verdicts = set(map(str, sides))
     return "flagged" if "flagged" in verdicts else "not_flagged" if verdicts == {"not_flagged"} else "not_assessed"
@@ -120,6 +135,8 @@ class StudyRow(Row):
     """Someone asked for the analysis that is owed."""
     backfill: Mapped[bool] = mapped_column(default=False)
     """It is an old study that a backfill fetched: it waits behind live ones, and is sent only where that asked."""
+    reissue: Mapped[bool] = mapped_column(default=False)
+    """A new report is owed whatever the verdicts, since a backfill's did not go where one is now wanted."""
     corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
     state: Mapped[StudyState]
     revision: Mapped[int] = mapped_column(default=0)
@@ -138,6 +155,7 @@ class StudyRow(Row):
     purged_at: Mapped[float | None]
 
     corrects: Mapped["StudyRow | None"] = relationship(remote_side="StudyRow.id")
+    mark: Mapped["MarkRow | None"] = relationship(primaryjoin="foreign(StudyRow.uid) == MarkRow.uid", viewonly=True)
     series: Mapped[list["SeriesRow"]] = relationship(back_populates="study", order_by="SeriesRow.id")
     reports: Mapped[list["ReportRow"]] = relationship(
         back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
@@ -160,6 +178,26 @@ class StudyRow(Row):
         """The latest report of which any part may have reached a destination, under this identity or an earlier."""
         left = (report for report in reversed(self.reports) if any(delivery.sends for delivery in report.deliveries))
         return next(left, None) or (self.corrects.published if self.corrects else None)
+
+
+class MarkRow(Row):
+    """A Study Instance UID that a backfill has taken on: see :mod:`mmga.scp.backfill.marks`."""
+
+    __tablename__ = "marks"
+
+    uid: Mapped[str] = mapped_column(unique=True)
+    state: Mapped[MarkState] = mapped_column(index=True)
+    updated_at: Mapped[float]
+    send_to: Mapped[list[str]]
+    """The destinations that were asked for."""
+    senders: Mapped[list[str]]
+    """The archive's AE titles. What they send of this study is not live."""
+    awaited: Mapped[list[str]]
+    """The series whose C-MOVE has not been seen to end."""
+    fetched: Mapped[list[str]]
+    """The series that have come whole."""
+    note: Mapped[str]
+    """Why it failed, or why nothing was fetched."""
 
 
 class SeriesRow(Row):
@@ -296,6 +334,8 @@ class DeliveryRow(Row):
     """Of the Comprehensive SR that it took in place of the 3D one."""
     commitment_root: Mapped[str | None] = mapped_column(index=True)
     """Of the Transaction UIDs under which storage commitment is asked."""
+    retracts: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    """It takes its report back from the patient and order that these DICOM attributes name."""
 
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 

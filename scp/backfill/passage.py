@@ -1,0 +1,187 @@
+"""One old study's way through the node: a series, its analysis, and another series only if that was not enough.
+
+All that a later run needs is in the study's mark, so a kill costs at most the series that was on its way.
+"""
+
+import enum
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mmga.conf.destinations import Destination, DimseDestination
+from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.scp.backfill import marks, results
+from mmga.scp.backfill.archive import Archive, Retrieval, Source
+from mmga.scp.backfill.choice import Plan, Series, plan
+from mmga.scp.backfill.listing import Found
+from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import OPEN, MarkRow, MarkState
+
+
+class Phase(enum.Enum):
+    FETCH = enum.auto()
+    """It needs the archive. In the others it waits for the node."""
+    FILING = enum.auto()
+    ANALYSIS = enum.auto()
+    REPORT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Means:
+    """What all the studies of a run share."""
+
+    settings: Settings
+    source: Source
+    archive: Archive
+    ledger: Ledger
+    outlets: Sequence[Destination]
+    actor: str
+
+
+@dataclass(frozen=True)
+class _Fetch:
+    series: Series
+    retrieval: Retrieval
+    ended_at: float
+    """By the system's clock, as the names of spooled files are."""
+
+
+class Passage:
+    def __init__(self, found: Found, means: Means, *, is_recent: bool, phase: Phase = Phase.FETCH) -> None:
+        self.found, self.phase = found, phase
+        self._means, self._is_recent = means, is_recent
+        self._plan: Plan | None = None
+        self._tried: set[str] = set()
+        self._errors: list[str] = []
+        self._last: _Fetch | None = None
+
+    def fetch(self) -> None:
+        """Raises :class:`UnreachableError` if it is to be called again later."""
+        if self._plan is None:
+            self._begin()
+        elif series := self._ask():
+            retrieval = self._retrieve(series)
+            self._tried.add(series.uid)
+            self._last, self.phase = _Fetch(series, retrieval, time.time()), Phase.FILING
+            if retrieval.is_hopeless:
+                self._give_up(series, f"{self._means.source.name}: {retrieval.error}")
+
+    def _begin(self) -> None:
+        means, source = self._means, self._means.source
+        try:
+            planned = plan(means.archive, self.found)
+        except UnreachableError:
+            raise
+        except DeliveryError as error:
+            planned = Plan([])
+            self._errors.append(f"{source.name}: {error}")
+        senders = [source.ae_title] if isinstance(source, DimseDestination) and not self._is_recent else []
+        send_to = [outlet.name for outlet in means.outlets]
+        with means.ledger.begin() as ledger:
+            mark = marks.place(ledger, self.found.uid, senders=senders, send_to=send_to, actor=means.actor)
+            self._plan, self._tried = planned, set(mark.fetched if mark else ())
+            if not mark:
+                self.phase = Phase.REPORT
+            elif mark.state is MarkState.ANALYSING or not self._next():
+                marks.pace(ledger, mark, MarkState.ANALYSING, means.settings.timing)
+                self.phase = Phase.ANALYSIS
+
+    def _next(self) -> Series | None:
+        return next((each for each in (self._plan.series if self._plan else ()) if each.uid not in self._tried), None)
+
+    def _ask(self) -> Series | None:
+        """The mark is committed before the archive hears of the series."""
+        series, is_moved = self._next(), self._means.archive.method == "C-MOVE"
+        with self._means.ledger.begin() as ledger:
+            if not (series and (mark := self._open_mark(ledger))):
+                return None
+            mark.awaited = sorted({*mark.awaited, *[series.uid] * is_moved})
+            marks.pace(ledger, mark, MarkState.FETCHING, self._means.settings.timing)
+        return series
+
+    def _retrieve(self, series: Series) -> Retrieval:
+        try:
+            return self._means.archive.retrieve(self.found.uid, series.uid)
+        except UnreachableError:
+            raise
+        except DeliveryError as error:
+            return Retrieval(0, str(error))
+
+    def _give_up(self, series: Series, error: str) -> None:
+        with self._means.ledger.begin() as ledger:
+            if mark := self._open_mark(ledger):
+                mark.awaited = [uid for uid in mark.awaited if uid != series.uid]
+                marks.close(ledger, mark, MarkState.FAILED, error)
+        raise MmgaError(error)
+
+    def is_filed(self, ledger: Transaction) -> bool:
+        """The ledger has all of the last series that is going to come. Some archives answer a C-MOVE at once."""
+        assert self._last
+        means, fetch = self._means, self._last
+        since_s = time.time() - fetch.ended_at
+        try:
+            if DataFolder(means.settings.node.data_dir).unfiled_for_s() >= since_s:
+                return False
+        except FileNotFoundError:  # The node has just removed a batch.
+            return False
+        if means.archive.method != "C-MOVE" or fetch.retrieval.error or not self._shortfall(ledger):
+            return True
+        quiet_s = (ledger.now - study.quiet_since for study in marks.studies_of(ledger, self.found.uid))
+        return min([since_s, *quiet_s]) >= means.settings.timing.wait_s
+
+    def _shortfall(self, ledger: Transaction) -> str | None:
+        """The archive's own count includes the objects that the node passes over."""
+        assert self._last
+        series, sent = self._last.series, self._last.retrieval.count
+        rows = [each for study in marks.studies_of(ledger, self.found.uid) for each in study.series]
+        held = sum(each.instance_count for each in rows if each.uid == series.uid)
+        if not held and (self._means.archive.method == "C-MOVE" or not sent):
+            return "no image reached the node"
+        return f"{held} of {series.count} images came" if max(held, sent) < (series.count or 0) else None
+
+    def analyse(self) -> None:
+        assert self._last
+        series, retrieval = self._last.series, self._last.retrieval
+        with self._means.ledger.begin() as ledger:
+            if not (mark := self._open_mark(ledger)):
+                return
+            if error := retrieval.error or self._shortfall(ledger):
+                self._errors.append(f"{self._means.source.name}, series {series.uid}: {error}")
+            else:
+                mark.fetched = [*mark.fetched, series.uid]
+            if retrieval.has_ended and error == retrieval.error:
+                mark.awaited = [uid for uid in mark.awaited if uid != series.uid]
+            marks.pace(ledger, mark, MarkState.ANALYSING, self._means.settings.timing)
+        self.phase = Phase.ANALYSIS
+
+    def decide(self) -> None:
+        """Once the node has analysed what it holds."""
+        assert self._plan
+        with self._means.ledger.begin() as ledger:
+            if not (mark := self._open_mark(ledger)) or results.busy(ledger, [mark.uid]):
+                return
+            is_whole = results.is_seen_whole(ledger, mark, in_series=self._tried)
+            if not is_whole and self._next():
+                self.phase = Phase.FETCH
+                return
+            held = marks.studies_of(ledger, mark.uid)
+            errors = self._errors + [series.set_aside for study in held for series in study.series if series.set_aside]
+            if is_whole:
+                marks.close(ledger, mark, MarkState.DONE)
+            elif errors:
+                marks.close(ledger, mark, MarkState.FAILED, errors[0])
+            else:
+                notes = ("the archive lists no axial CT series of it" * (not held), self._plan.caveat)
+                marks.close(ledger, mark, MarkState.DONE, "; ".join(filter(None, notes)))
+        self.phase = Phase.REPORT
+
+    def _open_mark(self, ledger: Transaction) -> MarkRow | None:
+        """The node closes it when the study comes live."""
+        mark = marks.find(ledger, self.found.uid)
+        if mark and mark.state in OPEN:
+            return mark
+        self.phase = Phase.REPORT
+        return None

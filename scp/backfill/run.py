@@ -1,0 +1,271 @@
+"""A backfill from end to end. It keeps a few studies in flight, and asks the archive for one thing at a time."""
+
+import fcntl
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from mmga.conf.destinations import Destination
+from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.scp import logs
+from mmga.scp.actions import local_user
+from mmga.scp.backfill import marks, results, sheet
+from mmga.scp.backfill.archive import Archive, Source, choose_source, open_archive
+from mmga.scp.backfill.listing import Found, Gap, Listing, Selection, list_studies
+from mmga.scp.backfill.pacing import Pace, is_within
+from mmga.scp.backfill.passage import Means, Passage, Phase
+from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import Ledger, Transaction, ledger_of
+from mmga.scp.ledger.tables import OPEN, MarkState
+from mmga.scp.retention import is_short_of_room
+from mmga.scp.status import Clock, is_silent
+
+FAILURES_IN_A_ROW = 10
+_POLL_S, _PAUSE_S = 0.1, 1.0
+
+
+class Watcher(Protocol):
+    """Shows a person how it goes."""
+
+    def listing(self, share: float, found: int) -> None: ...
+
+    def listed(self, listing: Listing, method: str) -> None: ...
+
+    def advanced(self, done: int) -> None: ...
+
+    def waiting(self, cause: str | None) -> None: ...
+
+
+@dataclass
+class Summary:
+    gaps: list[Gap]
+    outcomes: Counter[str] = field(default_factory=Counter)
+    flagged: int = 0
+    sent: int = 0
+
+
+def choose_outlets(settings: Settings, *, send: bool, send_to: Sequence[str]) -> list[Destination]:
+    """``send`` means the archive itself, which is never a worklist. Any other destination must be named."""
+    known = {outlet.name: outlet for outlet in settings.outlets}
+    if unknown := [name for name in send_to if name not in known]:
+        raise MmgaError(f"there is no destination {unknown[0]!r}: there are {', '.join(known)}")
+    return [known[name] for name in sorted({*send_to, *[choose_source(settings).name] * send})]
+
+
+@contextmanager
+def consulting(settings: Settings) -> Iterator[tuple[Source, Archive]]:
+    logs.silence_libraries()
+    source = choose_source(settings)
+    archive = open_archive(source, settings)
+    try:
+        yield source, archive
+    except DeliveryError as error:
+        raise MmgaError(f"{source.name}: {error}") from None
+    finally:
+        archive.rest()
+
+
+def is_recent(settings: Settings, found: Found, *, now: float) -> bool:
+    """Its images may yet come by the live route."""
+    return (datetime.fromtimestamp(now).date() - found.day).days < settings.backfill.recent_days
+
+
+def run_backfill(
+    settings: Settings,
+    selection: Selection,
+    *,
+    csv: Path,
+    watcher: Watcher,
+    outlets: Sequence[Destination] = (),
+    clock: Clock = time.time,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Summary:
+    """Until every study has its row. To resume, call it again with the same selection."""
+    folder = DataFolder(settings.node.data_dir)
+    with ExitStack() as stack:
+        source, archive = stack.enter_context(consulting(settings))
+        if not (folder.has_ledger() and folder.is_locked()):
+            raise MmgaError(f"no node is running on data_dir {folder.root}: start `mmga serve` with the same config")
+        stack.enter_context(_alone(folder))
+        sheet.refuse_to_overwrite(csv)
+        writer, reader = (stack.enter_context(ledger_of(settings, clock=clock, writing=each)) for each in (True, False))
+        with reader.begin() as ledger:
+            if outlets and is_silent(ledger, settings):
+                raise MmgaError("silent mode is on, so nothing is sent: leave out --send, or go live first")
+        run = _Run(Means(settings, source, archive, writer, outlets, local_user()), reader, watcher, sleep)
+        listing = list_studies(archive, selection, before_query=run.before_listing)
+        watcher.listed(listing, archive.method)
+        return run.work(listing, stack.enter_context(sheet.open_sheet(csv)))
+
+
+@contextmanager
+def _alone(folder: DataFolder) -> Iterator[None]:
+    with (folder.root / "lock-backfill").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MmgaError(f"another backfill is using data_dir {folder.root}") from None
+        yield
+
+
+class _Run:
+    """It polls through ``reader``, which holds up no writer."""
+
+    def __init__(self, means: Means, reader: Ledger, watcher: Watcher, sleep: Callable[[float], None]) -> None:
+        self._means, self._settings, self._reader = means, means.settings, reader
+        self._watcher, self._sleep, self._clock = watcher, sleep, reader.clock
+        self._pace = Pace(self._settings.backfill)
+        self._queue: deque[Found] = deque()
+        self._flight: list[Passage] = []
+        self._failed_before: set[str] = set()
+        self._summary = Summary([])
+        self._write: Callable[[sheet.Row], None] = lambda row: None
+        self._done = self._streak = 0
+        self._archive_trouble: str | None = None
+        self._outlet_trouble: str | None = None
+
+    def before_listing(self, share: float, found: int) -> None:
+        while cause := self._after_hours():
+            self._pause(cause)
+        self._watcher.waiting(None)
+        self._watcher.listing(share, found)
+
+    def work(self, listing: Listing, write: Callable[[sheet.Row], None]) -> Summary:
+        self._write, self._summary.gaps = write, listing.gaps
+        self._sort(listing.studies)
+        while self._queue or self._flight:
+            has_moved = self._follow()
+            if not DataFolder(self._settings.node.data_dir).is_locked():
+                self._pause("the node has stopped")
+            elif self._fetch() or has_moved:
+                self._watcher.waiting(self._hindrance())
+            elif cause := self._hindrance():
+                self._pause(cause)
+            else:
+                self._watcher.waiting(None)
+                self._sleep(_POLL_S)
+        return self._summary
+
+    def _sort(self, listed: Sequence[Found]) -> None:
+        """What is settled gets its row. What was cut short comes first, and what failed before comes last."""
+        cut_short, failed = [], []
+        for found in listed:
+            with self._reader.begin() as ledger:
+                mark, held = marks.find(ledger, found.uid), marks.studies_of(ledger, found.uid)
+                state = mark.state if mark else None
+                is_finished = state is MarkState.DONE and not any(results.unsent(held, self._means.outlets))
+                if marks.is_taken_live(held) or (is_finished and not results.busy(ledger, [found.uid])):
+                    self._finish(results.rows(ledger, found, self._means.outlets))
+                elif state in OPEN:
+                    cut_short.append(found)
+                elif state is MarkState.FAILED:
+                    failed.append(found)
+                else:
+                    self._queue.append(found)
+        self._queue = deque([*cut_short, *self._queue, *failed])
+        self._failed_before = {found.uid for found in failed}
+
+    def _follow(self) -> bool:
+        """Move on each study that the node is done with."""
+        waiting = [passage for passage in self._flight if passage.phase is not Phase.FETCH]
+        with self._reader.begin() as ledger:
+            busy = results.busy(ledger, [passage.found.uid for passage in waiting])
+            ready = [
+                passage
+                for passage in waiting
+                if (passage.is_filed(ledger) if passage.phase is Phase.FILING else passage.found.uid not in busy)
+            ]
+            for passage in [passage for passage in ready if passage.phase is Phase.REPORT]:
+                self._land(ledger, passage)
+        self._outlet_trouble = next((f"reports are not reaching {error}" for error in busy.values() if error), None)
+        for passage in ready:
+            if passage.phase is Phase.FILING:
+                passage.analyse()
+            elif passage.phase is Phase.ANALYSIS:
+                passage.decide()
+        return bool(ready)
+
+    def _land(self, ledger: Transaction, passage: Passage) -> None:
+        self._flight.remove(passage)
+        self._finish(rows := results.rows(ledger, passage.found, self._means.outlets))
+        if rows[0]["outcome"] == "analysed":
+            self._streak = 0
+        self._streak += rows[0]["outcome"] == "failed" and passage.found.uid not in self._failed_before
+        if self._streak >= FAILURES_IN_A_ROW and self._queue:
+            raise MmgaError(f"stopped after {self._streak} failed studies in a row. The last: {rows[0]['reason']}")
+
+    def _finish(self, rows: Sequence[sheet.Row]) -> None:
+        for row in rows:
+            self._write(row)
+            self._summary.outcomes[row["outcome"]] += 1
+            self._summary.flagged += row.get("verdict") == "flagged"
+            self._summary.sent += bool(row.get("sent_to")) and row["outcome"] != "live"
+        self._done += 1
+        self._watcher.advanced(self._done)
+
+    def _fetch(self) -> bool:
+        """A study that was begun goes before a new one, and is finished whatever the hour."""
+        if not self._pace.may_ask(self._clock()):
+            return False
+        passage = next((passage for passage in self._flight if passage.phase is Phase.FETCH), None)
+        if not passage:
+            return self._start()
+        try:
+            passage.fetch()
+        except UnreachableError as error:
+            self._pace.note_silence(self._clock())
+            self._archive_trouble = f"{self._means.source.name} is out of reach: {error}"
+        else:
+            self._pace.note_answer()
+            self._archive_trouble = None
+        return True
+
+    def _start(self) -> bool:
+        means, now = self._means, self._clock()
+        has_place = len(self._flight) < self._settings.backfill.in_flight and self._pace.may_start(now)
+        if not (self._queue and has_place) or self._after_hours() or self._want_of_room():
+            return False
+        found = self._queue.popleft()
+        recent = is_recent(self._settings, found, now=now)
+        with means.ledger.begin() as ledger:
+            mark = marks.find(ledger, found.uid)
+            is_done = (
+                mark
+                and mark.state is MarkState.DONE
+                and results.send_kept(ledger, mark, means.outlets, actor=means.actor)
+            )
+        if is_done:
+            self._flight.append(Passage(found, means, is_recent=recent, phase=Phase.REPORT))
+        elif recent and means.archive.method == "C-MOVE":
+            reason = "it is too recent: by C-MOVE its images could not be told from live ones"
+            self._finish([sheet.bare_row(found, "skipped", reason)])
+            return True
+        else:
+            self._flight.append(Passage(found, means, is_recent=recent))
+        self._pace.note_start(now)
+        return True
+
+    def _hindrance(self) -> str | None:
+        if not self._queue:
+            return self._archive_trouble or self._outlet_trouble
+        return self._archive_trouble or self._outlet_trouble or self._after_hours() or self._want_of_room()
+
+    def _after_hours(self) -> str | None:
+        hours = self._settings.backfill.hours
+        return None if is_within(hours, datetime.fromtimestamp(self._clock())) else f"it works only {hours}"
+
+    def _want_of_room(self) -> str | None:
+        needed_mb = self._settings.limits.min_free_mb + self._settings.backfill.reserve_mb
+        return f"the disk has under {needed_mb:.0f} MB free" if is_short_of_room(self._settings) else None
+
+    def _pause(self, cause: str) -> None:
+        self._watcher.waiting(cause)
+        self._means.archive.rest()
+        self._sleep(_PAUSE_S)

@@ -1,0 +1,95 @@
+"""The CSV of findings: a row for each study, whatever became of it."""
+
+import codecs
+import csv
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from mmga.conf.errors import MmgaError
+from mmga.scp.backfill.listing import Found
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.records import latest_analysis
+from mmga.scp.ledger.tables import OWED, DeliveryState, SideRow, StudyRow
+
+Outcome = Literal["analysed", "live", "skipped", "failed"]
+Row = dict[str, str]
+
+_OF_A_SIDE = ("verdict", "score", "long_axis_mm", "mean_hu", "reason")
+COLUMNS = (
+    *("study_date", "patient_id", "issuer", "patient_name", "accession", "description", "study_uid"),
+    *("outcome", "verdict", "score", "reason"),
+    *(f"{side}_{name}" for side in ("left", "right") for name in _OF_A_SIDE),
+    *("operating_point", "threshold", "bundle", "sent_to"),
+)
+_NUMBERS = ("score", "_mm", "_hu", "threshold")
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+"""After a semicolon too, where many locales start a new cell."""
+
+
+def bare_row(found: Found, outcome: Outcome, reason: str) -> Row:
+    """Of a study that the node has no image of."""
+    patient = {"patient_id": found.patient_id, "patient_name": found.patient_name, "accession": found.accession}
+    study = {"study_date": found.day.isoformat(), "description": found.description, "study_uid": found.uid}
+    return patient | study | {"outcome": outcome, "reason": reason}
+
+
+def study_row(ledger: Transaction, found: Found, study: StudyRow, outcome: Outcome, notes: Sequence[str]) -> Row:
+    """The patient is the one in the images that were analysed."""
+    analysis = None if study.state in OWED else latest_analysis(ledger, study)
+    notes = [*notes, "the node has not finished it" if study.state in OWED else (analysis and analysis.reason) or ""]
+    row = bare_row(found, outcome, "; ".join(filter(None, notes)))
+    row |= {"patient_id": study.patient.id, "issuer": study.patient.issuer, "patient_name": study.patient_name}
+    deliveries = study.issued.deliveries if study.issued else ()
+    reached = {each.destination for each in deliveries if each.state is DeliveryState.DELIVERED and not each.retracts}
+    row |= {"accession": study.accession, "sent_to": ", ".join(sorted(reached))}
+    if analysis:
+        row |= {"verdict": study.verdict or "", "score": _number(study.score, 3), "bundle": analysis.bundle_hash}
+        row |= {"operating_point": analysis.operating_point, "threshold": _number(analysis.threshold, 3)}
+        for side in analysis.sides:
+            row |= {f"{side.side}_{name}": cell for name, cell in zip(_OF_A_SIDE, _cells(side), strict=True)}
+    return row
+
+
+def _cells(side: SideRow) -> tuple[str, ...]:
+    mean_hu = ((side.measurement or {}).get("density") or {}).get("mean_hu")
+    return side.verdict, _number(side.score, 3), _number(side.long_axis_mm, 1), _number(mean_hu, 0), side.reason or ""
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def as_text(cell: str) -> str:
+    """One line, which no spreadsheet takes for a formula.
+
+    >>> as_text("=1+1")
+    "'=1+1"
+    """
+    return _FORMULA.sub(r"\1'", "".join(char if char.isprintable() else " " for char in cell))
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    """Only a file that this wrote is written again, and not once someone has added a column to it."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.readline(4096).removeprefix(codecs.BOM_UTF8).strip() != ",".join(COLUMNS).encode():
+                raise MmgaError(f"{path} exists and is no backfill's CSV, so it is left as it is: name another")
+    elif not path.absolute().parent.is_dir():
+        raise MmgaError(f"cannot write {path}: its folder does not exist")
+
+
+@contextmanager
+def open_sheet(path: Path) -> Iterator[Callable[[Row], None]]:
+    """For its owner alone, since it names patients. Each row is in the file as soon as it is written."""
+    refuse_to_overwrite(path)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
+        writer = csv.DictWriter(file, COLUMNS)
+        writer.writeheader()
+        yield lambda row: writer.writerow(
+            {key: cell if key.endswith(_NUMBERS) else as_text(cell) for key, cell in row.items()}
+        )
