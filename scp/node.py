@@ -1,7 +1,7 @@
 """The node: a listener, workers and an outbox around one ledger."""
 
 import ctypes
-import multiprocessing
+import shutil
 import signal
 import sys
 import threading
@@ -26,20 +26,18 @@ from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, StudyRow, S
 from mmga.scp.listener import Listener
 from mmga.scp.operating_point import OperatingPoints
 from mmga.scp.outbox import Outbox
+from mmga.scp.pool import DRAIN_S, open_pool, post_troubles
 from mmga.scp.reception import Ended, News
 from mmga.scp.retention import purge_due
 from mmga.scp.status import SILENT
-from mmga.scp.worker import Worker
 
-DRAIN_S = 30
-"""How long a stopping node waits for what is under way. Whatever is cut off then is still owed at the next start."""
 _LONGEST_REST_S = 1.0
 _SHORTEST_REST_S = 0.01
 _M_ARENA_MAX = -8
 
 
 class Node:
-    """Ready once made: it holds the data folder and the port, and its workers are warm.
+    """Ready once made: it holds the data folder and the port, and any workers of its own are warm.
 
     :meth:`run` takes steps until :meth:`stop`. ``processes`` is the multiprocessing context of the workers.
     """
@@ -68,14 +66,11 @@ class Node:
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
             listener = Listener(settings, full_series=self._intake.full_series, post=self._post)
             self._listener = stack.enter_context(closing(listener))
-            context = processes or multiprocessing.get_context("spawn")
-            count = settings.node.workers
-            workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
-            for worker in workers:
-                worker.wait_until_warm()
+            shutil.rmtree(folder.jobs, ignore_errors=True)  # Their studies are still owed.
+            self._pool = stack.enter_context(open_pool(settings, analyser, processes, self.wake))
+            self._troubles: frozenset[str] | None = None
             self._points = OperatingPoints(settings)
-            dispatch = Dispatch(settings, ledger, workers, points=self._points, wake=self.wake)
-            self._dispatch = stack.enter_context(closing(dispatch))
+            self._dispatch = Dispatch(settings, ledger, self._pool, points=self._points)
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
@@ -122,6 +117,7 @@ class Node:
                     issue(ledger, study, self._settings, self._points.for_study(ledger, study))
         self._dispatch.start(held_uids=held_uids)
         self._outbox.start()
+        self._post_troubles()
         has_more = purge_due(self._settings, self._ledger) or self._intake.handed.has_more
         return 0 if has_more else self._rest_s(now)
 
@@ -129,6 +125,13 @@ class Node:
         self._intake.step()
         self._dispatch.collect()
         self._outbox.collect()
+
+    def _post_troubles(self) -> None:
+        if (troubles := self._pool.troubles) != self._troubles:
+            with self._ledger.attempt() as ledger:
+                post_troubles(ledger, troubles)
+                ledger.commit()
+                self._troubles = troubles
 
     def _rest_s(self, began_at: float) -> float:
         rests = [_LONGEST_REST_S]

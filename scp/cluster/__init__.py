@@ -12,6 +12,6 @@ def extra_needed(by: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in ("celery", "kombu", "redis", "psycopg"):
+        if (name := str(error.name).partition(".")[0]) not in ("celery", "kombu", "redis", "psycopg"):
             raise
-        raise MmgaError(f"{by} needs {error.name}: in mmga's checkout, run `pip install '.[cluster]'`") from None
+        raise MmgaError(f"{by} needs {name}: in mmga's checkout, run `pip install '.[cluster]'`") from None

@@ -32,6 +32,7 @@ class Rig:
         self.data_dir, self.destinations = folder / "data", destinations
         self.now = 1.8e9
         self.node = self.settings = None
+        self.cluster = {}
 
     def clock(self):
         return self.now
@@ -39,7 +40,7 @@ class Rig:
     def configure(self, node=None, limits=None, **tables):
         node = {"port": 0, "data_dir": self.data_dir, **(node or {})}
         limits = {"min_free_mb": 1, **(limits or {})}
-        tables = {"node": node, "limits": limits, "destinations": self.destinations, **tables}
+        tables = {"node": node, "limits": limits, "destinations": self.destinations, "cluster": self.cluster, **tables}
         self.settings = Settings.model_validate(tables)
         return self.settings
 

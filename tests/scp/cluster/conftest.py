@@ -1,0 +1,45 @@
+import pytest
+
+from support.node_cluster import Machine
+from support.servers import run_postgres, run_redis
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with run_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    yield postgres_server
+    postgres_server.drop_databases()
+
+
+@pytest.fixture
+def broker():
+    with run_redis() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(idle_rig, postgres, broker, caplog):
+    """A started node with no worker yet. It issues a report as soon as it has one."""
+    idle_rig.cluster = {"database_url": postgres.new_database(), "broker_url": broker.url, "worker_silence_s": 3}
+    yield idle_rig.start(timing={"quiet_s": 0, "wait_s": 0})
+    assert "hush" not in str([vars(record) for record in caplog.get_records("call")])
+
+
+@pytest.fixture
+def machine(idle_rig, tmp_path):
+    """Starts a worker."""
+    machines = []
+
+    def start(**options):
+        machines.append(Machine(tmp_path / f"machine-{len(machines)}", idle_rig, **options))
+        return machines[-1]
+
+    yield start
+    for each in machines:
+        each.kill()
+        assert "secret" not in (log := each.log.read_text().lower()) and "hush" not in log

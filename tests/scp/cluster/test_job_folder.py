@@ -1,0 +1,101 @@
+"""A job and its answer come back from JSON as they went in, wherever the folder is mounted."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pytest
+
+from mmga.conf.rules import Rule
+from mmga.inference.findings import Evidence, SeriesNote, Side, SideFinding, Verdict
+from mmga.inference.measuring.results import Change, Contrast, Density, Measurement, Suggestion
+from mmga.inference.study import Kernel
+from mmga.scp.cluster.job_folder import JobFolder, Reply
+from mmga.scp.folders import DataFolder
+from mmga.scp.job import Draft, Failure, Job, Outcome
+from mmga.scp.revision import KeptSlice, Place, Reported, Standing
+from mmga.scp.routing import Routing
+from mmga.sr_writer.earlier import EarlierReport
+from support.node_toy import ToyAnalyser
+
+LINE, CHANGE = ((1.0, 2.0), (3.0, 4.0)), Change("1.2", "20200101", 12.5)
+PLACE = Place(
+    "1.2.3",
+    2,
+    (1.0, 2.0, 3.0, 4.0),
+    (0.1, 0.2, 0.3),
+    np.float32(20),
+    slices=(KeptSlice("1.2.3", None, None),),
+    measurement=Measurement(20, 10, 3, LINE, LINE, Density(8, 2, 0.5)),
+    contrast=Contrast.VIRTUAL,
+    suggestion=Suggestion("ACR 2017", "benign", "No follow-up."),
+    change=CHANGE,
+)
+EVIDENCE = Evidence(np.float32(0.5), np.True_, (1.0,), ((0.5,),))
+FLAG = SideFinding(Verdict.FLAGGED, None, 0.9, "1.2", Kernel.BONE, opinions={"forest": 0.3}, evidence=EVIDENCE)
+SIDES = {Side.LEFT: Standing(FLAG, PLACE), Side.RIGHT: Standing(SideFinding(Verdict.NOT_ASSESSED, "cut off"))}
+EARLIER = EarlierReport(
+    study_uid="1",
+    series_uid="2",
+    series_number=3,
+    sop_instance_uid="4",
+    left=Verdict.FLAGGED,
+    right=Verdict.NOT_FLAGGED,
+    key_slices={"left": {"series_uid": "1.2", "frame": None, "rows": 512, "slope": 1.5}},
+)
+DRAFT = Draft({"b.dcm": "sr", "a.dcm": "sc"}, EARLIER, ("One.", "Two."))
+OUTCOME = Outcome(
+    Verdict.FLAGGED,
+    ToyAnalyser.algorithm,
+    SIDES,
+    DRAFT,
+    1.5,
+    other_editions={"cloud": DRAFT},
+    series=(SeriesNote("1.2", 8, "soft", "used"),),
+    ruled_out={("1.3", "odd"): 8},
+)
+
+
+def job_in(root):
+    rule = Rule(name="old", action="skip", older_than_days=3, header={"StudyDescription": "*"})
+    return Job(
+        (root / "studies/1/a.dcm",),
+        root / "studies/1/a.dcm",
+        "it crashed",
+        Reported(SIDES, purged=True),
+        EARLIER,
+        root / "jobs/a/report",
+        0.25,
+        other_editions={"cloud": None, "archive": EARLIER},
+        extras=("gsps",),
+        routing=Routing((rule,), date(2024, 2, 29), {"1.2": ["CT"]}),
+        earlier_sizes={Side.LEFT: CHANGE},
+    )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := JobFolder(DataFolder(tmp_path / "node"), "a")).write_job(job_in(tmp_path / "node"))
+    return folder
+
+
+def test_a_job_is_read_at_another_path(folder, tmp_path):
+    mount = (tmp_path / "node").rename(tmp_path / "mount")
+    assert JobFolder(DataFolder(mount), "a").read_job() == job_in(mount)
+
+
+@pytest.mark.parametrize("answer", [OUTCOME, replace(OUTCOME, draft=None), Failure("full", by_study=False)])
+def test_an_answer_comes_back_whole(folder, answer):
+    folder.write_reply(reply := Reply(answer, {"release": "1"}, ()))
+    assert folder.read_reply() == reply
+    assert not getattr(answer, "draft", None) or list(folder.read_reply().answer.draft.files) == ["b.dcm", "a.dcm"]
+
+
+def test_no_path_leaves_the_data_folder_and_no_report_moves_in_part(folder, tmp_path):
+    (path := folder.path / "job.json").write_text(path.read_text().replace("studies/1", "../elsewhere"))
+    with pytest.raises(ValueError, match="leaves the data folder"):
+        folder.read_job()
+    (folder.path / "report").mkdir()
+    (folder.path / "report/a.dcm").touch()
+    with pytest.raises(ValueError, match="lacks a file"):
+        folder.move_report(OUTCOME, to=tmp_path / "moved")
