@@ -1,10 +1,11 @@
 """A study's result as ``mmga analyze`` prints it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-from mmga.inference.findings import SideFinding, StudyFindings
-from mmga.sr_writer.wording import impression
+from mmga.inference.findings import Side, SideFinding, StudyFindings
+from mmga.sr_writer.wording import impression, lesion_facts, suggestion
 
 
 def as_record(findings: StudyFindings, files: Sequence[Path]) -> dict[str, object]:
@@ -26,14 +27,30 @@ def as_lines(findings: StudyFindings, files: Sequence[Path]) -> list[str]:
     lines = [
         f"{findings.reference.path.parent}: {findings.verdict.replace('_', ' ')}{score}",
         f"  {impression(findings)}",
+        *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding)),
         f"  Study {findings.study_uid}",
     ]
     return [*lines, f"  Results in {files[0].parent}"] if files else lines
 
 
+def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
+    lesion = finding.lesion
+    facts = list(lesion_facts(lesion)) if lesion and lesion.measurement else []
+    if finding.gland_ml is not None:
+        facts.append(f"Gland{' with lesion' if lesion else ''} {finding.gland_ml:.1f} ml")
+    if finding.opinions:
+        facts.append("Second opinions: " + ", ".join(f"{name} {score:.3f}" for name, score in finding.opinions.items()))
+    if facts:
+        yield f"{side.capitalize()}: {'. '.join(facts)}."
+    if lesion and lesion.suggestion:
+        yield f"{side.capitalize()}: {suggestion(lesion.suggestion)}"
+
+
 def _side_record(finding: SideFinding) -> dict[str, object]:
     lesion = finding.lesion
     frame = lesion and lesion.key_slice.image.frame
+    measured = lesion and lesion.measurement
+    density = measured and measured.density
     return {
         "verdict": finding.verdict,
         "score": finding.score,
@@ -42,6 +59,15 @@ def _side_record(finding: SideFinding) -> dict[str, object]:
         "sop_instance_uid": lesion and lesion.key_slice.image.sop_instance_uid,
         "box": lesion and [round(edge, 2) for edge in lesion.box_px],
         "long_axis_mm": lesion and lesion.long_axis_mm and round(lesion.long_axis_mm, 1),
-        "mean_hu": None,  # A box's mean would take in fat, and pass for benign.
+        "mean_hu": density and round(density.mean_hu, 1),
+        "deviation_hu": density and round(density.deviation_hu, 1),
+        "fat_share": density and round(density.fat_share, 2),
+        "short_axis_mm": measured and round(measured.short_axis_mm, 1),
+        "volume_ml": measured and round(measured.volume_ml, 2),
+        "unmeasured": lesion and lesion.unmeasured,
+        "contrast": lesion and lesion.contrast,
+        "suggestion": lesion and lesion.suggestion and asdict(lesion.suggestion),
+        "gland_ml": finding.gland_ml and round(finding.gland_ml, 1),
+        "second_opinions": dict(finding.opinions),
         **({"frame": frame} if frame else {}),
     }

@@ -1,5 +1,7 @@
 """Step 4: from one side's boxes to the key slice, its box in source pixels, and its neighbours."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mmga.inference.coverage import at_edge_of_field
@@ -29,23 +31,35 @@ def localise(seen: SideDetections, volume: Volume) -> Lesion:
     box_mm = _box_at(boxes, level)
     long_axis_mm = max(box_mm.width, box_mm.height)
 
-    def neighbour(index: int) -> BoxedSlice:
+    def box_on(index: int) -> Box | None:
         at = _level_at(seen, volume.z_mm[index])
         box = _box_at(boxes, at)
         reached = confidence[at] >= confidence.max() / 3 and overlap(box, box_mm) > 0.1
-        return BoxedSlice(volume.slices[index], volume.slices[index].plane.box_to_pixels(box) if reached else None)
+        return volume.slices[index].plane.box_to_pixels(box) if reached else None
 
-    above, below = (_walk(volume, key, way * np.clip(long_axis_mm / 6, 2.5, 10)) for way in (1, -1))
+    above, below = neighbours(volume, key, long_axis_mm, box_on)
     cut_off = run.start == 0 or run.stop == len(confidence) or at_edge_of_field(box_mm, seen.hu[level], seen.grid)
     x, y = box_mm.centre
     return Lesion(
         key_slice=key_slice,
         box_px=key_slice.plane.box_to_pixels(box_mm),
-        above=tuple(map(neighbour, above[::-1])),
-        below=tuple(map(neighbour, below)),
+        above=above,
+        below=below,
         centre_mm=(x, y, key_slice.plane.z_at((x, y)) + z_mm - float(volume.z_mm[key])),
         long_axis_mm=None if cut_off else long_axis_mm,
     )
+
+
+def neighbours(
+    volume: Volume, key: int, long_axis_mm: float, box_on: Callable[[int], Box | None]
+) -> tuple[tuple[BoxedSlice, ...], tuple[BoxedSlice, ...]]:
+    """Those above and those below the key slice, each from the head down. A larger lesion spreads them wider."""
+    step_mm = float(np.clip(long_axis_mm / 6, 2.5, 10))
+    above, below = (
+        tuple(BoxedSlice(volume.slices[index], box_on(index)) for index in _walk(volume, key, way * step_mm))
+        for way in (1, -1)
+    )
+    return above[::-1], below
 
 
 def _level_at(seen: SideDetections, z_mm: float) -> int:

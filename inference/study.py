@@ -45,6 +45,21 @@ class Kernel(IntEnum):
     BONE = 2
 
 
+class ContrastTags(IntEnum):
+    """What the headers say about contrast in the blood. Where a stack's images differ, the highest stands."""
+
+    PLAIN = 0
+    SILENT = 1
+    """Nothing, or only of contrast by another route."""
+    UNCLEAR = 2
+    """An agent is merely named, or they contradict each other."""
+    ENHANCED = 3
+    SPECTRAL = 4
+    """The image is computed from several energies, so its HU are not those of a plain scan."""
+    VIRTUAL = 5
+    """The iodine was taken out by computation."""
+
+
 @dataclass(frozen=True)
 class Stack:
     """Parallel, roughly axial slices of one series, one at each position, from the feet to the head."""
@@ -59,6 +74,9 @@ class Stack:
     age_years: float | None = None
     """The patient's, at the study."""
     sex: Literal["F", "M"] | None = None
+    contrast: ContrastTags = ContrastTags.SILENT
+    thickness_mm: float | None = None
+    """Of its thickest slice, by the headers."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from typing import TypeVar, cast
 
 from mmga.inference.dicom import screening
 from mmga.inference.dicom.body_parts import read_elsewhere
+from mmga.inference.dicom.contrast import read_contrast
 from mmga.inference.dicom.header import Header
 from mmga.inference.dicom.hounsfield import Rescale
 from mmga.inference.dicom.kernels import read_kernel
 from mmga.inference.dicom.limits import MAX_FRAMES, MAX_HEADER_BYTES, MAX_THICKNESS_MM, MIB
+from mmga.inference.dicom.person import read_age, read_sex
 from mmga.inference.dicom.pixels import PixelFormat, locate_frames
 from mmga.inference.dicom.planes import is_axial, read_normal, read_plane
 from mmga.inference.dicom.slices import DicomSlice, Reconstruction
@@ -21,6 +23,7 @@ from mmga.inference.study import ImageRef
 _FUNCTIONAL_GROUPS = (
     "UnassignedSharedConvertedAttributesSequence",
     "UnassignedPerFrameConvertedAttributesSequence",
+    "ContrastBolusUsageSequence",
     "CTImageFrameTypeSequence",
     "CTReconstructionSequence",
     "FrameAnatomySequence",
@@ -114,6 +117,9 @@ def _reconstruction(tags: Tags) -> Reconstruction:
         elsewhere=read_elsewhere(tags),
         assumptions=() if tags.texts("RescaleSlope") else (SLOPE_ASSUMED,),
         acquisition=tuple(map(tags.text, _ACQUISITION)),
+        contrast=read_contrast(tags),
+        age_years=read_age(tags),
+        sex=read_sex(tags),
     )
 
 

@@ -20,11 +20,13 @@ from mmga.inference.dicom.tags import Element, InputError, Tags, tag_of
 
 _KEYWORDS = """
     MediaStorageSOPClassUID MediaStorageSOPInstanceUID TransferSyntaxUID SOPClassUID SOPInstanceUID
-    PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex
+    PatientID IssuerOfPatientID PatientName PatientBirthDate PatientSex PatientAge
     StudyInstanceUID StudyDate StudyTime SeriesInstanceUID SeriesNumber
     FrameOfReferenceUID AcquisitionNumber TemporalPositionIndex InstanceNumber ImageType
     Manufacturer ConvolutionKernel BodyPartExamined AnatomicRegionSequence StudyDescription SeriesDescription
     ProtocolName ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness
+    ContrastBolusAgent ContrastBolusAgentSequence ContrastBolusAdministrationRouteSequence ContrastBolusRoute
+    ContrastBolusVolume ContrastBolusStartTime ContrastBolusTotalDose MultienergyCTAcquisition ImageComments
     SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns BitsAllocated BitsStored HighBit
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope RescaleType
     SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence

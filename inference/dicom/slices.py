@@ -1,14 +1,14 @@
 """A slice in a DICOM file, with what is needed to sort it into a stack. It holds no pixels and no data set."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mmga.inference.dicom.hounsfield import Rescale
 from mmga.inference.dicom.pixels import PixelFormat, Span
 from mmga.inference.dicom.sources import Source
 from mmga.inference.dicom.tags import InputError, quoted
 from mmga.inference.geometry import Image, Plane, Point
-from mmga.inference.study import ImageRef, Kernel, UnreadableImageError
+from mmga.inference.study import ContrastTags, ImageRef, Kernel, UnreadableImageError
 
 
 class Reconstruction(NamedTuple):
@@ -20,6 +20,9 @@ class Reconstruction(NamedTuple):
     assumptions: tuple[str, ...]
     acquisition: tuple[str, ...]
     """Header values that differ between passes, and may differ within one."""
+    contrast: ContrastTags
+    age_years: float | None
+    sex: Literal["F", "M"] | None
 
 
 @dataclass(frozen=True, slots=True)

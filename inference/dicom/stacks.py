@@ -149,4 +149,15 @@ def _stack(series_uid: str, slices: tuple[DicomSlice, ...], assumptions: tuple[s
     reconstructions = dict.fromkeys(each.reconstruction for each in slices)
     parts = [reconstruction.elsewhere for reconstruction in reconstructions]
     assumed = dict.fromkeys([*assumptions, *(text for each in reconstructions for text in each.assumptions)])
-    return Stack(series_uid, slices, slices[0].reconstruction.kernel, parts[0] if all(parts) else None, tuple(assumed))
+    sexes = {each.sex for each in reconstructions if each.sex}
+    return Stack(
+        series_uid,
+        slices,
+        slices[0].reconstruction.kernel,
+        parts[0] if all(parts) else None,
+        tuple(assumed),
+        age_years=min((each.age_years for each in reconstructions if each.age_years), default=None),
+        sex=sexes.pop() if len(sexes) == 1 else None,
+        contrast=max(each.contrast for each in reconstructions),
+        thickness_mm=max((each.thickness_mm for each in slices if each.thickness_mm), default=None),
+    )

@@ -1,14 +1,37 @@
 """Outline a flagged lesion, and measure it."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mmga.conf.schema import InferenceSettings
+from mmga.inference.close_up import Block, look
 from mmga.inference.detectors import SideDetections
 from mmga.inference.findings import Lesion
+from mmga.inference.geometry import Image
+from mmga.inference.localisation import neighbours
+from mmga.inference.measuring.axes import Axes, axes_of, thickness_mm
+from mmga.inference.measuring.contrast import judge_contrast
+from mmga.inference.measuring.density import measure_core
+from mmga.inference.measuring.guideline import suggest
+from mmga.inference.measuring.outlines import Outline, Sighting, find_outline
+from mmga.inference.measuring.refinement import refine
+from mmga.inference.measuring.results import Line, Measurement
+from mmga.inference.measuring.sections import Section, cut_off_by, sections_of
 from mmga.inference.runtime import Runtime
 from mmga.inference.study import Stack
 from mmga.inference.unet import UNet
 from mmga.inference.volume import Volume
+
+SAMPLES = 6
+LEAST_CERTAINTY = 0.75
+LEAST_AGREEMENT = 0.35
+SHORTEST_MM = 6.0
+"""A long axis under this spans too few of the U-Net's pixels. So does one under the distance between two slices."""
+LIMB_MM, LIMB_SHARE = 16.0, 0.45
+"""An outline that is nowhere thicker than this, nor than this share of its length, follows the gland's limbs."""
 
 
 @dataclass(frozen=True)
@@ -19,4 +42,91 @@ class Measurer:
 
     def measure(self, lesion: Lesion, seen: SideDetections, stack: Stack, volume: Volume, *, whole: bool) -> Lesion:
         """``whole``: the gland with its lesion lies in the scan, with no gap."""
-        return lesion if whole else replace(lesion, long_axis_mm=None, unmeasured="the lesion is cut off")
+        outline = self.outline(Sighting.of(lesion, seen.side, volume), volume)
+        lesion = replace(lesion, contrast=judge_contrast(stack.contrast, seen.hu))
+        return measure_outline(lesion, outline, stack, volume, whole=whole, guideline=self.settings.guideline != "none")
+
+    def outline(self, sighting: Sighting, volume: Volume) -> Outline | None:
+        outline = find_outline(volume, sighting, self._expectation)
+        return refine(outline) if outline and self.settings.refine_outlines else outline
+
+    def _expectation(self, block: Block) -> Image:
+        return np.asarray(look(block, self.unet, self.runtime, samples=SAMPLES).lesion.mean(axis=0))
+
+
+def measure_outline(
+    lesion: Lesion, outline: Outline | None, stack: Stack, volume: Volume, *, whole: bool, guideline: bool
+) -> Lesion:
+    """The lesion with its numbers, or with the reason why it has none. An outline in doubt is dropped."""
+
+    def unmeasured(reason: str) -> Lesion:
+        return replace(lesion, long_axis_mm=None, unmeasured=reason)
+
+    if not (outline and (sections := sections_of(outline, volume))):
+        return unmeasured("no nodule could be outlined" if whole else "the gland is cut off")
+    doubt = _doubt(outline, Sighting.of(lesion, outline.block.side, volume))
+    if not doubt:
+        lesion = replace(lesion, outline=tuple(each.whole_slice() for each in sections))
+    if cause := cut_off_by(sections, gland_whole=whole):
+        return unmeasured(f"the lesion is cut off by {cause}")
+    if not whole and lesion.long_axis_mm is None:  # The detectors follow it to an edge that the outline stops short of.
+        return unmeasured("the lesion is cut off")
+    if doubt or outline.leaves_block:
+        return unmeasured(doubt or "its outline has no clear end")
+
+    key, axes = _widest(sections)
+    steps_mm = np.gradient(volume.z_mm)
+    if axes.long_mm < max(SHORTEST_MM, steps_mm[key.index]):
+        return unmeasured("it is too small")
+    if _thickness_mm(sections) < min(LIMB_MM, LIMB_SHARE * axes.long_mm):
+        return unmeasured("it is shaped like a thickened gland and not like a nodule")
+    core = measure_core(sections, stack.thickness_mm)
+    measurement = Measurement(
+        long_axis_mm=axes.long_mm,
+        short_axis_mm=axes.short_mm,
+        volume_ml=float(sum(each.area_mm2 * steps_mm[each.index] for each in sections)) / 1000,
+        long_axis_px=_line(axes.long_px + key.corner_px),
+        short_axis_px=_line(axes.short_px + key.corner_px),
+        density=core.density if core else None,
+    )
+    advice = suggest(measurement, core, lesion.contrast, stack.age_years) if guideline else None
+    return replace(_moved_to(lesion, key, sections, axes.long_mm), measurement=measurement, suggestion=advice)
+
+
+def _doubt(outline: Outline, sighting: Sighting) -> str | None:
+    if outline.certainty < LEAST_CERTAINTY:
+        return "its outline is too uncertain"
+    return "its outline and its box disagree" if outline.agreement(sighting) < LEAST_AGREEMENT else None
+
+
+def _widest(sections: list[Section]) -> tuple[Section, Axes]:
+    sides_mm = np.array([each.pixel_mm * (each.box_px.width, each.box_px.height) for each in sections])
+    wide = compress(sections, np.hypot(*sides_mm.T) >= sides_mm.max())  # No axis is longer than its box's diagonal.
+    return max(((each, axes_of(each.field, each.pixel_mm)) for each in wide), key=lambda pair: pair[1].long_mm)
+
+
+def _thickness_mm(sections: list[Section]) -> float:
+    largest = sorted(sections, key=lambda each: each.area_mm2)[-3:]
+    return max(thickness_mm(each.field, each.pixel_mm) for each in largest)
+
+
+def _moved_to(lesion: Lesion, key: Section, sections: list[Section], long_axis_mm: float) -> Lesion:
+    """With this key slice, and with the outline's boxes in place of the detectors'."""
+    boxes = {each.index: each.box_px for each in sections}
+    above, below = neighbours(key.volume, key.index, long_axis_mm, boxes.get)
+    places_mm = [each.plane.to_patient(boxes[each.index].centre) for each in sections]
+    x, y, z = np.average(places_mm, axis=0, weights=[each.area_mm2 for each in sections]).tolist()
+    return replace(
+        lesion,
+        key_slice=key.volume.slices[key.index],
+        box_px=boxes[key.index],
+        above=above,
+        below=below,
+        centre_mm=(x, y, z),
+        long_axis_mm=long_axis_mm,
+    )
+
+
+def _line(ends_px: NDArray[np.float64]) -> Line:
+    (x0, y0), (x1, y1) = ends_px.tolist()
+    return (x0, y0), (x1, y1)

@@ -11,10 +11,11 @@ from mmga.inference.pipeline import Pipeline
 from mmga.training.dataset import Role, Source, find_sources
 from mmga.training.evaluation.intervals import Figure
 from mmga.training.evaluation.measures import Measures
+from mmga.training.evaluation.measuring import REFINE_EVERY, with_measurements
 from mmga.training.evaluation.outcomes import Outcome, compare
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
-from mmga.training.simulation.cases import cases_of
+from mmga.training.simulation.cases import Case, cases_of
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
@@ -63,9 +64,15 @@ def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspa
     pipeline = Pipeline(bundle, InferenceSettings(threads=1, second_opinions=tuple(bundle.manifest.scorers)))
     workspace.prepare(source)
     workspace.label(source, load_network(Labeller(), pipeline.bundle, LABELLER_NAME))
-    outcomes = []
-    if subject := workspace.subject(source):
-        for number, case in enumerate(cases_of(subject, source.name, cases, seed=_SEED)):
-            examination = pipeline.examine(case.scan.stack, threshold=0)
-            outcomes.append(compare(case, examination, source, number))
-    return outcomes
+    subject = workspace.subject(source)
+    made = cases_of(subject, source.name, cases, seed=_SEED) if subject else ()
+    return [run_case(pipeline, case, source, number) for number, case in enumerate(made)]
+
+
+def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> Outcome:
+    examination = pipeline.examine(case.scan.stack, threshold=0)
+    outcome = compare(case, examination, source, number)
+    if case.as_scanned or not pipeline.measurer:  # The outline of a real lesion may have been painted from its boxes.
+        return outcome
+    threshold, refining = pipeline.bundle.manifest.thresholds.A, number % REFINE_EVERY == 2
+    return with_measurements(outcome, case, examination, pipeline.measurer, threshold=threshold, refining=refining)

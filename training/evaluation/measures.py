@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from mmga.inference.detectors import DETECTORS
 from mmga.inference.findings import Side, Verdict
 from mmga.training.evaluation.intervals import Figure, Resampler
+from mmga.training.evaluation.measuring_figures import MeasuringFigures
 from mmga.training.evaluation.outcomes import Outcome, SideOutcome
 from mmga.training.simulation.cases import Shown
 from mmga.training.simulation.lesions import Kind
@@ -32,9 +33,11 @@ class Measures:
     """An abstention counts against sensitivity and specificity alike. Those are over glands wholly in the scan."""
 
     def __init__(self, outcomes: Sequence[Outcome], thresholds: Thresholds, scorers: Mapping[Scorer, Tuning]) -> None:
-        self._figure = Resampler(outcomes).figure
+        resampler = Resampler(outcomes)
+        self._figure = resampler.figure
         self._real = [outcome for outcome in outcomes if outcome.as_scanned]
         self._all = outcomes = [outcome for outcome in outcomes if not outcome.as_scanned]
+        self._measuring = MeasuringFigures(outcomes, resampler)
         self._thresholds = thresholds
         self._points_a = {name: tuning.thresholds.A for name, tuning in scorers.items()}
         self._covered = [outcome for outcome in outcomes if outcome.covered]
@@ -51,6 +54,7 @@ class Measures:
             "Abstention, on whole glands below point A": self._abstention(),
             "Localisation of lesions flagged at point A": self._localisation(),
             "Sensitivity at point A": self._sensitivities(),
+            **self._measuring.sections(),
             "Slices of interest": {
                 "IoU with the glands' slices": self._figure((it, it.range_iou) for it in self._covered),
                 "Left delta": self._figure((it, it.left_delta) for it in self._covered),

@@ -10,6 +10,7 @@ from mmga.inference.detectors import DETECTORS
 from mmga.inference.findings import Lesion, Side, Verdict, decide
 from mmga.inference.geometry import Box, overlap
 from mmga.inference.grid import window
+from mmga.inference.measuring.results import Contrast, Measurement
 from mmga.inference.pipeline import Examination
 from mmga.training.body import LESION
 from mmga.training.dataset import Source
@@ -20,6 +21,27 @@ from mmga.weights.manifest import Scorer
 
 _VOTE = 0.25
 """A detector votes for a slice with a lesion box of this confidence."""
+
+
+@dataclass(frozen=True)
+class Dice:
+    plain: float
+    refined: float | None
+    """None on the cases on which refinement was not tried."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A true lesion that was flagged."""
+
+    dice: Dice
+    """Of its outline, even one too uncertain to be reported. 0 if it has none."""
+    true_long_axis_mm: float
+    true_hu: float
+    measurement: Measurement | None
+    unmeasured: str | None
+    benign: bool
+    """The guideline would suggest so for an adult."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,8 @@ class SideOutcome:
     """Each scorer's own."""
     doubt: float = 0
     doubtful: bool = False
+    gland: Dice | None = None
+    measured: Measured | None = None
 
     def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
         return decide(self.score_by(scorer), clearable=self.reason is None and not self.doubtful, threshold=threshold)
@@ -61,6 +85,9 @@ class Outcome:
     right_delta: float
     """How far the slices of interest reach past the glands, above and below, as shares of the scan."""
     as_scanned: bool = False
+    enhanced: bool | None = None
+    contrast: Contrast | None = None
+    """As it was judged. ``enhanced`` is the truth."""
 
     @property
     def abnormal(self) -> bool:

@@ -11,11 +11,12 @@ from numpy.random import Generator
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION
 from mmga.training.simulation.lesions import Kind
-from mmga.training.simulation.patients import LesionPlan, simulate
+from mmga.training.simulation.patients import LesionPlan, contrast_in, simulate
 from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.subject import Subject
 
 SMALLEST_LESION_MM = 10
+_UNSURE_CONTRAST = (0.05, 0.15)
 
 
 class Shown(StrEnum):
@@ -48,6 +49,8 @@ class Case:
     truth: dict[Side, SideTruth]
     as_scanned: bool = False
     """A real scan with its real truth. Nothing in it is simulated."""
+    enhanced: bool | None = None
+    """There is contrast in the blood. None where that is not known."""
 
 
 def cases_of(subject: Subject, name: str, count: int, *, seed: int) -> Iterator[Case]:
@@ -69,7 +72,8 @@ def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
     sides = list(Side) if draw < 0.1 else [Side.LEFT] if draw < 0.58 else [Side.RIGHT]
     lesions = {side: LesionPlan.draw(rng, smallest_mm=SMALLEST_LESION_MM) for side in sides if abnormal}
     near = subject.crop(subject.midpoint_mm, (190, 190, 220))
-    body = simulate(near, lesions, plain=spine or rng.random() < 0.3, rng=rng)
+    plain = spine or rng.random() < 0.3
+    body = simulate(near, lesions, plain=plain, rng=rng)
 
     protocol = Protocol.draw(rng, spine=spine)
     bottom_mm, top_mm = body.origin_mm[2], body.origin_mm[2] + (len(body.hu) - 1) * body.spacing_mm[2]
@@ -77,7 +81,9 @@ def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
     low_mm = min(max(low_mm, bottom_mm), top_mm - 20)
     z_mm = np.arange(low_mm, max(min(high_mm, top_mm), low_mm + 20), protocol.slice_mm)
     scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
-    return Case(spine, scan, _truth(scan, subject, lesions))
+    contrast = 0 if plain else contrast_in(near)
+    enhanced = None if _UNSURE_CONTRAST[0] < contrast < _UNSURE_CONTRAST[1] else contrast >= _UNSURE_CONTRAST[1]
+    return Case(spine, scan, _truth(scan, subject, lesions), enhanced=enhanced)
 
 
 def _truth(scan: Scan, subject: Subject, lesions: dict[Side, LesionPlan]) -> dict[Side, SideTruth]:

@@ -57,7 +57,7 @@ def simulate(
     enhancement = 0.0 if plain else rng.uniform(0.4, 1.25)
     hu = torch.from_numpy(subject.plain_hu).lerp(torch.from_numpy(subject.body.hu), enhancement).contiguous().numpy()
     body = replace(subject.body, hu=hu, labels=subject.body.labels.copy())
-    tissue = Tissue(enhancement * _enhancement(subject), subject.noise_hu)
+    tissue = Tissue(enhancement * contrast_in(subject), subject.noise_hu)
     if (donors := [donor for donor in donors if not donor.real_lesions]) and not subject.real_lesions:
         graft(body, subject, donors, enhancement, rng)
     vary_patient(body, subject, tissue, rng)
@@ -83,7 +83,7 @@ def simulate(
     return body
 
 
-def _enhancement(subject: Subject) -> float:
+def contrast_in(subject: Subject) -> float:
     """How much contrast the source has, from 0 to 1, judged at the glands."""
     near = subject.body.window(subject.midpoint_mm, (60, 40, 5))
     taken = (subject.body.hu[near] - subject.plain_hu[near])[subject.plain_hu[near] > 0]

@@ -1,0 +1,97 @@
+"""The category of the ACR white paper on incidental adrenal masses (Mayo-Smith et al., JACR 2017;14:1038-1044)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mmga.inference.measuring.density import Core
+from mmga.inference.measuring.results import Contrast, Measurement, Suggestion
+
+NAME = "ACR 2017"
+ADULT_YEARS = 18
+ADENOMA_HU = 10.0
+LEAST_FAT_SHARE = 0.5
+"""Stricter than the paper, for which any macroscopic fat counts: a carcinoma can hold a little, or engulf some."""
+
+_SCOPE = "For an incidental mass in an adult with no adrenal symptoms."
+_AGE_UNKNOWN = "The patient's age is unknown: this does not apply to a child."
+_UNLESS = "Unless review finds a diagnostic feature such as fat"
+_EARLIER = (
+    "If earlier images show it stable for a year, no follow-up. If new or growing, consider adrenal CT or resection,"
+    " or with a history of cancer PET-CT or biopsy."
+)
+_WITH_CANCER = "with a history of cancer and no other metastasis, adrenal CT."
+_IF_CONFIRMED = "If review confirms it, benign: no imaging follow-up. Consider biochemical tests."
+_BEFORE_SURGERY = "Consider biochemical tests, and exclude phaeochromocytoma before biopsy or resection."
+
+
+@dataclass(frozen=True)
+class _Facts:
+    long_mm: int
+    short_mm: int
+    """In the whole millimetres that the report shows."""
+    fatty: bool
+    lipid_rich: bool
+
+
+@dataclass(frozen=True)
+class Category:
+    key: str
+    applies: Callable[[_Facts], bool]
+    text: str
+    benign: bool = False
+
+
+CATEGORIES = (
+    Category(
+        "benign-fat",
+        lambda it: it.fatty,
+        f"Mostly macroscopic fat, as in a myelolipoma. {_IF_CONFIRMED}",
+        benign=True,
+    ),
+    Category(
+        "benign-low-hu",
+        lambda it: it.lipid_rich,
+        f"Uniform and at most 10 HU without contrast, as in a lipid-rich adenoma or a cyst. {_IF_CONFIRMED}",
+        benign=True,
+    ),
+    Category(
+        "4-cm-or-more",
+        lambda it: it.long_mm >= 40,
+        f"Indeterminate, 4 cm or more. {_UNLESS}: with no history of cancer, consider resection;"
+        f" with one, consider PET-CT or biopsy. {_BEFORE_SURGERY}",
+    ),
+    Category(
+        "under-1-cm",
+        lambda it: it.short_mm < 10,
+        "Under 1 cm in the short axis. If review confirms that size, the paper does not pursue it."
+        " Size alone does not tell what it is.",
+    ),
+    Category(
+        "2-to-4-cm",
+        lambda it: it.long_mm > 20,
+        f"Indeterminate, over 2 and under 4 cm. {_UNLESS}: with no earlier images and no history of cancer,"
+        f" adrenal CT; {_WITH_CANCER} {_EARLIER} {_BEFORE_SURGERY}",
+    ),
+    Category(
+        "1-to-2-cm",
+        lambda it: True,
+        f"Indeterminate, 1 to 2 cm. {_UNLESS}: with no earlier images and no history of cancer,"
+        f" consider adrenal CT in 12 months; {_WITH_CANCER} {_EARLIER} {_BEFORE_SURGERY}",
+    ),
+)
+"""The first that applies."""
+BENIGN = frozenset(category.key for category in CATEGORIES if category.benign)
+
+
+def suggest(
+    size: Measurement, core: Core | None, contrast: Contrast | None, age_years: float | None
+) -> Suggestion | None:
+    """None for a child."""
+    if age_years is not None and age_years < ADULT_YEARS:
+        return None
+    fatty = lipid_rich = False
+    if core and contrast is Contrast.UNENHANCED and core.density.mean_hu + core.error_hu <= ADENOMA_HU:
+        fatty, lipid_rich = core.density.fat_share >= LEAST_FAT_SHARE, core.uniform
+    facts = _Facts(round(size.long_axis_mm), round(size.short_axis_mm), fatty, lipid_rich)
+    category = next(each for each in CATEGORIES if each.applies(facts))
+    return Suggestion(NAME, category.key, " ".join([_SCOPE, category.text, *[_AGE_UNKNOWN] * (age_years is None)]))

@@ -1,0 +1,132 @@
+"""The outline of a flagged lesion, from the U-Net's Monte Carlo samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from mmga.inference.close_up import Block
+from mmga.inference.findings import Lesion, Side
+from mmga.inference.geometry import Box, Image, Point, overlap
+from mmga.inference.volume import Volume
+
+Mask = NDArray[np.bool_]
+
+MOST_LOOKS = 3
+_WIDER = 1.5
+_NEAR_KEY_MM = 5.0
+_DOUBT_VOXELS = 3
+"""Tissue this near the outline that may be lesion counts against its certainty."""
+_HAIR = 1e-3
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where the detectors put a lesion."""
+
+    side: Side
+    box_mm: Box
+    z_mm: float
+    """A height in the volume."""
+
+    @classmethod
+    def of(cls, lesion: Lesion, side: Side, volume: Volume) -> Self:
+        plane, (x0, y0, x1, y1) = lesion.key_slice.plane, lesion.box_px
+        centre, *edges = plane.to_patient([lesion.box_px.centre, (x1, (y0 + y1) / 2), ((x0 + x1) / 2, y1)])[:, :2]
+        width, height = (2 * np.hypot(*(np.array(edges) - centre))).tolist()
+        return cls(side, Box.around(*centre.tolist(), width=width, height=height), plane.z_at(volume.centre_mm))
+
+
+@dataclass(frozen=True)
+class Outline:
+    block: Block
+    expectation: Image
+    """The U-Net's, on the block."""
+    field: Image
+    """Above one half exactly inside the outline, and graded at its edge, which therefore lies between voxels."""
+
+    @classmethod
+    def of(cls, block: Block, expectation: Image, probability: Image, piece: Mask) -> Self:
+        """Around one piece of a map of probability, with its holes filled: a dead or fatty centre is lesion too."""
+        solid = np.stack([_filled(level) for level in piece])
+        field = np.where(piece, probability.clip(0.5 + _HAIR), solid)
+        fringe = _grown(solid, 1) & ~solid
+        field[fringe] = probability[fringe].clip(max=0.5 - _HAIR)
+        return cls(block, expectation, field.astype(np.float32))
+
+    @cached_property
+    def mask(self) -> Mask:
+        return self.field > 0.5
+
+    @cached_property
+    def bounds_mm(self) -> NDArray[np.float64]:
+        """(2, 3): the lowest and the highest x, y and height of its voxels' centres."""
+        levels, rows, columns = (np.array([each.min(), each.max()]) for each in np.nonzero(self.mask))
+        return np.column_stack([self.block.grid.to_mm(np.column_stack([columns, rows]) + 0.5), self.block.z_mm[levels]])
+
+    @property
+    def leaves_block(self) -> bool:
+        return bool(np.count_nonzero(self.mask[1:-1, 1:-1, 1:-1]) < np.count_nonzero(self.mask))
+
+    @property
+    def certainty(self) -> float:
+        """The Dice that it would have with the truth, if the expectation were a true probability."""
+        near = self.expectation[_grown(self.mask, _DOUBT_VOXELS)]
+        return float(2 * self.expectation[self.mask].sum() / (near.sum() + np.count_nonzero(self.mask)))
+
+    def agreement(self, sighting: Sighting) -> float:
+        """The IoU of the detectors' box with that around the outline near their key slice."""
+        shadow = np.asarray(self.mask[_near_key(self.block, sighting)].any(axis=0), np.uint8)
+        x, y, width, height = cv2.boundingRect(shadow)
+        return float(overlap(self.block.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), sighting.box_mm))
+
+    def level_at(self, z_mm: float) -> Image:
+        """The field at any height."""
+        at = float(np.interp(z_mm, self.block.z_mm, np.arange(len(self.field))))
+        below = min(int(at), len(self.field) - 2)
+        return np.asarray(self.field[below] * (below + 1 - at) + self.field[below + 1] * (at - below), np.float32)
+
+
+def find_outline(volume: Volume, sighting: Sighting, expect: Callable[[Block], Image]) -> Outline | None:
+    """None if nothing is outlined there. One that reaches the block's edge is sought again in a wider block."""
+    centre_mm: Point = (*sighting.box_mm.centre, sighting.z_mm)
+    size_mm = max(sighting.box_mm.width, sighting.box_mm.height)
+    outline = None
+    for _ in range(MOST_LOOKS):
+        block = Block.around(volume, sighting.side, centre_mm, size_mm)
+        expectation = expect(block)
+        if (piece := _piece_at(expectation > 0.5, block, sighting)) is None:
+            break
+        outline = Outline.of(block, expectation, expectation, piece)
+        low, high = outline.bounds_mm
+        if not outline.leaves_block or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
+            break
+        x, y, z = ((low + high) / 2).tolist()
+        centre_mm, size_mm = (x, y, z), max(float((high - low).max()), size_mm * _WIDER)
+    return outline
+
+
+def _piece_at(mask: Mask, block: Block, sighting: Sighting) -> Mask | None:
+    """The piece that has most in the detectors' box."""
+    pieces, _ = ndimage.label(mask)
+    x_mm, y_mm = block.grid.to_mm(np.arange(block.grid.rows)[:, None] + (0.5, 0.5)).T
+    x0, y0, x1, y1 = sighting.box_mm
+    boxed = pieces[np.ix_(_near_key(block, sighting), (y_mm >= y0) & (y_mm <= y1), (x_mm >= x0) & (x_mm <= x1))]
+    return np.asarray(pieces == np.bincount(boxed[boxed > 0]).argmax()) if boxed.any() else None
+
+
+def _near_key(block: Block, sighting: Sighting) -> Mask:
+    return np.asarray(np.abs(block.z_mm - sighting.z_mm) <= max(_NEAR_KEY_MM, block.grid.step_mm))
+
+
+def _grown(mask: Mask, voxels: int) -> Mask:
+    return np.asarray(ndimage.maximum_filter(mask, 2 * voxels + 1))
+
+
+def _filled(level: Mask) -> Mask:
+    return np.asarray(ndimage.binary_fill_holes(level)) if level.any() else level

@@ -1,0 +1,123 @@
+"""Refine an outline with an uncertainty graph (Soberanis-Mukul, Navab and Albarqouni, MIDL 2020).
+
+The voxels that the U-Net is sure of label a graph. A GCN learns from those, for this one case, and relabels all.
+"""
+
+import warnings
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.special import entr, logit
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmga.inference.close_up import largest_piece
+from mmga.inference.grid import window
+from mmga.inference.measuring.outlines import Mask, Outline
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    from torch_geometric.nn import GCNConv, SGConv
+
+UNSURE_BITS = 0.8
+MOST_NODES = 5000
+"""Bounds the time. Past it, the voxels furthest from any doubt keep the U-Net's label."""
+_REACH_VOXELS = 2
+_RANDOM_NEIGHBOURS = 16
+_HIDDEN, _EPOCHS, _LEARNING_RATE = 32, 200, 0.01
+_DIVERSITY, _INTENSITY_SCALE, _DISTANCE_MM = 0.05, 0.15, 3.0
+"""With wider scales, the 16 random edges drown the 6 neighbours, and a thin gland is lost."""
+_SUREST = 0.01
+
+
+class _Gcn(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        # One hop of SGConv is a GCN layer that keeps its propagated input, which is the same at every epoch.
+        self.first, self.second = SGConv(3, _HIDDEN, K=1, cached=True), GCNConv(_HIDDEN, 1, cached=True)
+        seeded = torch.Generator().manual_seed(0)
+        for weights in self.parameters():
+            if weights.ndim == 2:
+                nn.init.xavier_uniform_(weights, generator=seeded)
+            else:
+                nn.init.zeros_(weights)
+
+    def forward(self, features: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
+        logits: Tensor = self.second(self.first(features, edges, weights).relu(), edges, weights)
+        return logits[:, 0]
+
+
+def refine(outline: Outline) -> Outline:
+    """Of a gland or a lesion. It stays as it is where there is no doubt, or nothing sure to learn from."""
+    block, expectation = outline.block, outline.expectation
+    entropy = (entr(expectation) + entr(1 - expectation)) / np.log(2)
+    nodes = _region(outline.mask, entropy > UNSURE_BITS)
+    sure, inside = entropy[nodes] <= UNSURE_BITS, outline.mask[nodes]
+    if sure.all() or len(np.unique(inside[sure])) < 2:
+        return outline
+    features = np.column_stack([window(block.hu[nodes]), expectation[nodes], entropy[nodes]])
+    features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
+    edges = connect(nodes)
+    places_mm = np.argwhere(nodes).astype(np.float64) * (block.grid.step_mm, block.grid.pixel_mm, block.grid.pixel_mm)
+    weights = _weigh(edges, features[:, 0], expectation[nodes].astype(np.float64), places_mm)
+    probability = outline.field.copy()
+    probability[nodes] = _relabel(features, edges, weights, sure, inside)
+    piece = largest_piece(probability > 0.5)
+    return Outline.of(block, expectation, probability, piece) if piece.any() else outline
+
+
+def _region(mask: Mask, unsure: Mask) -> Mask:
+    """The outline, and the doubt that touches it with the voxels around that."""
+    unsure = unsure & ndimage.binary_propagation(mask, mask=mask | unsure)
+    if not unsure.any():
+        return mask
+    distance = ndimage.distance_transform_edt(~unsure)
+    candidates = np.flatnonzero(mask | (distance <= _REACH_VOXELS))
+    candidates = np.random.default_rng(0).permutation(candidates)  # so that ties fall evenly
+    nodes = np.zeros_like(mask)
+    nodes.flat[candidates[np.argsort(distance.flat[candidates], kind="stable")[:MOST_NODES]]] = True
+    return nodes
+
+
+def connect(nodes: Mask) -> NDArray[np.int64]:
+    """(2, edges), from and to: each node hears its 6 neighbours that are nodes too, and 16 others at random."""
+    count = np.count_nonzero(nodes)
+    numbers = np.full(np.add(nodes.shape, 2), -1)
+    numbers[1:-1, 1:-1, 1:-1][nodes] = own = np.arange(count)
+    beside = [np.roll(numbers, way, axis)[numbers >= 0] for axis in range(3) for way in (1, -1)]
+    others = (own + np.random.default_rng(0).integers(1, count, (_RANDOM_NEIGHBOURS, count))) % count
+    sources = np.concatenate([beside, others])
+    return np.stack([sources, np.broadcast_to(own, sources.shape)])[:, sources >= 0]
+
+
+def _weigh(
+    edges: NDArray[np.int64],
+    intensity: NDArray[np.float64],
+    expectation: NDArray[np.float64],
+    places_mm: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """The sum of how the two ends differ in expectation, how alike they are in intensity, and how near they lie."""
+    a, b = edges
+    p = expectation.clip(_SUREST, 1 - _SUREST)
+    diversity = (p[a] - p[b]) * (logit(p[a]) - logit(p[b]))
+    alike = np.exp(-(((intensity[a] - intensity[b]) / _INTENSITY_SCALE) ** 2) / 2)
+    near = np.exp(-(((places_mm[a] - places_mm[b]) / _DISTANCE_MM) ** 2).sum(axis=1) / 2)
+    return np.asarray(_DIVERSITY * diversity + alike + near)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()  # type: ignore[no-untyped-call, unused-ignore]
+def _relabel(
+    features: NDArray[np.float64], edges: NDArray[np.int64], weights: NDArray[np.float64], sure: Mask, inside: Mask
+) -> NDArray[np.float32]:
+    graph = torch.from_numpy(features).float(), torch.from_numpy(edges).contiguous(), torch.from_numpy(weights).float()
+    labelled, labels = torch.from_numpy(np.flatnonzero(sure)), torch.from_numpy(inside[sure]).float()
+    network = _Gcn()
+    optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
+    for _ in range(_EPOCHS):
+        optimiser.zero_grad()
+        functional.binary_cross_entropy_with_logits(network(*graph)[labelled], labels).backward()  # type: ignore[no-untyped-call, unused-ignore]
+        optimiser.step()
+    return np.asarray(network(*graph).detach().sigmoid().numpy())

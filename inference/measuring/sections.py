@@ -1,0 +1,136 @@
+"""An outline carried onto the source's own slices and pixels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.geometry import Box, Image, Plane
+from mmga.inference.measuring.outlines import Mask, Outline
+from mmga.inference.measuring.results import OutlinedSlice
+from mmga.inference.volume import Volume
+
+FIELD_MARGIN_MM = 3.0
+END_MARGIN_MM = 2.5
+"""The scan must go on this far past the outline, and twice as far where the gland itself is cut off."""
+_NO_DATA_HU = -995
+
+
+@dataclass(frozen=True)
+class Section:
+    """The part of one slice around the outline. Its arrays are (rows, columns) of that part."""
+
+    outline: Outline
+    volume: Volume
+    index: int
+
+    @property
+    def plane(self) -> Plane:
+        return self.volume.slices[self.index].plane
+
+    @property
+    def z_mm(self) -> float:
+        return float(self.volume.z_mm[self.index])
+
+    @cached_property
+    def pixel_mm(self) -> NDArray[np.float64]:
+        """From column to column, and from row to row."""
+        return np.asarray(np.linalg.norm([self.plane.column_step_mm, self.plane.row_step_mm], axis=1))
+
+    @cached_property
+    def window(self) -> tuple[slice, slice]:
+        spare_mm = 2 * self.outline.block.grid.pixel_mm + FIELD_MARGIN_MM
+        (x0, y0), (x1, y1) = self.outline.bounds_mm[:, :2] + [[-spare_mm], [spare_mm]]
+        corners = self.plane.to_pixels([(x0, y0), (x1, y0), (x0, y1), (x1, y1)])
+        size = np.array([self.plane.columns, self.plane.rows])
+        first = np.floor(corners.min(axis=0) - 1).clip(0, size - 1).astype(int)
+        last = np.ceil(corners.max(axis=0) + 1).clip(first + 1, size).astype(int)
+        columns, rows = map(slice, first.tolist(), last.tolist())
+        return rows, columns
+
+    @property
+    def corner_px(self) -> NDArray[np.float64]:
+        return np.array([self.window[1].start, self.window[0].start], np.float64)
+
+    @cached_property
+    def field(self) -> Image:
+        return self.field_at(self.z_mm)
+
+    @cached_property
+    def mask(self) -> Mask:
+        return self.field > 0.5
+
+    @cached_property
+    def hu(self) -> Image:
+        """Only of a readable slice."""
+        hu = self.volume._hu(self.index)
+        assert hu is not None
+        return hu[self.window]
+
+    @property
+    def box_px(self) -> Box:
+        x, y, width, height = cv2.boundingRect(self.mask.view(np.uint8))
+        return Box(*(np.tile(self.corner_px, 2) + np.array([x, y, x + width, y + height])).tolist())
+
+    @property
+    def area_mm2(self) -> float:
+        """As seen along z, so that with the difference in height it gives a volume in a tilted stack too."""
+        (a, b, _), (c, d, _) = self.plane.column_step_mm, self.plane.row_step_mm
+        return float(np.count_nonzero(self.mask) * abs(a * d - b * c))
+
+    @cached_property
+    def _to_grid(self) -> NDArray[np.float64]:
+        grid = self.outline.block.grid
+        places_mm = self.plane.to_patient(self.corner_px + np.array([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))[:, :2]
+        first, along_x, along_y = (places_mm - grid.to_mm((0.5, 0.5))) / grid.pixel_mm
+        return np.column_stack([along_x - first, along_y - first, first])
+
+    def field_at(self, z_mm: float) -> Image:
+        """The outline's field at some height, on these pixels."""
+        size = [axis.stop - axis.start for axis in self.window[::-1]]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return np.asarray(cv2.warpAffine(self.outline.level_at(z_mm), self._to_grid, size, flags=flags), np.float32)
+
+    def eroded(self, mask: Mask, by_mm: float) -> Mask:
+        """Past the window counts as outside."""
+        reach = np.maximum(by_mm / self.pixel_mm, 1)
+        x, y = (np.arange(-int(each), int(each) + 1) / each for each in reach)
+        disc = (np.hypot(x, y[:, None]) <= 1).view(np.uint8)
+        return np.asarray(cv2.erode(mask.view(np.uint8), disc, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0)
+
+    def whole_slice(self) -> OutlinedSlice:
+        mask = np.zeros((self.plane.rows, self.plane.columns), np.bool_)
+        mask[self.window] = self.mask
+        return OutlinedSlice(self.volume.slices[self.index], mask)
+
+
+def sections_of(outline: Outline, volume: Volume) -> list[Section]:
+    """On the readable slices that it reaches, from the feet up."""
+    (low, high), step_mm = outline.bounds_mm[:, 2], outline.block.grid.step_mm
+    near = np.flatnonzero((volume.z_mm > low - step_mm) & (volume.z_mm < high + step_mm))
+    sections = (Section(outline, volume, index) for index in near.tolist())
+    return [each for each in sections if each.mask.any() and volume.is_readable(each.index)]
+
+
+def cut_off_by(sections: list[Section], *, gland_whole: bool) -> str | None:
+    """What may hide a part of the lesion."""
+    volume, margin_mm = sections[0].volume, END_MARGIN_MM * (1 if gland_whole else 2)
+    low_mm, high_mm = sections[0].z_mm - margin_mm, sections[-1].z_mm + margin_mm
+    if high_mm > volume.z_mm[-1] + 0.01:
+        return "the top of the scan"
+    if low_mm < volume.z_mm[0] - 0.01:
+        return "the bottom of the scan"
+    beside = (sections[0].index - 1, sections[-1].index + 1)
+    if not all(map(volume.is_readable, beside)) or any(
+        gap.low_mm < high_mm and gap.high_mm > low_mm for gap in volume.gaps()
+    ):
+        return "missing or unreadable slices"
+    return "the field of view" if any(map(_at_edge_of_field, sections)) else None
+
+
+def _at_edge_of_field(section: Section) -> bool:
+    # Noise takes single pixels of lung as low as the blank around the field.
+    blank = cv2.morphologyEx((section.hu < _NO_DATA_HU).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    return bool((section.mask & ~section.eroded(blank == 0, FIELD_MARGIN_MM)).any())

@@ -1,0 +1,184 @@
+"""Analytic shapes of known size and HU, outlined by their truth."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mmga.inference.findings import Side
+from mmga.inference.measuring.guideline import BENIGN
+from mmga.inference.measuring.outlines import Sighting, find_outline
+from mmga.inference.measuring.results import Contrast
+from support.shapes import Ellipsoid, Scanner, measure, outliner, points_of, sighted
+
+NODULE = Ellipsoid()
+SCANNERS = st.builds(
+    Scanner,
+    pixel_mm=st.tuples(st.floats(0.7, 1.4), st.floats(0.7, 1.4)),
+    slice_mm=st.sampled_from([1, 2, 3, 5]),
+    tilt_deg=st.integers(-20, 20),
+    turn_deg=st.sampled_from([0, 17, 90, 180]),
+    mirrored=st.booleans(),
+)
+
+
+def benign(lesion):
+    return bool(lesion.suggestion and lesion.suggestion.category in BENIGN)
+
+
+@settings(max_examples=30)
+@given(SCANNERS, st.floats(22, 55), st.floats(0.65, 1), st.integers(0, 180), st.integers(-20, 90))
+def test_size_and_density_under_any_geometry(scanner, long_mm, narrow, turn_deg, hu):
+    shape = Ellipsoid((long_mm, long_mm * narrow, long_mm * narrow), hu, turn_deg=turn_deg)
+    lesion = measure(scanner.stack(shape), shape)
+
+    size, key = lesion.measurement, lesion.key_slice
+    assert lesion.long_axis_mm == size.long_axis_mm == pytest.approx(long_mm, abs=1, rel=0.03)
+    assert size.short_axis_mm == pytest.approx(long_mm * narrow, abs=1.2, rel=0.03)
+    assert size.volume_ml == pytest.approx(math.pi / 6000 * math.prod(shape.diameters_mm), rel=0.06)
+    assert (size.density.mean_hu, size.density.fat_share) == (pytest.approx(hu, abs=1), 0)
+    assert math.dist(lesion.centre_mm, shape.centre_mm) < 1
+
+    long, short = (key.plane.to_patient(ends) for ends in (size.long_axis_px, size.short_axis_px))
+    assert (math.dist(*long), math.dist(*short)) == pytest.approx((size.long_axis_mm, size.short_axis_mm))
+    assert (long[1] - long[0]) @ (short[1] - short[0]) == pytest.approx(0, abs=1e-3)
+    assert np.abs(shape.depth_mm(np.concatenate([long, short]))).max() < 0.8
+
+    for each in lesion.outline:
+        depth_mm = shape.depth_mm(points_of(each.slice.plane))
+        assert each.mask[depth_mm > 1.2].all()
+        assert not each.mask[depth_mm < -1.2].any()
+    corners = {each.slice: np.argwhere(each.mask)[:, ::-1] for each in lesion.outline}
+    boxes = {each: (*at.min(axis=0), *at.max(axis=0) + 1) for each, at in corners.items()}
+    assert lesion.box_px == boxes[key]
+    assert [each.box_px for each in (*lesion.above, *lesion.below)] == [
+        boxes.get(each.slice) for each in (*lesion.above, *lesion.below)
+    ]
+    assert lesion.above[-1].slice.plane.origin_mm[2] > key.plane.origin_mm[2] > lesion.below[0].slice.plane.origin_mm[2]
+
+
+@settings(max_examples=40)
+@given(SCANNERS, st.floats(8, 30), st.integers(11, 45), st.sampled_from([0, 20, 60, 120]), st.integers(0, 99))
+def test_neither_noise_nor_the_fat_around_it_makes_a_lesion_benign(scanner, size_mm, hu, noise_hu, seed):
+    shape = Ellipsoid((size_mm,) * 3, hu)
+    lesion = measure(replace(scanner, noise_hu=noise_hu, seed=seed).stack(shape), shape)
+
+    assert not benign(lesion)
+    assert "benign" not in (lesion.suggestion.text if lesion.suggestion else "")
+
+
+@pytest.mark.parametrize(
+    ("hu", "noise_hu", "contrast", "category"),
+    [
+        (5, 15, Contrast.UNENHANCED, "benign-low-hu"),
+        (8, 60, Contrast.UNENHANCED, "2-to-4-cm"),
+        (-70, 30, Contrast.UNENHANCED, "benign-fat"),
+        *((hu, 0, each, "2-to-4-cm") for hu in (0, -70) for each in Contrast if each is not Contrast.UNENHANCED),
+    ],
+)
+def test_benign_needs_a_sure_value_on_an_unenhanced_scan(hu, noise_hu, contrast, category):
+    shape = replace(NODULE, hu=hu)
+    assert measure(Scanner(noise_hu=noise_hu).stack(shape), shape, contrast=contrast).suggestion.category == category
+
+
+@pytest.mark.parametrize(
+    ("outer_hu", "inner_hu", "inner_mm"), [(40, 3, 39), (-5, 45, 20), (40, -100, 26)], ids=["wall", "part", "some fat"]
+)
+def test_a_mixed_mass_with_a_low_mean_is_not_benign(outer_hu, inner_hu, inner_mm):
+    mass = Ellipsoid((45, 45, 45), outer_hu)
+    lesion = measure(Scanner(noise_hu=12).stack(mass, Ellipsoid((inner_mm,) * 3, inner_hu)), mass)
+
+    assert lesion.measurement.density.mean_hu < 9
+    assert lesion.suggestion.category == "4-cm-or-more"
+
+
+@pytest.mark.parametrize("noise_hu", [0, 40, 90])
+def test_noise_does_not_pass_for_fat_and_does_not_hide_it(noise_hu):
+    mass, scanner = Ellipsoid((40, 40, 40), -5), Scanner(noise_hu=noise_hu)
+    plain = measure(scanner.stack(mass), mass).measurement.density
+    fatty = measure(scanner.stack(mass, Ellipsoid((24, 24, 24), -100)), mass).measurement.density
+
+    assert (plain.fat_share, plain.deviation_hu) == (pytest.approx(0, abs=0.01), pytest.approx(noise_hu, abs=2))
+    assert fatty.fat_share == pytest.approx(0.4, abs=0.12)
+
+
+def test_a_mass_that_outgrows_its_block_is_looked_at_again():
+    mass = Ellipsoid((96, 80, 90))
+    stack = Scanner((1.5, 1.5), 5).stack(mass)
+
+    assert measure(stack, mass, box_mm=56).long_axis_mm == pytest.approx(96, abs=2)
+
+
+def test_only_the_piece_in_the_box_counts():
+    other = Ellipsoid((30, 30, 30), centre_mm=(41.3, 22, 100))
+    assert measure(Scanner().stack(NODULE, other), NODULE, other).long_axis_mm == pytest.approx(24, abs=1)
+
+
+def test_a_hole_in_the_outline_is_filled():
+    volume, lesion = sighted(Scanner().stack(NODULE), NODULE)
+    solid, hole = outliner(volume, NODULE), outliner(volume, Ellipsoid((8, 8, 8)))
+    sighting = Sighting.of(lesion, Side.LEFT, volume)
+
+    hollow = find_outline(volume, sighting, lambda block: solid(block) * (1 - hole(block)))
+    assert np.array_equal(hollow.mask, find_outline(volume, sighting, solid).mask)
+
+
+def blanked(each, columns):
+    pixels = each.pixels.copy()
+    pixels[:, columns:] = -1024
+    return replace(each, pixels=pixels)
+
+
+@pytest.mark.parametrize(
+    ("cut", "cause"),
+    [
+        (lambda slices: slices[:15], "the top of the scan"),
+        (lambda slices: slices[9:], "the bottom of the scan"),
+        (lambda slices: slices[:13] + slices[15:], "missing or unreadable slices"),
+        (lambda slices: (*slices[:9], replace(slices[9], pixels=None), *slices[10:]), "missing or unreadable slices"),
+        (lambda slices: tuple(blanked(each, 38) for each in slices), "the field of view"),
+        (
+            lambda slices: tuple(
+                replace(each, pixels=each.pixels[:, :38], plane=replace(each.plane, columns=38)) for each in slices
+            ),
+            "the field of view",
+        ),
+    ],
+)
+def test_a_lesion_that_is_cut_off_has_no_number(cut, cause):
+    stack = Scanner().stack(NODULE)
+    lesion = measure(replace(stack, slices=cut(stack.slices)), NODULE)
+
+    assert lesion.unmeasured == f"the lesion is cut off by {cause}"
+    assert (lesion.long_axis_mm, lesion.measurement, lesion.suggestion) == (None, None, None)
+
+
+LIMBS = [Ellipsoid((36, 9, 30), turn_deg=turn) for turn in (0, 70)]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "reason", "outlined"),
+    [
+        ([NODULE], {"edge_mm": 3}, "its outline is too uncertain", False),
+        ([NODULE], {"box_mm": 48}, "its outline and its box disagree", False),
+        ([Ellipsoid((5.5, 5.5, 6))], {"edge_mm": 0.1}, "it is too small", True),
+        (LIMBS, {"box_mm": 34}, "it is shaped like a thickened gland and not like a nodule", True),
+        ([Ellipsoid((0.1, 0.1, 0.1))], {"box_mm": 20}, "no nodule could be outlined", False),
+    ],
+)
+def test_no_number_without_a_sound_outline(shapes, options, reason, outlined):
+    lesion = measure(Scanner().stack(Ellipsoid((40, 40, 40), -100), *shapes), *shapes, **options)
+
+    assert (lesion.unmeasured, bool(lesion.outline)) == (reason, outlined)
+    assert (lesion.long_axis_mm, lesion.measurement, lesion.suggestion) == (None, None, None)
+
+
+def test_slices_that_overlap_leave_a_small_lesion_no_density():
+    shape = Ellipsoid((14, 14, 14))
+    stack = Scanner().stack(shape)
+
+    assert measure(stack, shape).measurement.density.mean_hu == pytest.approx(30, abs=1)
+    assert measure(replace(stack, thickness_mm=10), shape).measurement.density is None
