@@ -34,6 +34,8 @@ _SHORTEST_REFUSED_S = 600
 _SMALLEST_LIKELY_CAP = 10
 _NOT_TEXT_IN_A_QUERY = frozenset("*?\\,")
 _CHARACTERS = frozenset(map(chr, range(0x20, 0x7F))) - _NOT_TEXT_IN_A_QUERY
+_TRIED_IF_SEEN = frozenset(" %_")
+"""Some archives drop a space before a wildcard, and take the others for SQL's."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ class _Search:
             if (covered := self._cover_all(parts)) is not None and covered >= uids:
                 self._has_cap |= covered > uids
                 return covered
-        if not matches:
+        if not (matches or query.patterns):
             raise DeliveryError("it refuses even the query for a few minutes' studies")
         self._stuck.append((query, len(matches), is_cut))
         return uids
@@ -213,7 +215,7 @@ def _longer_patterns(pattern: str, values: Sequence[str]) -> list[str]:
     following = {value[len(stem) : len(stem) + 1] for value in values} - {""}
     if following & _NOT_TEXT_IN_A_QUERY:
         return []
-    characters = (_CHARACTERS | following) - ({" "} - following)  # Some archives drop a space before a wildcard.
+    characters = (_CHARACTERS | following) - (_TRIED_IF_SEEN - following)
     return [stem] * bool(stem.strip()) + [f"{stem}{character}*" for character in sorted(characters)]
 
 

@@ -77,6 +77,7 @@ def pace(ledger: Transaction, mark: MarkRow, state: MarkState, timing: Timing) -
     for study in _own(ledger, mark):
         study.released, study.overtaken = state is MarkState.ANALYSING, False
         studies.schedule(study, timing)
+        study.due_at = study.due_at and ledger.now  # Behind those that are being analysed, which hold its places.
 
 
 def close(ledger: Transaction, mark: MarkRow, state: MarkState, note: str = "") -> None:

@@ -93,9 +93,16 @@ def open_client(
             raise DeliveryError("its answer is not DICOMweb") from None
 
 
+class _Session(requests.Session):
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """A wildcard needs no escape in a query, and Orthanc 1.10 matches nothing to an escaped one."""
+        request.url = request.url.replace("%2A", "*")
+        return super().prepare_request(request)
+
+
 def _session(peer: DicomwebDestination) -> requests.Session:
     """Images and credentials go to the url alone: through no proxy of the environment's, and after no redirect."""
-    session = requests.Session()
+    session = _Session()
     session.trust_env, session.max_redirects = False, 0
     session.verify = str(peer.trusted_certificates) if peer.trusted_certificates else True
     session.headers["Accept"] = "application/dicom+json"

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import zipfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,10 +98,10 @@ class Orthanc:
     pid: int
     ae_title: str = "PACS"
 
-    def fetch(self, path):
+    def fetch(self, path, body=None):
         connection = http.client.HTTPConnection(LOOPBACK, self.http_port, timeout=60)
         try:
-            connection.request("GET", path)
+            connection.request("GET" if body is None else "POST", path, body)
             response = connection.getresponse()
             assert response.status == 200, f"{path}: {response.status}"
             return response.read()
@@ -110,6 +111,14 @@ class Orthanc:
     def get(self, path):
         """The JSON at a path of the REST API, such as ``/patients?expand``."""
         return json.loads(self.fetch(path))
+
+    def store(self, images):
+        """In one upload, which is far quicker than C-STORE."""
+        with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
+            for number, image in enumerate(images):
+                image.save_as(file := io.BytesIO(), enforce_file_format=True)
+                archive.writestr(f"{number}.dcm", file.getvalue())
+        self.fetch("/instances", body.getvalue())
 
     def count(self):
         return self.get("/statistics")["CountInstances"]
