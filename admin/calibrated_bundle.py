@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mmga.conf.errors import MmgaError
 from mmga.inference.findings import Algorithm
-from mmga.weights.manifest import MANIFEST_NAME, Bundle, Thresholds, network_path
+from mmga.weights.manifest import MANIFEST_NAME, Bundle, Curve, Thresholds, network_path
 
 _CARD_NAME = "MODEL_CARD.md"
 _FROM_TRAINING = """\
@@ -19,11 +19,16 @@ NPV and any other count of flags. What it says of tests leaves out the studies a
 """
 
 
-def write_calibrated(bundle: Bundle, thresholds: Thresholds, *, figures: Sequence[str], out: Path) -> None:
-    """``out`` is new or empty, so no bundle is ever overwritten. The manifest goes last: a part is no bundle."""
+def write_calibrated(
+    bundle: Bundle, thresholds: Thresholds, curve: Curve, *, figures: Sequence[str], out: Path
+) -> None:
+    """``out`` is new or empty, so no bundle is ever overwritten. The manifest goes last: a part is no bundle.
+
+    The copy's blend is the scorer that was calibrated. The other scorers keep the tunings from training.
+    """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MmgaError(f"{out} exists already, and is left as it is: name a new folder with --out")
-    manifest = bundle.manifest.model_copy(update={"thresholds": thresholds})
+    manifest = bundle.manifest.model_copy(update={"format_version": 2, "thresholds": thresholds, "curve": curve})
     files = {network_path(out, network): bundle.read(network) for network in manifest.sha256}
     files[out / _CARD_NAME] = _card(bundle, figures).encode()
     files[out / MANIFEST_NAME] = f"{manifest.model_dump_json(indent=2)}\n".encode()

@@ -1,4 +1,4 @@
-"""``mmga calibrate``: a truth table and the ledger's scores in, a bundle with the site's own thresholds out."""
+"""``mmga calibrate``: reads or a truth table in, and a bundle with the site's own thresholds out."""
 
 import itertools
 import json
@@ -7,42 +7,96 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mmga.admin.calibrated_bundle import write_calibrated
+from mmga.admin.reads import ReadTruths, read_truths
 from mmga.admin.terminal import say
 from mmga.admin.truth_matching import match_rows
 from mmga.admin.truth_table import TruthTable, read_truth
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.scores import NoScoreError, current_score, list_studies
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.scores import Entry, NoScoreError, current_score, list_studies, scored_studies
 from mmga.scp.status import visit
 from mmga.training.calibration import Cases
 from mmga.weights.manifest import Bundle, Thresholds
 
+_Known = dict[int, tuple[float, bool]]
+"""By study: its score, and whether it is abnormal."""
 
-def calibrate(truth: Path, settings: Settings, *, out: Path) -> None:
-    """The rows that were left out are printed before a refusal too, since they are often its cause."""
-    table, bundle = read_truth(truth), Bundle.open(settings.inference.bundle, settings.inference.scorer)
-    cases, left_out = _gather(table, settings, bundle)
-    for line in _left_out_lines(left_out):
+
+def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: bool = True) -> None:
+    """What was left out is printed before a refusal too, since it is often the cause."""
+    table = read_truth(truth) if truth else None
+    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    with visit(settings) as ledger:
+        studies = list_studies(ledger)
+        known = _from_table(ledger, table, studies, bundle) if table else {}
+        reads = read_truths(ledger) if with_reads else ReadTruths()
+        from_reads = _from_reads(ledger, reads, [study for study in studies if study.id not in known], bundle)
+        if not (table or from_reads):
+            raise MmgaError("no study has a read that can be used: give reads in the console, or name a truth table")
+        known |= from_reads
+        weights, notes = _weights(scored_studies(ledger, bundle.hash), known, reads) if from_reads else ({}, [])
+    cases = _cases(known, weights)
+    for line in notes:
         say(line)
     if objection := cases.objection():
         raise MmgaError(objection)
     thresholds = cases.thresholds()
     figures = list(_figure_lines(cases, old=bundle.manifest.thresholds, new=thresholds))
-    write_calibrated(bundle, thresholds, figures=figures, out=out)
+    write_calibrated(bundle, thresholds, cases.curve(), figures=[*notes, *figures], out=out)
     for line in (*figures, *_advice_lines(settings, out)):
         say(line)
 
 
-def _gather(table: TruthTable, settings: Settings, bundle: Bundle) -> tuple[Cases, dict[int, str]]:
-    scores: dict[bool, list[float]] = {False: [], True: []}
-    with visit(settings) as ledger:
-        matched, left_out = match_rows(table, list_studies(ledger))
-        for study, row in matched.items():
+def _from_table(ledger: Transaction, table: TruthTable, studies: Sequence[Entry], bundle: Bundle) -> _Known:
+    known = {}
+    matched, left_out = match_rows(table, studies)
+    for study, row in matched.items():
+        try:
+            known[study.id] = current_score(ledger, study, bundle_hash=bundle.hash), row.abnormal
+        except NoScoreError as error:
+            left_out[row.number] = str(error)
+    for line in _left_out_lines(left_out):
+        say(line)
+    return known
+
+
+def _from_reads(ledger: Transaction, reads: ReadTruths, studies: Sequence[Entry], bundle: Bundle) -> _Known:
+    known, left_out = {}, reads.left_out.copy()
+    for study in studies:
+        if study.id in reads.abnormal:
             try:
-                scores[row.abnormal].append(current_score(ledger, study, bundle_hash=bundle.hash))
+                known[study.id] = current_score(ledger, study, bundle_hash=bundle.hash), reads.abnormal[study.id]
             except NoScoreError as error:
-                left_out[row.number] = str(error)
-    return Cases(normal=scores[False], abnormal=scores[True]), left_out
+                left_out[str(error)] += 1
+    if known or left_out:
+        say(f"Studies read in the console: {len(known)} used, {left_out.total()} left out")
+    for reason, count in left_out.most_common():
+        say(f"  {count}: {reason}")
+    return known
+
+
+def _weights(flagged: Mapping[int, bool], known: _Known, reads: ReadTruths) -> tuple[dict[int, float], list[str]]:
+    """Each study with a truth stands for all that were as likely to be read: the flagged, or the others."""
+    groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in flagged.items()}
+    weights, notes = {}, []
+    for is_flagged, name in ((True, "flagged"), (False, "not flagged")):
+        members = [number for number, group in groups.items() if group is is_flagged]
+        if not members:
+            continue
+        if not (read := [number for number in members if number in known]):
+            raise MmgaError(f"none of the {len(members)} studies that were {name} is read, so its errors are unknown")
+        weights |= dict.fromkeys(read, len(members) / len(read))
+        notes.append(
+            f"Of {len(members)} studies {name}, {len(read)} are read: each counts {len(members) / len(read):.1f} times."
+        )
+    return weights, notes
+
+
+def _cases(known: _Known, weights: Mapping[int, float]) -> Cases:
+    groups = [[number for number, (_, abnormal) in known.items() if abnormal is truth] for truth in (False, True)]
+    scores = [[known[number][0] for number in group] for group in groups]
+    return Cases(*scores, *([weights.get(number, 1) for number in group if weights] for group in groups))
 
 
 def _left_out_lines(left_out: Mapping[int, str]) -> Iterator[str]:
@@ -62,6 +116,10 @@ def _ranges(numbers: Sequence[int]) -> str:
 
 def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator[str]:
     yield f"Studies used: {len(cases.abnormal)} abnormal, {len(cases.normal)} normal. AUC {cases.auc():.3f}"
+    if cases.normal_weights:
+        worth = "{} abnormal and {} normal".format(*cases.effective_counts())
+        yield f"Weighted, they are worth {worth}, and the prevalence is {cases.prevalence():.3f}."
+        yield "The rates are weighted, and the counts beside them are not."
     yield f"Point  Threshold  {'Sensitivity':<21}Specificity"
     for point, _ in new:
         for age, at in (("old", getattr(old, point)), ("new", getattr(new, point))):

@@ -4,7 +4,15 @@ import sys
 
 import typer
 
-from mmga.admin import backfill_command, node_commands, study_commands, training_commands, worker_command
+from mmga.admin import (
+    access_commands,
+    backfill_command,
+    calibrate_command,
+    node_commands,
+    study_commands,
+    training_commands,
+    worker_command,
+)
 from mmga.admin.terminal import explain, warn
 
 app = typer.Typer(
@@ -30,7 +38,9 @@ app.command()(backfill_command.backfill)
 app.command()(worker_command.worker)
 app.command()(training_commands.train)
 app.command()(training_commands.evaluate)
-app.command()(training_commands.calibrate)
+app.command()(calibrate_command.calibrate)
+app.add_typer(access_commands.user, name="user")
+app.add_typer(access_commands.token, name="token")
 
 
 def main() -> None:

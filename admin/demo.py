@@ -3,13 +3,14 @@
 import signal
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from PIL import Image
 from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage
 
+from mmga.admin.console.process import ConsoleProcess
 from mmga.admin.demo_peers import LOOPBACK, PACS_TITLE, running_pacs, send
 from mmga.admin.demo_scans import own_scan, phantom_scan
 from mmga.admin.results import ResultFolder
@@ -48,6 +49,9 @@ def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
         _show(stored, folder)
         say(Algorithm.of(Bundle.open(), settings.inference.operating_point).notice)
         if keep:
+            console = stack.enter_context(closing(ConsoleProcess(settings, logged=False)))
+            console.start()
+            console.tried.wait()
             say(f"Send more, or stop with Ctrl-C: storescu +sd -aec {settings.node.ae_title} {LOOPBACK} {port} DIR")
             with suppress(KeyboardInterrupt):
                 while True:
@@ -58,10 +62,11 @@ def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
 
 
 def _settings(data_dir: str, *, pacs_port: int) -> Settings:
-    """The defaults, but for the long wait for more images: the demo sends all at once."""
+    """The defaults, but for free ports and the long wait for more images: the demo sends all at once."""
     pacs = {"ae_title": PACS_TITLE, "host": LOOPBACK, "port": pacs_port}
     node = {"port": 0, "data_dir": data_dir}
-    return Settings.model_validate({"node": node, "timing": {"wait_s": 2}, "destinations": [pacs]})
+    tables = {"node": node, "console": {"port": 0}, "timing": {"wait_s": 2}, "destinations": [pacs]}
+    return Settings.model_validate(tables)
 
 
 def _wait_until_settled(settings: Settings, *, studies: int) -> None:

@@ -29,20 +29,26 @@ def init(config: Config = None) -> None:
 
 
 def serve(config: Config = None) -> None:
-    """Run the node until it is stopped."""
+    """Run the node and its console until it is stopped."""
+    from mmga.admin.console.process import beside_node
     from mmga.conf.settings import load_settings
     from mmga.scp import node
 
-    node.serve(load_settings(config))
+    settings = load_settings(config)
+    with beside_node(settings):
+        node.serve(settings)
 
 
 def check(config: Config = None) -> None:
     """Test the config, the weights and the peers."""
     from mmga.conf.settings import load_settings
     from mmga.scp.check import check as run_checks
+    from mmga.scp.check import check_console
 
-    failed = False
-    for result in run_checks(load_settings(config)):
+    settings, failed = load_settings(config), False
+    console = check_console(settings)
+    say(f"{'ok  ' if console.ok else 'warn'}  {console.name}: {console.detail}")  # The node runs without it.
+    for result in run_checks(settings):
         say(f"{'ok  ' if result.ok else 'FAIL'}  {result.name}: {result.detail}")
         failed |= not result.ok
     raise typer.Exit(failed)

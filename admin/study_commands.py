@@ -10,7 +10,7 @@ from mmga.admin.options import Config
 
 def demo(
     path: Annotated[Path | None, typer.Argument(help="Your own CT, to send in place of the phantom.")] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave both running, to take more studies.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave both running, with the console.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("mmga-demo"),
 ) -> None:
     """Send one study through a node and a built-in PACS."""

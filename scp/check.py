@@ -1,17 +1,21 @@
 """Try everything that the settings name, without starting a node."""
 
+import socket
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+from mmga.conf.console import Console
 from mmga.conf.destinations import Destination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp import logs, operating_point
 from mmga.scp.couriers import courier_for
 from mmga.scp.couriers.parcel import DeliveryError
-from mmga.scp.folders import DataFolder, nearest_writable
+from mmga.scp.folders import DataFolder, is_held, nearest_writable
 from mmga.scp.listener import Listener
 from mmga.scp.status import SILENT, read_status
 from mmga.weights.manifest import Bundle, BundleError
@@ -36,6 +40,47 @@ def check(settings: Settings) -> Iterator[Check]:
 def check_destination(destination: Destination, settings: Settings) -> Check:
     """It sends no result, so it is safe in silent mode too. It may take as long as the limits in ``[timing]``."""
     return _attempt(f"destination {destination.name}", lambda: courier_for(destination, settings).probe())
+
+
+def check_console(settings: Settings) -> Check:
+    return _attempt("console", partial(_console, settings))
+
+
+def console_lock(settings: Settings) -> Path:
+    """A console that is running holds it."""
+    return settings.node.data_dir / "lock-console"
+
+
+def console_socket(console: Console) -> socket.socket:
+    """Listening, once any TLS files have proved sound."""
+    if console.certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(console.certificate, console.private_key, "")
+        except OSError as error:
+            why = (
+                "they need PEM, and to match, with no pass phrase"
+                if isinstance(error, ssl.SSLError)
+                else error.strerror
+            )
+            raise MmgaError(f"cannot use console.certificate with console.private_key: {why}") from None
+    try:
+        family = socket.AF_INET6 if ":" in console.host else socket.AF_INET
+        return socket.create_server((console.host, console.port), family=family)
+    except OSError as error:
+        why = (error.strerror or "").partition(" (while")[0]
+        raise MmgaError(f"cannot listen on {console.host} port {console.port} ({why}): see [console]") from None
+
+
+def _console(settings: Settings) -> str:
+    console, lock = settings.console, console_lock(settings)
+    if not console.enabled:
+        return "it is turned off"
+    if lock.exists() and is_held(lock):
+        return f"it is running at {console.address}"
+    console_socket(console).close()
+    if DataFolder(settings.node.data_dir).has_ledger() and DataFolder(settings.node.data_dir).is_locked():
+        raise MmgaError("the node is running without it: its log says why")
+    return f"its port is free, for {console.address}"
 
 
 def _attempt(name: str, trial: Callable[[], str]) -> Check:

@@ -14,6 +14,7 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint, parse_operating_point
 from mmga.scp.actions import local_user
 from mmga.scp.folders import DataFolder
+from mmga.scp.ledger import console_tables  # noqa: F401  Its tables join the metadata wherever a node is.
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
 from mmga.scp.status import Clock, visit
@@ -42,13 +43,13 @@ class OperatingPoints:
 
     def __init__(self, settings: Settings) -> None:
         self._configured = settings.inference.operating_point
-        self._bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
-        self._hash = self._bundle.hash
+        self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+        self._hash = self.bundle.hash
 
     def in_force(self, ledger: Transaction | None) -> InForce:
         row = self._latest(ledger) if ledger else None
         point = parse_operating_point(row.point) if row else self._configured
-        threshold = getattr(self._bundle.manifest.thresholds, point) if isinstance(point, str) else point
+        threshold = getattr(self.bundle.manifest.thresholds, point) if isinstance(point, str) else point
         return InForce(point, threshold, self._configured, *((row.actor, row.set_at) if row else ()))
 
     def for_study(self, ledger: Transaction, study: StudyRow) -> OperatingPoint:

@@ -1,8 +1,10 @@
 """The studies in the ledger and their current scores, without their patients."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ScalarSelect, func, select
+from sqlalchemy.orm import aliased
 
 from mmga.inference.findings import Verdict
 from mmga.scp.ledger.database import Transaction
@@ -27,6 +29,21 @@ def list_studies(ledger: Transaction) -> list[Entry]:
     return [
         Entry(*row) for row in ledger.execute(select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state))
     ]
+
+
+def latest_analysis_id() -> ScalarSelect[Any]:
+    """Of each study in the query around it."""
+    each = aliased(AnalysisRow)
+    return select(func.max(each.id)).where(each.study_id == StudyRow.id).correlate(StudyRow).scalar_subquery()
+
+
+def scored_studies(ledger: Transaction, bundle_hash: str) -> dict[int, bool]:
+    """The finished studies that stand as flagged or not flagged after that bundle's analysis, and which."""
+    query = select(StudyRow.id, StudyRow.flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
+    assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(OWED)
+    return {
+        row.id: row.flagged for row in ledger.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))
+    }
 
 
 def current_score(ledger: Transaction, study: Entry, *, bundle_hash: str) -> float:

@@ -1,10 +1,12 @@
 """A site's own thresholds, and how the old and the new ones do on its cases."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from mmga.training.thresholds import B_SPECIFICITY, C_SENSITIVITY, derive_thresholds, rank_auc
-from mmga.weights.manifest import Thresholds
+from mmga.training.thresholds import B_SPECIFICITY, C_SENSITIVITY, derive_thresholds, rank_auc, trace_curve
+from mmga.weights.manifest import Curve, Thresholds
 
 MIN_NORMAL = round(1 / (1 - B_SPECIFICITY))
 MIN_ABNORMAL = round(1 / (1 - C_SENSITIVITY))
@@ -15,10 +17,12 @@ MIN_ABNORMAL = round(1 / (1 - C_SENSITIVITY))
 class Share:
     count: int
     total: int
+    value: float
+    """It differs from their ratio where cases are weighted."""
 
-    @property
-    def value(self) -> float:
-        return self.count / self.total
+    @classmethod
+    def of(cls, hits: Sequence[bool], weights: Sequence[float]) -> Self:
+        return cls(sum(hits), len(hits), sum(itertools.compress(weights, hits)) / sum(weights))
 
     def __str__(self) -> str:
         return f"{self.value:.3f} ({self.count}/{self.total})"
@@ -26,7 +30,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Cases:
-    """Study scores, by truth.
+    """Study scores, by truth. A weight is how many studies one stands for, and with none each stands for itself.
 
     >>> str(Cases(normal=[0.1, 0.6], abnormal=[0.9]).specificity(0.5))
     '0.500 (1/2)'
@@ -34,26 +38,52 @@ class Cases:
 
     normal: Sequence[float]
     abnormal: Sequence[float]
+    normal_weights: Sequence[float] = ()
+    abnormal_weights: Sequence[float] = ()
+
+    def _weights(self) -> tuple[Sequence[float], Sequence[float]]:
+        return self.normal_weights or [1] * len(self.normal), self.abnormal_weights or [1] * len(self.abnormal)
+
+    def _columns(self) -> tuple[list[float], list[bool], list[float]]:
+        truth = [False] * len(self.normal) + [True] * len(self.abnormal)
+        return [*self.normal, *self.abnormal], truth, [*itertools.chain(*self._weights())]
 
     def thresholds(self) -> Thresholds:
-        truth = [False] * len(self.normal) + [True] * len(self.abnormal)
-        return derive_thresholds([*self.normal, *self.abnormal], truth)
+        return derive_thresholds(*self._columns())
+
+    def curve(self) -> Curve:
+        scores, truth, weights = self._columns()
+        return trace_curve(scores, truth, "site data", weights)
 
     def sensitivity(self, threshold: float) -> Share:
-        return Share(sum(score >= threshold for score in self.abnormal), len(self.abnormal))
+        return Share.of([score >= threshold for score in self.abnormal], self._weights()[1])
 
     def specificity(self, threshold: float) -> Share:
-        return Share(sum(score < threshold for score in self.normal), len(self.normal))
+        return Share.of([score < threshold for score in self.normal], self._weights()[0])
 
     def auc(self) -> float:
-        return rank_auc([*self.normal, *self.abnormal], [False] * len(self.normal) + [True] * len(self.abnormal))
+        return rank_auc(*self._columns())
+
+    def prevalence(self) -> float:
+        return Share.of(*self._columns()[1:]).value
+
+    def effective_counts(self) -> tuple[int, int]:
+        """How many unweighted abnormal and normal studies would tell as much: (sum of weights)² / sum of squares."""
+        normal, abnormal = (
+            int(sum(weights) ** 2 / sum(weight**2 for weight in weights) + 1e-6) if weights else 0
+            for weights in self._weights()
+        )
+        return abnormal, normal
 
     def objection(self) -> str | None:
         """Why thresholds from these cases would mean nothing."""
-        if len(self.abnormal) < MIN_ABNORMAL or len(self.normal) < MIN_NORMAL:
+        abnormal, normal = self.effective_counts()
+        if abnormal < MIN_ABNORMAL or normal < MIN_NORMAL:
+            uneven = (abnormal, normal) != (len(self.abnormal), len(self.normal))
             return (
                 f"too few cases: {len(self.abnormal)} abnormal and {len(self.normal)} normal studies can be used, "
-                f"and it takes at least {MIN_ABNORMAL} and {MIN_NORMAL}"
+                + f"which once weighted are worth {abnormal} and {normal}, " * uneven
+                + f"and it takes at least {MIN_ABNORMAL} and {MIN_NORMAL}"
             )
         if (auc := self.auc()) <= 0.5:
             return f"abnormal studies score no higher than normal ones (AUC {auc:.3f}): check that 1 means a lesion"
@@ -61,7 +91,7 @@ class Cases:
 
     def missed_targets(self, thresholds: Thresholds) -> Iterator[str]:
         """No threshold can part scores that are tied at 0 or 1."""
-        if self.specificity(thresholds.B).value < B_SPECIFICITY:
+        if self.specificity(thresholds.B).value < B_SPECIFICITY - 1e-9:
             yield f"No threshold gives B its specificity of {B_SPECIFICITY}."
-        if self.sensitivity(thresholds.C).value < C_SENSITIVITY:
+        if self.sensitivity(thresholds.C).value < C_SENSITIVITY - 1e-9:
             yield f"No threshold gives C its sensitivity of {C_SENSITIVITY}."

@@ -9,46 +9,64 @@ from mmga.weights.manifest import Curve, Thresholds
 
 B_SPECIFICITY = 0.98
 C_SENSITIVITY = 0.95
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+_Floats = NDArray[np.float64]
 
 
-def rank_auc(scores: ArrayLike, abnormal: ArrayLike) -> float:
+def rank_auc(scores: ArrayLike, abnormal: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The chance that an abnormal case outscores a normal one, a tie counting half.
 
     scikit-learn's checks its input at a cost that tells in a bootstrap.
     """
-    scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
-    normal = np.sort(scores[~abnormal])
-    below = np.searchsorted(normal, scores[abnormal], "left") + np.searchsorted(normal, scores[abnormal], "right")
-    return float(below.mean()) / (2 * len(normal))
+    scores, abnormal, weights = _arrays(scores, abnormal, weights)
+    below, up_to = (_share_below(scores[~abnormal], weights[~abnormal], scores[abnormal], side) for side in _SIDES)
+    return float(np.average(below + up_to, weights=weights[abnormal])) / 2
 
 
-def trace_curve(scores: ArrayLike, abnormal: ArrayLike, source: Literal["simulated lesions", "site data"]) -> Curve:
+def trace_curve(
+    scores: ArrayLike,
+    abnormal: ArrayLike,
+    source: Literal["simulated lesions", "site data"],
+    weights: ArrayLike | None = None,
+) -> Curve:
     """The ROC curve at every hundredth, and at A, B and C."""
-    scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
-    at = np.unique([*np.arange(101) / 100, *dict(derive_thresholds(scores, abnormal)).values()])
-    points = zip(at.tolist(), *(rates.round(4).tolist() for rates in _rates(scores, abnormal, at)), strict=True)
+    scores, abnormal, weights = _arrays(scores, abnormal, weights)
+    at = np.unique([*np.arange(101) / 100, *dict(derive_thresholds(scores, abnormal, weights)).values()])
+    rates = _rates(scores, abnormal, weights, at)
+    points = zip(at.tolist(), *(each.round(4).tolist() for each in rates), strict=True)
     return Curve(source=source, abnormal=int(abnormal.sum()), normal=int((~abnormal).sum()), points=tuple(points))
 
 
-def _rates(
-    scores: NDArray[np.float64], abnormal: NDArray[np.bool_], thresholds: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _arrays(
+    scores: ArrayLike, abnormal: ArrayLike, weights: ArrayLike | None
+) -> tuple[_Floats, NDArray[np.bool_], _Floats]:
+    """A weight is how many cases one stands for."""
+    scores = np.asarray(scores, np.float64)
+    weights = np.ones(len(scores)) if weights is None else np.asarray(weights, np.float64)
+    return scores, np.asarray(abnormal, np.bool_), weights
+
+
+def _share_below(scores: _Floats, weights: _Floats, at: _Floats, side: Literal["left", "right"] = "left") -> _Floats:
+    order = np.argsort(scores)
+    sums = np.concatenate([[0], weights[order].cumsum()])
+    return np.asarray(sums[np.searchsorted(scores[order], at, side)] / sums[-1])
+
+
+def _rates(scores: _Floats, abnormal: NDArray[np.bool_], weights: _Floats, at: _Floats) -> tuple[_Floats, _Floats]:
     """Sensitivity and specificity."""
-    missed, cleared = (
-        np.searchsorted(np.sort(scores[each]), thresholds) / each.sum() for each in (abnormal, ~abnormal)
-    )
+    missed, cleared = (_share_below(scores[each], weights[each], at) for each in (abnormal, ~abnormal))
     return 1 - missed, cleared
 
 
-def derive_thresholds(scores: ArrayLike, abnormal: ArrayLike) -> Thresholds:
+def derive_thresholds(scores: ArrayLike, abnormal: ArrayLike, weights: ArrayLike | None = None) -> Thresholds:
     """A is nearest the ROC curve's top-left corner; B and C meet their targets at the least cost to the other rate.
 
     Every threshold between two neighbouring scores does the same, so each point takes the middle of its interval.
     B is never below A, nor C above it.
     """
-    scores, abnormal = np.asarray(scores, np.float64), np.asarray(abnormal, np.bool_)
+    scores, abnormal, weights = _arrays(scores, abnormal, weights)
     edges = np.unique([0, *scores, 1])
-    sensitivity, specificity = _rates(scores, abnormal, (edges[:-1] + edges[1:]) / 2)
+    sensitivity, specificity = _rates(scores, abnormal, weights, (edges[:-1] + edges[1:]) / 2)
 
     def middle_of_best(merit: NDArray[np.float64]) -> float:
         best = np.flatnonzero(np.isclose(merit, merit.max(), rtol=0, atol=1e-12))

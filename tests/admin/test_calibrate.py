@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
+from mmga.admin.reads import record_read
 from mmga.inference.findings import Side, SideFinding, Verdict
 from mmga.scp.folders import DataFolder
 from mmga.scp.job import Outcome
 from mmga.scp.ledger.database import open_ledger
 from mmga.scp.ledger.records import analysis_row
-from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState, joint_verdict
 from mmga.scp.patient import Patient
 from mmga.scp.revision import Standing
 from mmga.training.calibration import Cases
@@ -49,7 +50,8 @@ def enter(ledger, accession, *analyses, state=StudyState.REPORTED):
     for bundle_hash, *scores in analyses:
         algorithm = replace(ToyAnalyser.algorithm, bundle_hash=bundle_hash)
         outcome = Outcome(Verdict.FLAGGED, algorithm, dict(zip(Side, map(standing, scores), strict=True)), None, 0)
-        ledger.add(analysis_row(outcome, study_id=study.id, now=0))
+        ledger.add(analysis := analysis_row(outcome, study_id=study.id, now=0))
+        study.stand(joint_verdict(side.verdict for side in analysis.sides))
 
 
 def write_truth(*more, cases=CASES):
@@ -85,6 +87,9 @@ def test_the_copy_has_new_thresholds_and_says_so(site, mmga):
     copy = Bundle.open(Path(tomllib.loads(lines[-1])["bundle"]))
     copy.verify()
     assert copy.hash == OURS
+    curve = copy.manifest.curve
+    assert (copy.manifest.format_version, curve.source, curve.abnormal, curve.normal) == (2, "site data", 20, 50)
+    assert (0.5, 0.9, 0.9) in curve.points
     assert dict(copy.manifest.thresholds) == pytest.approx({"A": 0.45, "B": 0.8, "C": 0.15})
     assert Bundle.open(Path("bundle")).manifest == MANIFEST
     card = (copy.folder / "MODEL_CARD.md").read_text()
@@ -164,6 +169,64 @@ def test_on_what_a_real_node_did(site, mmga, tmp_path):
     assert "secret" not in (out + Path("mmga-calibrated/MODEL_CARD.md").read_text()).lower()
     Path("truth.csv").write_text(f"study_uid,truth\n{ROOT}.4,0\n")
     assert "0 abnormal and 1 normal" in mmga("calibrate", "truth.csv").stderr
+
+
+def read(ledger, number, agrees, *, side=Side.RIGHT, reader="one"):
+    """Each study here has one analysis, under its own number."""
+    record_read(ledger, ledger.get(StudyRow, number), side, analysis_id=number, agrees=agrees, reader=reader)
+
+
+def read_cases(site, numbers, cases):
+    with site.begin() as ledger:
+        for number in numbers:
+            score, abnormal = cases[number - 1]
+            read(ledger, number, (score >= 0.5) == abnormal)
+
+
+def test_reads_alone_calibrate_and_allow_for_flags_being_read_more(site, mmga):
+    cases = CASES * 3
+    with site.begin() as ledger:
+        for n, (score, _) in enumerate(cases[70:], 70):
+            enter(ledger, f"N{n}", (OURS, 0.01, score))
+    assert "no study has a read" in mmga("calibrate").stderr
+    read_cases(site, [n for n, (score, _) in enumerate(cases, 1) if score >= 0.5], cases)
+    assert "none of the 141 studies that were not flagged is read" in mmga("calibrate").stderr
+    read_cases(site, range(1, 30), cases)
+    assert (
+        "54 abnormal and 44 normal studies can be used, which once weighted are worth 54 and 34"
+        in mmga("calibrate").stderr
+    )
+    read_cases(site, range(30, 71), cases)
+
+    run = mmga("calibrate")
+
+    lines = [" ".join(line.split()) for line in run.stdout.splitlines()]
+    assert "Of 141 studies not flagged, 47 are read: each counts 3.0 times." in lines
+    assert "A old 0.5000 0.900 (54/56) 0.900 (45/60)" in lines  # The rates of all 210 studies.
+    copy = Bundle.open(Path("mmga-calibrated")).manifest
+    assert dict(copy.thresholds) == pytest.approx({"A": 0.45, "B": 0.8, "C": 0.15})
+    assert (0.5, 0.9, 0.9) in copy.curve.points
+    assert "(18/20)" in mmga("calibrate", "truth.csv", "--no-reads", "--out", "table").stdout
+
+
+def test_disputed_and_half_read_studies_are_left_out_and_the_table_wins(site, mmga):
+    with site.begin() as ledger:
+        for name in ("DISPUTED", "HALF", "READ"):
+            enter(ledger, name, (OURS, 0.1, 0.9))
+        read(ledger, 71, True)
+        read(ledger, 71, False, reader="two")
+        read(ledger, 72, True, side=Side.LEFT)
+        read(ledger, 73, True)
+        read(ledger, 70, False)
+    run = mmga("calibrate", "truth.csv")
+    out = run.stdout + run.stderr
+    for text in (
+        "1 used, 2 left out",
+        "1: readers disagree",
+        "1: a flagged side is not read",
+        "21 abnormal and 50 normal",
+    ):
+        assert text in out
 
 
 def test_a_target_that_no_threshold_meets_is_named():

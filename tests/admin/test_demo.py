@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from urllib.request import ProxyHandler, build_opener
 
 import pydicom
 
@@ -24,6 +25,9 @@ def test_own_scan_with_blank_uids_then_more_while_it_is_kept(tmp_path, phantom_f
 
         try:
             first = lines_until("Send more")
+            link = first[-2].split()[-1]
+            with build_opener(ProxyHandler({})).open(link) as page:
+                assert b"Choose a password" in page.read()
             storescu(phantom_folder, port=int(first[-1].split()[-2]))
             second = lines_until("Key image")
             demo.send_signal(signal.SIGTERM)

@@ -73,7 +73,7 @@ def test_check_passes_with_a_pacs_and_fails_without(mmga, tmp_path, orthanc):
     config.write_text(config.read_text().replace(f"port = {orthanc.port}", f"port = {free_port()}"))
     failed = mmga("check")
 
-    assert (passed.returncode, [line[:4] for line in passed.stdout.splitlines()]) == (0, ["ok  "] * 4)
+    assert (passed.returncode, [line[:4] for line in passed.stdout.splitlines()]) == (0, ["ok  "] * 5)
     assert (failed.returncode, failed.stdout.splitlines()[-1].split(":")[0]) == (1, "FAIL  destination pacs")
 
 

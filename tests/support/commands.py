@@ -31,8 +31,8 @@ def records(stdout):
 
 
 def write_config(folder, *, port, pacs=None):
-    """The defaults, but for the port, the data folder and the PACS."""
-    text = f'[node]\nport = {port}\ndata_dir = "data"\n'
+    """The defaults, but for the ports, the data folder and the PACS."""
+    text = f'[node]\nport = {port}\ndata_dir = "data"\n[console]\nport = 0\n'
     if pacs:
         text += f'[[destinations]]\nae_title = "{pacs.ae_title}"\nhost = "{LOOPBACK}"\nport = {pacs.port}\n'
     path = folder / "mmga.toml"
@@ -45,7 +45,11 @@ def serving_node(folder, *, pacs=None, executable=MMGA, env=None):
     """``mmga serve`` in ``folder`` until the block ends, when it must stop cleanly. Gives its port."""
     port, log = free_port(), folder / "node.log"
     command = [executable, "serve", "--config", write_config(folder, port=port, pacs=pacs)]
-    with log.open("w") as output, subprocess.Popen(command, cwd=folder, env=env, stderr=output) as node:
+    with (
+        log.open("w") as errors,
+        (folder / "node.out").open("w") as output,
+        subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=errors) as node,
+    ):
         try:
             wait_until(lambda: node.poll() is not None or '"listening"' in log.read_text(), what="the node")
             assert node.poll() is None, log.read_text()
@@ -54,6 +58,11 @@ def serving_node(folder, *, pacs=None, executable=MMGA, env=None):
             assert node.wait(timeout=120) == 0, log.read_text()
         finally:
             node.kill()
+
+
+def first_link(folder):
+    """The one-time link that the node in ``folder`` prints."""
+    return wait_until((folder / "node.out").read_text, what="the link").split()[-1]
 
 
 def wait_for_deliveries(folder, count):

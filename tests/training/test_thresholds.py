@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmga.training.thresholds import derive_thresholds
+from mmga.training.thresholds import derive_thresholds, rank_auc
 
 
 def test_separate_classes_give_the_middle_of_the_gap():
@@ -31,3 +31,14 @@ def test_each_point_meets_its_rule(seed, separation):
     assert distance(thresholds.A) == pytest.approx(min(map(distance, scores)))
     assert (scores[~abnormal] < thresholds.B).mean() >= 0.98
     assert (scores[abnormal] >= thresholds.C).mean() >= 0.95
+
+
+@given(st.integers(0, 2**32))
+def test_a_weight_counts_as_that_many_cases(seed):
+    rng = np.random.default_rng(seed)
+    scores, abnormal, weights = rng.random(40).round(1), np.arange(40) % 3 == 0, rng.integers(1, 5, 40)
+    repeated = scores.repeat(weights), abnormal.repeat(weights)
+
+    assert derive_thresholds(scores, abnormal, weights) == derive_thresholds(*repeated)
+    assert rank_auc(scores, abnormal, weights) == pytest.approx(rank_auc(*repeated))
+    assert rank_auc([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1]) == 0.875

@@ -1,0 +1,44 @@
+"""The console's routes, put together."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from mmga.admin.console import access_pages, api, monitoring, pages, stow
+from mmga.admin.console.guard import guard
+from mmga.admin.console.rendering import refusal
+from mmga.admin.console.site import Site
+from mmga.conf.errors import MmgaError
+
+
+def build_app(site: Site) -> FastAPI:
+    """FastAPI's own pages for the API are off, since they load scripts from the network."""
+    app = FastAPI(
+        title="mmga",
+        version=version("mmga"),
+        description="Research software, not a medical device.",
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, MmgaError), _refuse),
+    )
+    app.state.site = site
+    app.middleware("http")(guard)
+    for module in (pages, access_pages, api, stow, monitoring):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return refusal(request, 422, f"{first['loc'][-1]}: {first['msg'].removeprefix('Value error, ')}")
+    return refusal(request, 409, str(error))

@@ -1,0 +1,45 @@
+"""The geometry of the charts, which the templates draw as SVG."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A plot's area within its picture, and the values at its edges."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    x_range: tuple[float, float] = (0, 1)
+    y_range: tuple[float, float] = (0, 1)
+
+    def x(self, value: float) -> float:
+        return round(self.left + self.width * _share(value, self.x_range), 1)
+
+    def y(self, value: float) -> float:
+        return round(self.top + self.height * (1 - _share(value, self.y_range)), 1)
+
+    def line(self, xs: Iterable[float], ys: Iterable[float | None]) -> str:
+        """An SVG path, broken wherever a value is missing."""
+        steps, move = [], "M"
+        for x, y in zip(xs, ys, strict=True):
+            if y is not None:
+                steps.append(f"{move}{self.x(x)} {self.y(y)}")
+            move = "M" if y is None else "L"
+        return "".join(steps)
+
+
+def _share(value: float, ends: tuple[float, float]) -> float:
+    first, last = ends
+    return (value - first) / (last - first) if last != first else 0.5
+
+
+def rates(counts: Iterable[int], totals: Iterable[int]) -> list[float | None]:
+    return [count / total if total else None for count, total in zip(counts, totals, strict=True)]
+
+
+def roc(frame: Frame, points: Sequence[tuple[float, float, float]]) -> str:
+    """Through a curve's points, from the top right corner to the bottom left."""
+    return frame.line([1, *(1 - point[2] for point in points), 0], [1, *(point[1] for point in points), 0])

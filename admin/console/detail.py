@@ -1,0 +1,161 @@
+"""All that the ledger knows of one study."""
+
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from sqlalchemy import select
+
+from mmga.admin.console.images import image_count
+from mmga.admin.console.listing import StudySummary, summarise
+from mmga.inference.findings import Evidence, Side, Verdict
+from mmga.scp.ledger.console_tables import ReadRow
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.records import latest_analysis, standings
+from mmga.scp.ledger.tables import EventRow, ReportRow, StudyRow
+from mmga.scp.revision import Place, Standing
+
+_EVENTS = 100
+_URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
+_View = TypeVar("_View", "Read", "Analysis", "Series", "Delivery", "Report", "Event", "SideDetail")
+
+
+@dataclass(frozen=True)
+class Read:
+    reader: str
+    at: float
+    analysis_id: int
+    verdict: str
+    agrees: bool
+    lesion: bool | None
+
+
+@dataclass(frozen=True)
+class SideDetail:
+    verdict: Verdict
+    reason: str | None
+    score: float | None
+    series_uid: str | None
+    seen_whole: bool
+    gland_ml: float | None
+    opinions: dict[str, float]
+    evidence: Evidence | None
+    lesion: Place | None
+    images: int
+    key_image: int
+    reads: list[Read]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    id: int
+    finished_at: float
+    seconds: float
+    version: str
+    bundle_hash: str
+    operating_point: str
+    threshold: float
+    reason: str | None
+    assumptions: list[str]
+
+
+@dataclass(frozen=True)
+class Series:
+    uid: str
+    number: str
+    description: str
+    senders: list[str]
+    instance_count: int
+    set_aside: str | None
+    stacks: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    destination: str
+    state: str
+    owed_since: float
+    failures: int
+    stored: list[str]
+    error: str | None
+    retracts: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    id: int
+    state: str
+    issued_at: float | None
+    operating_point: str
+    sentences: list[str]
+    objects: dict[str, str]
+    """The kind of each file that is still kept."""
+    deliveries: list[Delivery]
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    actor: str
+    action: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class StudyDetail:
+    study: StudySummary
+    birth_date: str
+    purged_at: float | None
+    corrects_id: int | None
+    corrected_by_id: int | None
+    analysis: Analysis | None
+    sides: dict[Side, SideDetail]
+    """The more urgent first."""
+    series: list[Series]
+    reports: list[Report]
+    events: list[Event]
+
+
+def describe(ledger: Transaction, study: StudyRow) -> StudyDetail:
+    (summary,), analysis = summarise(ledger, [study]), latest_analysis(ledger, study)
+    found = standings(analysis) if analysis and summary.sides else {}
+    reads = ledger.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
+    order = sorted(found, key=lambda side: (_URGENCY.index(found[side].finding.verdict), side))
+    notes = analysis.series if analysis else []
+    events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
+    successor = select(StudyRow.id).filter_by(uid=study.uid, corrects_id=study.id).limit(1)
+    return StudyDetail(
+        summary,
+        study.birth_date,
+        study.purged_at,
+        study.corrects_id,
+        ledger.scalar(successor),
+        _view(Analysis, analysis) if analysis else None,
+        {side: _side(ledger, study, found[side], [read for read in reads if read.side == side]) for side in order},
+        [_view(Series, row, stacks=[note for note in notes if note["series_uid"] == row.uid]) for row in study.series],
+        [_report(report) for report in reversed(study.reports)],
+        [_view(Event, event) for event in ledger.scalars(events)],
+    )
+
+
+def _view(kind: type[_View], row: object, **given: Any) -> _View:
+    """The fields that are not given are the row's of the same name."""
+    return kind(**{each.name: getattr(row, each.name) for each in fields(kind) if each.name not in given}, **given)
+
+
+def _side(ledger: Transaction, study: StudyRow, standing: Standing, reads: list[ReadRow]) -> SideDetail:
+    images, key_image = image_count(ledger, study, standing)
+    said = [_view(Read, read) for read in reads]
+    return _view(SideDetail, standing.finding, lesion=standing.place, images=images, key_image=key_image, reads=said)
+
+
+def _report(row: ReportRow) -> Report:
+    return _view(
+        Report,
+        row,
+        operating_point=row.analysis.operating_point,
+        objects={name: row.kinds[name] for name in row.files if row.folder},
+        deliveries=[
+            _view(Delivery, each, retracts=bool(each.retracts)) for each in sorted(row.deliveries, key=attrgetter("id"))
+        ],
+    )

@@ -1,0 +1,77 @@
+"""CSV files, written a page of rows at a time. No cell can pass for a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from sqlalchemy import select
+
+from mmga.admin.console.listing import Search, StudySummary, find_studies
+from mmga.inference.findings import Side
+from mmga.scp.ledger.console_tables import ReadRow
+from mmga.scp.ledger.database import Ledger
+from mmga.scp.ledger.tables import SideRow, StudyRow, StudyState
+from mmga.scp.logs import timestamp
+
+_PAGE = 1000
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+"""Also after a semicolon or a line break, where a spreadsheet with other settings starts a new cell."""
+_STUDY = ("id", "study_uid", "patient_name", "patient_id", "accession", "study_date", "sender", "scanner", "state")
+_SIDE = ("verdict", "score", "long_axis_mm")
+
+
+def _lines(rows: Iterable[Sequence[object]]) -> str:
+    buffer = io.StringIO()
+    safe = ([_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(buffer).writerows(safe)
+    return buffer.getvalue()
+
+
+def _header(*names: str) -> str:
+    """With the mark by which Excel knows UTF-8."""
+    return f"\ufeff{_lines([names])}"
+
+
+def studies_csv(ledger: Ledger, search: Search) -> Iterator[str]:
+    """Every match, and not only one page."""
+    yield _header(*_STUDY, "arrived", "verdict", "score", *(f"{side}_{key}" for side in Side for key in _SIDE), "read")
+    after = None
+    while True:
+        with ledger.begin() as transaction:
+            found = find_studies(transaction, search.model_copy(update={"after": after, "limit": _PAGE}))
+        yield _lines(map(_study_cells, found.studies))
+        if not (after := found.next):
+            return
+
+
+def _study_cells(study: StudySummary) -> list[object]:
+    sides = (getattr(study.sides.get(side), key, None) for side in Side for key in _SIDE)
+    about = (getattr(study, key) for key in _STUDY)
+    return [*about, timestamp(study.arrived_at), study.verdict, study.score, *sides, study.read]
+
+
+def labels_csv(ledger: Ledger) -> Iterator[str]:
+    """A row for each read that says whether there is a lesion, with the box that its reader saw."""
+    place = ("series_uid", "sop_instance_uid", "frame")
+    yield _header(
+        "study_uid", "accession", "side", "label", "verdict", "score", *place, "x0", "y0", "x1", "y1", "reader", "time"
+    )
+    seen = (SideRow.analysis_id == ReadRow.analysis_id) & (SideRow.side == ReadRow.side)
+    query = select(ReadRow, StudyRow, SideRow).join(StudyRow, StudyRow.id == ReadRow.study_id).join(SideRow, seen)
+    query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed")
+    last = 0
+    while True:
+        with ledger.begin() as transaction:
+            rows = transaction.execute(query.where(ReadRow.id > last).order_by(ReadRow.id).limit(_PAGE)).all()
+        if not rows:
+            return
+        last = rows[-1][0].id
+        yield _lines(
+            [
+                *(study.uid, study.accession, read.side, "abnormal" if read.lesion else "normal", read.verdict),
+                *(side.score, *(getattr(side, key) for key in place), *(side.box_px or [None] * 4)),
+                *(read.reader, timestamp(read.at)),
+            ]
+            for read, study, side in rows
+        )

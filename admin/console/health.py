@@ -1,0 +1,121 @@
+"""How the node is doing: its queue, disk and workers, and each scanner's verdicts by week. It names no patient."""
+
+import shutil
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import psutil
+from sqlalchemy import func, select
+
+from mmga.admin.console.listing import scanner_name
+from mmga.admin.console.site import Site
+from mmga.scp.ledger.tables import OWED, AnalysisRow, StudyRow
+from mmga.scp.status import Status, read_status
+
+WEEKS = 13
+WEEK_S = 7 * 86400
+_MONDAY_S = 4 * 86400
+"""The first, since 1970."""
+_TIMED = 100
+_ASSESSED = ("flagged", "not_flagged", "not_assessed")
+_Counts = Counter[tuple[str, int, str]]
+"""By scanner, week and verdict."""
+
+
+@dataclass(frozen=True)
+class WorkerProcess:
+    pid: int
+    started_at: float
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Load:
+    status: Status
+    oldest_owed_s: float | None
+    disk_free_bytes: int
+    disk_total_bytes: int
+    workers: list[WorkerProcess]
+    """On this machine."""
+    mean_analysis_s: float | None
+    """Of the latest hundred."""
+    last_analysis_at: float | None
+
+
+@dataclass(frozen=True)
+class Week:
+    starts_at: float
+    studies: int
+    flagged: int
+    not_assessed: int
+
+
+@dataclass(frozen=True)
+class Scanner:
+    name: str
+    studies: int
+    weeks: list[Week]
+
+
+def read_load(site: Site) -> Load:
+    latest = (
+        select(AnalysisRow.seconds, AnalysisRow.finished_at).order_by(AnalysisRow.id.desc()).limit(_TIMED).subquery()
+    )
+    with site.reading.begin() as ledger:
+        since = ledger.scalar(select(func.min(StudyRow.owed_since)).where(StudyRow.state.in_(OWED), ~StudyRow.backfill))
+        mean_s, last_at = ledger.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
+    status, disk = read_status(site.settings, clock=site.reading.clock), shutil.disk_usage(site.settings.node.data_dir)
+    return Load(status, since and ledger.now - since, disk.free, disk.total, _workers(site.node_pid), mean_s, last_at)
+
+
+def _workers(node_pid: int | None) -> list[WorkerProcess]:
+    found = []
+    for child in psutil.Process(node_pid).children() if node_pid else ():
+        with suppress(psutil.Error):
+            if "--multiprocessing-fork" in child.cmdline():
+                found.append(WorkerProcess(child.pid, child.create_time(), child.memory_info().rss))
+    return found
+
+
+def read_scanners(site: Site) -> list[Scanner]:
+    """By week of arrival, the busiest scanner first. Skipped studies and backfill do not count."""
+    now = site.reading.clock()
+    this_week = int((now - _MONDAY_S) // WEEK_S)
+    weeks = range(this_week - WEEKS + 1, this_week + 1)
+    counts = _past_counts(site, weeks[:-1], int(now // 3600)) + _counts(site, weeks[-1:])
+    totals: dict[str, int] = defaultdict(int)
+    for (name, _, _), count in counts.items():
+        totals[name] += count
+
+    def week_of(name: str, week: int) -> Week:
+        flagged, clear, unassessed = (counts[name, week, verdict] for verdict in _ASSESSED)
+        return Week(_start(week), flagged + clear + unassessed, flagged, unassessed)
+
+    names = sorted(totals, key=lambda name: (-totals[name], name))
+    return [Scanner(name, totals[name], [week_of(name, week) for week in weeks]) for name in names]
+
+
+def _start(week: int) -> float:
+    return week * WEEK_S + _MONDAY_S
+
+
+@lru_cache(maxsize=1)
+def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
+    """Weeks that are over hardly change, so they are counted once an hour."""
+    return _counts(site, weeks)
+
+
+def _counts(site: Site, weeks: range) -> _Counts:
+    arrived, counts = StudyRow.first_arrival_at, _Counts()
+    keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, StudyRow.verdict
+    with site.reading.begin() as ledger:
+        for week in weeks:
+            query = select(*keys, func.count()).where(
+                arrived >= _start(week), arrived < _start(week + 1), ~StudyRow.backfill
+            )
+            for manufacturer, model, station, verdict, count in ledger.execute(query.group_by(*keys)):
+                if verdict and verdict in _ASSESSED:
+                    counts[scanner_name(manufacturer, model, station), week, verdict] += count
+    return counts

@@ -1,0 +1,115 @@
+"""A side's images, drawn from the source slices for as long as those are kept.
+
+A flagged side shows its key slice and the neighbours. Any other shows slices spread over the heights that the
+detectors looked at, so that a reader can judge it too.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from fastapi import HTTPException
+from PIL import Image
+from sqlalchemy import Select, select
+
+from mmga.inference.dicom.reader import read_studies
+from mmga.inference.findings import BoxedSlice, Lesion, SideFinding
+from mmga.inference.geometry import Box
+from mmga.inference.study import Slice, Stack, UnreadableImageError
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
+from mmga.scp.revision import KeptSlice, Place, Standing
+from mmga.sr_writer.pictures import INSET_PX, WHOLE_PX, _draw_calipers, _panel, _views
+from mmga.sr_writer.view import View, blur_needed_mm, blurred
+
+_MOST_SLICES = 15
+_GAP_PX = 8
+_GONE = "the image is no longer kept"
+
+
+def _files(study: StudyRow, standing: Standing) -> Select[str]:
+    query = select(InstanceRow.file).join(SeriesRow)
+    query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == standing.finding.series_uid)
+    if place := standing.place:
+        return query.where(InstanceRow.uid.in_([kept.sop_instance_uid for kept in _kept(place)]))
+    return query
+
+
+def _kept(place: Place) -> Sequence[KeptSlice]:
+    return place.slices or [KeptSlice(place.sop_instance_uid, place.frame, place.box_px)]
+
+
+def _heights_mm(finding: SideFinding) -> list[float]:
+    """From the head down."""
+    z_mm = finding.evidence.z_mm if finding.evidence else ()
+    return np.linspace(max(z_mm), min(z_mm), min(len(z_mm), _MOST_SLICES)).tolist() if z_mm else []
+
+
+def image_count(ledger: Transaction, study: StudyRow, standing: Standing) -> tuple[int, int]:
+    """How many there are, and the one to show first."""
+    if not ledger.scalar(_files(study, standing).limit(1)):
+        return 0, 0
+    if place := standing.place:
+        names = [(kept.sop_instance_uid, kept.frame) for kept in _kept(place)]
+        return len(names), names.index((place.sop_instance_uid, place.frame))
+    count = len(_heights_mm(standing.finding))
+    return count, count // 2
+
+
+def source_files(ledger: Transaction, study: StudyRow, standing: Standing, folder: Path) -> tuple[Path, ...]:
+    return tuple(folder / name for name in sorted(ledger.scalars(_files(study, standing))))
+
+
+def draw(files: tuple[Path, ...], standing: Standing, index: int, *, boxes: bool) -> bytes:
+    """A PNG. Each panel is marked R and L, for the patient's sides."""
+    stacks, place = _stacks(files), standing.place
+    try:
+        picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, standing.finding, index)
+    except IndexError:
+        raise HTTPException(404, f"the side has no image {index}") from None
+    except UnreadableImageError:
+        raise HTTPException(410, f"{_GONE}, or cannot be read") from None
+    buffer = BytesIO()
+    picture.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+@lru_cache(maxsize=4)
+def _stacks(files: tuple[Path, ...]) -> list[Stack]:
+    """Headers only. A file's name is never used for other content."""
+    return [stack for study in read_studies(files)[0] for stack in study.stacks]
+
+
+def _lesion(stacks: Sequence[Stack], place: Place, index: int, *, boxes: bool) -> Image.Image:
+    held = {(each.image.sop_instance_uid, each.image.frame): each for stack in stacks for each in stack.slices}
+    kept = _kept(place)[index]
+    key, shown = held.get((place.sop_instance_uid, place.frame)), held.get((kept.sop_instance_uid, kept.frame))
+    if not (key and shown):
+        raise HTTPException(410, _GONE)
+    x, y, z = place.centre_mm
+    lesion = Lesion(key, Box(*place.box_px), (), (), (x, y, z), place.long_axis_mm)
+    boxed = BoxedSlice(shown, Box(*kept.box_px) if boxes and kept.box_px else None)
+    views = [view for view, _ in _views(boxed, lesion)]
+    whole, inset = _panels(shown, views, boxed.box_px)
+    if boxes and shown is key and place.measurement:
+        _draw_calipers(inset, views[1], place.measurement)
+    picture = Image.new("RGB", (WHOLE_PX + _GAP_PX + INSET_PX, WHOLE_PX))
+    picture.paste(whole)
+    picture.paste(inset, (WHOLE_PX + _GAP_PX, (WHOLE_PX - INSET_PX) // 2))
+    return picture
+
+
+def _gland(stacks: Sequence[Stack], finding: SideFinding, index: int) -> Image.Image:
+    z_mm = _heights_mm(finding)[index]
+    if not (slices := [each for stack in stacks if stack.kernel is finding.kernel for each in stack.slices]):
+        raise HTTPException(410, _GONE)
+    shown = min(slices, key=lambda each: abs(each.plane.centre_mm[2] - z_mm))
+    return _panels(shown, [View.of_whole(shown.plane, size_px=WHOLE_PX)], None)[0]
+
+
+def _panels(shown: Slice, views: Sequence[View], box_px: Box | None) -> list[Image.Image]:
+    hu = shown.hu()
+    hu = blurred(hu, shown.plane, sigma_mm=blur_needed_mm(hu, shown.plane))
+    return [_panel(view, Image.fromarray(view.show(hu)), box_px) for view in views]

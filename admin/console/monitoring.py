@@ -1,0 +1,65 @@
+"""``/healthz`` and ``/metrics``. They need no login, so they hold only counts and the names of destinations."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from mmga.admin.console.health import read_load, read_scanners
+from mmga.admin.console.site import Here, Site
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.tables import DeliveryState, StudyState
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.get("/healthz")
+def healthz(site: Here, response: Response) -> dict[str, str]:
+    """200 while the node runs and its ledger answers. Needs no login."""
+    with site.reading.begin() as ledger:
+        site.points.in_force(ledger)
+    if DataFolder(site.settings.node.data_dir).is_locked():
+        return {"status": "ok"}
+    response.status_code = 503
+    return {"status": "the node is not running"}
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(site: Here) -> Response:
+    """For Prometheus. Needs no login."""
+    return Response(generate_latest(_Gauges(site)), media_type=CONTENT_TYPE_LATEST)
+
+
+class _Gauges(Collector):
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def collect(self) -> Iterator[Metric]:
+        site = self._site
+        load, this_week = read_load(site), [scanner.weeks[-1] for scanner in read_scanners(site)]
+        with site.reading.begin() as ledger:
+            threshold = site.points.in_force(ledger).threshold
+        for name, meaning, value in (
+            ("up", "1 while the node runs", load.status.running),
+            ("silent", "1 in silent mode", load.status.silent),
+            ("problems", "How many problems mmga status lists", len(load.status.problems)),
+            ("threshold", "That of the operating point in force", threshold),
+            ("workers", "Worker processes on this machine", len(load.workers)),
+            ("oldest_owed_seconds", "The longest wait of a study that has no report yet", load.oldest_owed_s or 0),
+            ("analysis_seconds", "The mean of the latest hundred analyses", load.mean_analysis_s or 0),
+            ("disk_free_bytes", "On the data folder's disk", load.disk_free_bytes),
+            ("week_studies", "Assessed or tried since Monday", sum(week.studies for week in this_week)),
+            ("week_flagged", "Flagged since Monday", sum(week.flagged for week in this_week)),
+            ("week_not_assessed", "Not assessed since Monday", sum(week.not_assessed for week in this_week)),
+        ):
+            yield GaugeMetricFamily(f"mmga_{name}", meaning, value=value)
+        studies = GaugeMetricFamily("mmga_studies", "Studies in the ledger", labels=["state"])
+        for state in map(str, StudyState):
+            studies.add_metric([state], load.status.studies.get(state, 0))
+        deliveries = GaugeMetricFamily("mmga_deliveries", "Deliveries in the ledger", labels=["destination", "state"])
+        for name in sorted({*load.status.deliveries, *(outlet.name for outlet in site.settings.outlets)}):
+            for state in map(str, DeliveryState):
+                deliveries.add_metric([name, state], load.status.deliveries.get(name, {}).get(state, 0))
+        yield from (studies, deliveries)

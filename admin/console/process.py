@@ -1,0 +1,106 @@
+"""The console's process, from the node's side. Nothing that befalls it stops the node. No web library is loaded."""
+
+import logging
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from mmga.admin import accounts
+from mmga.admin.terminal import say
+from mmga.conf.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.scp import logs
+from mmga.scp.check import console_socket
+from mmga.scp.policy import back_off_s
+from mmga.scp.status import visit
+
+_SOUND_AFTER_S = 60
+
+
+class ConsoleProcess:
+    """Keeps a console running from :meth:`start` until :meth:`close`. Unless ``logged``, the console logs nothing."""
+
+    def __init__(self, settings: Settings, *, logged: bool = True) -> None:
+        self._settings, self._logged = settings, logged
+        self._closed, self._lock = threading.Event(), threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._announced = False
+        self.tried = threading.Event()
+        """Set once the first start has been tried, and any one-time link printed."""
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_running, name="console", daemon=True).start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            if self._child:
+                self._child.kill()  # Each of its changes is a transaction, or was never acknowledged.
+                self._child.wait()
+
+    def _keep_running(self) -> None:
+        failures = 0
+        while not self._closed.is_set():
+            began = time.monotonic()
+            try:
+                reason = self._run()
+            except Exception as error:
+                reason = str(error) if isinstance(error, MmgaError) else logs.describe(error)
+            self.tried.set()
+            failures = 1 if time.monotonic() - began > _SOUND_AFTER_S else failures + 1
+            if not self._closed.is_set():
+                logs.warning("console down", reason=reason, retry_s=back_off_s(failures), detail="the node goes on")
+                self._closed.wait(back_off_s(failures))
+
+    def _run(self) -> str:
+        """Until the console ends. It ends by itself when its standard input closes, as when the node is killed."""
+        with self._lock:
+            if self._closed.is_set():
+                return "closed"
+            with console_socket(self._settings.console) as listener:
+                console = self._settings.console.model_copy(update={"port": listener.getsockname()[1]})
+                self._settings = self._settings.model_copy(update={"console": console})
+                order = pickle.dumps((self._settings, listener.fileno(), self._logged))
+                command = [sys.executable, "-P", "-m", "mmga.admin.console.server"]
+                child = self._child = subprocess.Popen(
+                    command, bufsize=0, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], start_new_session=True
+                )
+        with child:
+            assert child.stdin
+            with suppress(BrokenPipeError):
+                child.stdin.write(order)
+            logs.info("console started", url=console.address, pid=child.pid)
+            self._announce()
+            self.tried.set()
+            return f"its process ended with status {child.wait()}"
+
+    def _announce(self) -> None:
+        """The link goes to standard output alone, and never to the log."""
+        if self._announced:
+            return
+        with visit(self._settings, writing=True) as ledger:
+            link = accounts.first_link(ledger, self._settings.console)
+        self._announced = True
+        if link:
+            say(f"Console: set the password of the user admin with this one-time link: {link}")
+
+
+@contextmanager
+def beside_node(settings: Settings) -> Iterator[None]:
+    """Run a console from when the node in this block logs that it listens: one that cannot start opens no console."""
+    with closing(ConsoleProcess(settings)) as console:
+
+        def notice(record: logging.LogRecord) -> bool:
+            if record.msg == "listening" and settings.console.enabled:
+                console.start()
+            return True
+
+        logging.getLogger("mmga").addFilter(notice)
+        try:
+            yield
+        finally:
+            logging.getLogger("mmga").removeFilter(notice)

@@ -1,0 +1,61 @@
+"""Inside the console's process. The node gives it the settings and a listening socket, on standard input."""
+
+import fcntl
+import logging
+import os
+import pickle
+import socket
+import sys
+import threading
+import warnings
+
+import uvicorn
+
+from mmga.admin.console.app import build_app
+from mmga.admin.console.site import open_site
+from mmga.admin.terminal import explain
+from mmga.conf.settings import Settings
+from mmga.scp import logs
+from mmga.scp.check import console_lock
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    """With no access log: an address may hold a patient's name."""
+    with console_lock(settings).open("a+") as lock, open_site(settings, node_pid=os.getppid()) as site:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        config = uvicorn.Config(
+            build_app(site),
+            log_config=None,
+            log_level=logging.CRITICAL,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            ssl_certfile=settings.console.certificate,
+            ssl_keyfile=settings.console.private_key,
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _end_with_node() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main() -> None:
+    settings, descriptor, logged = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_node, daemon=True).start()
+    warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logs.silence_libraries()
+    if logged:
+        logs.log_to_stderr()
+    try:
+        serve(settings, socket.socket(fileno=descriptor))
+    except Exception as error:
+        logs.warning("console failed", reason=explain(error) or logs.describe(error))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

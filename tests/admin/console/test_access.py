@@ -1,0 +1,178 @@
+import re
+from urllib.parse import urlsplit
+
+import pytest
+from pydantic import ValidationError
+
+from mmga.admin import accounts
+from mmga.admin.console import access_pages, api, pages, stow
+from mmga.admin.console.throttle import WINDOW_S, Throttle
+from mmga.conf.settings import Settings
+from support.commands import write_config
+from support.console import PASSWORD, fill, open_console
+
+
+def first_link(console):
+    with console.site.writing.begin() as ledger:
+        return accounts.first_link(ledger, console.site.settings.console)
+
+
+def use(client, link, password=PASSWORD):
+    return client.post("/welcome", data={"code": urlsplit(link).fragment, "password": password, "again": password})
+
+
+def log_in(client, password=PASSWORD, name="Admin ", **more):
+    return client.post("/login", data={"name": name, "password": password, **more})
+
+
+def routes():
+    for route in (route for module in (pages, access_pages, api, stow) for route in module.router.routes):
+        if route.path not in ("/login", "/welcome"):
+            yield min(route.methods), re.sub(r"{.*?}", "1", route.path.replace("{side}", "left"))
+
+
+def test_every_route_needs_a_login_and_every_change_but_a_read_an_admin(console):
+    fill(console.site, 1)
+    stranger, reader, sender = console.client(), console.person("rob", "reader"), console.program("sender")
+    for method, path in [*routes(), ("GET", "/api/openapi.json")]:
+        answer = stranger.request(method, path)
+        if path.startswith(("/api/", "/dicom-web/")):
+            assert answer.status_code == 401, path
+        else:
+            assert (answer.status_code, urlsplit(answer.headers["location"]).path) == (303, "/login"), path
+        if method != "GET" and not path.endswith(("/read", "/logout", "/account")):
+            assert reader.request(method, path).status_code == 403, path
+        if not path.startswith(("/dicom-web/", "/api/openapi")):
+            assert sender.request(method, path).status_code == 403, path
+    assert console.client(authorization="Bearer mmga_wrong").get("/api/studies").status_code == 401
+    assert reader.get("/access").status_code == 403
+
+
+def test_the_first_link_works_once_and_no_secret_is_kept(console, time):
+    stale, client = first_link(console), console.client()
+    link = first_link(console)
+    assert log_in(client, "").status_code == 401
+    assert [use(client, stale).status_code, use(client, link, "short").status_code] == [403, 422]
+
+    welcomed = use(client, link)
+
+    assert "HttpOnly" in welcomed.headers["set-cookie"]
+    assert client.get("/access").status_code == 200
+    assert (use(console.client(), link).status_code, first_link(console)) == (403, None)
+    token = console.program().headers["authorization"].split()[1]
+    kept = b"".join(path.read_bytes() for path in console.site.settings.node.data_dir.glob("ledger*"))
+    assert b"$argon2id$" in kept
+    for secret in (PASSWORD, urlsplit(link).fragment, token, *client.cookies.values()):
+        assert secret.encode() not in kept
+    assert log_in(client, next="/studies/1").headers["location"] == "/studies/1"
+    assert log_in(client, next="//elsewhere").headers["location"] == "/"
+
+
+def test_links_and_sessions_expire_and_a_live_page_keeps_none_alive(console, time):
+    link, busy, idle = first_link(console), console.person(), console.person()
+    answers = []
+    for _ in range(15):
+        time.now += 50 * 60
+        answers.append((busy.get("/").status_code, idle.get("/", headers={"x-unattended": "1"}).status_code))
+    assert answers == [(200, 200), *[(200, 303)] * 13, (303, 303)]
+    time.now += 12 * 3600
+    assert use(console.client(), link).status_code == 403
+
+
+def test_a_new_password_a_removal_and_logging_out_end_sessions(console):
+    use(console.client(), first_link(console))
+    here, there, rob = console.person("admin"), console.person("admin"), console.person("rob", "reader")
+    change = {"password": "another long one", "again": "another long one"}
+    assert here.post("/account", data=change | {"old": "wrong"}).status_code == 401
+    assert there.post("/access", data={"change": "remove user", "name": "rob"}).status_code == 303
+    assert "only admin" in there.post("/access", data={"change": "role", "name": "admin"}).text
+    assert here.post("/account", data=change | {"old": PASSWORD}).status_code == 303
+    assert [client.get("/").status_code for client in (there, rob)] == [303, 303]
+    assert [log_in(console.client(), word).status_code for word in (PASSWORD, change["password"])] == [401, 303]
+    leaving = console.person("admin")
+    assert [leaving.post("/logout").status_code, leaving.get("/api/studies").status_code] == [303, 401]
+
+
+def test_guessing_is_throttled_and_locks_nobody_out_for_good(console, time):
+    client = console.client()
+    use(client, first_link(console))
+    assert [log_in(client, "wrong").status_code for _ in range(6)] == [401] * 5 + [429]
+    assert log_in(client).status_code == 429
+    assert log_in(console.client("127.0.0.2")).status_code == 303
+    time.now += WINDOW_S
+    assert log_in(client).status_code == 303
+    log_in(client, name="my password")
+    assert console.events()[-1][1:] == ("login failed", "unknown user, from 127.0.0.1")
+
+
+def test_guesses_from_many_addresses_spare_the_users_own():
+    throttle = Throttle(lambda: 0)
+    throttle.forgive("desk", "ada")
+    assert [throttle.wait_s(f"place {n}", "ada") for n in range(31)] == [0] * 30 + [WINDOW_S]
+    assert throttle.wait_s("desk", "ada") == 0
+    assert [throttle.wait_s("one", f"name {n}") for n in range(31)][-2:] == [0, WINDOW_S]
+
+
+def test_a_change_needs_the_sessions_token_and_our_own_host(console):
+    client, point = console.person(), {"point": "C"}
+    csrf = client.headers.pop("x-csrf-token")
+    for refused in (
+        client.post("/operating-point", data=point),
+        client.put("/api/operating-point", json=point),
+        client.post("/operating-point", data=point | {"csrf": console.person().headers["x-csrf-token"]}),
+        client.post("/operating-point", data=point | {"csrf": csrf}, headers={"origin": "http://127.0.0.1:9"}),
+        client.post("/login", headers={"origin": "null"}),
+    ):
+        assert refused.status_code == 403
+    assert client.post("/login", data={"name": "x" * 20_000}).status_code == 413
+    assert client.get("/", headers={"host": "other.invalid"}).status_code == 400
+    assert client.get("/api/operating-point").json()["in_force"]["point"] == "A"
+    applied = client.post("/operating-point", data=point | {"csrf": csrf})
+    assert (applied.status_code, applied.headers["cache-control"]) == (303, "no-store")
+    assert "default-src 'none'" in applied.headers["content-security-policy"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"host": "0.0.0.0"}, "needs TLS"),
+        ({"host": "0.0.0.0", "certificate": "a", "private_key": "b"}, "url must give"),
+        ({"certificate": "a"}, "go together"),
+        ({"proxy": "*"}, "address of the proxy"),
+        ({"proxy": "127.0.0.1", "url": "http://mmga.invalid"}, "should be as"),
+        ({"prevalence": 5}, "0.05 for 5%"),
+    ],
+)
+def test_unsafe_settings_are_refused(table, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Settings(console=table)
+
+
+def test_behind_a_proxy_only_the_proxy_is_served_and_believed(tmp_path):
+    table = {"host": "0.0.0.0", "proxy": "127.0.0.7", "url": "https://MMGA.invalid/"}
+    with open_console(Settings(node={"data_dir": tmp_path / "data"}, console=table)) as console:
+        link, headers = (
+            first_link(console),
+            {"x-forwarded-for": "127.0.0.8, 127.0.0.9", "origin": table["url"][:-1].lower()},
+        )
+        assert link.startswith("https://mmga.invalid/welcome?user=admin#")
+        assert use(console.client(**headers), link).status_code == 403
+        assert (
+            "Secure" in use(console.client("127.0.0.7", "http://mmga.invalid", **headers), link).headers["set-cookie"]
+        )
+        assert console.events()[-1][1:] == ("logged in", "from 127.0.0.9")
+
+
+def test_the_command_line_manages_users_and_tokens(console, mmga, tmp_path, time):
+    write_config(tmp_path, port=0)
+    time.now = 0
+    assert use(console.client(), mmga("user", "add", "Ada", "--role", "admin").stdout.strip()).status_code == 303
+    assert first_link(console) is None
+    assert use(console.client(), mmga("user", "link", "ada").stdout.strip(), "a forgotten one").status_code == 303
+    assert log_in(console.client(), "a forgotten one", "ada").status_code == 303
+    assert mmga("user", "remove", "ada").stderr == "mmga: ada is the only admin: add another first\n"
+    assert mmga("user", "list").stdout == "ada  admin\n"
+    program = console.client(authorization=f"Bearer {mmga('token', 'add', 'ris').stdout.strip()}")
+    assert (program.get("/api/studies").status_code, mmga("token", "list").stdout[:11]) == (200, "ris  reader")
+    assert mmga("token", "remove", "ris").returncode == 0
+    assert program.get("/api/studies").status_code == 401

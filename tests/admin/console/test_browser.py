@@ -1,0 +1,65 @@
+"""An admin in Chromium, on `mmga serve` with the shipped weights."""
+
+from playwright.sync_api import expect
+from pydicom import dcmread
+
+from mmga.inference.findings import Side
+from support.browser import open_page, run_chromium
+from support.commands import first_link, serving_node, wait_for_deliveries
+from support.console import PASSWORD
+from support.node_peers import association, store, text_of
+from support.peers import storescu
+
+
+def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
+    with run_chromium() as browser, open_page(browser) as page, serving_node(tmp_path) as port:
+        complaints = []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+
+        def click(name, role="button"):
+            page.get_by_role(role, name=name).first.click()
+
+        page.goto(first_link(tmp_path))
+        page.get_by_label("New password").fill(PASSWORD)
+        page.get_by_label("The same again").fill(PASSWORD)
+        click("Set the password")
+        click("Log out")
+        page.get_by_label("Name").fill("admin")
+        page.get_by_label("Password").fill(PASSWORD)
+        click("Log in")
+        expect(page.get_by_text("No study has arrived yet")).to_be_visible()
+
+        storescu(phantom_folder, port=port)
+        wait_for_deliveries(tmp_path, 1)
+        page.get_by_role("row").filter(has=page.locator(".verdict.flagged")).get_by_role("link").click()
+        left, right = (page.get_by_role("region", name=f"{side} adrenal gland") for side in Side)
+        expect(left.locator(".verdict")).to_have_text("Flagged")
+        expect(right.locator("img")).to_have_js_property("naturalWidth", 512)
+        with page.expect_response(lambda response: "boxes=false" in response.url and response.ok):
+            left.get_by_label("Boxes").uncheck()
+        left.get_by_role("slider").press("ArrowRight")
+        expect(left.locator("output")).not_to_contain_text("key image")
+        click("Agree there is a lesion")
+        expect(left.get_by_role("button", pressed=True)).to_contain_text("Agree")
+
+        click("Operating point", "link")
+        page.get_by_role("slider").fill("0.9")
+        expect(page.get_by_role("button", name="Apply 0.9")).to_be_enabled()
+        click("C Few misses")
+        click("Apply C")
+        expect(page.locator("#in-force")).to_contain_text("In force: C")
+
+        images = [dcmread(path) for path in phantom_folder.iterdir()]
+        for image in images:
+            for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
+                image[keyword].value += ".2"
+        with association(port) as assoc:
+            store(assoc, images)
+        wait_for_deliveries(tmp_path, 2)
+        click("Health", "link")
+        expect(page.get_by_text("1 of 1")).to_be_visible()
+
+    results = map(dcmread, sorted((tmp_path / "data/results").rglob("*.dcm"), key=lambda path: path.stat().st_mtime))
+    first, second = (text_of(result) for result in results if result.Modality == "SR")
+    assert ("Operating point A" in first, "Operating point C" in second, complaints) == (True, True, [])

@@ -1,0 +1,98 @@
+"""The console in this process, and a ledger full of made-up studies."""
+
+import random
+import re
+from contextlib import contextmanager
+from datetime import date
+
+from fastapi.testclient import TestClient
+from sqlalchemy import func, insert, select
+
+from mmga.admin import accounts
+from mmga.admin.console.app import build_app
+from mmga.admin.console.guard import cookie_name
+from mmga.admin.console.site import open_site
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.console_tables import Role
+from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
+
+PASSWORD = "correct horse battery"
+_FAMILIES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Juniper", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
+_TABLES = (StudyRow, SeriesRow, AnalysisRow, SideRow, ReportRow, DeliveryRow, EventRow)
+
+
+class Console:
+    def __init__(self, site):
+        self.site, self.app = site, build_app(site)
+
+    def client(self, peer="127.0.0.1", base_url="http://127.0.0.1", **headers):
+        return TestClient(self.app, base_url=base_url, client=(peer, 1), headers=headers, follow_redirects=False)
+
+    def program(self, role="admin", name=None):
+        """A client with a new token."""
+        with self.site.writing.begin() as ledger:
+            token = accounts.add_token(ledger, name or role, Role(role), actor="test")
+        return self.client(authorization=f"Bearer {token}")
+
+    def person(self, name="ada", role="admin"):
+        """A client with a session of that user's, which sends its CSRF token."""
+        console, client = self.site.settings.console, self.client()
+        with self.site.writing.begin() as ledger:
+            user = accounts.find_user(ledger, name) or accounts.add_user(ledger, name, Role(role), actor="test")
+            client.cookies[cookie_name(console)] = accounts.start_session(ledger, user, console, address="test")
+        client.headers["x-csrf-token"] = re.search(r'name="csrf" value="(\w+)"', client.get("/account").text)[1]
+        return client
+
+    def events(self):
+        with self.site.reading.begin() as ledger:
+            return [(row.actor, row.action, row.detail) for row in ledger.scalars(select(EventRow).order_by("id"))]
+
+
+@contextmanager
+def open_console(settings, **options):
+    DataFolder(settings.node.data_dir).prepare()
+    with open_site(settings, **options) as site:
+        yield Console(site)
+
+
+def fill(site, count, *, apart_s=864):
+    """Add reported studies, by default 100 a day up to now. Their scores are seeded noise, and they have no images."""
+    with site.writing.begin() as ledger:
+        last = (ledger.scalar(select(func.max(StudyRow.id))) or 0) + count
+        for start in range(last - count + 1, last + 1, 5000):
+            numbers = range(start, min(start + 5000, last + 1))
+            made = [_rows(n, ledger.now - (last - n) * apart_s, site.points.bundle.hash) for n in numbers]
+            for table, rows in zip(_TABLES, zip(*made, strict=True), strict=True):
+                ledger.execute(insert(table.__table__), [row for some in rows for row in some])
+
+
+def _rows(n, at, bundle_hash):
+    rng, sides = random.Random(n), []
+    for side in ("left", "right"):
+        score, whole = rng.betavariate(0.6, 5), rng.random() > 0.06
+        verdict = "flagged" if score >= 0.3 else "not_flagged" if whole else "not_assessed"
+        unseen = verdict == "not_assessed"
+        sides.append(
+            {"analysis_id": n, "side": side, "verdict": verdict, "score": None if unseen else score, "kernel": "soft"}
+            | {"reason": "the gland is cut off" if unseen else None, "seen_whole": whole, "series_uid": f"2.25.{n}.1"}
+            | {"evidence": {"score": score, "clearable": whole, "z_mm": [0, 5], "confidence": [[score, 0]]}}
+        )
+    verdict = next(each for each in ("flagged", "not_assessed", "not_flagged") if each in str(sides).split("'"))
+    family, given, accession = rng.choice(_FAMILIES), f"Case{n}", f"A{n:07}"
+    study = {"id": n, "uid": f"2.25.{n}", "accession": accession, "state": "reported", "sender": "PACS"}
+    study |= {"patient_name": f"{family}^{given}", "name_key": f"{family}{given}".lower(), "patient_id": f"P{n}"}
+    study |= {"issuer": "", "study_date": f"{date.fromtimestamp(at):%Y%m%d}", "first_arrival_at": at, "quiet_since": at}
+    study |= {"verdict": verdict, "flagged": verdict == "flagged", "purged_at": at, "station": f"CT{n % 3 + 1}"}
+    study["score"] = max((side["score"] for side in sides if side["score"] is not None), default=None)
+    analysis = {"id": n, "study_id": n, "finished_at": at, "seconds": 1, "verdict": verdict, "version": "0"}
+    analysis |= {"bundle_hash": bundle_hash, "operating_point": "0.3", "threshold": 0.3}
+    report = {"id": n, "study_id": n, "analysis_id": n, "state": "current", "files": [], "issued_at": at}
+    return (
+        [study],
+        [{"study_id": n, "uid": f"2.25.{n}.1", "accession": accession}],
+        [analysis],
+        sides,
+        [report | {"citation": {side["side"]: side["verdict"] for side in sides}}],
+        [{"report_id": n, "destination": "results", "state": "delivered", "owed_since": at, "due_at": at}],
+        [{"at": at, "actor": "node", "action": "reported", "study_id": n, "detail": "", "alert": False}],
+    )
