@@ -30,6 +30,8 @@ LEAST_CERTAINTY = 0.75
 LEAST_AGREEMENT = 0.35
 SHORTEST_MM = 6.0
 """A long axis under this spans too few of the U-Net's pixels. So does one under the distance between two slices."""
+TIE_MM = 0.4
+"""Of slices this near to the widest, the most central is the key slice: noise would choose among them at random."""
 LIMB_MM, LIMB_SHARE = 16.0, 0.45
 """An outline that is nowhere thicker than this, nor than this share of its length, follows the gland's limbs."""
 
@@ -102,7 +104,11 @@ def _doubt(outline: Outline, sighting: Sighting) -> str | None:
 def _widest(sections: list[Section]) -> tuple[Section, Axes]:
     sides_mm = np.array([each.pixel_mm * (each.box_px.width, each.box_px.height) for each in sections])
     wide = compress(sections, np.hypot(*sides_mm.T) >= sides_mm.max())  # No axis is longer than its box's diagonal.
-    return max(((each, axes_of(each.field, each.pixel_mm)) for each in wide), key=lambda pair: pair[1].long_mm)
+    measured = [(each, axes_of(each.field, each.pixel_mm)) for each in wide]
+    least_mm = max(axes.long_mm for _, axes in measured) - TIE_MM
+    middle_mm = np.average([each.z_mm for each in sections], weights=[each.area_mm2 for each in sections])
+    tied = (pair for pair in measured if pair[1].long_mm >= least_mm)
+    return min(tied, key=lambda pair: abs(pair[0].z_mm - middle_mm))
 
 
 def _thickness_mm(sections: list[Section]) -> float:
