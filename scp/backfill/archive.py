@@ -21,8 +21,8 @@ class Reply(NamedTuple):
 
 
 class Retrieval(NamedTuple):
-    count: int
-    """Of the instances that the archive says it sent."""
+    sent: int
+    """How many instances, by the archive's own account."""
     error: str | None = None
     has_ended: bool = True
     """False when more of a C-MOVE may still come."""

@@ -41,7 +41,7 @@ def place(ledger: Transaction, study_uid: str, *, senders: list[str], send_to: l
     if mark.state not in OPEN:
         mark.state, mark.fetched, mark.note = MarkState.FETCHING, [], ""
         for study in found:
-            study.backfill, study.reissue = True, study.issued is not None
+            study.backfill, study.reissue = True, False
     mark.senders, mark.send_to, mark.updated_at = sorted({*mark.senders, *senders}), send_to, ledger.now
     ledger.add(mark)
     detail = f"study {study_uid}, to be sent {'to ' + ', '.join(send_to) if send_to else 'nowhere'}"

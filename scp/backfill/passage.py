@@ -85,7 +85,10 @@ class Passage:
             self._plan, self._tried = planned, set(mark.fetched if mark else ())
             if not mark:
                 self.phase = Phase.REPORT
-            elif mark.state is MarkState.ANALYSING or not self._next():
+                return
+            for report, _ in results.unsent(marks.studies_of(ledger, mark.uid), means.outlets):
+                report.study.reissue = True
+            if mark.state is MarkState.ANALYSING or not self._next():
                 marks.pace(ledger, mark, MarkState.ANALYSING, means.settings.timing)
                 self.phase = Phase.ANALYSIS
 
@@ -135,7 +138,7 @@ class Passage:
     def _shortfall(self, ledger: Transaction) -> str | None:
         """The archive's own count includes the objects that the node passes over."""
         assert self._last
-        series, sent = self._last.series, self._last.retrieval.count
+        series, sent = self._last.series, self._last.retrieval.sent
         rows = [each for study in marks.studies_of(ledger, self.found.uid) for each in study.series]
         held = sum(each.instance_count for each in rows if each.uid == series.uid)
         if not held and (self._means.archive.method == "C-MOVE" or not sent):

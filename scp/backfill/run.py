@@ -28,7 +28,9 @@ from mmga.scp.retention import is_short_of_room
 from mmga.scp.status import Clock, is_silent
 
 FAILURES_IN_A_ROW = 10
-_POLL_S, _PAUSE_S = 0.1, 1.0
+_POLL_S, _PAUSE_S = 0.25, 1.0
+_IDLE_POLLS = 8
+"""After these it hangs up on the archive, and polls less often."""
 
 
 class Watcher(Protocol):
@@ -140,17 +142,19 @@ class _Run:
     def work(self, listing: Listing, write: Callable[[sheet.Row], None]) -> Summary:
         self._write, self._summary.gaps = write, listing.gaps
         self._sort(listing.studies)
+        idle = 0
         while self._queue or self._flight:
-            has_moved = self._follow()
+            has_moved = not self._has_fetch() and self._follow()
             if not DataFolder(self._settings.node.data_dir).is_locked():
                 self._pause("the node has stopped")
             elif self._fetch() or has_moved:
                 self._watcher.waiting(self._hindrance())
-            elif cause := self._hindrance():
+                idle = 0
+            elif (cause := self._hindrance()) or idle >= _IDLE_POLLS:
                 self._pause(cause)
             else:
-                self._watcher.waiting(None)
                 self._sleep(_POLL_S)
+                idle += 1
         return self._summary
 
     def _sort(self, listed: Sequence[Found]) -> None:
@@ -210,6 +214,9 @@ class _Run:
         self._done += 1
         self._watcher.advanced(self._done)
 
+    def _has_fetch(self) -> bool:
+        return self._pace.may_ask(self._clock()) and any(passage.phase is Phase.FETCH for passage in self._flight)
+
     def _fetch(self) -> bool:
         """A study that was begun goes before a new one, and is finished whatever the hour."""
         if not self._pace.may_ask(self._clock()):
@@ -265,7 +272,7 @@ class _Run:
         needed_mb = self._settings.limits.min_free_mb + self._settings.backfill.reserve_mb
         return f"the disk has under {needed_mb:.0f} MB free" if is_short_of_room(self._settings) else None
 
-    def _pause(self, cause: str) -> None:
+    def _pause(self, cause: str | None) -> None:
         self._watcher.waiting(cause)
         self._means.archive.rest()
         self._sleep(_PAUSE_S)

@@ -96,7 +96,7 @@ def open_client(
 class _Session(requests.Session):
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         """A wildcard needs no escape in a query, and Orthanc 1.10 matches nothing to an escaped one."""
-        request.url = request.url.replace("%2A", "*")
+        request.url = str(request.url).replace("%2A", "*")
         return super().prepare_request(request)
 
 

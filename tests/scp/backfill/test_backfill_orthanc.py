@@ -176,9 +176,9 @@ def test_200_studies_survive_a_kill_halfway_and_each_is_reported_once(ris, tmp_p
             for number in numbers
             for image in old_scan(number, left=20 * (number % 10 == 0), StudyDate=f"201903{number % 28 + 1:02}")[1:7]
         )
-        settings = write_config(tmp_path, [dimse(orthanc), ris.destination], port=port)
+        settings = write_config(tmp_path, [dimse(orthanc), ris.destination], port=port, backfill={"in_flight": 24})
         command = [MMGA, "backfill", *RANGE, "--send", "--retrieve", "move", "--csv", found]
-        with running_node(settings):
+        with running_node(settings, rest_s=1):
             with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as first:
                 try:
                     wait_until(

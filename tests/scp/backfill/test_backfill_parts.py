@@ -119,7 +119,7 @@ def test_series_are_chosen_by_what_little_the_archive_tells():
         series("Ax bone"),
         series("Brain soft"),
     ]
-    assert best_first == sorted(best_first[::-1], key=lambda each: each.rank)
+    assert [each.rank for each in best_first] == sorted({each.rank for each in best_first})
     assert [is_uid(uid) for uid in ("1.2.03", "", "1.*", "1.2\\1.3", "../1", "1.2?a")] == [True] + [False] * 5
 
 
