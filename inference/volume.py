@@ -54,7 +54,7 @@ class Volume:
         return int(np.abs(self.z_mm - z_mm).argmin())
 
     def is_readable(self, index: int) -> bool:
-        return 0 <= index < len(self.slices) and self._hu(index) is not None
+        return 0 <= index < len(self.slices) and self.hu(index) is not None
 
     def nearest_readable(self, z_mm: float) -> int:
         return next(filter(self.is_readable, map(int, np.abs(self.z_mm - z_mm).argsort(kind="stable"))))
@@ -93,14 +93,14 @@ class Volume:
 
     def _project(self, grid: Grid, indices: Iterable[int]) -> dict[int, Image]:
         def project(index: int) -> Image | None:
-            hu = self._hu(index)
+            hu = self.hu(index)
             return None if hu is None else grid.project(hu, self.slices[index].plane)
 
         ordered = sorted(indices)
         images = self._threads.map(project, ordered)
         return {index: image for index, image in zip(ordered, images, strict=True) if image is not None}
 
-    def _hu(self, index: int) -> Image | None:
+    def hu(self, index: int) -> Image | None:
         if index in self._decoded or index in self._unreadable:
             return self._decoded.get(index)
         try:

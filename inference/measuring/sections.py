@@ -65,7 +65,7 @@ class Section:
     @cached_property
     def hu(self) -> Image:
         """Only of a readable slice."""
-        hu = self.volume._hu(self.index)
+        hu = self.volume.hu(self.index)
         assert hu is not None
         return hu[self.window]
 

@@ -32,13 +32,15 @@ class Opinions:
     score: float
     close_up: CloseUp | None
     doubtful: bool = False
-    """Too much tissue may be a lesion for the side to be called clear, whatever its score."""
+    """Never to be called clear: too much tissue may be a lesion, or one scorer of a blend is sure that there is one."""
 
 
 class Panel:
     def __init__(self, bundle: Bundle, networks: Networks, runtime: Runtime, also: Collection[Scorer]) -> None:
         self._networks, self._runtime, self._weights = networks, runtime, bundle.manifest.blend
         self._most_doubt = bundle.manifest.most_doubt
+        blended = self._weights if len(self._weights) > 1 else ()
+        self._sure = {name: it.thresholds.B for name, it in bundle.manifest.scorers.items() if name in blended}
         asked = {*self._weights, *also}
         if missing := sorted(asked - {"mmga", *bundle.manifest.scorers}):
             raise BundleError(f"the bundle in {bundle.folder} has no scorer {missing[0]!r}")
@@ -53,7 +55,8 @@ class Panel:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(close_up, stack))
         if self._forest:
             scores["forest"] = self._forest.score(seen)
-        doubtful = bool(close_up and self._most_doubt is not None and close_up.doubt > self._most_doubt)
+        unsure = bool(close_up and self._most_doubt is not None and close_up.doubt > self._most_doubt)
+        doubtful = unsure or any(scores[name] >= sure for name, sure in self._sure.items())
         return Opinions(scores, blend(scores, self._weights), close_up, doubtful)
 
 

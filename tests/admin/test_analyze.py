@@ -14,6 +14,8 @@ from support.results import boxes
 
 STUDY_KEYS = ["study_uid", "verdict", "reason", "score", "operating_point", "threshold", "files", "sides"]
 SIDE_KEYS = ["verdict", "score", "reason", "series_uid", "sop_instance_uid", "box", "long_axis_mm", "mean_hu"]
+SIDE_KEYS += ["deviation_hu", "fat_share", "short_axis_mm", "volume_ml", "unmeasured", "contrast", "suggestion"]
+SIDE_KEYS += ["gland_ml", "second_opinions"]
 
 
 def copy_of(phantom_folder, folder, *, count=None, **attributes):
@@ -34,7 +36,8 @@ def test_json_has_the_documented_keys_and_a_box_on_the_nodule(mmga, phantom_fold
     assert (study["verdict"], left["verdict"], right["verdict"]) == ("flagged", "flagged", "not_flagged")
     assert (study["operating_point"], study["threshold"]) == ("A", Bundle.open().manifest.thresholds.A)
     assert right["score"] < study["threshold"] <= left["score"] == study["score"]
-    assert [right[key] for key in SIDE_KEYS[4:]] + [left["mean_hu"], study["reason"]] == [None] * 6
+    assert {right[key] for key in SIDE_KEYS[4:-2]} | {study["reason"]} == {None}
+    assert (-30 < left["mean_hu"] < 40, 2 < right["gland_ml"] < left["gland_ml"]) == (True, True)
     assert left["long_axis_mm"] == pytest.approx(25, abs=8)
 
     key = next(
@@ -51,7 +54,7 @@ def test_json_has_the_documented_keys_and_a_box_on_the_nodule(mmga, phantom_fold
 
 
 def test_plain_output_gives_the_impression_and_writes_nothing(mmga, phantom_folder, tmp_path):
-    first, impression, _, notice = mmga("analyze", phantom_folder).stdout.splitlines()
+    first, impression, *_, notice = mmga("analyze", phantom_folder).stdout.splitlines()
 
     assert first.startswith(f"{phantom_folder}: flagged, score ")
     assert impression.startswith("  Possible left adrenal lesion flagged for review")

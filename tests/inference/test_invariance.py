@@ -60,7 +60,8 @@ def assert_same(found, expected, side):
         key: Verdict.FLAGGED if key is side else Verdict.NOT_FLAGGED for key in Side
     }
     shift_mm = box_centre_mm(found.sides[side].lesion) - box_centre_mm(expected.sides[side].lesion)
-    assert np.linalg.norm(shift_mm) <= TOLERANCE_MM, shift_mm
+    assert np.linalg.norm(shift_mm[:2]) <= TOLERANCE_MM, shift_mm
+    assert abs(shift_mm[2]) <= 3, shift_mm  # one slice
 
 
 @pytest.mark.parametrize("side", Side)

@@ -81,7 +81,7 @@ class Recipe:
 
     @property
     def unet(self) -> Stage:
-        return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(7500), 3e-3, cool_down=0.5))
+        return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(9500), 3e-3, cool_down=0.5))
 
     def cases(self, volumes: int) -> int:
         """For each of that many tuning volumes."""
