@@ -76,9 +76,8 @@ class Broker:
         cluster, folder = settings.cluster, DataFolder(settings.node.data_dir)
         if not cluster.broker_url:
             raise MmgaError("cluster.broker_url is not set: see docs/cluster.md")
-        if not (key := folder.read_key()):
-            raise MmgaError(f"data_dir {folder.root} is no cluster's: mount the node's there, and start the node first")
-        self.key, self.channel, self.name = key, f"mmga.{key}", shown(cluster.broker_url)
+        self.key = folder.read_key()
+        self.channel, self.name = f"mmga.{self.key}", shown(cluster.broker_url)
         self._url, self._tls = cluster.broker_url.get_secret_value(), {}
         if cluster.broker_has_tls:
             trusted = cluster.trusted_certificates and str(cluster.trusted_certificates)

@@ -103,7 +103,7 @@ class RemotePool:
         complaint = None
         while not self._closed.is_set():
             try:
-                with self._broker.redis.pubsub() as beats:  # type: ignore[no-untyped-call]
+                with self._broker.redis.pubsub() as beats:
                     beats.subscribe(self._broker.channel)
                     while not self._closed.is_set():
                         self._gather(beats)

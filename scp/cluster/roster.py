@@ -11,6 +11,8 @@ from mmga.scp.pool import Answer
 
 _FRESH_S = 3 * BEAT_S
 """A worker that has been quiet for longer gets no new job."""
+_REMEMBERED_S = 600
+"""For how long a fault stays a trouble, when no later job shows whether it is mended."""
 
 
 @dataclass
@@ -68,7 +70,8 @@ class Roster:
         return now - max(since, self.listening_since) > self.silence_s
 
     def troubles(self, now: float) -> frozenset[str]:
-        causes = {name: self._unfitness(member) or member.fault for name, member in self.members.items()}
+        faults = {name: each.fault for name, each in self.members.items() if now < each.rests_until + _REMEMBERED_S}
+        causes = {name: self._unfitness(member) or faults.get(name) for name, member in self.members.items()}
         lines = {f"worker {name} analyses nothing: {cause}" for name, cause in causes.items() if cause}
         if self.is_overdue(self._served_at, now):
             lines.add("no worker is at hand, so studies wait: start `mmga worker`")

@@ -151,6 +151,9 @@ def serve(settings: Settings, *, analyser: AnalyserFactory = PipelineAnalyser, p
     logs.silence_libraries()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Nothing is under way while the workers warm up.
     broker, build = Broker(settings), build_of(settings)
+    if not broker.key:
+        folder = settings.node.data_dir
+        raise MmgaError(f"data_dir {folder} is no cluster's: mount the node's there, and start the node first")
     try:
         broker.redis.ping()
     except RedisError as error:

@@ -16,7 +16,7 @@ from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp import logs
 from mmga.scp.folders import DataFolder
-from mmga.scp.ledger import pairing_table  # noqa: F401  Its table joins the metadata.
+from mmga.scp.ledger import console_tables, pairing_table  # noqa: F401  Their tables join the metadata.
 from mmga.scp.ledger.tables import EventRow, StudyRow
 
 VERSION = "5"

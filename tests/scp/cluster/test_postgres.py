@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
 
 from mmga.conf.errors import MmgaError
+from mmga.scp.cluster.probe import probe_database
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import ledger_of
 from mmga.scp.ledger.records import latest_analysis, standings
@@ -131,3 +132,7 @@ def test_a_database_that_cannot_be_used_is_named_without_its_password(idle_rig, 
         with pytest.raises(MmgaError, match=complaint) as raised:
             idle_rig.start(cluster={"database_url": url})
         assert "hush" not in str(raised.value) and "wrong" not in str(raised.value)
+        with pytest.raises(MmgaError) as probed:
+            probe_database(idle_rig.settings)
+        assert str(probed.value) == str(raised.value)
+    assert probe_database(idle_rig.configure(cluster=database)).startswith("postgresql://127.0.0.1:")

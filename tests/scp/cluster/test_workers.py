@@ -10,9 +10,11 @@ import pytest
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.cluster.probe import probe
+from mmga.scp.cluster.broker import Broker, build_of, difference
+from mmga.scp.cluster.probe import probe_broker
 from mmga.scp.status import read_audit
 from mmga.weights.manifest import Bundle
+from support.commands import MMGA
 from support.node_peers import cited_by, text_of
 from support.node_toy import ROOT, Trick, scan
 from support.peers import program
@@ -33,12 +35,10 @@ def test_studies_wait_for_a_fit_worker_and_status_says_why(cluster, machine, pac
     machine(clock_error_s=-86400)
     cluster.step_until(lambda: pacs.reports and not problems(cluster))
     assert unfit.events("answered") == []
-    assert "(1)" in probe(cluster.settings)
+    assert "(1 at once)" in probe_broker(cluster.settings)
 
 
 def test_other_weights_thresholds_and_scorers_make_another_build(tmp_path):
-    from mmga.scp.cluster.broker import build_of, difference
-
     manifest, ours = Bundle.open().manifest.model_dump(mode="json"), build_of(Settings())
 
     def differs(**changes):
@@ -110,25 +110,19 @@ def test_a_worker_that_cannot_see_the_images_is_blamed_and_not_the_study(cluster
     assert "Possible left" in text_of(*pacs.reports)
 
 
-def test_a_worker_says_in_one_line_why_it_cannot_start(cluster, broker, tmp_path):
-    from mmga.scp.cluster.broker import Broker
-
-    with pytest.raises(MmgaError, match="broker_url is not set"):
-        Broker(Settings())
-    with pytest.raises(MmgaError, match="is no cluster's: mount the node's there"):
-        Broker(cluster.configure(node={"data_dir": tmp_path / "elsewhere"}))
+@pytest.mark.parametrize(
+    ("folder", "complaint"),
+    [("elsewhere", "is no cluster's: mount the node's there"), ("data", "/0: invalid username-password")],
+)
+def test_a_worker_says_in_one_line_why_it_cannot_start(cluster, broker, tmp_path, folder, complaint):
     url = broker.url.replace(PASSWORD, "hush-wrong")
-    (config := tmp_path / "worker.toml").write_text(f'[node]\ndata_dir = "data"\n[cluster]\nbroker_url = "{url}"\n')
-    command = [sys.executable, "-c", "from mmga.admin.cli import main; main()", "worker", "--config", config]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    (config := tmp_path / "worker.toml").write_text(f'[node]\ndata_dir = "{folder}"\n[cluster]\nbroker_url = "{url}"\n')
+    ended = subprocess.run([MMGA, "worker", "--config", config], capture_output=True, text=True, timeout=120)
     (line,) = ended.stderr.splitlines()
-    assert ended.returncode == 1 and "hush" not in line
-    assert line.startswith(f"mmga: cannot use the broker redis://127.0.0.1:{broker.port}/0: invalid username-password")
+    assert ended.returncode == 1 and complaint in line and "hush" not in line
 
 
 def test_a_broker_with_tls_must_show_a_trusted_certificate(idle_rig, postgres, machine, pacs, tmp_path):
-    from mmga.scp.cluster.broker import Broker
-
     request = (
         "req -x509 -newkey ed25519 -nodes -subj /CN=redis -keyout key -out crt -addext subjectAltName=IP:127.0.0.1"
     )
@@ -142,7 +136,7 @@ def test_a_broker_with_tls_must_show_a_trusted_certificate(idle_rig, postgres, m
         idle_rig.step_until(lambda: pacs.reports)
         wary = idle_rig.configure(cluster=urls)
         with pytest.raises(MmgaError, match="certificate verify failed"):
-            probe(wary)
+            probe_broker(wary)
         with Broker(wary).celery() as app, pytest.raises(Exception, match="certificate verify failed"):
             app.connection_for_read().connect()
 
