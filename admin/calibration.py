@@ -79,7 +79,8 @@ def _from_reads(ledger: Transaction, reads: ReadTruths, studies: Sequence[Entry]
 def _weights(flagged: Mapping[int, bool], known: _Known, reads: ReadTruths) -> tuple[dict[int, float], list[str]]:
     """Each study with a truth stands for all that were as likely to be read: the flagged, or the others."""
     groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in flagged.items()}
-    weights, notes = {}, []
+    weights: dict[int, float] = {}
+    notes = []
     for is_flagged, name in ((True, "flagged"), (False, "not flagged")):
         members = [number for number, group in groups.items() if group is is_flagged]
         if not members:

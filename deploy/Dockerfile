@@ -15,6 +15,7 @@ USER mmga
 # Every command reads mmga.toml from here.
 WORKDIR /etc/mmga
 VOLUME /var/lib/mmga
-EXPOSE 11112
+# DICOM, and the console, which needs TLS or a declared proxy to listen beyond loopback.
+EXPOSE 11112 8080
 ENTRYPOINT ["mmga"]
 CMD ["serve"]

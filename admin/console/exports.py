@@ -70,7 +70,7 @@ def labels_csv(ledger: Ledger) -> Iterator[str]:
         yield _lines(
             [
                 *(study.uid, study.accession, read.side, "abnormal" if read.lesion else "normal", read.verdict),
-                *(side.score, *(getattr(side, key) for key in place), *(side.box_px or [None] * 4)),
+                *(side.score, *(getattr(side, key) for key in place), *(side.box_px or (None,) * 4)),
                 *(read.reader, timestamp(read.at)),
             ]
             for read, study, side in rows

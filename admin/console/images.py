@@ -1,6 +1,6 @@
 """A side's images, drawn from the source slices for as long as those are kept.
 
-A flagged side shows its key slice and the neighbours. Any other shows slices spread over the heights that the
+A flagged side shows its key slice and the neighbours. Any other shows the slice at each height that the
 detectors looked at, so that a reader can judge it too.
 """
 
@@ -9,7 +9,6 @@ from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
 from fastapi import HTTPException
 from PIL import Image
 from sqlalchemy import Select, select
@@ -24,7 +23,6 @@ from mmga.scp.revision import KeptSlice, Place, Standing
 from mmga.sr_writer.pictures import INSET_PX, WHOLE_PX, _draw_calipers, _panel, _views
 from mmga.sr_writer.view import View, blur_needed_mm, blurred
 
-_MOST_SLICES = 15
 _GAP_PX = 8
 _GONE = "the image is no longer kept"
 
@@ -43,8 +41,7 @@ def _kept(place: Place) -> Sequence[KeptSlice]:
 
 def _heights_mm(finding: SideFinding) -> list[float]:
     """From the head down."""
-    z_mm = finding.evidence.z_mm if finding.evidence else ()
-    return np.linspace(max(z_mm), min(z_mm), min(len(z_mm), _MOST_SLICES)).tolist() if z_mm else []
+    return sorted(finding.evidence.z_mm if finding.evidence else (), reverse=True)
 
 
 def image_count(ledger: Transaction, study: StudyRow, standing: Standing) -> tuple[int, int]:

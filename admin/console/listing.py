@@ -128,7 +128,7 @@ def summarise(ledger: Transaction, studies: Sequence[StudyRow]) -> list[StudySum
     sides: dict[int, dict[str, SideSummary]] = defaultdict(dict)
     query = select(StudyRow.id, SideRow.side, SideRow.verdict, SideRow.score, SideRow.long_axis_mm)
     query = query.join(SideRow, SideRow.analysis_id == latest_analysis_id()).where(StudyRow.id.in_(numbers))
-    for number, side, verdict, score, long_axis_mm in ledger.execute(query):
+    for number, side, verdict, score, long_axis_mm in sorted(ledger.execute(query), key=lambda row: row.side):
         sides[number][side] = SideSummary(verdict, score, long_axis_mm)
     reads: dict[int, Literal["agreed", "disagreed"]] = {}
     for read in ledger.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers))):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
-from anyio import CapacityLimiter, from_thread, to_thread
+from anyio import CapacityLimiter, from_thread, move_on_after, to_thread
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydicom import Dataset, dcmread
 from python_multipart import MultipartParser
@@ -46,7 +46,9 @@ async def _store(request: Request, settings: Settings, *, sender: str, study_uid
     stream = request.stream()
 
     async def next_chunk() -> bytes | None:
-        return await anext(stream, None)
+        with move_on_after(settings.timing.idle_timeout_s):
+            return await anext(stream, None)
+        return None
 
     def take() -> list[Answer]:
         with hand_in(settings, sender=sender, origin=f"{request.state.address} by STOW-RS") as batch:
@@ -68,7 +70,7 @@ class _Upload:
 
     def read(self, chunks: Iterator[bytes], boundary: bytes) -> None:
         """A body that breaks off is an abort: the parts before it stay."""
-        with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._folder.root) as self._part:
+        with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._folder.root)) as self._part:
             try:
                 parser = MultipartParser(
                     boundary, {"on_part_data": self._write, "on_part_end": self._finish, "on_end": self._end}

@@ -93,6 +93,19 @@ def test_a_new_password_a_removal_and_logging_out_end_sessions(console):
     assert [leaving.post("/logout").status_code, leaving.get("/api/studies").status_code] == [303, 401]
 
 
+def test_an_admin_is_shown_a_new_link_or_token_once(console):
+    admin = console.person()
+
+    def made(change):
+        return re.search(r'id="secret">(.*?)<', admin.post("/access", data={"change": change, "name": "rob"}).text)[1]
+
+    link, token = made("add user"), made("add token")
+    assert use(console.client(), link).status_code == 303
+    assert console.client(authorization=f"Bearer {token}").get("/api/studies").status_code == 200
+    assert token not in admin.get("/access").text
+    assert console.program().post("/access", data={"change": "add token", "name": "more"}).status_code == 403
+
+
 def test_guessing_is_throttled_and_locks_nobody_out_for_good(console, time):
     client = console.client()
     use(client, first_link(console))

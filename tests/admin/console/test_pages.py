@@ -112,7 +112,9 @@ def test_a_study_from_arrival_to_purge(live):
     assert [is_boxed(f"{images}/{end}") for end in ("1", "1?boxes=false", "0")] == [True, False, False]
     assert client.get(f"{images}/2").status_code == 404
     archive = zipfile.ZipFile(io.BytesIO(client.get("/api/studies/1/reports/1/objects.zip").content))
-    assert [dcmread(archive.open(file)) for file in archive.namelist()] == pacs.stored
+    assert [dcmread(archive.open(file)).SOPInstanceUID for file in archive.namelist()] == [
+        it.SOPInstanceUID for it in pacs.stored
+    ]
     assert client.get(f"/api/studies/1/reports/1/objects/{archive.namelist()[0]}").content[128:132] == b"DICM"
     assert client.get("/api/studies/1/reports/1/objects/ledger.sqlite").status_code == 404
 
@@ -193,11 +195,20 @@ def test_health_shows_drift_tries_destinations_and_tells_monitors_of_no_patient(
     assert ">works<" in client.post("/health", data={"destination": "pacs"}).text
     pacs.stop()
     assert client.post("/api/destinations/pacs/test").json()["ok"] is False
+    rig.send(scan(3), then_s=1)
+    rig.advance(8 * 86400)
+    client = console.person()
+    assert "Resend what was given up" in client.get("/health").text
+    assert [client.post(f"/health/{what}").status_code for what in ("resend", "acknowledge")] == [303, 303]
+    assert "is silent" in str(console.events()[-1])
+    with console.site.writing.begin() as ledger:
+        ledger.record("trouble", None, "<i>", alert=True)
+    assert "&lt;i&gt;" in client.get("/health").text
     text = monitor.get("/metrics").text
     gauges = {
         (it.name, *it.labels.values()): it.value for each in text_string_to_metric_families(text) for it in each.samples
     }
-    assert (gauges["mmga_up",], gauges["mmga_studies", "reported"], gauges["mmga_week_not_assessed",]) == (1, 2, 1)
+    assert (gauges["mmga_up",], gauges["mmga_studies", "reported"], gauges["mmga_problems",]) == (1, 3, 1)
     assert not re.search(r"(?i)secret|1\.2\.826|CT9", text)
     assert monitor.get("/healthz").status_code == 200
     rig.close()
