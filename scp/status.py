@@ -113,7 +113,8 @@ def _silence(ledger: Transaction, settings: Settings) -> Iterator[str]:
 
 def _alerts(ledger: Transaction) -> Iterator[str]:
     for event in ledger.scalars(ALERTS.order_by(EventRow.id)):
-        yield f"study {event.study_id} ({event.study and event.study.uid}): {event.action}: {event.detail}"
+        about = f"study {event.study_id} ({event.study.uid}): " if event.study else ""
+        yield f"{about}{event.action}: {event.detail}"
 
 
 def _printable(line: str) -> str:

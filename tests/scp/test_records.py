@@ -9,7 +9,7 @@ from sqlalchemy import create_engine, select
 
 from mmga.inference.findings import Side
 from mmga.scp.ledger.records import latest_analysis, standings
-from mmga.scp.ledger.tables import Row, StudyRow
+from mmga.scp.ledger.tables import StudyRow
 from mmga.scp.status import visit
 from support.node_measurer import EVIDENCE, MeasuringAnalyser
 from support.node_peers import cited_by, text_of
@@ -81,7 +81,8 @@ def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tm
     engine.dispose()
     with closing(sqlite3.connect(path)) as old, old:
         old.execute("ATTACH ? AS newer", [str(newer)])
-        for table in Row.metadata.tables.keys() - {"operating_points"}:
+        tables = "SELECT name FROM main.sqlite_master WHERE type = 'table' AND name <> 'alembic_version'"
+        for (table,) in old.execute(tables).fetchall():
             columns = ", ".join(column[1] for column in old.execute(f"PRAGMA main.table_info({table})"))
             old.execute(f"INSERT INTO main.{table} SELECT {columns} FROM newer.{table}")
             rows[f"SELECT {columns} FROM {table} ORDER BY id"] = None

@@ -31,7 +31,7 @@ _TINY_GRID = replace(GLAND_GRID, rows=64, columns=96)
 _UNKNOWN = -100
 _SMALLEST_LESION_PX = 18
 _SMALLEST_GLAND_PX = 6
-_MINE_EVERY = 12
+_MINE_EVERY, _MINED_SHARE = 12, 0.12
 
 
 class DetectorTrainee(nn.Module):
@@ -66,12 +66,11 @@ class DetectorTask:
     grids: tuple[Grid, ...] = (GLAND_GRID, _SMALL_GRID, _SMALL_GRID)
     """Batches take turns among these. Most leave out the grid's rim, which holds little and costs much."""
 
-    hard_share = 0.12
-    """Of the images, those that show mined negatives."""
-
-    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator, background: Background = Background.NONE) -> None:
+    def __init__(
+        self, pool: Pool, runtime: Runtime, rng: Generator, background: Background = Background.NONE, mine: bool = False
+    ) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
-        self._hard = HardNegatives(pool, runtime, rng)
+        self._hard = HardNegatives(pool, runtime, rng) if mine else None
         self._background = None if background is Background.NONE else BackgroundBoxes(background, rng)
         self.network = runtime.place(DetectorTrainee(background=bool(self._background)), training=True)
         self.network.detector.args = SimpleNamespace(box=4.0, cls=2.5, dfl=1.0)  # type: ignore[assignment]
@@ -91,7 +90,7 @@ class DetectorTask:
 
     def loss_at(self, step: int) -> Tensor:
         views, known = zip(*(self._next or self._ahead.submit(self._draw_batch, step)).result(), strict=True)
-        if self.hard_share and step % _MINE_EVERY == 0:
+        if self._hard and step % _MINE_EVERY == 0:
             self._hard.mine(self.network.detector)
         rows = [(i, kind, *row) for i, view in enumerate(views) for kind, row in self._with_background(_boxes(view))]
         self._next = self._ahead.submit(self._draw_batch, step + 1)
@@ -131,7 +130,7 @@ class DetectorTask:
     def _draw(self, grid: Grid) -> tuple[View, bool]:
         """Slices through lesions, through glands, just past them, from anywhere in the scan, and mined ones."""
         rng, specimen = self._rng, self._pool.draw()
-        if (mined := self._hard.found) and rng.random() < self.hard_share * min(len(mined) / 16, 1):
+        if self._hard and (mined := self._hard.found) and rng.random() < _MINED_SHARE * min(len(mined) / 16, 1):
             specimen, z_mm = mined[rng.integers(len(mined))]
             at_mm = np.append(specimen.subject.midpoint_mm[:2], z_mm + rng.normal(0, 2))
             return take_view(specimen.body, at_mm, grid, jitter_mm=6, rng=rng), specimen.subject.organs_known
@@ -153,7 +152,6 @@ class TrunkTask(DetectorTask):
     """Mostly close views of the glands, where the hard choices are, at two thirds of the cost."""
 
     grids = (GLAND_GRID, _TINY_GRID, _TINY_GRID, _SMALL_GRID, _TINY_GRID, _TINY_GRID, _SMALL_GRID, _TINY_GRID)
-    hard_share = 0.0
 
 
 def _raise_targets(_: nn.Module, __: object, assigned: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -50,7 +50,8 @@ class Recipe:
     start: Path | None = None
     """A bundle to go on from. Its networks stand in for the first stages and the trunk."""
     background: Background = Background.NONE
-    """For the five detectors."""
+    hard_negatives: bool = False
+    """Those two are for the five detectors."""
     age_and_sex: bool = False
     """The fusion scorer uses them."""
 
@@ -105,7 +106,8 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, rec
     patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Role.DETECTORS)]
     phantoms = [stage.task.reduce(each) for each in _phantoms()]
     parts = Pool(patients, phantoms, rng), Runtime.choose(), rng
-    task = DetectorTask(*parts, recipe.background) if stage.task is DetectorTask else stage.task(*parts)
+    options = recipe.background, recipe.hard_negatives
+    task = DetectorTask(*parts, *options) if stage.task is DetectorTask else stage.task(*parts)
     if recipe.start:
         task.start_from(Bundle.open(recipe.start), stage.name)
     elif stage.after:

@@ -56,7 +56,8 @@ def backfill(rig, study=1, *, send_to=(), **attributes):
 
 def standing(rig):
     with visit(rig.settings) as ledger:
-        return [(study.backfill, str(study.state), study.verdict) for study in ledger.scalars(select(StudyRow))]
+        studies = ledger.scalars(select(StudyRow).order_by(StudyRow.id))
+        return [(study.backfill, str(study.state), study.verdict) for study in studies]
 
 
 def test_an_answer_to_a_killed_command_goes_nowhere_raises_no_alarm_and_is_deleted(rig, pacs):
