@@ -95,18 +95,6 @@ def evaluate(
     say(f"Every figure, with plots and the worst errors, is in {write_evaluation(result, out)}.")
 
 
-def calibrate(
-    truth: Annotated[Path, typer.Argument(metavar="TRUTH.csv", help="Columns: study_uid or accession, and truth.")],
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the copy goes.")] = Path("mmga-calibrated"),
-    config: Config = None,
-) -> None:
-    """Copy the bundle with thresholds from your own studies."""
-    from mmga.admin import calibration
-    from mmga.conf.settings import load_settings
-
-    calibration.calibrate(truth, load_settings(config), out=out)
-
-
 def _summarise(result: "Evaluation") -> None:
     from mmga.training.evaluation.measures import SERVED
 
