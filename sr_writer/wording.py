@@ -75,7 +75,7 @@ def comparison(lesion: Lesion) -> str | None:
         return _sentence(f"the long axis {_earlier(lesion.change)}")
     grown_mm = round(lesion.measurement.long_axis_mm) - round(lesion.change.earlier_long_axis_mm)
     now = f"{abs(grown_mm)} mm {'longer' if grown_mm > 0 else 'shorter'}" if grown_mm else "the same"
-    return _sentence(f"the long axis {_earlier(lesion.change)}, and is now {now}")
+    return _sentence(f"the long axis {_earlier(lesion.change)}, and is now {now}, if it is the same lesion")
 
 
 def suggestion(suggested: Suggestion) -> str:

@@ -32,7 +32,9 @@ _ENHANCED = _any_of(
     unspaced="造影|增强|增強",
 )
 _VIRTUAL = _any_of(
-    r"VNC\w*|VUE|VNI|VIRTU\w+ (N[OA]|UN|PLAIN|SANS|SIN)\w*|MAT REMOVED|WATER IODINE", unspaced="仮想単純|虚拟平扫"
+    r"VNC\w*|VUE|VNI|VIRTU\w+ (N[OA]|UN|PLAIN|SANS|SIN)\w*|MAT REMOVED|WATER IODINE|MSI"
+    r"|IODINE (REMOV|SUPPRESS|SUBTRACT)\w*|(SUPPRESSED|SUBTRACTED) IODINE",
+    unspaced="仮想単純|虚拟平扫",
 )
 _SPECTRAL = _any_of(r"VMI|MONO(E\w*|CHROMATIC)?|\d* ?KEV|GSI|SPECTRAL|DECT|DE|DUAL ENERGY|VIRTU\w+")
 _VEIN = _any_of(r"I ?V|INTRA ?(VEN|ART|VASC)\w*|I ?A")
@@ -109,10 +111,12 @@ def classify_contrast(
     if multi_energy or _SPECTRAL.search(re.sub(r"(?<=.) DE\b", "", _plain_words(series)) + " " + words(image_type)):
         return ContrastTags.SPECTRAL
     described, recorded = _described(series), max(map(_recorded, boluses), default=ContrastTags.SILENT)
+    if described is not ContrastTags.ENHANCED and ("KEV" in own or _VIRTUAL.search(_plain_words(study))):
+        described = ContrastTags.UNCLEAR  # A virtual series is often called no more than "non-contrast".
     if described is ContrastTags.PLAIN:
         return ContrastTags.UNCLEAR if recorded is ContrastTags.ENHANCED else described
     shared = min(max(map(_described, study.split("\n"))), ContrastTags.UNCLEAR)
-    return max(described, recorded, shared, ContrastTags.UNCLEAR if "KEV" in own else ContrastTags.SILENT)
+    return max(described, recorded, shared, ContrastTags.SILENT)
 
 
 def _described(description: str) -> ContrastTags:

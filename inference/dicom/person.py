@@ -14,7 +14,11 @@ _SEXES: dict[str, Literal["F", "M"]] = {"F": "F", "FEMALE": "F", "M": "M", "MALE
 
 
 def read_age(tags: Tags) -> float | None:
-    return age_years(tags.text("PatientAge"), born=tags.text("PatientBirthDate"), scanned=tags.text("StudyDate"))
+    try:
+        stated = tags.text("PatientAge")
+    except Exception:  # pydicom has no one class for damage, and damage here must not cost the image
+        stated = ""
+    return age_years(stated, born=tags.text("PatientBirthDate"), scanned=tags.text("StudyDate"))
 
 
 def read_sex(tags: Tags) -> Literal["F", "M"] | None:
@@ -31,14 +35,15 @@ def age_years(age: str, *, born: str = "", scanned: str = "") -> float | None:
     stated = re.fullmatch(r"([0-9]{1,3}) ?([DWMY]?)", age.upper())
     if stated and 0 < (years := int(stated[1]) * _DAYS[stated[2]] / _DAYS["Y"]) <= _OLDEST_YEARS:
         return years
-    if not ((birth := _day(born)) and (day := _day(scanned))):
+    if not ((birth := true_date(born)) and (day := true_date(scanned))):
         return None
     # By the calendar, so that the 18th birthday counts as 18.
     years = day.year - birth.year + (day.month - birth.month + (day.day - birth.day) / 31) / 12
     return years if 0 < years <= _OLDEST_YEARS else None
 
 
-def _day(text: str) -> date | None:
+def true_date(text: str) -> date | None:
+    """None for an anonymiser's dummy too."""
     try:
         day = date.fromisoformat(text.replace(".", ""))
     except ValueError:

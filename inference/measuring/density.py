@@ -37,6 +37,8 @@ class Core:
     """How far noise may have moved the mean."""
     uniform: bool
     """It has no solid part and no solid wall that a low mean would hide."""
+    streaked: bool = False
+    """Its slices hold metal, whose dark streaks can pass for lipid or fat."""
 
 
 def measure_core(sections: list[Section], thickness_mm: float | None) -> Core | None:
@@ -66,7 +68,8 @@ def measure_core(sections: list[Section], thickness_mm: float | None) -> Core | 
     surely = means < FAT_HU - (0 if hu.mean() + error_hu < FAT_HU else _SURE_DEVIATIONS * noise_hu)
     fat = share(ndimage.binary_propagation(surely, mask=means < FAT_HU))
     uniform = bool(solid <= MOST_SOLID_SHARE and spread_hu <= MOST_SPREAD_HU and wall_hu <= SOLID_HU)
-    return Core(Density(float(hu.mean()), float(hu.std()), fat), max(error_hu, LEAST_ERROR_HU), uniform)
+    streaked = any(each.beside_metal for each, _ in cores)
+    return Core(Density(float(hu.mean()), float(hu.std()), fat), max(error_hu, LEAST_ERROR_HU), uniform, streaked)
 
 
 def _core(section: Section, thickness_mm: float) -> Mask:

@@ -90,7 +90,8 @@ def suggest(
     if age_years is not None and age_years < ADULT_YEARS:
         return None
     fatty = lipid_rich = False
-    if core and contrast is Contrast.UNENHANCED and core.density.mean_hu + core.error_hu <= ADENOMA_HU:
+    surely_low = core and not core.streaked and core.density.mean_hu + core.error_hu <= ADENOMA_HU
+    if core and surely_low and contrast is Contrast.UNENHANCED:
         fatty, lipid_rich = core.density.fat_share >= LEAST_FAT_SHARE, core.uniform
     facts = _Facts(round(size.long_axis_mm), round(size.short_axis_mm), fatty, lipid_rich)
     category = next(each for each in CATEGORIES if each.applies(facts))

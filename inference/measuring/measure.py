@@ -44,9 +44,13 @@ class Measurer:
 
     def measure(self, lesion: Lesion, seen: SideDetections, stack: Stack, volume: Volume, *, whole: bool) -> Lesion:
         """``whole``: the gland with its lesion lies in the scan, with no gap."""
-        outline = self.outline(Sighting.of(lesion, seen.side, volume), volume)
-        lesion = replace(lesion, contrast=judge_contrast(stack.contrast, seen.hu))
-        return measure_outline(lesion, outline, stack, volume, whole=whole, guideline=self.settings.guideline != "none")
+        guideline = self.settings.guideline != "none"
+        try:
+            lesion = replace(lesion, contrast=judge_contrast(stack.contrast, seen.hu))
+            outline = self.outline(Sighting.of(lesion, seen.side, volume), volume)
+            return measure_outline(lesion, outline, stack, volume, whole=whole, guideline=guideline)
+        except Exception as error:  # It must not cost the flag. Its message may quote a patient's data.
+            return replace(lesion, long_axis_mm=None, unmeasured=f"measuring failed ({type(error).__name__})")
 
     def outline(self, sighting: Sighting, volume: Volume) -> Outline | None:
         outline = find_outline(volume, sighting, self._expectation)

@@ -15,6 +15,8 @@ from mmga.inference.volume import Volume
 FIELD_MARGIN_MM = 3.0
 END_MARGIN_MM = 2.5
 """The scan must go on this far past the outline, and twice as far where the gland itself is cut off."""
+METAL_HU, METAL_MM2 = 2800.0, 10.0
+"""Above bone on the sharpest kernel, and below the top of a 12-bit scale."""
 _NO_DATA_HU = -995
 
 
@@ -63,11 +65,20 @@ class Section:
         return self.field > 0.5
 
     @cached_property
-    def hu(self) -> Image:
-        """Only of a readable slice."""
+    def _slice_hu(self) -> Image:
         hu = self.volume.hu(self.index)
         assert hu is not None
-        return hu[self.window]
+        return hu
+
+    @property
+    def hu(self) -> Image:
+        """Only of a readable slice."""
+        return self._slice_hu[self.window]
+
+    @property
+    def beside_metal(self) -> bool:
+        """Anywhere on the slice, since a screw's streaks cross all of it."""
+        return bool(np.count_nonzero(self._slice_hu > METAL_HU) * self.pixel_mm.prod() >= METAL_MM2)
 
     @property
     def box_px(self) -> Box:

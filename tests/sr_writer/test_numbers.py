@@ -124,7 +124,7 @@ def test_an_unmeasured_lesion_gets_its_reason_and_no_size(source, left, long_axi
 def test_a_change_is_worded_and_needs_no_sound_date(source, left, earlier_mm, date, words):
     left = with_lesion(left, change=replace(CHANGE, earlier_long_axis_mm=earlier_mm, study_date=date))
 
-    assert comparison(left.lesion) == f"The long axis was {words}."
+    assert comparison(left.lesion) == f"The long axis was {words}, if it is the same lesion."
     assert len(named(report_of(source, left), "Study Date")) == (" on " in words)
 
 

@@ -2,9 +2,12 @@
 
 import pytest
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 
 from mmga.inference.dicom.contrast import classify_contrast
-from mmga.inference.dicom.person import age_years
+from mmga.inference.dicom.person import age_years, read_age
+from mmga.inference.dicom.tags import Tags
 from mmga.inference.study import ContrastTags
 from support import scans
 
@@ -18,7 +21,7 @@ DESCRIPTIONS = {
     ENHANCED: "Abd with contrast|ABD +C|portal venous|artérielle|mit KM|con contraste|15 min delayed|CTA"
     "|造影|oral and IV|контраст",
     SPECTRAL: "MonoE 70keV|70 keV|DE Abdomen nativ|GSI plain",
-    VIRTUAL: "VNC|Abd VUE 2.5|Virtual non-contrast|virtual unenhanced|virtuell nativ",
+    VIRTUAL: "VNC|Abd VUE 2.5|Virtual non-contrast|virtual unenhanced|virtuell nativ|Iodine Removed|MSI 70keV",
 }
 
 
@@ -53,6 +56,8 @@ def item(**values):
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "VMI"]}, SPECTRAL),
         ({"MultienergyCTAcquisition": "YES", "SeriesDescription": "plain"}, SPECTRAL),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_REMOVED"]}, VIRTUAL),
+        ({"ImageComments": "40 keV", "SeriesDescription": "non contrast"}, UNCLEAR),
+        ({"ProtocolName": "Abdomen_VNC", "SeriesDescription": "non contrast"}, UNCLEAR),
         ({"ImageComments": "VNC", "SeriesDescription": "non contrast"}, VIRTUAL),
     ],
     ids=lambda each: " ".join(each) if isinstance(each, dict) else each.name,
@@ -96,6 +101,12 @@ def test_an_enhanced_ct_says_so_for_each_frame(read, images, route, administered
 )
 def test_age(age, born, scanned, years):
     assert age_years(age, born=born, scanned=scanned) == pytest.approx(years, abs=0.01)
+
+
+def test_a_damaged_age_gives_way_to_the_dates():
+    values = {"PatientAge": ("FD", b"071Y"), "PatientBirthDate": ("DA", b"20100601"), "StudyDate": ("DA", b"20200601")}
+    elements = (RawDataElement(Tag(key), vr, len(raw), raw, 0, False, True) for key, (vr, raw) in values.items())
+    assert read_age(Tags.of(elements)) == 10
 
 
 def test_the_day_before_the_eighteenth_birthday_is_a_child():

@@ -45,6 +45,18 @@ def test_refinement_and_the_guideline_are_settings(pipeline):
     assert refined.suggestion.guideline == "ACR 2017"
 
 
+def test_a_failure_in_measuring_costs_only_the_numbers(pipeline, monkeypatch):
+    def fail(*_):
+        raise MemoryError("Doe^Jane")
+
+    monkeypatch.setattr("mmga.inference.measuring.measure.sections_of", fail)
+
+    left = pipeline.analyze(study_of(stack_of(scans.phantom(left=25))), "A").left
+
+    assert (left.verdict, left.lesion.unmeasured) == ("flagged", "measuring failed (MemoryError)")
+    assert (left.lesion.long_axis_mm, left.lesion.measurement, left.lesion.outline) == (None, None, ())
+
+
 def test_a_multi_frame_instance_is_outlined_frame_by_frame(pipeline, tmp_path):
     body = scans.phantom(left=25)
     scans.save(scans.enhanced(export_series(body)), tmp_path)

@@ -84,6 +84,13 @@ def test_benign_needs_a_sure_value_on_an_unenhanced_scan(hu, noise_hu, contrast,
     assert measure(Scanner(noise_hu=noise_hu).stack(shape), shape, contrast=contrast).suggestion.category == category
 
 
+@pytest.mark.parametrize("hu", [0, -70])
+@pytest.mark.parametrize(("dense_hu", "is_benign"), [(1800, True), (3071, False)], ids=["bone", "screw"])
+def test_nothing_is_benign_on_slices_with_metal(hu, dense_hu, is_benign):
+    shape, dense = replace(NODULE, hu=hu), Ellipsoid((7, 7, 12), dense_hu, (63, -30, 100.4))
+    assert benign(measure(Scanner().stack(shape, dense), shape)) is is_benign
+
+
 @pytest.mark.parametrize(
     ("outer_hu", "inner_hu", "inner_mm"), [(40, 3, 39), (-5, 45, 20), (40, -100, 26)], ids=["wall", "part", "some fat"]
 )
