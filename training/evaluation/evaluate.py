@@ -1,11 +1,12 @@
 """``mmga evaluate``: a bundle's figures on simulated cases, made from patients that it did not learn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
+from mmga.inference.findings import Side
 from mmga.inference.networks import load_network
 from mmga.inference.pipeline import Pipeline
 from mmga.training.dataset import Role, Source, find_sources
@@ -71,8 +72,10 @@ def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspa
 
 def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> Outcome:
     examination = pipeline.examine(case.scan.stack, threshold=0)
-    outcome = compare(case, examination, source, number)
-    if case.as_scanned or not pipeline.measurer:  # The outline of a real lesion may have been painted from its boxes.
+    if case.as_scanned:  # Only its box is judged: a real lesion's outline may have been painted from boxes.
+        examination = replace(examination, sides={side: pipeline.measured(examination, side) for side in Side})
+    outcome = compare(case, examination, source, number, pipeline.bundle.manifest.most_doubt)
+    if case.as_scanned or not pipeline.measurer:
         return outcome
     threshold, refining = pipeline.bundle.manifest.thresholds.A, number % REFINE_EVERY == 2
     return with_measurements(outcome, case, examination, pipeline.measurer, threshold=threshold, refining=refining)

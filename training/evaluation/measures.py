@@ -114,7 +114,13 @@ class Measures:
         }
         for name, group in groups.items():
             figures[f"{SERVED}, {name}"] = self._figure(((it, (it.abnormal, it.score(a))) for it in group), _auc)
-        rows = ((it, (it.abnormal, it.score(a) if it.abnormal or it.assessed(a) else 1)) for it in self._covered)
+
+        def at_worst(it: Outcome) -> float:
+            if it.assessed(a) or (it.abnormal and it.score(a) >= a):
+                return it.score(a)
+            return -1 if it.abnormal else 2
+
+        rows = ((it, (it.abnormal, at_worst(it))) for it in self._covered)
         figures[f"{SERVED}, with every not_assessed as the worst error"] = self._figure(rows, _auc)
         return figures
 

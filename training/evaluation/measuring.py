@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from mmga.inference.close_up import CloseUp, largest_piece, look
-from mmga.inference.findings import Side, Verdict
+from mmga.inference.findings import Lesion, Side, Verdict
 from mmga.inference.measuring.axes import axes_of
 from mmga.inference.measuring.contrast import judge_contrast
 from mmga.inference.measuring.guideline import BENIGN
@@ -15,7 +15,7 @@ from mmga.inference.measuring.outlines import Outline, Sighting
 from mmga.inference.measuring.refinement import refine
 from mmga.inference.pipeline import Examination
 from mmga.training.body import GLAND, LESION, Body, Organ
-from mmga.training.evaluation.outcomes import Dice, Measured, Outcome, SideOutcome
+from mmga.training.evaluation.outcomes import Dice, Measured, Outcome, SideOutcome, located
 from mmga.training.simulation.cases import Case, Shown
 from mmga.training.simulation.scanner import Scan
 from mmga.training.subject import blur
@@ -36,7 +36,8 @@ def with_measurements(
 
     def of(side: SideOutcome) -> SideOutcome:
         if side.truth.lesion and side.verdict(threshold) is Verdict.FLAGGED:
-            return replace(side, measured=_lesion(case, examination, side.side, measurer, refining))
+            lesion, measured = _lesion(case, examination, side.side, measurer, refining)
+            return replace(located(side, case.scan, lesion), measured=measured)
         # The glands of a boxed study were outlined by a model.
         if side.truth.lesion or side.truth.shown is not Shown.WHOLE or outcome.model_labelled:
             return side
@@ -62,7 +63,10 @@ def _gland_outline(close_up: CloseUp) -> Outline | None:
     return Outline.of(close_up.block, expectation, expectation, piece) if piece.any() else None
 
 
-def _lesion(case: Case, examination: Examination, side: Side, measurer: Measurer, refining: bool) -> Measured:
+def _lesion(
+    case: Case, examination: Examination, side: Side, measurer: Measurer, refining: bool
+) -> tuple[Lesion, Measured]:
+    """The lesion as it is reported: measuring moves its key slice and box."""
     finding, volume = examination.sides[side], examination.volume
     assert finding.lesion is not None
     outline = measurer.outline(Sighting.of(finding.lesion, side, volume), volume)
@@ -71,7 +75,7 @@ def _lesion(case: Case, examination: Examination, side: Side, measurer: Measurer
     lesion = measure_outline(lesion, outline, stack, volume, whole=finding.seen_whole, guideline=True)
     refined = _dice(outline and refine(outline), case.scan, LESION[side]) if refining else None
     long_axis_mm, mean_hu = _truth(case.scan.body, LESION[side])
-    return Measured(
+    return lesion, Measured(
         dice=Dice(_dice(outline, case.scan, LESION[side]), refined),
         true_long_axis_mm=long_axis_mm,
         true_hu=mean_hu,

@@ -16,7 +16,7 @@ from mmga.training.body import LESION
 from mmga.training.dataset import Source
 from mmga.training.simulation.cases import Case, Shown, SideTruth
 from mmga.training.simulation.imaging import box_around
-from mmga.training.simulation.scanner import ScannedSlice
+from mmga.training.simulation.scanner import Scan, ScannedSlice
 from mmga.weights.manifest import Scorer
 
 _VOTE = 0.25
@@ -63,11 +63,14 @@ class SideOutcome:
     """Each scorer's own."""
     doubt: float = 0
     doubtful: bool = False
+    disputed: bool = False
+    """It is doubtful only because one scorer of the blend is sure of a lesion. A scorer on its own hears no other."""
     gland: Dice | None = None
     measured: Measured | None = None
 
     def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
-        return decide(self.score_by(scorer), clearable=self.reason is None and not self.doubtful, threshold=threshold)
+        doubtful = self.doubtful and not (scorer and self.disputed)
+        return decide(self.score_by(scorer), clearable=self.reason is None and not doubtful, threshold=threshold)
 
     def score_by(self, scorer: Scorer | None) -> float | None:
         return self.scores.get(scorer) if scorer else self.score
@@ -106,7 +109,7 @@ class Outcome:
         return max((side.score_by(scorer) or 0 for side in assessed), default=0)
 
 
-def compare(case: Case, examination: Examination, source: Source, number: int) -> Outcome:
+def compare(case: Case, examination: Examination, source: Source, number: int, most_doubt: float | None) -> Outcome:
     """The examination must be at the threshold 0, so that every side that was found has its score and box."""
     z_mm = case.scan.z_mm
 
@@ -118,36 +121,47 @@ def compare(case: Case, examination: Examination, source: Source, number: int) -
     kept = within(list(examination.slices.range_mm.values()))
     iou = len(np.intersect1d(true, kept)) / max(len(np.union1d(true, kept)), 1)
     above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
-    sides = [_compare_side(case, examination, side) for side in Side]
+    sides = [_compare_side(case, examination, side, most_doubt) for side in Side]
     name, deltas = f"{source.name}/{number}", (above / len(z_mm), below / len(z_mm))
     return Outcome(source.patient, name, not source.organs, case.spine, sides, iou, *deltas, case.as_scanned)
 
 
-def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutcome:
-    scan, truth, finding, seen = case.scan, case.truth[side], examination.sides[side], examination.detections.get(side)
-    near = np.flatnonzero((scan.z_mm > truth.range_mm[0] - 3) & (scan.z_mm < truth.range_mm[1] + 3))
-    masks = ((int(i), ScannedSlice(scan, int(i)).labels() == LESION[side].value) for i in near if truth.lesion)
-    boxes = {index: box for index, mask in masks if (box := box_around(mask))}
-    box_iou = slice_error = None
-    if finding.lesion and boxes:
-        key = _index(finding.lesion)
-        nearest = min(boxes, key=lambda index: abs(index - key))
-        box_iou, slice_error = float(overlap(finding.lesion.box_px, boxes[nearest])), abs(nearest - key)
+def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutcome:
+    """With this lesion's key slice and box set against the truth."""
+    return _located(outcome, scan, lesion, _true_boxes(scan, outcome.side, outcome.truth))
 
+
+def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: float | None) -> SideOutcome:
+    scan, truth, finding, seen = case.scan, case.truth[side], examination.sides[side], examination.detections.get(side)
+    boxes, reason = _true_boxes(scan, side, truth), examination.coverage[side].reason
     votes = seen.lesion.confidence >= _VOTE if seen else np.zeros((0, DETECTORS), np.bool_)
     lesion_levels = np.isin([np.abs(scan.z_mm - z).argmin() for z in (seen.z_mm if seen else ())], list(boxes))
+    outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, None, None, b"")
+    if said := examination.opinions.get(side):
+        doubt = said.close_up.doubt if said.close_up else 0
+        disputed = said.doubtful and (most_doubt is None or doubt <= most_doubt)
+        outcome = replace(outcome, scores=said.scores, doubt=doubt, doubtful=said.doubtful, disputed=disputed)
+    return _located(outcome, scan, finding.lesion, boxes)
+
+
+def _true_boxes(scan: Scan, side: Side, truth: SideTruth) -> dict[int, Box]:
+    near = np.flatnonzero((scan.z_mm > truth.range_mm[0] - 3) & (scan.z_mm < truth.range_mm[1] + 3))
+    masks = ((int(i), ScannedSlice(scan, int(i)).labels() == LESION[side].value) for i in near if truth.lesion)
+    return {index: box for index, mask in masks if (box := box_around(mask))}
+
+
+def _located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None, boxes: dict[int, Box]) -> SideOutcome:
+    if lesion and boxes:
+        key = _index(lesion)
+        nearest = min(boxes, key=lambda index: abs(index - key))
+        box_iou = float(overlap(lesion.box_px, boxes[nearest]))
+        outcome = replace(outcome, box_iou=box_iou, slice_error=abs(nearest - key))
     if boxes:
         shown = max(boxes, key=lambda index: boxes[index].width * boxes[index].height)
     else:
-        shown = _index(finding.lesion) if finding.lesion else int(np.abs(scan.z_mm - np.mean(truth.range_mm)).argmin())
-    picture = _picture(ScannedSlice(scan, shown), boxes.get(shown), finding.lesion.box_px if finding.lesion else None)
-    reason = examination.coverage[side].reason
-    outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, box_iou, slice_error, picture)
-    if not (said := examination.opinions.get(side)):
-        return outcome
-    return replace(
-        outcome, scores=said.scores, doubt=said.close_up.doubt if said.close_up else 0, doubtful=said.doubtful
-    )
+        shown = _index(lesion) if lesion else int(np.abs(scan.z_mm - np.mean(outcome.truth.range_mm)).argmin())
+    picture = _picture(ScannedSlice(scan, shown), boxes.get(shown), lesion.box_px if lesion else None)
+    return replace(outcome, picture_png=picture)
 
 
 def _index(lesion: Lesion) -> int:

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from mmga.inference.findings import Side
+from mmga.inference.geometry import overlap
 from mmga.inference.measuring.results import Contrast, Density, Measurement
+from mmga.training.body import LESION
 from mmga.training.dataset import Source
 from mmga.training.evaluation.evaluate import run_case
 from mmga.training.evaluation.intervals import Resampler
 from mmga.training.evaluation.measuring_figures import MeasuringFigures
 from mmga.training.evaluation.outcomes import Dice, Measured, Outcome, SideOutcome
 from mmga.training.simulation.cases import Case, SideTruth
+from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.lesions import Kind
 from mmga.training.simulation.patients import LesionPlan
 from mmga.training.simulation.scanner import Protocol, Scan
@@ -74,3 +77,6 @@ def test_a_tilted_case_is_compared_with_its_own_truth(pipeline, tmp_path):
     assert left.measured.true_long_axis_mm == pytest.approx(25, abs=2.5)
     assert left.measured.measurement.density.mean_hu == pytest.approx(left.measured.true_hu, abs=6)
     assert right.gland.plain > 0.5
+    reported = pipeline.measured(pipeline.examine(scan.stack, 0), Side.LEFT).lesion
+    true_box = box_around(reported.key_slice.labels() == LESION[Side.LEFT].value)
+    assert left.box_iou == pytest.approx(overlap(reported.box_px, true_box))
