@@ -1,5 +1,6 @@
 """What any recipe checks before it trains."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,9 +21,23 @@ def usable_sources(data: Path) -> list[Source]:
 
 
 def claim(workspace: Workspace, options: Mapping[str, object], sources: Sequence[Source]) -> None:
-    """Refuse a work folder whose checkpoints, from other data or options, would be taken for this run's."""
-    run = json.dumps({**options, "volumes": {it.name: it.role for it in sources}}, indent=2)
-    path = workspace.path(".", "run.json")
-    if path.exists() and path.read_text() != run:
-        raise MmgaError(f"{workspace.folder} holds a run with other volumes or options: name another --work folder")
+    """Refuse a work folder whose checkpoints, from other data or options, would be taken for this run's.
+
+    Until something has learnt from them, volumes may be mended, added or taken out, and only those are read again.
+    """
+    volumes = {source.name: _identity(source) for source in sources}
+    run, path = json.dumps({**options, "volumes": volumes}, indent=2), workspace.path(".", "run.json")
+    if path.exists() and (kept := path.read_text()) != run:
+        earlier = json.loads(kept)
+        if earlier | {"volumes": volumes} != json.loads(run) or workspace.has_learnt:
+            raise MmgaError(f"{workspace.folder} holds a run with other volumes or options: name another --work folder")
+        for source in sources:
+            if earlier["volumes"].get(source.name) != volumes[source.name]:
+                workspace.subject_path(source).unlink(missing_ok=True)
     path.write_text(run)
+
+
+def _identity(source: Source) -> str:
+    """Its role, with a digest of the lesions that people marked."""
+    marks = source.boxes or source.lesions
+    return f"{source.role} {hashlib.sha256(marks.read_bytes()).hexdigest()[:12]}" if marks else source.role

@@ -25,6 +25,11 @@ class Workspace:
         (self.folder / kind).mkdir(parents=True, exist_ok=True)
         return self.folder / kind / name
 
+    @property
+    def has_learnt(self) -> bool:
+        """It holds more than the volumes as they were read."""
+        return any(path.parent.name not in ("subject", "labels") for path in self.folder.glob("*/*"))
+
     def checkpoint(self, stage: str) -> Path:
         return self.path("checkpoints", f"{stage}.ckpt")
 

@@ -10,8 +10,9 @@ import pytest
 from mmga.conf.errors import MmgaError
 from mmga.inference.findings import Side
 from mmga.training.body import GLAND, LESION
-from mmga.training.dataset import find_sources
+from mmga.training.dataset import Source, find_sources
 from mmga.training.dicom_export import export_series
+from mmga.training.preparation import claim
 from mmga.training.simulation.cases import cases_of, make_case
 from mmga.training.simulation.lesions import Kind
 from mmga.training.site.cvat import read_marks
@@ -48,6 +49,26 @@ def test_boxes_become_a_real_lesion_on_its_side_and_a_whole_gland_from_one_box(t
         None,
     )
     assert {make_case(subject, "one", number, seed=0).truth[Side.LEFT].lesion.kind for number in (0, 2)} == {Kind.REAL}
+
+
+def test_mended_boxes_are_read_again_and_never_mixed_with_what_was_learnt(tmp_path):
+    workspace = Workspace(tmp_path / "work")
+    sources = [Source(name, tmp_path, None, boxes=tmp_path / f"{name}.xml") for name in ("one", "two", "three")]
+    for source in sources:
+        source.boxes.write_text("first")
+        workspace.subject_path(source).touch()
+    claim(workspace, {"seed": 0}, sources)
+
+    sources.pop()
+    sources[0].boxes.write_text("mended")
+    claim(workspace, {"seed": 0}, sources)
+    assert [workspace.subject_path(source).exists() for source in sources] == [False, True]
+
+    workspace.checkpoint("trunk").touch()
+    claim(workspace, {"seed": 0}, sources)
+    sources[1].boxes.write_text("mended")
+    with pytest.raises(MmgaError, match="other volumes or options"):
+        claim(workspace, {"seed": 0}, sources)
 
 
 def test_a_box_labelled_for_the_other_side_is_refused(tmp_path):
