@@ -20,6 +20,7 @@ from mmga.inference.volume import Heights, Volume
 LEVELS, PIXELS = 28, 56
 _PIXEL_MM, _STEP_MM = 1.25, 2.5
 _TRACE = 0.02
+_SMALLEST_ML = 1.0
 _FITS_MM = 42.0
 """The block is a cube of 70 mm. For anything wider than this, it is zoomed out."""
 
@@ -71,6 +72,12 @@ class CloseUp:
     @property
     def gland_ml(self) -> float:
         return float(np.count_nonzero(self.outline) * self.block.voxel_ml)
+
+    @property
+    def sound_ml(self) -> float | None:
+        """The gland's volume, unless its outline is a mere speck or runs out of the block."""
+        enclosed = self.outline[1:-1, 1:-1, 1:-1].sum() == self.outline.sum()
+        return self.gland_ml if enclosed and self.gland_ml >= _SMALLEST_ML else None
 
     @property
     def doubt(self) -> float:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from mmga.inference.close_up import CloseUp
 from mmga.inference.detectors import Boxes, SideDetections
-from mmga.inference.geometry import Box, Image, Point
+from mmga.inference.geometry import NO_DATA_HU, Box, Image, Point
 from mmga.inference.grid import Grid
 from mmga.inference.signals import moving_average, strongest_run
 from mmga.inference.volume import Volume
@@ -18,7 +18,7 @@ _INDISTINCT = "the gland could not be made out along its whole length"
 _CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD = (
     f"the gland is cut off by the {edge}" for edge in ("top of the scan", "bottom of the scan", "field of view")
 )
-_PLAIN_ML = 2.0
+_PLAIN_ML = (2.0, 15.0)
 _TRACE, _CLEARLY = 0.3, 0.4
 """The detectors' mean confidence at which a level may hold the gland, and that some level must reach."""
 _SHORTEST_MM = 15.0
@@ -28,7 +28,6 @@ _END_MARGIN_MM = 5.0
 _LONE_MARGIN_MM = 15.0
 """The same, where only the U-Net saw the whole of it."""
 _FIELD_MARGIN_MM = 5.0
-_NO_DATA_HU = -995
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,15 @@ def second_look(coverage: Coverage, close_up: CloseUp | None, volume: Volume) ->
     if not close_up or coverage.reason not in (None, _INDISTINCT) or not close_up.outline.any():
         return coverage
     outline, block = close_up.outline, close_up.block
-    z_mm, blank = block.z_mm[outline.any(axis=(1, 2))], block.hu < _NO_DATA_HU
+    z_mm, blank = block.z_mm[outline.any(axis=(1, 2))], block.hu < NO_DATA_HU
     if z_mm[-1] >= volume.z_mm[-1]:
-        return replace(coverage, reason=_CUT_AT_TOP)
+        return Coverage(True, False, _CUT_AT_TOP)
     if z_mm[0] <= volume.z_mm[0]:
-        return replace(coverage, reason=_CUT_AT_BOTTOM)
+        return Coverage(True, False, _CUT_AT_BOTTOM)
     if (ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & blank).any():
-        return replace(coverage, reason=_CUT_BY_FIELD)
+        return Coverage(True, False, _CUT_BY_FIELD)
     low_mm, high_mm = z_mm[0] - _LONE_MARGIN_MM, z_mm[-1] + _LONE_MARGIN_MM
-    plain = close_up.gland_ml >= _PLAIN_ML and np.ptp(z_mm) >= _SHORTEST_MM and not outline[[0, -1]].any()
+    plain = _PLAIN_ML[0] <= (close_up.sound_ml or 0) <= _PLAIN_ML[1] and np.ptp(z_mm) >= _SHORTEST_MM
     within = volume.z_mm[0] <= low_mm and high_mm <= volume.z_mm[-1] and not _gap(volume, low_mm, high_mm)
     return replace(coverage, reason=None) if plain and within else coverage
 
@@ -118,7 +117,7 @@ def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None
 
 def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
     """Whether a box comes near the grid's edge, or the blank around a field of view. Gas in the bowel is neither."""
-    empty = np.pad(hu < _NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
+    empty = np.pad(hu < NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
     pieces = cv2.connectedComponents(empty, connectivity=4)[1]
     x_mm, y_mm = grid.to_mm(np.argwhere(pieces == pieces[0, 0])[:, ::-1] - 0.5).T
     beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])

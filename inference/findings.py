@@ -136,7 +136,7 @@ class SideFinding:
     @property
     def view_quality(self) -> tuple[bool, bool, int]:
         """Higher for the images that show the gland better: coverage first, then the softer kernel."""
-        return self.seen_whole, self.verdict is not Verdict.NOT_ASSESSED, -self.kernel
+        return self.seen_whole, self.seen_whole or self.verdict is not Verdict.NOT_ASSESSED, -self.kernel
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 Point = tuple[float, float, float]
 Image = NDArray[np.float32]
 AIR_HU = -1024.0
+NO_DATA_HU = -995
+"""Below this lies the blank around a field of view."""
 
 
 class Box(NamedTuple):

@@ -107,8 +107,8 @@ class Pipeline:
             reason = view.reason or (DOUBTFUL if said.doubtful else None)
             view = replace(view, reason=reason, evidence=_evidence(detections[side], said.score, clearable=not reason))
             verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
-            if verdict is Verdict.NOT_ASSESSED:
-                return view
+            if verdict is Verdict.NOT_ASSESSED:  # If only for doubt, no worse stack may call it clear.
+                return replace(view, seen_whole=coverage[side].reason is None)
             lesion = locate(detections[side], volume) if verdict is Verdict.FLAGGED else None
             whole = lesion is None or coverage[side].whole_with_lesion
             return replace(
@@ -118,7 +118,7 @@ class Pipeline:
                 score=said.score,
                 seen_whole=whole,
                 lesion=lesion,
-                gland_ml=(said.close_up.gland_ml or None) if whole and said.close_up else None,
+                gland_ml=said.close_up.sound_ml if whole and said.close_up else None,
                 opinions={name: said.scores[name] for name in self._settings.second_opinions},
             )
 
@@ -132,7 +132,8 @@ class Pipeline:
             return finding
         seen, stack, volume = examination.glands[side], examination.stack, examination.volume
         lesion = self.measurer.measure(finding.lesion, seen, stack, volume, whole=finding.seen_whole)
-        return replace(finding, lesion=lesion)
+        holds_it = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
+        return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_it else None)
 
 
 def _evidence(seen: SideDetections, score: float, *, clearable: bool) -> Evidence:

@@ -54,7 +54,8 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
             raise MmgaError("no labelled patient in the detectors set shows both glands")
         if not recipe.start:
             run_stages(recipe.first_detector, recipe.first_classifier)
-        jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), sources, report)
+        unlabelled = [source for source in sources if not source.labelled]
+        jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), unlabelled, report)
         if not recipe.start:
             run_stages(recipe.trunk, recipe.unet, recipe.classifier)
         run_stages(recipe.unet, *recipe.branches, recipe.classifier)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import Box, Image, Plane
+from mmga.inference.geometry import NO_DATA_HU, Box, Image, Plane
 from mmga.inference.measuring.outlines import Mask, Outline
 from mmga.inference.measuring.results import OutlinedSlice
 from mmga.inference.volume import Volume
@@ -17,7 +17,6 @@ END_MARGIN_MM = 2.5
 """The scan must go on this far past the outline, and twice as far where the gland itself is cut off."""
 METAL_HU, METAL_MM2 = 2800.0, 10.0
 """Above bone on the sharpest kernel, and below the top of a 12-bit scale."""
-_NO_DATA_HU = -995
 
 
 @dataclass(frozen=True)
@@ -143,5 +142,5 @@ def cut_off_by(sections: list[Section], *, gland_whole: bool) -> str | None:
 
 def _at_edge_of_field(section: Section) -> bool:
     # Noise takes single pixels of lung as low as the blank around the field.
-    blank = cv2.morphologyEx((section.hu < _NO_DATA_HU).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    blank = cv2.morphologyEx((section.hu < NO_DATA_HU).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     return bool((section.mask & ~section.eroded(blank == 0, FIELD_MARGIN_MM)).any())

@@ -143,7 +143,9 @@ def test_a_cpu_without_bfloat16_gives_the_same_findings(pipeline, monkeypatch):
 
 def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged(pipeline):
     wary = replace(pipeline.bundle, manifest=pipeline.bundle.manifest.model_copy(update={"most_doubt": -1}))
-    findings = Pipeline(wary).analyze(study_of(stack_of(phantom(left=25))), "A")
+    stacks = (stack_of(phantom(left=25), uid=kernel.name, kernel=kernel) for kernel in (Kernel.BONE, Kernel.SOFT))
+    findings = Pipeline(wary).analyze(study_of(*stacks), "A")
+    assert [note.note[:8] for note in findings.series] == ["used for", "not anal"]
     assert verdicts(findings) == (Verdict.FLAGGED, Verdict.NOT_ASSESSED)
     assert (findings.right.reason, findings.right.evidence.clearable) == (DOUBTFUL, False)
 
@@ -156,6 +158,13 @@ def test_an_outline_that_runs_into_an_end_of_the_scan_overrules_the_detectors(pi
     z_mm = close_up.block.z_mm[close_up.outline.any(axis=(1, 2))]
     scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])[kept]
     assert end in second_look(whole, close_up, ramp_volume(scanned)).reason
+
+
+def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
+    findings = pipeline.analyze(study_of(stack_of(body := phantom(left=70))), "A")
+    true_ml = len(body.points_mm(GLAND[Side.RIGHT])) * np.prod(body.spacing_mm) / 1000
+    assert findings.right.gland_ml == pytest.approx(true_ml, rel=0.4)
+    assert findings.left.gland_ml is None or findings.left.gland_ml >= findings.left.lesion.measurement.volume_ml
 
 
 def test_a_missing_device_is_named():
