@@ -25,6 +25,7 @@ def init(config: Config = None) -> None:
     except FileExistsError:
         raise MmgaError(f"{path} exists already, and is left as it is") from None
     say(f"Wrote {path}. Name your PACS in it, then run `mmga check` and `mmga serve`.")
+    say("The first start prints a one-time link to the web console.")
     say("The node starts in silent mode, and sends nothing until you set silent = false.")
 
 
@@ -110,7 +111,9 @@ def operating_point(
         points.undo(settings)
     elif point is not None:
         points.apply(settings, point)
-    say(f"Operating point {points.current(settings)}")
+    say(f"Operating point {(in_force := points.current(settings))}")
+    if in_force.configured != (in_file := settings.inference.operating_point):
+        say(f"The config file has come to say {in_file}, which the running node has not read.")
     for row in points.history(settings) if history else ():
         ended = f", ended {timestamp(row.ended_at)} by {row.ended_by}" if row.ended_at else ""
         say(f"{timestamp(row.set_at)}  {row.point} on bundle {row.bundle_hash[:12]}, by {row.actor}{ended}")

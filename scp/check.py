@@ -3,7 +3,7 @@
 import socket
 import ssl
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,11 +30,31 @@ class Check:
 
 def check(settings: Settings) -> Iterator[Check]:
     for name, trial in {"data folder": _data_folder, "port": _port, "weights": _weights}.items():
-        yield _attempt(name, partial(trial, settings))
+        yield _attempt(name, partial(trial, _before_any_move(settings)))
+    yield from _cluster(settings)
     for outlet in settings.outlets:
         yield check_destination(outlet, settings)
     if settings.node.silent:
         yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false")
+
+
+def _before_any_move(settings: Settings) -> Settings:
+    """A ledger on SQLite stays there until the node next starts, which a failed check must not prevent."""
+    with suppress(MmgaError):  # The check of the data folder names it.
+        if not DataFolder(settings.node.data_dir).read_key():
+            return settings.model_copy(update={"cluster": settings.cluster.model_copy(update={"database_url": None})})
+    return settings
+
+
+def _cluster(settings: Settings) -> Iterator[Check]:
+    if settings.cluster.database_url:
+        from mmga.scp.cluster.probe import probe_database
+
+        yield _attempt("database", partial(probe_database, settings))
+    if settings.cluster.broker_url:
+        from mmga.scp.cluster.probe import probe_broker
+
+        yield _attempt("broker", partial(probe_broker, settings))
 
 
 def check_destination(destination: Destination, settings: Settings) -> Check:

@@ -4,6 +4,7 @@ The latest decision holds. A point that is set here overrides the config file's,
 until it is undone or the node starts with another value in the file.
 """
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -14,13 +15,15 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint, parse_operating_point
 from mmga.scp.actions import local_user
 from mmga.scp.folders import DataFolder
-from mmga.scp.ledger import console_tables  # noqa: F401  Its tables join the metadata wherever a node is.
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
+from mmga.scp.ledger.tables import EventRow, OperatingPointRow, StudyRow
 from mmga.scp.status import Clock, visit
 from mmga.weights.manifest import Bundle
 
 _STANDING = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
+_LAST_START = select(EventRow.detail).filter_by(action="started").order_by(EventRow.id.desc()).limit(1)
+_STARTED_WITH = re.compile(r"over the config's ([^\s;]+);|^operating point (\S+) \S+ \S+ from the config;")
+"""Finds the file's value in the :class:`InForce` that a node records as it starts."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class InForce:
     point: OperatingPoint
     threshold: float
     configured: OperatingPoint
-    """What the config file says."""
+    """What the config file said when the node started, or says now if none is running."""
     set_by: str | None = None
     """None when the point is the config file's."""
     set_at: float | None = None
@@ -42,9 +45,17 @@ class OperatingPoints:
     """Of one config and its weights, within a transaction of the caller's."""
 
     def __init__(self, settings: Settings) -> None:
-        self._configured = settings.inference.operating_point
+        self._in_file = self._configured = settings.inference.operating_point
+        self._folder, self._standing = DataFolder(settings.node.data_dir), _STANDING
         self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
         self._hash = self.bundle.hash
+
+    def follow_node(self, ledger: Transaction) -> None:
+        """For a command, which reads a file that may have been edited since the node last started."""
+        if not self._folder.is_locked():
+            self._standing = _STANDING.filter_by(configured=str(self._in_file))  # The next start ends the others.
+        elif found := _STARTED_WITH.search(ledger.scalar(_LAST_START) or ""):
+            self._configured = parse_operating_point(found[1] or found[2])
 
     def in_force(self, ledger: Transaction | None) -> InForce:
         row = self._latest(ledger) if ledger else None
@@ -62,9 +73,10 @@ class OperatingPoints:
         return self.in_force(ledger).point
 
     def set(self, ledger: Transaction, point: OperatingPoint, *, actor: str) -> None:
-        before = self.in_force(ledger).point
-        if point != before:
-            values = {"point": str(point), "configured": str(self._configured), "bundle_hash": self._hash}
+        """Choosing the point that is in force changes nothing, unless the next start would have ended it."""
+        before, row = self.in_force(ledger).point, self._latest(ledger)
+        if point != before or (row.configured if row else str(self._configured)) != str(self._in_file):
+            values = {"point": str(point), "configured": str(self._in_file), "bundle_hash": self._hash}
             ledger.add(OperatingPointRow(set_at=ledger.now, actor=actor, **values))
             ledger.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
 
@@ -82,7 +94,7 @@ class OperatingPoints:
             ledger.record("operating point ended", None, detail)
 
     def _latest(self, ledger: Transaction) -> OperatingPointRow | None:
-        return ledger.scalar(_STANDING.filter_by(bundle_hash=self._hash).limit(1))
+        return ledger.scalar(self._standing.filter_by(bundle_hash=self._hash).limit(1))
 
 
 def current(settings: Settings) -> InForce:
@@ -90,6 +102,7 @@ def current(settings: Settings) -> InForce:
     if not DataFolder(settings.node.data_dir).has_ledger():
         return points.in_force(None)
     with visit(settings) as ledger:
+        points.follow_node(ledger)
         return points.in_force(ledger)
 
 
@@ -101,6 +114,7 @@ def apply(settings: Settings, point: str | float, *, actor: str | None = None, c
         raise MmgaError(f"operating point {point!r} {error}") from None
     points = OperatingPoints(settings)
     with visit(settings, clock=clock, writing=True) as ledger:
+        points.follow_node(ledger)
         points.set(ledger, parsed, actor=actor or local_user())
         return points.in_force(ledger)
 
@@ -109,6 +123,7 @@ def undo(settings: Settings, *, actor: str | None = None, clock: Clock = time.ti
     """Go back one step, and at last to the config file's."""
     points = OperatingPoints(settings)
     with visit(settings, clock=clock, writing=True) as ledger:
+        points.follow_node(ledger)
         points.undo(ledger, actor=actor or local_user())
         return points.in_force(ledger)
 

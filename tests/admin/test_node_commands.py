@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -7,9 +8,13 @@ import sys
 import pytest
 
 from mmga.conf.settings import Settings, load_settings
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import ledger_of
 from mmga.weights.manifest import SHIPPED_BUNDLE
 from support.commands import MMGA, write_config
+from support.node import Rig
 from support.peers import LOOPBACK, free_port
+from support.servers import run_postgres, run_redis
 
 
 def only_line(run):
@@ -75,6 +80,44 @@ def test_check_passes_with_a_pacs_and_fails_without(mmga, tmp_path, orthanc):
 
     assert (passed.returncode, [line[:4] for line in passed.stdout.splitlines()]) == (0, ["ok  "] * 5)
     assert (failed.returncode, failed.stdout.splitlines()[-1].split(":")[0]) == (1, "FAIL  destination pacs")
+
+
+def test_check_tries_the_cluster_and_lets_a_ledger_move(mmga, tmp_path):
+    config = write_config(tmp_path, port=0)
+    DataFolder(tmp_path / "data").prepare()
+    with ledger_of(load_settings(config)), run_postgres() as postgres, run_redis() as redis:
+        cluster = f'[cluster]\ndatabase_url = "{postgres.new_database()}"\nbroker_url = "{redis.url}"\n'
+        config.write_text(config.read_text() + cluster)
+        passed = mmga("check")
+    failed = [line.split(":")[0] for line in mmga("check").stdout.splitlines() if line.startswith("FAIL")]
+
+    assert (passed.returncode, "on PostgreSQL" in passed.stdout, "workers: none yet" in passed.stdout) == (
+        0,
+        True,
+        True,
+    )
+    assert failed == ["FAIL  database", "FAIL  broker"]
+
+
+def test_the_operating_point_is_told_and_set_rightly_after_the_file_is_edited(mmga, tmp_path):
+    def said(in_file, *arguments):
+        (tmp_path / "mmga.toml").write_text(f'[node]\ndata_dir = "data"\n[inference]\noperating_point = "{in_file}"')
+        return mmga("operating-point", *arguments).stdout
+
+    rig = Rig(tmp_path, []).start()
+    try:
+        assert re.match(r"Operating point A .*\n.* say B, which the running node has not read", said("B"))
+        assert re.match(r"Operating point B .* set by", said("B", "B"))
+        assert re.match(r"Operating point B .* set by .* config's A", said("A"))
+        rig.start(inference={"operating_point": "B"})
+        assert re.match(r"Operating point B .* set by .* config's B", said("C"))
+        rig.close()
+        assert re.match(r"Operating point C .* from the config", said("C"))
+        said("C", "B")
+        rig.start(inference={"operating_point": "C"})
+        assert re.match(r"Operating point B .* set by .* config's C", said("C"))
+    finally:
+        rig.close()
 
 
 def test_status_before_any_node_has_run(mmga):
