@@ -13,6 +13,7 @@ from mmga.admin.truth_matching import match_rows
 from mmga.admin.truth_table import TruthTable, read_truth
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
+from mmga.scp import operating_point
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.scores import Entry, NoScoreError, current_score, list_studies, scored_studies
 from mmga.scp.status import visit
@@ -21,6 +22,8 @@ from mmga.weights.manifest import Bundle, Thresholds
 
 _Known = dict[int, tuple[float, bool]]
 """By study: its score, and whether it is abnormal."""
+_Groups = dict[int, bool]
+"""By study: whether it counts as flagged."""
 
 
 def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: bool = True) -> None:
@@ -35,7 +38,10 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
         if not (table or from_reads):
             raise MmgaError("no study has a read that can be used: give reads in the console, or name a truth table")
         known |= from_reads
-        weights, notes = _weights(scored_studies(ledger, bundle.hash), known, reads) if from_reads else ({}, [])
+        scored = scored_studies(ledger, bundle.hash) if from_reads else {}
+    groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in scored.items()}
+    groups, known = _of_one_origin(groups, known, studies) if from_reads else (groups, known)
+    weights, notes = _weights(groups, known)
     cases = _cases(known, weights)
     for line in notes:
         say(line)
@@ -76,9 +82,23 @@ def _from_reads(ledger: Transaction, reads: ReadTruths, studies: Sequence[Entry]
     return known
 
 
-def _weights(flagged: Mapping[int, bool], known: _Known, reads: ReadTruths) -> tuple[dict[int, float], list[str]]:
+def _of_one_origin(groups: _Groups, known: _Known, studies: Sequence[Entry]) -> tuple[_Groups, _Known]:
+    """Live studies and backfill are read at different rates, so neither can stand for the other.
+
+    Truths of unflagged studies are the scarce ones, so those decide.
+    """
+    old = {study.id for study in studies if study.backfill}
+    unflagged = [number in old for number in known if not groups.get(number)]
+    use_old = sum(unflagged) > len(unflagged) / 2 or known.keys() <= old
+    kept = {number: case for number, case in known.items() if (number in old) is use_old}
+    if left_out := len(known) - len(kept):
+        used, other = ("backfill", "live") if use_old else ("live", "backfill")
+        say(f"Only {used} studies count, as the {other} ones are read at another rate: {left_out} left out")
+    return {number: group for number, group in groups.items() if (number in old) is use_old}, kept
+
+
+def _weights(groups: _Groups, known: _Known) -> tuple[dict[int, float], list[str]]:
     """Each study with a truth stands for all that were as likely to be read: the flagged, or the others."""
-    groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in flagged.items()}
     weights: dict[int, float] = {}
     notes = []
     for is_flagged, name in ((True, "flagged"), (False, "not flagged")):
@@ -132,5 +152,7 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
 def _advice_lines(settings: Settings, out: Path) -> Iterator[str]:
     yield f"Wrote {out}. To use it, set this under [inference] in the config file, and restart the node:"
     yield f"  bundle = {json.dumps(str(out.absolute()), ensure_ascii=False)}"
-    if not isinstance(point := settings.inference.operating_point, str):
+    if (in_force := operating_point.current(settings)).set_by and not isinstance(in_force.point, str):
+        yield f"Run `mmga operating-point A`, B or C too: {in_force.point}, set by {in_force.set_by}, would still hold."
+    elif not isinstance(point := settings.inference.operating_point, str):
         yield f'Set operating_point to "A", "B" or "C" too: its present value, {point}, overrides any bundle.'

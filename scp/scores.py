@@ -19,6 +19,7 @@ class Entry:
     uid: str
     accession: str
     state: StudyState
+    backfill: bool = False
 
 
 class NoScoreError(Exception):
@@ -26,9 +27,8 @@ class NoScoreError(Exception):
 
 
 def list_studies(ledger: Transaction) -> list[Entry]:
-    return [
-        Entry(*row) for row in ledger.execute(select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state))
-    ]
+    query = select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state, StudyRow.backfill)
+    return [Entry(*row) for row in ledger.execute(query)]
 
 
 def latest_analysis_id() -> ScalarSelect[Any]:

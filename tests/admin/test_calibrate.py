@@ -209,6 +209,24 @@ def test_reads_alone_calibrate_and_allow_for_flags_being_read_more(site, mmga):
     assert "(18/20)" in mmga("calibrate", "truth.csv", "--no-reads", "--out", "table").stdout
 
 
+@pytest.mark.parametrize("read_are_backfill", [False, True])
+def test_reads_of_live_studies_and_of_backfill_do_not_stand_for_each_other(site, mmga, read_are_backfill):
+    with site.begin() as ledger:
+        for n in range(30):
+            enter(ledger, f"OTHER{n}", (OURS, 0.01, 0.9 if n < 2 else 0.1))
+        ledger.execute(update(StudyRow).values(backfill=(StudyRow.id <= 70) == read_are_backfill))
+        read(ledger, 71, True)
+    read_cases(site, range(1, 71), CASES)
+    out = mmga("calibrate").stdout
+    for text in ("another rate: 1 left out", "Of 47 studies not flagged, 47 are read", "the prevalence is 0.286"):
+        assert text in out
+
+
+def test_a_number_that_was_set_is_named_since_it_outlasts_the_calibration(site, mmga):
+    mmga("operating-point", "0.37")
+    assert mmga("calibrate", "truth.csv").stdout.splitlines()[-1].startswith("Run `mmga operating-point A`, B or C too")
+
+
 def test_disputed_and_half_read_studies_are_left_out_and_the_table_wins(site, mmga):
     with site.begin() as ledger:
         for name in ("DISPUTED", "HALF", "READ"):
