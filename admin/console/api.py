@@ -26,7 +26,7 @@ from mmga.scp import actions
 from mmga.scp.check import Check, check_destination
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.records import latest_analysis, standings
-from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, ReportRow
+from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, ReportRow, StudyState
 from mmga.scp.operating_point import InForce
 from mmga.weights.manifest import Curve, Thresholds
 
@@ -122,7 +122,8 @@ def show_image(
 ) -> Response:
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
     with site.reading.begin() as ledger:
-        study = get_study(ledger, study_id)
+        if (study := get_study(ledger, study_id)).state is StudyState.CORRECTED:
+            raise HTTPException(410, "these images came again as another patient's")
         analysis = latest_analysis(ledger, study) if analysis_id is None else ledger.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")

@@ -17,7 +17,8 @@ from mmga.scp.logs import timestamp
 _PAGE = 1000
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 """Also after a semicolon or a line break, where a spreadsheet with other settings starts a new cell."""
-_STUDY = ("id", "study_uid", "patient_name", "patient_id", "accession", "study_date", "sender", "scanner", "state")
+_PATIENT = ("patient_name", "patient_id", "accession")
+_STUDY = ("id", "study_uid", *_PATIENT, "study_date", "sender", "scanner", "backfill", "state")
 _SIDE = ("verdict", "score", "long_axis_mm")
 
 
@@ -52,11 +53,13 @@ def _study_cells(study: StudySummary) -> list[object]:
 
 
 def labels_csv(ledger: Ledger) -> Iterator[str]:
-    """A row for each read that says whether there is a lesion, with the box that its reader saw."""
+    """A row for each read that says whether there is a lesion, with the box that its reader saw.
+
+    No heading is one that ``mmga calibrate`` takes for a truth: a side's label would pass there for its study's.
+    """
     place = ("series_uid", "sop_instance_uid", "frame")
-    yield _header(
-        "study_uid", "accession", "side", "label", "verdict", "score", *place, "x0", "y0", "x1", "y1", "reader", "time"
-    )
+    about = ("study_uid", "accession", "side", "side_label", "verdict", "score")
+    yield _header(*about, *place, "x0", "y0", "x1", "y1", "reader", "time")
     seen = (SideRow.analysis_id == ReadRow.analysis_id) & (SideRow.side == ReadRow.side)
     query = select(ReadRow, StudyRow, SideRow).join(StudyRow, StudyRow.id == ReadRow.study_id).join(SideRow, seen)
     query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed")

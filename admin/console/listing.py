@@ -26,6 +26,7 @@ class Search(BaseModel):
     verdict: Annotated[Literal["flagged", "not_flagged", "not_assessed", "skipped", "none"] | None, _Blank] = Field(
         None, description="flagged, not_flagged, not_assessed, skipped, or none for those without one"
     )
+    origin: Annotated[Literal["live", "backfill"] | None, _Blank] = Field(None, description="live or backfill")
     since: Annotated[date | None, _Blank] = Field(None, description="The first Study Date, as YYYY-MM-DD")
     until: Annotated[date | None, _Blank] = Field(None, description="The last Study Date")
     order: Literal["flagged", "newest"] = Field("flagged", description="What comes first: flagged or newest")
@@ -41,7 +42,7 @@ class Search(BaseModel):
 
     @property
     def narrows(self) -> bool:
-        return bool(self.q or self.verdict or self.since or self.until)
+        return bool(self.q or self.verdict or self.origin or self.since or self.until)
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def find_studies(ledger: Transaction, search: Search) -> StudyPage:
 def _conditions(ledger: Transaction, search: Search) -> Iterator[ColumnElement[bool]]:
     if search.verdict:
         yield StudyRow.verdict == (None if search.verdict == "none" else search.verdict)
+    if search.origin:
+        yield StudyRow.backfill == (search.origin == "backfill")
     for ways in (_by_text, _by_date):
         if not (indexed := ways(search, lambda column: column)):
             continue

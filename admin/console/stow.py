@@ -1,12 +1,14 @@
 """STOW-RS in (PS3.18 section 10.5). A request stands for an association, and its end for the release."""
 
 from collections.abc import Iterator
+from io import BytesIO
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
 from anyio import CapacityLimiter, from_thread, move_on_after, to_thread
 from fastapi import APIRouter, HTTPException, Request, Response
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
+from pydicom.filereader import read_dataset, read_preamble
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
@@ -17,11 +19,14 @@ from mmga.admin.console.site import Here, Sender
 from mmga.conf.settings import Settings
 from mmga.scp.folders import MB, DataFolder
 from mmga.scp.hand_in import Answer, Batch, hand_in
+from mmga.scp.header import HeaderError, read_header
 from mmga.scp.messages import Status
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"], dependencies=[BEARER])
 _IN_MEMORY_BYTES = 4 * MB
-_UIDS = ["SOPClassUID", "SOPInstanceUID", "StudyInstanceUID"]
+_META_BYTES = 1 << 16
+_MOST_PARTS = 20_000
+"""The answer lists each, so they are held until the end."""
 _UPLOADS = CapacityLimiter(16)
 """Threads of their own, so that slow senders hold up no page."""
 
@@ -91,22 +96,36 @@ class _Upload:
         self._part.write(data[start:end])
 
     def _finish(self) -> None:
+        if len(self.answers) == _MOST_PARTS:
+            raise HTTPException(413, f"a request takes up to {_MOST_PARTS} instances")
         self._part.seek(0)
         self.answers.append(self._stray() or self._batch.store(cast(BinaryIO, self._part)))
         self._part.seek(0)
         self._part.truncate()
 
     def _stray(self) -> Answer | None:
-        """The refusal of an instance that is not of the study which the address names."""
+        """The refusal of an instance that is not of the study which the address names.
+
+        It is read as the node reads it, so a deflated one is not inflated whole, and damage is left to the batch.
+        """
         if self._study_uid is None:
             return None
-        try:
-            found = dcmread(self._part, stop_before_pixels=True, specific_tags=_UIDS)
-            sop_class, sop_uid, study_uid = (str(found.get(keyword, "")) for keyword in _UIDS)
-        except Exception:  # pydicom has no one class for damage.
-            return Answer(Status.CANNOT_UNDERSTAND)
+        head = BytesIO(self._part.read(_META_BYTES))
+        self._part.rollover()
+        self._part.flush()
         self._part.seek(0)
-        return None if study_uid == self._study_uid else Answer(Status.PROCESSING_FAILURE, "", sop_class, sop_uid)
+        try:
+            read_preamble(head, force=False)
+            meta = read_dataset(head, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+            sop_class, syntax = str(meta.MediaStorageSOPClassUID), str(meta.TransferSyntaxUID)
+        except Exception:  # pydicom has no one class for damage.
+            return None
+        try:
+            sop_uid, header = read_header(self._part.fileno(), offset=head.tell(), transfer_syntax_uid=syntax)
+        except HeaderError:
+            return None
+        is_ours = header.study_uid == self._study_uid
+        return None if is_ours else Answer(Status.PROCESSING_FAILURE, "", sop_class, sop_uid)
 
     def _end(self) -> None:
         self._ended = True

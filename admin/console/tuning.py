@@ -50,8 +50,9 @@ class Preview:
     """Of the curve behind the figures."""
     figures: Figures | None
     recent: int
-    """Of the latest studies, those that these weights scored."""
+    """Of the latest live studies with a verdict, those that these weights scored."""
     flagged_now: int
+    """By the verdicts that they have, at whichever point each was judged."""
     flagged_then: int
     shifts: list[Shift]
 
@@ -85,8 +86,9 @@ def preview(ledger: Transaction, bundle: Bundle, point: OperatingPoint, prevalen
 
 
 def _recent(ledger: Transaction, bundle_hash: str) -> list[list[Any]]:
-    """The sides of each study, the newest first."""
-    latest = select(StudyRow.id).order_by(StudyRow.id.desc()).limit(RECENT).correlate(None)
+    """The sides of each study, the newest first. Neither a backfill nor a run of skipped studies crowds them out."""
+    counts = ~StudyRow.backfill, StudyRow.verdict != Verdict.SKIPPED
+    latest = select(StudyRow.id).where(*counts).order_by(StudyRow.id.desc()).limit(RECENT).correlate(None)
     of_study = StudyRow.id, StudyRow.patient_name, StudyRow.accession, StudyRow.first_arrival_at
     evidence = (
         SideRow.evidence["score"].as_float().label("raw"),
@@ -97,7 +99,7 @@ def _recent(ledger: Transaction, bundle_hash: str) -> list[list[Any]]:
         .select_from(StudyRow)
         .join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
         .join(SideRow, SideRow.analysis_id == AnalysisRow.id)
-        .where(StudyRow.id.in_(latest), StudyRow.verdict != Verdict.SKIPPED, AnalysisRow.bundle_hash == bundle_hash)
+        .where(StudyRow.id.in_(latest), AnalysisRow.bundle_hash == bundle_hash)
         .order_by(StudyRow.id.desc(), SideRow.side)
     )
     studies = defaultdict(list)

@@ -9,13 +9,18 @@ import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom import dcmread
-from sqlalchemy import event
+from sqlalchemy import event, update
 
 from mmga.admin.console import exports, listing
 from mmga.admin.console.tuning import figures_at
+from mmga.admin.truth_table import read_truth
+from mmga.conf.errors import MmgaError
+from mmga.scp.ledger.tables import StudyRow
 from mmga.sr_writer.canvas import YELLOW
 from mmga.weights.manifest import Curve
-from support.console import fill
+from support.console import fill, open_console
+from support.node import Rig
+from support.node_hl7 import Ris
 from support.node_toy import scan
 
 PAGES = ("/", "/operating-point", "/health", "/access", "/account", "/reference", "/login", "/welcome")
@@ -149,10 +154,55 @@ def test_a_read_is_of_the_verdict_that_was_seen(live):
     assert (study["verdict"], study["read"]) == ("not_flagged", "disagreed")
     assert "there is a lesion, when it was flagged" in reader.get("/studies/1").text
     (label,) = table(reader.get("/api/labels.csv"))
-    assert [label[key] for key in ("side", "label", "verdict", "x0")] == ["left", "abnormal", "flagged", "4.0"]
+    assert [label[key] for key in ("side", "side_label", "verdict", "x0")] == ["left", "abnormal", "flagged", "4.0"]
     assert reader.put("/api/studies/1/sides/left/read", json={"analysis_id": 9, "agrees": True}).status_code == 409
     reader.put("/api/studies/1/sides/left/read", json={"analysis_id": 2, "agrees": None})
     assert table(reader.get("/api/labels.csv")) == []
+
+
+def test_labels_of_sides_cannot_pass_for_the_truth_of_studies(console, tmp_path):
+    fill(console.site, 1)
+    client = console.program()
+    client.put("/api/studies/1/sides/left/read", json={"analysis_id": 1, "agrees": True})
+    (tmp_path / "labels.csv").write_bytes(client.get("/api/labels.csv").content)
+    with pytest.raises(MmgaError, match="truth"):
+        read_truth(tmp_path / "labels.csv")
+
+
+def test_backfill_is_marked_and_crowds_out_no_live_study(console):
+    fill(console.site, 230)
+    with console.site.writing.begin() as ledger:
+        ledger.execute(update(StudyRow).where(StudyRow.id.between(11, 120)).values(backfill=True))
+        ledger.execute(update(StudyRow).where(StudyRow.id > 120).values(verdict="skipped", flagged=False))
+    client = console.person()
+
+    assert client.get("/api/operating-point/preview").json()["recent"] == 10
+    assert sorted(it["id"] for it in walk(client, origin="backfill")) == [*range(11, 121)]
+    assert {row["backfill"] for row in table(client.get("/api/studies.csv?origin=live"))} == {"False"}
+    live, old = (client.get(f"/studies/{number}").text for number in (10, 11))
+    assert [words in live for words in ("keep_images_days", "An old study")] == [True, False]
+    assert [words in old for words in ("keep_images_days", "An old study")] == [False, True]
+
+
+def test_a_corrected_study_shows_no_image_and_says_whether_its_flag_still_stands(tmp_path):
+    ris = Ris()
+    rig = Rig(tmp_path, [ris.destination]).start()
+    try:
+        rig.send(scan(left=20), then_s=1)
+        ris.answer = lambda message: message.create_ack("AE")
+        rig.send(scan(left=20, PatientID="OTHER", AccessionNumber="A2"), then_s=1)
+        with open_console(rig.settings, clock=rig.clock) as console:
+            client = console.person()
+            page = client.get("/studies/1").text
+            assert all(words in page for words in ("its retraction", "may still stand there", "data-live"))
+            assert [client.get(f"/api/studies/{n}/sides/left/images/0").status_code for n in (1, 2)] == [410, 200]
+            ris.answer = lambda message: message.create_ack()
+            rig.advance(600)
+            page = client.get("/studies/1").text
+            assert ("was taken back" in page, "data-live" in page) == (True, False)
+    finally:
+        rig.close()
+        ris.stop()
 
 
 def test_the_figures_follow_from_the_curve_and_the_prevalence():
@@ -178,6 +228,7 @@ def test_the_preview_names_the_studies_that_would_change_and_clears_no_unseen_gl
         assert shift["would_be"] == ("not_flagged" if all(side["seen_whole"] for side in sides) else "not_assessed")
     assert {shift["would_be"] for shift in high["shifts"]} == {"not_flagged", "not_assessed"}
     assert preview(0.01)["flagged_then"] > high["flagged_now"] > high["flagged_then"] == 0
+    assert f"would be flagged \xb7 as judged, {high['flagged_now']}" in client.get("/operating-point").text
     assert client.put("/api/operating-point", json={"point": "b"}).json()["set_by"] == "token admin"
     assert [client.post("/api/operating-point/undo").status_code for _ in range(2)] == [200, 409]
 

@@ -1,5 +1,11 @@
+import tracemalloc
 from io import BytesIO
 
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from mmga.admin.console import stow
+from mmga.conf.settings import Settings
+from support.console import open_console
 from support.node_peers import text_of
 from support.node_toy import ROOT, scan
 
@@ -36,3 +42,24 @@ def test_a_study_comes_in_by_stow_and_what_is_wrong_is_named(live):
     assert [post(content)[0] for content in (b"", b"text", body(scan(4)[:3])[:-100])] == [400] * 3
     rig.advance(0)
     assert len(rig.images()) == 8 + 1 + 2
+
+
+def test_a_request_is_bounded_and_a_damaged_one_is_not_taken_for_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(stow, "_MOST_PARTS", 3)
+    large, data = scan(2)[0], tmp_path / "data"
+    large.file_meta.TransferSyntaxUID, large.PixelData = DeflatedExplicitVRLittleEndian, bytes(40 << 20)
+    deflated = body([large])
+    with open_console(Settings(node={"data_dir": data}, limits={"min_free_mb": 1})) as console:
+        sender = console.program("sender")
+
+        def post(content):
+            return sender.post(f"/dicom-web/studies/{ROOT}.1", content=content, headers=TYPE).status_code
+
+        assert [post(body(scan()[:3], b"one more")), post(body(scan()[:2], b"no DICOM"))] == [413, 202]
+        assert (len([*data.glob("handed/*/*.dcm")]), [*data.glob("handed/*/complete")]) == (5, [])
+        tracemalloc.start()
+        try:
+            assert post(deflated) == 409
+            assert tracemalloc.get_traced_memory()[1] < 30 << 20
+        finally:
+            tracemalloc.stop()
