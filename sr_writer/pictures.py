@@ -46,10 +46,10 @@ def lesion_pictures(findings: StudyFindings, side: Side, lesion: Lesion) -> Iter
         except UnreadableImageError:
             continue  # A damaged neighbour must not cost the report.
         page = template.copy()
-        for view, corner_px in _views(boxed, lesion):
-            panel = _panel(view, Image.fromarray(view.show(hu)), boxed.box_px)
+        for view, corner_px in views_of(boxed, lesion):
+            panel = draw_panel(view, Image.fromarray(view.show(hu)), boxed.box_px)
             if is_key and corner_px == INSET_AT and lesion.measurement:
-                _draw_calipers(panel, view, lesion.measurement)
+                draw_calipers(panel, view, lesion.measurement)
             page.paste(panel, corner_px)
         caption = key_caption if is_key else _neighbour_caption(boxed, lesion)
         write(page, caption, (INSET_AT[0], 436), size_px=18, colour=YELLOW if is_key else WHITE)
@@ -99,7 +99,7 @@ def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: 
     return page
 
 
-def _views(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, int]]]:
+def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, int]]]:
     """The whole slice, and beside it the inset: twice the scale or more, unless the lesion would not fit."""
     plane, key_plane = boxed.slice.plane, lesion.key_slice.plane
     whole = View.of_whole(plane, size_px=WHOLE_PX)
@@ -110,7 +110,7 @@ def _views(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, int
     return [(whole, WHOLE_AT), (View(plane, centre_mm, field_mm, INSET_PX), INSET_AT)]
 
 
-def _panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
+def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
     panel = grey.convert("RGB")
     pen = ImageDraw.Draw(panel)
     if box_px:
@@ -127,7 +127,7 @@ def _panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
     return panel
 
 
-def _draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None:
+def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None:
     """A jaw at each end of each axis, with its stem outwards: no line crosses the lesion."""
     pen = ImageDraw.Draw(panel)
     axes = (measured.long_axis_px, measured.long_axis_mm), (measured.short_axis_px, measured.short_axis_mm)

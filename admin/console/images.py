@@ -20,7 +20,7 @@ from mmga.inference.study import Slice, Stack, UnreadableImageError
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
 from mmga.scp.revision import KeptSlice, Place, Standing
-from mmga.sr_writer.pictures import INSET_PX, WHOLE_PX, _draw_calipers, _panel, _views
+from mmga.sr_writer.pictures import INSET_PX, WHOLE_PX, draw_calipers, draw_panel, views_of
 from mmga.sr_writer.view import View, blur_needed_mm, blurred
 
 _GAP_PX = 8
@@ -88,10 +88,10 @@ def _lesion(stacks: Sequence[Stack], place: Place, index: int, *, boxes: bool) -
     x, y, z = place.centre_mm
     lesion = Lesion(key, Box(*place.box_px), (), (), (x, y, z), place.long_axis_mm)
     boxed = BoxedSlice(shown, Box(*kept.box_px) if boxes and kept.box_px else None)
-    views = [view for view, _ in _views(boxed, lesion)]
+    views = [view for view, _ in views_of(boxed, lesion)]
     whole, inset = _panels(shown, views, boxed.box_px)
     if boxes and shown is key and place.measurement:
-        _draw_calipers(inset, views[1], place.measurement)
+        draw_calipers(inset, views[1], place.measurement)
     picture = Image.new("RGB", (WHOLE_PX + _GAP_PX + INSET_PX, WHOLE_PX))
     picture.paste(whole)
     picture.paste(inset, (WHOLE_PX + _GAP_PX, (WHOLE_PX - INSET_PX) // 2))
@@ -109,4 +109,4 @@ def _gland(stacks: Sequence[Stack], finding: SideFinding, index: int) -> Image.I
 def _panels(shown: Slice, views: Sequence[View], box_px: Box | None) -> list[Image.Image]:
     hu = shown.hu()
     hu = blurred(hu, shown.plane, sigma_mm=blur_needed_mm(hu, shown.plane))
-    return [_panel(view, Image.fromarray(view.show(hu)), box_px) for view in views]
+    return [draw_panel(view, Image.fromarray(view.show(hu)), box_px) for view in views]

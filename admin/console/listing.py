@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field, field_validator
 from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_, union_all
 
-from mmga.inference.dicom.identity import _name_key
+from mmga.inference.dicom.identity import name_key_of
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import SideRow, StudyRow
@@ -111,7 +111,7 @@ def _by_text(search: Search, of: _Column) -> list[ColumnElement[bool]]:
     if not (text := search.q):
         return []
     *given, family = text.split()
-    names = {_name_key(text), _name_key(" ".join([family, *given]))} - {""}
+    names = {name_key_of(text), name_key_of(" ".join([family, *given]))} - {""}
     starts: list[tuple[Any, str]] = [(StudyRow.__table__.c.name_key, name) for name in names]
     for column in (StudyRow.accession, StudyRow.__table__.c.patient_id):
         starts += [(column, start) for start in {text, text.upper(), text.lower()}]

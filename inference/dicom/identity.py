@@ -58,10 +58,10 @@ def _person_key(tags: Tags) -> str:
     The node's ledger stores this, so a change here needs a migration.
     """
     others = () if tags.text("PatientID") else (tags.text("PatientBirthDate"), tags.text("PatientSex"))
-    return "^".join([_name_key(tags.text("PatientName")), *others]).rstrip("^")
+    return "^".join([name_key_of(tags.text("PatientName")), *others]).rstrip("^")
 
 
-def _name_key(name: str) -> str:
+def name_key_of(name: str) -> str:
     """Its first spelling, without what systems change in passing: case, separators, accents and letter widths."""
     plain = _SEPARATORS_AND_ACCENTS.sub("", unicodedata.normalize("NFKD", name).casefold())
     return next(filter(None, plain.split("=")), "")

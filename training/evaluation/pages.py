@@ -64,13 +64,13 @@ def _render(template: str, path: Path, evaluation: Evaluation, **values: object)
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(estimate=_estimate, base64=lambda content: base64.b64encode(content).decode())
+    environment.filters.update(estimate=estimate, base64=lambda content: base64.b64encode(content).decode())
     notice = Algorithm.of(evaluation.bundle, "A").notice
     text = environment.get_template(template).render(evaluation=evaluation, notice=notice, **values)
     path.write_text(text, encoding="utf-8")
 
 
-def _estimate(figure: Figure) -> str:
+def estimate(figure: Figure) -> str:
     return "no cases" if figure.value is None else f"{figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})"
 
 

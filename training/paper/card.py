@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from mmga.inference.findings import Algorithm
 from mmga.training.dataset import Role, Source
 from mmga.training.evaluation.evaluate import Evaluation
-from mmga.training.evaluation.pages import _estimate
+from mmga.training.evaluation.pages import estimate
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.weights.manifest import Bundle
 
@@ -20,7 +20,7 @@ def write_card(evaluation: Evaluation, sources: Sequence[Source], recipe: PaperR
     """The borrowed networks keep their own card beside it, which also credits the public data."""
     templates = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=templates, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters.update(estimate=_estimate)
+    environment.filters.update(estimate=estimate)
     patients = {
         role: [len({it.patient for it in sources if it.role is role and it.labelled is by}) for by in (True, False)]
         for role in Role
