@@ -35,13 +35,14 @@ def resend(
         if named:
             reports = _current_reports(ledger, study_uid, study_id, settings)
         else:
-            for delivery in [delivery for delivery in ledger.scalars(EXPIRED) if delivery.retracts]:
+            expired, names = ledger.scalars(EXPIRED).all(), {outlet.name for outlet in settings.outlets}
+            for delivery in (each for each in expired if each.retracts and each.destination in names):
                 delivery.state, delivery.owed_since, delivery.due_at = DeliveryState.PENDING, ledger.now, ledger.now
                 study, count = delivery.report.study, count + 1
                 detail = f"retraction of report {delivery.report_id} to {delivery.destination}"
                 ledger.record("resend", study, detail, actor=actor or local_user())
                 studies.settle(ledger, study)
-            reports = list(dict.fromkeys(delivery.report for delivery in ledger.scalars(EXPIRED)))
+            reports = list(dict.fromkeys(delivery.report for delivery in expired if not delivery.retracts))
         for report in reports:
             served = {old.destination for old in report.deliveries if old.state is DeliveryState.DELIVERED}
             outlets = [outlet for outlet in settings.outlets if named or outlet.name not in served]

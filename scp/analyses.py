@@ -12,7 +12,6 @@ from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.inference.findings import OperatingPoint, Verdict
 from mmga.scp import logs, policy, recipients, studies
-from mmga.scp.backfill import marks
 from mmga.scp.folders import DataFolder
 from mmga.scp.job import Draft, Failure, Job, Outcome
 from mmga.scp.ledger.database import Transaction
@@ -79,7 +78,9 @@ def _reported(study: StudyRow) -> Reported | None:
     if not (report := study.issued):
         return None
     owed = report.state is ReportState.MISFILED or study.reissue
-    return Reported(standings(report.analysis), purged=study.purged_at is not None, misfiled=owed)
+    sides, purged = standings(report.analysis), study.purged_at is not None
+    undrawn = any(side.is_flagged for side in sides.values()) and report.analysis.verdict != str(Verdict.FLAGGED)
+    return Reported(sides, purged=purged, misfiled=owed, undrawn=undrawn)
 
 
 def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
@@ -89,7 +90,7 @@ def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
         return None
     if study.backfill:  # Its sender and its age are left unknown, so only its headers can skip it.
         return Routing(rules, None, {})
-    senders = {series.uid: tuple(name for name in series.senders if name != marks.SENDER) for series in study.series}
+    senders = {series.uid: tuple(series.senders) for series in study.series}
     return Routing(rules, datetime.fromtimestamp(study.first_arrival_at).astimezone().date(), senders)
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from pydicom.uid import generate_uid
 from sqlalchemy import select
 
-from mmga.conf.destinations import DimseDestination, Hl7Destination
+from mmga.conf.destinations import DicomwebDestination, DimseDestination, Hl7Destination
 from mmga.conf.settings import Settings
 from mmga.scp import commitment, logs, policy, recipients, retraction, studies
+from mmga.scp.backfill import marks
 from mmga.scp.commitment import Receipt
 from mmga.scp.couriers import courier_for
 from mmga.scp.couriers.parcel import Parcel, explain
@@ -24,6 +25,8 @@ from mmga.scp.status import IS_OLD
 
 _PENDING = select(DeliveryRow).filter_by(state=DeliveryState.PENDING)
 _UNCONFIRMED = "it has not answered storage commitment: it must know the node's address, and be among [[senders]]"
+_IS_URGENT = ~IS_OLD & DeliveryRow.error.is_distinct_from(_UNCONFIRMED)
+"""Asking again for commitment takes seconds for each report, which the PACS already shows."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ class Outbox:
                     continue
                 due = _PENDING.filter_by(destination=name).where(DeliveryRow.due_at <= ledger.now)
                 due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
-                if delivery := ledger.scalar(due.where(~IS_OLD)) or ledger.scalar(due):
-                    self._depart(ledger, delivery)
+                if first := ledger.scalar(due):
+                    self._depart(ledger, ledger.scalar(due.where(_IS_URGENT)) or first)
 
     def _depart(self, ledger: Transaction, delivery: DeliveryRow) -> None:
         report, name = delivery.report, delivery.destination
@@ -93,6 +96,8 @@ class Outbox:
         elif not parcel.lacking:  # The config asks for less than it did.
             _fulfil(ledger, delivery, "all that it now takes")
             return
+        if isinstance(outlet, DimseDestination | DicomwebDestination):
+            marks.expect_echo(ledger, report.study, self._settings.backfill)
         delivery.sends += 1
         ledger.commit()  # First, so that after a crash the report counts as one that may have left.
         future = self._lanes[name].submit(partial(self._couriers[name].deliver, parcel))

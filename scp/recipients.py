@@ -41,8 +41,8 @@ def wants(outlet: Destination, report: ReportRow) -> bool:
 
 
 def is_open_to(outlet: Destination, study: StudyRow) -> bool:
-    """An old study goes only where a backfill named, and where an earlier report of it may be."""
-    if not study.backfill or (study.mark and outlet.name in study.mark.send_to):
+    """A backfill's report goes only where that named, and where an earlier report of the study may be."""
+    if not (study.backfill or study.reissue) or (study.mark and outlet.name in study.mark.send_to):
         return True
     return any(delivery.destination == outlet.name for delivery in _departures(study))
 

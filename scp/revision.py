@@ -94,7 +94,9 @@ class Reported:
     purged: bool = False
     """Images of the study were deleted, so those that are here now may be a remnant."""
     misfiled: bool = False
-    """Its accession number was corrected, so a new report is owed whatever the verdicts."""
+    """A new report is owed whatever the verdicts, as when its accession number was corrected."""
+    undrawn: bool = False
+    """It could not show the flag that stands, so a new one is owed as soon as the images do."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
             sides[side] = fresh[side]
         shown[side] = _show(findings.sides[side], sides[side])
     report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
-    changed = any(differs(sides[side], old) for side, old in reported.sides.items())
+    changed = reported.undrawn or any(differs(sides[side], old) for side, old in reported.sides.items())
     hides_flag = any(side.is_flagged for side in sides.values()) and report.verdict is not Verdict.FLAGGED
     return Revision(sides, report if reported.misfiled or (changed and not hides_flag) else None)
 

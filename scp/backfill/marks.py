@@ -4,15 +4,19 @@ While it is open the command paces the study, so the node makes one report howev
 """
 
 from collections.abc import Sequence
+from datetime import date, datetime
 
 from sqlalchemy import select
 
+from mmga.conf.backfill import Backfill
 from mmga.conf.schema import Timing
+from mmga.conf.values import WILDCARD
 from mmga.inference.findings import Verdict
 from mmga.scp import studies
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import OPEN, OWED, MarkRow, MarkState, StudyRow, StudyState
 from mmga.scp.policy import DAY_S
+from mmga.scp.routing import parse_date
 
 SENDER = "MMGA-BACKFILL"
 """Under this title the command hands in what it got by C-GET or WADO-RS."""
@@ -30,7 +34,18 @@ def studies_of(ledger: Transaction, study_uid: str) -> list[StudyRow]:
 
 def is_taken_live(found: Sequence[StudyRow]) -> bool:
     """One that the live route skipped, as a rule does with a prefetched prior, has yet to be screened."""
-    return any(not study.backfill and (study.state is not StudyState.SKIPPED or study.published) for study in found)
+    return any(not (study.backfill or _was_skipped(study)) for study in found)
+
+
+def _was_skipped(study: StudyRow) -> bool:
+    if study.reissue:  # Its report is still the one that a backfill made.
+        return study.state not in OWED
+    return study.state is StudyState.SKIPPED and not study.published
+
+
+def is_recent(settings: Backfill, day: date, *, now: float) -> bool:
+    """Its images may yet come by the live route."""
+    return (datetime.fromtimestamp(now).date() - day).days < settings.recent_days
 
 
 def place(ledger: Transaction, study_uid: str, *, senders: list[str], send_to: list[str], actor: str) -> MarkRow | None:
@@ -55,10 +70,19 @@ def claims(mark: MarkRow, *, sender: str, series_uid: str, now: float) -> bool:
         return False
     if sender == SENDER or sender in mark.senders:
         return True
-    if series_uid in mark.awaited and now < mark.updated_at + DAY_S:
+    if now >= mark.updated_at + DAY_S:
+        return False
+    if series_uid in mark.awaited:
         mark.senders = [*mark.senders, sender]
         return True
-    return False
+    return WILDCARD in mark.senders
+
+
+def expect_echo(ledger: Transaction, study: StudyRow, settings: Backfill) -> None:
+    """A PACS that is given a report may forward its whole study, under a title that the node has never seen."""
+    day = parse_date(study.study_date)
+    if study.backfill and (mark := study.mark) and day and not is_recent(settings, day, now=ledger.now):
+        mark.senders, mark.updated_at = sorted({*mark.senders, WILDCARD}), ledger.now
 
 
 def go_live(ledger: Transaction, mark: MarkRow, study: StudyRow, *, sender: str) -> None:
@@ -68,6 +92,8 @@ def go_live(ledger: Transaction, mark: MarkRow, study: StudyRow, *, sender: str)
     if study.backfill:
         study.backfill, study.reissue = False, study.issued is not None
         study.sender, study.first_arrival_at, study.owed_since = sender, ledger.now, None
+        for series in study.series:  # Or what the backfill brought would pass a rule that skips this sender.
+            series.senders = [sender]
     close(ledger, mark, MarkState.LIVE)
 
 

@@ -9,7 +9,7 @@ from mmga.scp.backfill import marks
 from mmga.scp.backfill.archive import Archive
 from mmga.scp.backfill.choice import plan
 from mmga.scp.backfill.listing import Found, Selection, list_studies
-from mmga.scp.backfill.run import Watcher, consulting, is_recent
+from mmga.scp.backfill.run import Watcher, consulting
 from mmga.scp.couriers.parcel import DeliveryError
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import Ledger, ledger_of
@@ -27,10 +27,10 @@ def preview(settings: Settings, selection: Selection, *, watcher: Watcher) -> It
         ledger = stack.enter_context(ledger_of(settings, writing=False)) if has_ledger else None
         listing = list_studies(archive, selection, before_query=watcher.listing)
         watcher.listed(listing, archive.method)
-        wanted = 0
+        wanted, now = 0, time.time()
         for found in listing.studies:
             fate = _known_fate(ledger, found) if ledger else None
-            if not fate and archive.method == "C-MOVE" and is_recent(settings, found, now=time.time()):
+            if not fate and archive.method == "C-MOVE" and marks.is_recent(settings.backfill, found.day, now=now):
                 fate = "too recent for C-MOVE"
             wanted += not fate
             yield found, fate or (_first_series(archive, found) if wanted <= PLANS_SHOWN else "to fetch")

@@ -17,7 +17,7 @@ from mmga.scp import logs
 from mmga.scp.actions import local_user
 from mmga.scp.backfill import marks, results, sheet
 from mmga.scp.backfill.archive import Archive, Source, choose_source, open_archive
-from mmga.scp.backfill.listing import Found, Gap, Listing, Selection, list_studies
+from mmga.scp.backfill.listing import Found, Listing, Selection, list_studies
 from mmga.scp.backfill.pacing import Pace, is_within
 from mmga.scp.backfill.passage import Means, Passage, Phase
 from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
@@ -47,7 +47,6 @@ class Watcher(Protocol):
 
 @dataclass
 class Summary:
-    gaps: list[Gap]
     outcomes: Counter[str] = field(default_factory=Counter)
     flagged: int = 0
     sent: int = 0
@@ -72,11 +71,6 @@ def consulting(settings: Settings) -> Iterator[tuple[Source, Archive]]:
         raise MmgaError(f"{source.name}: {error}") from None
     finally:
         archive.rest()
-
-
-def is_recent(settings: Settings, found: Found, *, now: float) -> bool:
-    """Its images may yet come by the live route."""
-    return (datetime.fromtimestamp(now).date() - found.day).days < settings.backfill.recent_days
 
 
 def run_backfill(
@@ -127,7 +121,7 @@ class _Run:
         self._queue: deque[Found] = deque()
         self._flight: list[Passage] = []
         self._failed_before: set[str] = set()
-        self._summary = Summary([])
+        self._summary = Summary()
         self._write: Callable[[sheet.Row], None] = lambda row: None
         self._done = self._streak = 0
         self._archive_trouble: str | None = None
@@ -140,7 +134,7 @@ class _Run:
         self._watcher.listing(share, found)
 
     def work(self, listing: Listing, write: Callable[[sheet.Row], None]) -> Summary:
-        self._write, self._summary.gaps = write, listing.gaps
+        self._write = write
         self._sort(listing.studies)
         idle = 0
         while self._queue or self._flight:
@@ -240,7 +234,7 @@ class _Run:
         if not (self._queue and has_place) or self._after_hours() or self._want_of_room():
             return False
         found = self._queue.popleft()
-        recent = is_recent(self._settings, found, now=now)
+        recent = marks.is_recent(self._settings.backfill, found.day, now=now)
         with means.ledger.begin() as ledger:
             mark = marks.find(ledger, found.uid)
             is_done = (

@@ -191,7 +191,7 @@ class MarkRow(Row):
     send_to: Mapped[list[str]]
     """The destinations that were asked for."""
     senders: Mapped[list[str]]
-    """The archive's AE titles. What they send of this study is not live."""
+    """The archive's AE titles. What they send of this study is not live, and ``*`` is any title for a day."""
     awaited: Mapped[list[str]]
     """The series whose C-MOVE has not been seen to end."""
     fetched: Mapped[list[str]]

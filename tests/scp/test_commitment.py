@@ -86,6 +86,16 @@ def test_silence_a_restart_and_a_failure_lose_nothing(idle_rig, pacs, monkeypatc
     assert tell(result(requests[0])) == {"delivered": 1}
 
 
+def test_a_new_report_leaves_before_commitment_is_asked_again(idle_rig, pacs, monkeypatch):
+    monkeypatch.setattr(dimse, "LINGER_S", 0)
+    requests, rig = take_requests(pacs), idle_rig.start(destinations=[pacs.destination | ASKING])
+    rig.send(scan(1), then_s=1)
+    rig.send(scan(2), then_s=0)
+    rig.advance(3600)
+    first, second = (report.SOPInstanceUID for report in pacs.reports)
+    assert [each.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for each in requests] == [first, second, first]
+
+
 @pytest.mark.parametrize("offered", [False, True])
 def test_a_pacs_that_will_not_commit_has_not_been_delivered_to(idle_rig, pacs, offered):
     if offered:

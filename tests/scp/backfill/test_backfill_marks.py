@@ -88,7 +88,7 @@ def test_a_marked_study_that_comes_from_a_scanner_is_reported_as_live(rig, pacs,
         move(rig, old_scan(1, left=20)[:3])
     else:
         backfill(rig, left=20, send_to=["pacs"] * (when == "sent"))
-        rig.advance(DAY_S * (when == "deleted"))
+        rig.advance(DAY_S * (when != "held"))
     earlier = [report.SOPInstanceUID for report in pacs.reports]
     rig.send(old_scan(1, left=20), then_s=1)
     assert (len(earlier), len(pacs.reports)) == (when == "sent", len(earlier) + 1)
@@ -97,6 +97,41 @@ def test_a_marked_study_that_comes_from_a_scanner_is_reported_as_live(rig, pacs,
     move(rig, old_scan(1, PatientID="SECRET-2"), calling=marks.SENDER)
     move(rig, old_scan(2), calling=marks.SENDER)
     assert standing(rig) == [(False, "reported", "flagged")]
+
+
+@pytest.mark.parametrize(("study_date", "is_old"), [("20190304", True), ("20270115", False)])
+def test_an_old_study_that_its_report_sets_a_pacs_forwarding_stays_off_the_live_route(
+    idle_rig, pacs, study_date, is_old
+):
+    worklist = {"kind": "folder", "path": idle_rig.data_dir.with_name("worklist")}
+    rig = idle_rig.start(destinations=[pacs.destination, worklist], backfill={"reserve_mb": 1})
+    pacs.stop()
+    backfill(rig, left=20, send_to=["pacs"], StudyDate=study_date)
+    pacs.start()
+    rig.advance(2 * DAY_S)
+    move(rig, old_scan(1, left=20, StudyDate=study_date), calling="PACS-ROUTER")
+    rig.advance(60)
+    assert (standing(rig), worklist["path"].exists()) == ([(is_old, "reported", "flagged")], not is_old)
+
+
+def test_a_screened_prior_that_a_rule_skips_stays_the_backfills_to_send(idle_rig, pacs):
+    rig = idle_rig.start(rules=[{"name": "priors", "action": "skip", "sender": "FETCH"}], backfill={"reserve_mb": 1})
+    backfill(rig, left=20)
+    move(rig, old_scan(1, left=20), calling="FETCH")
+    rig.advance(60)
+    with pytest.raises(MmgaError, match="is backfill"):
+        resend(rig.settings, study_uid=f"{ROOT}.1", clock=rig.clock)
+    assert (pacs.stored, mark(rig).state) == ([], MarkState.FETCHING)
+
+
+def test_a_flag_whose_images_come_live_after_others_is_drawn_then(rig, pacs):
+    backfill(rig, left=20)
+    rig.advance(DAY_S)
+    rig.send(old_scan(1, 2)[:5], then_s=60)
+    assert "could not be analysed again" in text_of(*pacs.reports)
+    for _ in range(2):
+        rig.send(old_scan(1, left=20), then_s=60)
+    assert ["Possible left" in text_of(report) for report in pacs.reports] == [False, True]
 
 
 def test_only_rules_on_headers_apply_and_a_prior_that_a_rule_skipped_is_screened(idle_rig, pacs):

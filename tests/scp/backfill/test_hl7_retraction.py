@@ -51,6 +51,13 @@ def test_a_retraction_that_was_given_up_is_resent_and_the_wrong_flag_is_not(rig,
     assert (story(ris), rig.status().deliveries) == ([("SECRET-1", "A1", "not_assessed")], {"ris": {"delivered": 3}})
 
 
+def test_a_retraction_for_a_name_that_left_the_config_stays_given_up(rig, ris):
+    ris.answer = lambda message: message.create_ack("AE" if message["OBR.3"] == "A1" else "AA")
+    rig.send(scan(left=20, AccessionNumber="A2"), then_s=1)
+    rig.start(destinations=[ris.destination | {"name": "new"}])
+    assert (resend(rig.settings, clock=rig.clock), rig.status().deliveries["ris"]["expired"]) == (0, 1)
+
+
 def test_a_refused_retraction_never_follows_the_right_flag_to_the_same_order(rig, ris):
     ris.answer = lambda message: message.create_ack("AE" if message["PID.3"] == "SECRET-1" else "AA")
     rig.send(scan(left=20, PatientID="SECRET-2"), then_s=1)

@@ -1,6 +1,7 @@
 import pytest
 
 from support.node_cluster import Machine
+from support.peers import wait_until
 from support.servers import run_postgres, run_redis
 
 
@@ -14,6 +15,24 @@ def postgres_server():
 def postgres(postgres_server):
     yield postgres_server
     postgres_server.drop_databases()
+
+
+@pytest.fixture
+def idle_rig(idle_rig):
+    """It rests between steps until there is news, as a real node does: these tests wait seconds for a silence."""
+
+    def step_until(condition):
+        def is_met():
+            idle_rig.node.wake.clear()
+            idle_rig.node.step()
+            if not (met := condition()):
+                idle_rig.node.wake.wait(0.25)
+            return met
+
+        wait_until(is_met)
+
+    idle_rig.step_until = step_until
+    return idle_rig
 
 
 @pytest.fixture
