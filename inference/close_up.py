@@ -76,8 +76,7 @@ class CloseUp:
     @property
     def sound_ml(self) -> float | None:
         """The gland's volume, unless its outline is a mere speck or runs out of the block."""
-        enclosed = self.outline[1:-1, 1:-1, 1:-1].sum() == self.outline.sum()
-        return self.gland_ml if enclosed and self.gland_ml >= _SMALLEST_ML else None
+        return self.gland_ml if is_enclosed(self.outline) and self.gland_ml >= _SMALLEST_ML else None
 
     @property
     def doubt(self) -> float:
@@ -85,6 +84,10 @@ class CloseUp:
         lesion = self.lesion.mean(axis=0)
         unsure = lesion[lesion > _TRACE]
         return float((entr(unsure) + entr(1 - unsure)).sum() / np.log(2) * self.block.voxel_ml)
+
+
+def is_enclosed(mask: NDArray[np.bool_]) -> bool:
+    return bool(mask[1:-1, 1:-1, 1:-1].sum() == mask.sum())
 
 
 def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

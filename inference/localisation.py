@@ -1,9 +1,11 @@
 """Step 4: from one side's boxes to the key slice, its box in source pixels, and its neighbours."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from mmga.inference.close_up import CloseUp, is_enclosed, largest_piece
 from mmga.inference.coverage import at_edge_of_field
 from mmga.inference.detectors import Boxes, SideDetections
 from mmga.inference.findings import BoxedSlice, Lesion
@@ -14,6 +16,20 @@ from mmga.inference.volume import Volume
 _NEIGHBOURS = 2
 _NO_BOX = 0.02
 """Below this mean confidence there is no lesion box. Only a very low threshold flags such a side: box its gland."""
+
+
+def with_nodule(seen: SideDetections, close_up: CloseUp | None) -> SideDetections:
+    """Give a nodule that the U-Net outlines as much say as all the detectors: it may be why the side is flagged."""
+    if not (close_up and (nodule := largest_piece(close_up.lesion[0] > 0.5)).any() and is_enclosed(nodule)):
+        return seen
+    block = close_up.block
+    confidence, box_mm = np.zeros_like(seen.lesion.confidence), seen.lesion.box_mm.copy()
+    for level, z_mm in enumerate(seen.z_mm):
+        if len(xy_px := np.argwhere(nodule[at := int(np.abs(block.z_mm - z_mm).argmin())])[:, ::-1]):
+            confidence[level] = close_up.lesion[0, at][nodule[at]].mean()
+            box_mm[level] = block.grid.to_mm([xy_px.min(axis=0), xy_px.max(axis=0) + 1]).ravel()
+    both = np.hstack([seen.lesion.confidence, confidence]), np.hstack([seen.lesion.box_mm, box_mm])
+    return replace(seen, lesion=Boxes(*both)) if confidence.any() else seen
 
 
 def localise(seen: SideDetections, volume: Volume) -> Lesion:

@@ -12,6 +12,7 @@ from mmga.inference.detectors import SideDetections, best_boxes, detect
 from mmga.inference.findings import (
     Algorithm,
     Evidence,
+    Lesion,
     OperatingPoint,
     Side,
     SideFinding,
@@ -20,7 +21,7 @@ from mmga.inference.findings import (
     decide,
 )
 from mmga.inference.grid import GLAND_GRID
-from mmga.inference.localisation import localise
+from mmga.inference.localisation import localise, with_nodule
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
 from mmga.inference.opinions.panel import DOUBTFUL, Opinions, Panel
@@ -96,7 +97,11 @@ class Pipeline:
             slices, detections = paper.slices, paper.detections
             coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
             opinions = {side: paper.overrule(said, side) for side, said in opinions.items() if coverage[side].found}
-        locate = published.localise if paper else localise
+
+        def locate(side: Side) -> Lesion:
+            if paper:
+                return published.localise(detections[side], volume)
+            return localise(with_nodule(detections[side], opinions[side].close_up), volume)
 
         def judge(side: Side) -> SideFinding:
             view = SideFinding(Verdict.NOT_ASSESSED, coverage[side].reason, None, stack.series_uid, stack.kernel)
@@ -109,7 +114,7 @@ class Pipeline:
             verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
             if verdict is Verdict.NOT_ASSESSED:  # If only for doubt, no worse stack may call it clear.
                 return replace(view, seen_whole=coverage[side].reason is None)
-            lesion = locate(detections[side], volume) if verdict is Verdict.FLAGGED else None
+            lesion = locate(side) if verdict is Verdict.FLAGGED else None
             whole = lesion is None or coverage[side].whole_with_lesion
             return replace(
                 view,

@@ -123,7 +123,8 @@ def acknowledge(settings: Settings, *, actor: str | None = None, clock: Clock = 
             ledger.record("acknowledged", event.study, event.action, actor=actor)
         for delivery in expired:
             delivery.state, study = DeliveryState.CANCELLED, delivery.report.study
-            lost = f"report {delivery.report_id} never reached {delivery.destination}"
+            what = "the retraction of report" if delivery.retracts else "report"
+            lost = f"{what} {delivery.report_id} never reached {delivery.destination}"
             ledger.record("acknowledged", study, lost, actor=actor)
             studies.settle(ledger, study)
         for sender in senders:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import select
 
+from mmga.inference.dicom.person import true_date
 from mmga.inference.findings import Side
 from mmga.inference.measuring.results import Change
 from mmga.scp.ledger.database import Transaction
@@ -33,10 +34,10 @@ def earlier_sizes(ledger: Transaction, study: StudyRow) -> dict[Side, Change]:
 
 
 def _born_alike(study: StudyRow, prior: StudyRow) -> bool:
-    """With no issuer, two hospitals may have given out one ID, so the birth date must vouch for the match."""
-    if study.birth_date and prior.birth_date:
-        return study.birth_date == prior.birth_date
-    return bool(study.patient.issuer)
+    """With no issuer, two hospitals may have given out one ID, so a birth date that is no dummy must vouch for the match."""
+    if study.birth_date and prior.birth_date and study.birth_date != prior.birth_date:
+        return False
+    return bool(study.patient.issuer or (true_date(study.birth_date) and prior.birth_date))
 
 
 def _is_in_doubt(ledger: Transaction, prior: StudyRow) -> bool:

@@ -11,6 +11,7 @@ from mmga.inference.unet import EMBEDDING
 FUSION_NAME = "fusion"
 FROM_THE_IMAGE = EMBEDDING + 4
 """Age and sex come after these features. A forest fitted on these alone never reads them."""
+_VOLUMES = slice(EMBEDDING + 1, EMBEDDING + 3)
 
 
 def fusion_features(close_up: CloseUp, stack: Stack) -> NDArray[np.float64]:
@@ -19,6 +20,14 @@ def fusion_features(close_up: CloseUp, stack: Stack) -> NDArray[np.float64]:
     volumes_ml = close_up.gland_ml, np.square(lesion).sum() * close_up.block.voxel_ml
     person = stack.age_years, None if stack.sex is None else stack.sex == "M"
     return np.array([*close_up.embedding, close_up.logit, *volumes_ml, close_up.peak, *person], np.float64)
+
+
+def jitter(features: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
+    """Rows to fit on. Without noise, a forest knows each of a few patients by the embedding and the gland's volume."""
+    noise = np.zeros_like(features)
+    noise[:, :FROM_THE_IMAGE] = rng.normal(0, [*[0.6] * EMBEDDING, 2, 0.6, 0.6, 0.4], (len(noise), FROM_THE_IMAGE))
+    noise[:, _VOLUMES] = features[:, _VOLUMES] * np.expm1(noise[:, _VOLUMES])
+    return features + noise
 
 
 def fusion_score(forest: Forest, features: NDArray[np.float64]) -> float:

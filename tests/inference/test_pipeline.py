@@ -10,9 +10,11 @@ import torch
 from mmga.conf.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.coverage import at_edge_of_field, second_look
+from mmga.inference.detectors import Boxes
 from mmga.inference.findings import Side, Verdict, decide
 from mmga.inference.geometry import Box
 from mmga.inference.grid import GLAND_GRID
+from mmga.inference.localisation import localise, with_nodule
 from mmga.inference.opinions.panel import DOUBTFUL
 from mmga.inference.pipeline import Pipeline
 from mmga.inference.runtime import Runtime
@@ -165,6 +167,15 @@ def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
     true_ml = len(body.points_mm(GLAND[Side.RIGHT])) * np.prod(body.spacing_mm) / 1000
     assert findings.right.gland_ml == pytest.approx(true_ml, rel=0.4)
     assert findings.left.gland_ml is None or findings.left.gland_ml >= findings.left.lesion.measurement.volume_ml
+
+
+def test_a_nodule_that_only_the_unet_sees_is_boxed_where_it_is(pipeline):
+    body = phantom(left=25)
+    examination = pipeline.examine(stack_of(body), threshold=0.5)
+    seen = examination.detections[Side.LEFT]
+    astray = replace(seen, lesion=Boxes(np.full_like(seen.lesion.confidence, 0.1), seen.lesion.box_mm + 40))
+    lesion = localise(with_nodule(astray, examination.opinions[Side.LEFT].close_up), examination.volume)
+    assert math.dist(lesion.centre_mm, body.points_mm(LESION[Side.LEFT]).mean(axis=0)) < 4
 
 
 def test_a_missing_device_is_named():

@@ -4,12 +4,15 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
 from alembic import command, config
 from sqlalchemy import create_engine, select
 
 from mmga.inference.findings import Side
+from mmga.scp import priors
 from mmga.scp.ledger.records import latest_analysis, standings
 from mmga.scp.ledger.tables import StudyRow
+from mmga.scp.patient import Patient
 from mmga.scp.status import visit
 from support.node_measurer import EVIDENCE, MeasuringAnalyser
 from support.node_peers import cited_by, text_of
@@ -107,3 +110,12 @@ def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tm
     (flag,) = [report for report in pacs.reports if report.PatientID == "SECRET-1"]
     rig.send(scan(1), then_s=1)
     assert (len(pacs.reports), cited_by(pacs.reports[-1])) == (5, flag.SOPInstanceUID)
+
+
+@pytest.mark.parametrize(
+    ("issuer", "born", "alike"),
+    [("", "19470203", True), ("", "19000101", False), ("", "", False), ("X", "19000101", True), ("X", "", True)],
+)
+def test_without_an_issuer_only_a_true_birth_date_vouches_for_an_earlier_study(issuer, born, alike):
+    study = StudyRow(patient=Patient("ANON", issuer, "anon"), birth_date=born)
+    assert priors._born_alike(study, study) is alike

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from mmga.conf.errors import MmgaError
 from mmga.inference.graph import GraphNetwork
-from mmga.inference.opinions.fusion import FROM_THE_IMAGE, fusion_score
+from mmga.inference.opinions.fusion import FROM_THE_IMAGE, fusion_score, jitter
 from mmga.inference.opinions.panel import blend
 from mmga.inference.opinions.trees import Forest
 from mmga.training.learning.examples import Example
@@ -32,6 +32,7 @@ _WORTH_ADDING = 0.002
 _ABSTAINS = 0.01
 """The share of whole, normal glands below point A whose doubt is to count as too much."""
 _FEWEST_REAL = 10
+_ROWS = 6000
 
 
 def fit_graph(examples: Sequence[Example], name: str, workspace: Workspace, recipe: Recipe) -> GraphNetwork:
@@ -59,9 +60,12 @@ def fit_fusion(examples: Sequence[Example], recipe: Recipe) -> Forest:
     if len({each.abnormal for each in examples}) < 2:
         raise _too_few()
     features = np.stack([each.fusion.numpy()[: None if recipe.age_and_sex else FROM_THE_IMAGE] for each in examples])
-    leaf = int(np.clip(len(examples) / 60, 1, 20))
-    forest = RandomForestClassifier(200, min_samples_leaf=leaf, random_state=recipe.seed)
-    return Forest.of(forest.fit(features, [each.abnormal for each in examples]))
+    copies = max(_ROWS // len(examples), 1)
+    features = jitter(features.repeat(copies, axis=0), np.random.default_rng(recipe.seed))
+    forest = RandomForestClassifier(
+        80, min_samples_leaf=50, max_features=0.6, max_samples=0.5, random_state=recipe.seed
+    )
+    return Forest.of(forest.fit(features, np.repeat([each.abnormal for each in examples], copies)))
 
 
 def cross_validate(examples: Sequence[Example], workspace: Workspace, recipe: Recipe) -> list[Scores]:

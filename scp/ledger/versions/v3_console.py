@@ -9,7 +9,8 @@ revision = "3"
 down_revision = "2"
 
 _WHOLE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-_TEXT, _TIME, _CHOICE = sa.Text(), sa.Double(), sa.String(32)
+_TEXT, _CHOICE = sa.Text(), sa.String(32)
+_TIME: sa.Double[float] = sa.Double()
 
 
 def upgrade() -> None:
