@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pydicom
 from bench import Bench, timed
@@ -74,6 +75,27 @@ def analyze(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("`mmga analyze`, each further study", ours, "pydicom reading and decoding it", theirs)
 
 
+def measuring(bench: Bench) -> Iterator[Comparison]:
+    from mmga.inference.dicom.reader import find_files, read_studies
+    from mmga.inference.pipeline import Pipeline
+    from mmga.sr_writer.report import build_report
+    from mmga.weights.manifest import Bundle
+
+    def run(pipeline: Pipeline, *, measured: bool) -> None:
+        (study,), _ = read_studies(find_files(scans))
+        findings = pipeline.analyze(study, "A")
+        assert findings.left.lesion and bool(findings.left.lesion.measurement) is measured
+        build_report(findings)
+
+    scans, whole = bench.scans(1), Bundle.open(None, "mmga")
+    hashes = {name: digest for name, digest in whole.manifest.sha256.items() if name != "unet"}
+    bare = replace(whole, manifest=whole.manifest.model_copy(update={"sha256": hashes}))
+    runs = partial(run, Pipeline(Bundle.open()), measured=True), partial(run, Pipeline(bare), measured=False)
+    bench.repeat(*runs)  # to warm them
+    ours, theirs = bench.repeat(*runs)
+    yield Comparison("A flagged study, measured", ours, "the same with no U-Net", theirs)
+
+
 def cold(bench: Bench) -> Iterator[Comparison]:
     scans = bench.scans(1)
     imports = "import torch, mmga.inference.yolo, torch_geometric"
@@ -97,4 +119,4 @@ def commands(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("`mmga status`", status, "importing pydicom", theirs)
 
 
-ROWS = {row.__name__: row for row in (receive, analyze, cold, commands, report)}
+ROWS = {row.__name__: row for row in (receive, analyze, measuring, cold, commands, report)}

@@ -34,7 +34,7 @@ def earlier_sizes(ledger: Transaction, study: StudyRow) -> dict[Side, Change]:
 
 
 def _born_alike(study: StudyRow, prior: StudyRow) -> bool:
-    """With no issuer, two hospitals may have given out one ID, so a birth date that is no dummy must vouch for the match."""
+    """With no issuer, two hospitals may have given out one ID, so a true birth date must vouch for the match."""
     if study.birth_date and prior.birth_date and study.birth_date != prior.birth_date:
         return False
     return bool(study.patient.issuer or (true_date(study.birth_date) and prior.birth_date))
