@@ -90,10 +90,13 @@ def measuring(bench: Bench) -> Iterator[Comparison]:
     scans, whole = bench.scans(1), Bundle.open(None, "mmga")
     hashes = {name: digest for name, digest in whole.manifest.sha256.items() if name != "unet"}
     bare = replace(whole, manifest=whole.manifest.model_copy(update={"sha256": hashes}))
-    runs = partial(run, Pipeline(Bundle.open()), measured=True), partial(run, Pipeline(bare), measured=False)
+    full, unmeasured = Pipeline(Bundle.open()), Pipeline(Bundle.open())
+    unmeasured.measurer = None
+    runs = [partial(run, each, measured=each is full) for each in (full, unmeasured, Pipeline(bare))]
     bench.repeat(*runs)  # to warm them
-    ours, theirs = bench.repeat(*runs)
-    yield Comparison("A flagged study, measured", ours, "the same with no U-Net", theirs)
+    ours, *others = bench.repeat(*runs)
+    for peer, theirs in zip(("the same, with its lesion not measured", "the same, with no U-Net"), others, strict=True):
+        yield Comparison("A flagged study", ours, peer, theirs)
 
 
 def cold(bench: Bench) -> Iterator[Comparison]:

@@ -1,13 +1,12 @@
 """The table ``[console]``."""
 
-import ipaddress
 from contextlib import suppress
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mmga.conf.values import WILDCARD, Host, LocalPath, Network, Port, Span, Table, Text
+from mmga.conf.values import WILDCARD, Host, LocalPath, Network, Port, Span, Table, Text, is_loopback
 
 _EVERYWHERE = ("0.0.0.0", "::")
 
@@ -40,10 +39,7 @@ class Console(Table):
 
     @property
     def on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     @property
     def address(self) -> str:

@@ -25,6 +25,7 @@ from mmga.conf.values import (
     Port,
     Span,
     Table,
+    is_loopback,
 )
 
 
@@ -43,10 +44,7 @@ class NodeSettings(Table):
 
     @property
     def on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
 
 class InferenceSettings(Table):

@@ -101,3 +101,10 @@ Span = Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False), BeforeValidato
 LocalPath = Annotated[Path, PlainValidator(_path)]
 """Relative to the folder given as the validation's context: that of the config file."""
 OperatingPoint = Annotated[Literal["A", "B", "C"] | float, PlainValidator(parse_operating_point)]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

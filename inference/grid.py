@@ -1,6 +1,7 @@
 """The fixed grids in mm on which the networks see a scan, whatever its matrix, field and orientation."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import cv2
@@ -35,18 +36,9 @@ class Grid:
 
     def project(self, hu: Image, plane: Plane) -> Image:
         """Resample one slice onto the grid, with air where the slice does not reach."""
-        first, along_x, along_y = plane.to_pixels(self.to_mm([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))
-        matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
-        shrink = np.hypot(matrix[:, 0], matrix[:, 1])
-        sigma_x, sigma_y = 0.4 * np.sqrt(np.maximum(shrink**2 - 1, 0.01))
-        radii = np.array([round(2 * sigma_x), round(2 * sigma_y)])
-        # Smooth only the part of the slice that the grid covers.
-        corners = matrix @ np.array([[0, self.columns] * 2, [0, 0, self.rows, self.rows], [1] * 4])
-        last = np.array(hu.shape[::-1])
-        x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, last - 1).astype(int)
-        x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, last).astype(int)
-        matrix[:, 2] -= (x0, y0)
-        smooth = cv2.GaussianBlur(hu[y0:y1, x0:x1], (2 * radii + 1).tolist(), sigma_x, sigmaY=sigma_y)
+        x, y, _ = plane.origin_mm
+        matrix, part, kernel, (sigma_x, sigma_y) = _sampling(self, replace(plane, origin_mm=(x, y, 0)))
+        smooth = cv2.GaussianBlur(hu[part], kernel, sigma_x, sigmaY=sigma_y)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = cv2.warpAffine(smooth, matrix, (self.columns, self.rows), flags=flags, borderValue=AIR_HU)
         return np.asarray(warped, np.float32)
@@ -55,6 +47,20 @@ class Grid:
         """(n, rows, columns) to (n, channels, rows, columns). The last level stands in for any beyond it."""
         indices = np.arange(len(levels))[:, None] + np.array(self.channels)
         return np.asarray(levels.take(indices, axis=0, mode="clip"))
+
+
+@lru_cache(maxsize=16)
+def _sampling(grid: Grid, plane: Plane) -> tuple[NDArray[np.float64], tuple[slice, slice], list[int], list[float]]:
+    """The map to the part of a slice that the grid covers, that part, and its smoothing. Most slices share them."""
+    first, along_x, along_y = plane.to_pixels(grid.to_mm([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))
+    matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
+    sigmas = 0.4 * np.sqrt(np.maximum(np.hypot(matrix[:, 0], matrix[:, 1]) ** 2 - 1, 0.01))
+    radii, last = np.round(2 * sigmas).astype(int), np.array([plane.columns, plane.rows])
+    corners = matrix @ np.array([[0, grid.columns] * 2, [0, 0, grid.rows, grid.rows], [1] * 4])
+    x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, last - 1).astype(int)
+    x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, last).astype(int)
+    matrix[:, 2] -= (x0, y0)
+    return matrix, (slice(y0, y1), slice(x0, x1)), (2 * radii + 1).tolist(), sigmas.tolist()
 
 
 BODY_GRID = Grid(rows=96, columns=96, pixel_mm=3.5, step_mm=5.0, channels=(-2, 0, 2))

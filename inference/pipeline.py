@@ -91,7 +91,7 @@ class Pipeline:
         glands = detections = detect(volume, slices, networks.detectors, self._runtime)
         paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
         coverage = {side: check_coverage(glands.get(side), volume) for side in Side}
-        opinions = {side: self._panel.ask(glands[side], stack, volume) for side in Side if coverage[side].found}
+        opinions = self._panel.ask([glands[side] for side in Side if coverage[side].found], stack, volume)
         coverage |= {side: second_look(coverage[side], it.close_up, volume) for side, it in opinions.items()}
         if paper:
             slices, detections = paper.slices, paper.detections

@@ -97,7 +97,8 @@ class Volume:
             return None if hu is None else grid.project(hu, self.slices[index].plane)
 
         ordered = sorted(indices)
-        images = self._threads.map(project, ordered)
+        # A thread is worth its cost only where there is decoding to do.
+        images = (map if self._decoded.keys() >= set(ordered) else self._threads.map)(project, ordered)
         return {index: image for index, image in zip(ordered, images, strict=True) if image is not None}
 
     def hu(self, index: int) -> Image | None:

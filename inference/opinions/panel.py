@@ -1,17 +1,20 @@
-"""Ask the scorers about one side, and blend their scores."""
+"""Ask the scorers about each side, and blend their scores."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import safetensors.numpy
+import torch
 from scipy.special import expit, logit
 
 from mmga.inference import graph
 from mmga.inference.close_up import Block, CloseUp, look
 from mmga.inference.coverage import extent
 from mmga.inference.detectors import SideDetections
+from mmga.inference.findings import Side
 from mmga.inference.networks import Networks
 from mmga.inference.opinions.fusion import FUSION_NAME, fusion_features, fusion_score
 from mmga.inference.opinions.histogram import FOREST_NAME, HistogramTest
@@ -47,9 +50,16 @@ class Panel:
         self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in asked else None
         self._forest = _load(HistogramTest.from_arrays, bundle, FOREST_NAME) if "forest" in asked else None
 
-    def ask(self, seen: SideDetections, stack: Stack, volume: Volume) -> Opinions:
+    def ask(self, sides: Sequence[SideDetections], stack: Stack, volume: Volume) -> dict[Side, Opinions]:
+        """The sides take a thread each, once their blocks are cut, which itself needs the threads."""
+        blocks = [Block.around(volume, it.side, *extent(it)) if self._networks.unet else None for it in sides]
+        opinions = self._runtime.threads.map(partial(self._ask, stack=stack), sides, blocks)
+        return {seen.side: said for seen, said in zip(sides, opinions, strict=True)}
+
+    @torch.inference_mode()
+    def _ask(self, seen: SideDetections, block: Block | None, stack: Stack) -> Opinions:
         unet = self._networks.unet
-        close_up = look(Block.around(volume, seen.side, *extent(seen)), unet, self._runtime) if unet else None
+        close_up = look(block, unet, self._runtime) if block and unet else None
         scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._networks.graph)}
         if self._fusion and close_up:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(close_up, stack))
