@@ -12,7 +12,7 @@ from mmga.weights.manifest import MANIFEST_NAME, Bundle, Manifest, network_path
 
 def write_bundle(folder: Path, parts: Mapping[str, nn.Module | bytes], **fields: object) -> Bundle:
     """``parts`` are networks, or safetensors files. ``fields`` are those of :class:`Manifest`, but for its hashes."""
-    files = {name: part if isinstance(part, bytes) else _encode(part) for name, part in parts.items()}
+    files = {name: part if isinstance(part, bytes) else encode(part) for name, part in parts.items()}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     manifest = Manifest.model_validate({"format_version": 2, "sha256": hashes, **fields})
     folder.mkdir(parents=True, exist_ok=True)
@@ -22,7 +22,7 @@ def write_bundle(folder: Path, parts: Mapping[str, nn.Module | bytes], **fields:
     return Bundle(folder, manifest)
 
 
-def _encode(network: nn.Module) -> bytes:
+def encode(network: nn.Module) -> bytes:
     """Kernels are stored in float16, which halves the size and is finer than the bfloat16 that they learnt in."""
     state = {key: value.half() if value.ndim >= 4 else value for key, value in network.state_dict().items()}
     return safetensors.torch.save({key: value.cpu().contiguous() for key, value in state.items()})

@@ -80,7 +80,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
     cases = max(round(CASES * recipe.effort), 4)
     evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
-    write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe)
+    write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe=recipe)
     return evaluation
 
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from support.node import Rig
+from support.node_hl7 import Ris
 from support.node_peers import Pacs
 
 
@@ -13,6 +14,13 @@ def pacs():
     pacs = Pacs()
     yield pacs
     pacs.stop()
+
+
+@pytest.fixture
+def ris():
+    ris = Ris()
+    yield ris
+    ris.stop()
 
 
 @pytest.fixture

@@ -17,8 +17,9 @@ from mmga.training.evaluation.evaluate import Evaluation
 from mmga.training.evaluation.intervals import Figure
 from mmga.training.evaluation.measures import SERVED
 from mmga.training.evaluation.outcomes import Outcome, SideOutcome
-from mmga.training.learning.stages import Recipe
 
+CARD_NAME = "MODEL_CARD.md"
+_TEMPLATES = Path(__file__).with_name("templates")
 _GALLERY = 12
 
 
@@ -42,35 +43,41 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
     (folder / "evaluation.json").write_text(json.dumps(summary, indent=2) + "\n")
     plots = [_roc_plot(evaluation), _sensitivity_plot(evaluation), _risk_plot(evaluation)]
     page = folder / "evaluation.html"
-    _render("evaluation.html", page, evaluation, counts=counts, plots=plots, gallery=_worst_errors(evaluation))
+    _render(
+        _TEMPLATES / "evaluation.html", page, evaluation, counts=counts, plots=plots, gallery=_worst_errors(evaluation)
+    )
     return page
 
 
-def write_model_card(evaluation: Evaluation, sources: Sequence[Source], recipe: Recipe) -> None:
+def write_model_card(
+    evaluation: Evaluation, sources: Sequence[Source], templates: Path = _TEMPLATES, **values: object
+) -> None:
+    """``values`` are those that the template needs of the recipe."""
+
     def count(role: Role, *, labelled: bool) -> int:
         return len({each.patient for each in sources if each.role is role and each.labelled == labelled})
 
     patients = {role: (count(role, labelled=True), count(role, labelled=False)) for role in Role}
     public = any(source.listed for source in sources)
-    path = evaluation.bundle.folder / "MODEL_CARD.md"
-    _render("model_card.md", path, evaluation, patients=patients, public=public, recipe=recipe)
+    path = evaluation.bundle.folder / CARD_NAME
+    _render(templates / "model_card.md", path, evaluation, patients=patients, public=public, **values)
 
 
-def _render(template: str, path: Path, evaluation: Evaluation, **values: object) -> None:
+def _render(template: Path, path: Path, evaluation: Evaluation, **values: object) -> None:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=FileSystemLoader(template.parent),
         autoescape=select_autoescape(),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(estimate=estimate, base64=lambda content: base64.b64encode(content).decode())
+    environment.filters.update(estimate=_estimate, base64=lambda content: base64.b64encode(content).decode())
     notice = Algorithm.of(evaluation.bundle, "A").notice
-    text = environment.get_template(template).render(evaluation=evaluation, notice=notice, **values)
+    text = environment.get_template(template.name).render(evaluation=evaluation, notice=notice, **values)
     path.write_text(text, encoding="utf-8")
 
 
-def estimate(figure: Figure) -> str:
+def _estimate(figure: Figure) -> str:
     return "no cases" if figure.value is None else f"{figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})"
 
 

@@ -15,6 +15,7 @@ from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import VGG_NAME
 from mmga.inference.runtime import Network, Runtime
 from mmga.inference.yolo import v8DetectionLoss
+from mmga.training.bundling import encode
 from mmga.training.dataset import Source
 from mmga.training.learning.fitting import fit
 from mmga.training.paper.recipe import PaperRecipe
@@ -58,8 +59,7 @@ def run_stage(name: str, sources: Sequence[Source], workspace: Workspace, recipe
         return loss_of(slices.batch(np.concatenate([rng.choice(kind, size // 2) for kind in kinds])).varied(rng))
 
     fit(network, loss_at, recipe.schedule(name), checkpoint=workspace.checkpoint(name), log=workspace.log(name))
-    state = {key: (it.half() if it.ndim == 4 else it).cpu().contiguous() for key, it in network.state_dict().items()}
-    safetensors.torch.save_file(state, partial := path.with_suffix(".part"))
+    (partial := path.with_suffix(".part")).write_bytes(encode(network))
     partial.replace(path)
     workspace.checkpoint(name).unlink()  # A detector's takes 1.2 GB.
 

@@ -3,15 +3,8 @@
 import pytest
 
 from mmga.scp.actions import resend
-from support.node_hl7 import Ris, observations
+from support.node_hl7 import observations
 from support.node_toy import scan
-
-
-@pytest.fixture
-def ris():
-    ris = Ris()
-    yield ris
-    ris.stop()
 
 
 @pytest.fixture
