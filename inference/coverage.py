@@ -49,9 +49,9 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     )
 
 
-def second_look(coverage: Coverage, close_up: CloseUp | None, volume: Volume) -> Coverage:
+def second_look(coverage: Coverage, close_up: CloseUp, volume: Volume) -> Coverage:
     """The U-Net's outline can show that a gland runs into an edge, or make out one that the detectors saw in part."""
-    if not close_up or coverage.reason not in (None, _INDISTINCT) or not close_up.outline.any():
+    if coverage.reason not in (None, _INDISTINCT) or not close_up.outline.any():
         return coverage
     outline, block = close_up.outline, close_up.block
     z_mm, blank = block.z_mm[outline.any(axis=(1, 2))], block.hu < NO_DATA_HU

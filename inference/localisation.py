@@ -10,12 +10,17 @@ from mmga.inference.coverage import at_edge_of_field
 from mmga.inference.detectors import Boxes, SideDetections
 from mmga.inference.findings import BoxedSlice, Lesion
 from mmga.inference.geometry import Box, overlap
+from mmga.inference.sighting import Sighting
 from mmga.inference.signals import moving_average, strongest_run
 from mmga.inference.volume import Volume
 
 _NEIGHBOURS = 2
 _NO_BOX = 0.02
 """Below this mean confidence there is no lesion box. Only a very low threshold flags such a side: box its gland."""
+
+
+def localise_sighting(sighting: Sighting, volume: Volume) -> Lesion:
+    return localise(with_nodule(sighting.seen, sighting.close_up), volume)
 
 
 def with_nodule(seen: SideDetections, close_up: CloseUp | None) -> SideDetections:

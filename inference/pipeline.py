@@ -1,33 +1,26 @@
 """The MMGA pipeline: one study in, its findings out. The node, ``mmga analyze`` and evaluation all run this."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.choice import choose
-from mmga.inference.coverage import Coverage, check_coverage, second_look
+from mmga.inference.coverage import Coverage
 from mmga.inference.detectors import SideDetections, best_boxes, detect
-from mmga.inference.findings import (
-    Algorithm,
-    Evidence,
-    Lesion,
-    OperatingPoint,
-    Side,
-    SideFinding,
-    StudyFindings,
-    Verdict,
-    decide,
-)
+from mmga.inference.findings import Algorithm, OperatingPoint, Side, SideFinding, StudyFindings
 from mmga.inference.grid import GLAND_GRID
-from mmga.inference.localisation import localise, with_nodule
+from mmga.inference.judgement import judge, unseen
+from mmga.inference.localisation import localise_sighting
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
-from mmga.inference.opinions.panel import DOUBTFUL, Opinions, Panel
+from mmga.inference.opinions.panel import Opinions, Panel
 from mmga.inference.paper import localisation as published
 from mmga.inference.paper.method import PaperMethod
 from mmga.inference.runtime import CORES, Runtime
+from mmga.inference.sighting import sight_glands
 from mmga.inference.slices_of_interest import SlicesOfInterest, find_slices_of_interest
 from mmga.inference.study import Stack, Study
 from mmga.inference.volume import Volume
@@ -69,7 +62,7 @@ class Pipeline:
         self._settings = settings = settings or InferenceSettings()
         self._runtime = runtime = Runtime.choose(settings.device, threads=settings.threads or CORES)
         self._networks = networks = Networks.load(bundle, runtime)
-        self._panel = Panel(bundle, networks, runtime, settings.second_opinions)
+        self._panel = Panel(bundle, networks.graph, settings.second_opinions)
         self._paper = PaperMethod.load(bundle, runtime) if bundle.manifest.recipe == "paper" else None
         self.measurer = Measurer(networks.unet, runtime, settings) if networks.unet else None
         best_boxes(np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32), networks.detectors, runtime)
@@ -90,44 +83,21 @@ class Pipeline:
         slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
         glands = detections = detect(volume, slices, networks.detectors, self._runtime)
         paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
-        coverage = {side: check_coverage(glands.get(side), volume) for side in Side}
-        opinions = self._panel.ask([glands[side] for side in Side if coverage[side].found], stack, volume)
-        coverage |= {side: second_look(coverage[side], it.close_up, volume) for side, it in opinions.items()}
-        if paper:
+        coverage, sightings = sight_glands(glands, volume, networks.unet, self._runtime)
+        opinions = {side: self._panel.ask(sighting, stack) for side, sighting in sightings.items()}
+        locate = {side: partial(localise_sighting, sighting, volume) for side, sighting in sightings.items()}
+        if paper:  # Its steps stand in for those above, all but the check of coverage and the outline.
             slices, detections = paper.slices, paper.detections
             coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
             opinions = {side: paper.overrule(said, side) for side, said in opinions.items() if coverage[side].found}
-
-        def locate(side: Side) -> Lesion:
-            if paper:
-                return published.localise(detections[side], volume)
-            return localise(with_nodule(detections[side], opinions[side].close_up), volume)
-
-        def judge(side: Side) -> SideFinding:
-            view = SideFinding(Verdict.NOT_ASSESSED, coverage[side].reason, None, stack.series_uid, stack.kernel)
-            if not (said := opinions.get(side)):
-                return view
-            if np.isnan(said.score):
-                return replace(view, reason=view.reason or "the networks gave no score")
-            reason = view.reason or (DOUBTFUL if said.doubtful else None)
-            view = replace(view, reason=reason, evidence=_evidence(detections[side], said.score, clearable=not reason))
-            verdict = decide(said.score, clearable=not view.reason, threshold=threshold)
-            if verdict is Verdict.NOT_ASSESSED:  # If only for doubt, no worse stack may call it clear.
-                return replace(view, seen_whole=coverage[side].reason is None)
-            lesion = locate(side) if verdict is Verdict.FLAGGED else None
-            whole = lesion is None or coverage[side].whole_with_lesion
-            return replace(
-                view,
-                verdict=verdict,
-                reason=None,
-                score=said.score,
-                seen_whole=whole,
-                lesion=lesion,
-                gland_ml=said.close_up.sound_ml if whole and said.close_up else None,
-                opinions={name: said.scores[name] for name in self._settings.second_opinions},
-            )
-
-        sides = {side: judge(side) for side in Side}
+            locate = {side: partial(published.localise, seen, volume) for side, seen in detections.items()}
+        rule = partial(judge, stack, threshold=threshold, shown=self._settings.second_opinions)
+        sides = {
+            side: rule(coverage[side], detections[side], opinions[side], locate=locate[side])
+            if side in opinions
+            else unseen(stack, coverage[side])
+            for side in Side
+        }
         return Examination(stack, volume, slices, detections, coverage, opinions, sides, glands)
 
     def measured(self, examination: Examination, side: Side) -> SideFinding:
@@ -139,11 +109,6 @@ class Pipeline:
         lesion = self.measurer.measure(finding.lesion, seen, stack, volume, whole=finding.seen_whole)
         holds_it = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
         return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_it else None)
-
-
-def _evidence(seen: SideDetections, score: float, *, clearable: bool) -> Evidence:
-    confidence = tuple(map(tuple, seen.lesion.confidence.T.round(3).tolist()))
-    return Evidence(score, clearable, tuple(seen.z_mm.round(1).tolist()), confidence)
 
 
 def _with_cause(finding: SideFinding, study: Study) -> SideFinding:

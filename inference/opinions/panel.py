@@ -1,8 +1,7 @@
 """Ask the scorers about each side, and blend their scores."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,17 +10,12 @@ import torch
 from scipy.special import expit, logit
 
 from mmga.inference import graph
-from mmga.inference.close_up import Block, CloseUp, look
-from mmga.inference.coverage import extent
-from mmga.inference.detectors import SideDetections
-from mmga.inference.findings import Side
-from mmga.inference.networks import Networks
+from mmga.inference.close_up import CloseUp
 from mmga.inference.opinions.fusion import FUSION_NAME, fusion_features, fusion_score
 from mmga.inference.opinions.histogram import FOREST_NAME, HistogramTest
 from mmga.inference.opinions.trees import Arrays, Forest
-from mmga.inference.runtime import Runtime
+from mmga.inference.sighting import Sighting
 from mmga.inference.study import Stack
-from mmga.inference.volume import Volume
 from mmga.weights.manifest import Bundle, BundleError, Scorer
 
 T = TypeVar("T")
@@ -39,8 +33,8 @@ class Opinions:
 
 
 class Panel:
-    def __init__(self, bundle: Bundle, networks: Networks, runtime: Runtime, also: Collection[Scorer]) -> None:
-        self._networks, self._runtime, self._weights = networks, runtime, bundle.manifest.blend
+    def __init__(self, bundle: Bundle, graph_network: graph.GraphNetwork, also: Collection[Scorer]) -> None:
+        self._graph, self._weights = graph_network, bundle.manifest.blend
         self._most_doubt = bundle.manifest.most_doubt
         blended = self._weights if len(self._weights) > 1 else ()
         self._sure = {name: it.thresholds.B for name, it in bundle.manifest.scorers.items() if name in blended}
@@ -50,17 +44,10 @@ class Panel:
         self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in asked else None
         self._forest = _load(HistogramTest.from_arrays, bundle, FOREST_NAME) if "forest" in asked else None
 
-    def ask(self, sides: Sequence[SideDetections], stack: Stack, volume: Volume) -> dict[Side, Opinions]:
-        """The sides take a thread each, once their blocks are cut, which itself needs the threads."""
-        blocks = [Block.around(volume, it.side, *extent(it)) if self._networks.unet else None for it in sides]
-        opinions = self._runtime.threads.map(partial(self._ask, stack=stack), sides, blocks)
-        return {seen.side: said for seen, said in zip(sides, opinions, strict=True)}
-
     @torch.inference_mode()
-    def _ask(self, seen: SideDetections, block: Block | None, stack: Stack) -> Opinions:
-        unet = self._networks.unet
-        close_up = look(block, unet, self._runtime) if block and unet else None
-        scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._networks.graph)}
+    def ask(self, sighting: Sighting, stack: Stack) -> Opinions:
+        seen, close_up = sighting.seen, sighting.close_up
+        scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._graph)}
         if self._fusion and close_up:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(close_up, stack))
         if self._forest:

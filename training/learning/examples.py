@@ -7,14 +7,13 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from mmga.inference.close_up import Block, look
-from mmga.inference.coverage import check_coverage, extent, second_look
 from mmga.inference.detectors import detect
 from mmga.inference.graph import node_features
 from mmga.inference.networks import for_inference
 from mmga.inference.opinions.fusion import fusion_features
 from mmga.inference.opinions.histogram import HistogramTest
 from mmga.inference.runtime import Runtime
+from mmga.inference.sighting import sight_glands
 from mmga.inference.slices_of_interest import SliceClassifier, find_slices_of_interest
 from mmga.inference.volume import Volume
 from mmga.training.dataset import Source
@@ -60,11 +59,12 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
         stack = case.scan.stack
         volume = Volume(stack, threads=runtime.threads)
         slices = find_slices_of_interest(volume, classifier, runtime)
-        for side, seen in detect(volume, slices, detectors, runtime).items():
-            truth, coverage = case.truth[side], check_coverage(seen, volume)
-            if not coverage.found or (truth.lesion and truth.lesion_share < 0.5):
+        coverage, sightings = sight_glands(detect(volume, slices, detectors, runtime), volume, unet, runtime)
+        for side, sighting in sightings.items():
+            truth, seen, close_up = case.truth[side], sighting.seen, sighting.close_up
+            assert close_up is not None
+            if truth.lesion and truth.lesion_share < 0.5:
                 continue
-            close_up = look(Block.around(volume, side, *extent(seen)), unet, runtime)
             example = Example(
                 patient=source.patient,
                 case=f"{source.name}/{number}",
@@ -73,7 +73,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
                 graph=node_features(seen),
                 fusion=torch.from_numpy(fusion_features(close_up, stack)),
                 forest=histogram_test.score(seen),
-                whole=second_look(coverage, close_up, volume).reason is None,
+                whole=coverage[side].reason is None,
                 doubt=close_up.doubt,
             )
             examples.append(asdict(example))
