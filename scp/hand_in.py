@@ -7,19 +7,15 @@ looks about once a second, and whenever it starts.
 
 import fcntl
 import json
-import secrets
 import shutil
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from pydicom.filereader import read_dataset, read_preamble
 from sqlalchemy import select
 
 from mmga.conf.errors import MmgaError
@@ -28,13 +24,13 @@ from mmga.conf.values import AETitle
 from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
 from mmga.scp import logs, spool
 from mmga.scp.folders import MB, SPOOLED, DataFolder, is_held, make_folder, sync
+from mmga.scp.header import META_BYTES, HeaderError, read_meta
 from mmga.scp.ledger.tables import SeriesRow
 from mmga.scp.listener import PASSED_OVER
 from mmga.scp.messages import Context, Reply, Status
 from mmga.scp.reception import Arrived, Ended, Link, News, Reception
 from mmga.scp.status import visit
 
-_META_BYTES = 1 << 16
 _FILES_A_STEP = 500
 
 
@@ -62,7 +58,7 @@ def hand_in(settings: Settings, *, sender: str, origin: str, watched: bool = Tru
         link = Link(TypeAdapter(AETitle).validate_python(sender), origin, watched)
     except ValidationError:
         raise MmgaError(f"sender {sender!r} should be 1 to 16 ASCII characters, with no backslash") from None
-    data, name = DataFolder(settings.node.data_dir), f"{time.time_ns():020}-{secrets.token_hex(4)}"
+    data, name = DataFolder(settings.node.data_dir), spool.new_stem()
     data.prepare()
     make_folder(hidden := data.handed / f".{name}")
     with (hidden / "link").open("x") as file:
@@ -93,15 +89,13 @@ class Batch:
 
     def store(self, file: BinaryIO) -> Answer:
         """Take a Part 10 file, a piece at a time. On success it is synced to disk, or of a class that is not kept."""
-        head = BytesIO(file.read(_META_BYTES))
+        head = file.read(META_BYTES)
         try:
-            read_preamble(head, force=False)
-            meta = read_dataset(head, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-            context = Context(str(meta.MediaStorageSOPClassUID), str(meta.TransferSyntaxUID))
-            sop_uid = str(meta.MediaStorageSOPInstanceUID)
-        except Exception:  # pydicom has no one class for damage.
+            meta = read_meta(head)
+        except HeaderError as error:
             self._damaged = True
-            return Answer(Status.CANNOT_UNDERSTAND, "it is no DICOM file with file meta")
+            return Answer(Status.CANNOT_UNDERSTAND, str(error))
+        context, sop_uid = Context(meta.sop_class_uid, meta.transfer_syntax_uid), meta.sop_instance_uid
         if context.sop_class_uid not in (*SOP_CLASSES, *PASSED_OVER):
             reply = Reply(Status.CLASS_NOT_SUPPORTED, "the SOP class is not accepted")
         elif context.transfer_syntax_uid not in TRANSFER_SYNTAXES:
@@ -110,7 +104,7 @@ class Batch:
         else:
             damaged, self._damaged = self._damaged, True  # Reading ``file`` may fail halfway.
             self._reception.begin(context, sop_uid.encode("ascii", "replace")[:64])
-            piece = head.read() or file.read(MB)
+            piece = head[meta.end :] or file.read(MB)
             while piece and self._reception.is_spooling:
                 self._reception.write(memoryview(piece))
                 piece = file.read(MB)

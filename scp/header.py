@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_dataset
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import BaseTag
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 
@@ -23,6 +23,8 @@ from mmga.scp.patient import Patient
 
 HEAD_BYTES = 8 << 20
 """The Series Instance UID must lie this near the start of the data set, inflated if need be."""
+META_BYTES = 1 << 16
+"""The file meta must end this near the start of a file."""
 _MAX_VALUE_BYTES = 512
 _INSTANCE, _SERIES = tag_of("SOPInstanceUID"), tag_of("SeriesInstanceUID")
 _SHARED = ("StudyInstanceUID", "SeriesInstanceUID", "AccessionNumber", "StudyDate", "PatientName")
@@ -43,6 +45,29 @@ class Header:
     accession: str
     study_date: str
     patient_name: str
+
+
+class Meta(NamedTuple):
+    """A Part 10 file's account of itself."""
+
+    sop_class_uid: str
+    sop_instance_uid: str
+    transfer_syntax_uid: str
+    sender: str
+    end: int
+    """Where the data set starts."""
+
+
+def read_meta(head: bytes) -> Meta:
+    """From the first :data:`META_BYTES` of a file."""
+    try:
+        read_preamble(stream := BytesIO(head), force=False)
+        meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+        uids = meta.MediaStorageSOPClassUID, meta.MediaStorageSOPInstanceUID, meta.TransferSyntaxUID
+        sop_class, sop_instance, syntax = map(str, uids)
+        return Meta(sop_class, sop_instance, syntax, str(meta.get("SendingApplicationEntityTitle", "")), stream.tell())
+    except Exception as error:  # pydicom has no one class for damage.
+        raise HeaderError("it is no DICOM file with file meta") from error
 
 
 def read_header(descriptor: int, *, offset: int, transfer_syntax_uid: str) -> tuple[str, Header]:

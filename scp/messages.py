@@ -54,6 +54,9 @@ class Receiver(Protocol):
 
     def finish(self) -> Reply: ...
 
+    def prepare(self) -> None:
+        """A response has left, and the sender is busy with its next instance."""
+
     def close(self, *, released: bool) -> None: ...
 
 

@@ -12,7 +12,10 @@ from mmga.scp.commitment import MAX_RECEIPT_BYTES, Receipt
 from mmga.scp.folders import MB, DataFolder
 from mmga.scp.header import HeaderError
 from mmga.scp.messages import COMMITMENT, Context, Reply, Status
-from mmga.scp.spool import Instance, Upload
+from mmga.scp.spool import Instance, Part, Upload
+
+_HEADER_PLAY_BYTES = 256
+"""The next slice is seldom shorter than the last by more, so its file seldom has to be cut."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,8 @@ class Reception:
         self._link, self._folder, self._limits, self._full_series, self._post = link, folder, limits, full_series, post
         self._into = into or folder.incoming
         self._upload: Upload | None = None
+        self._spare: Part | None = None
+        self._kept = self._last_bytes = 0
         self._receipt: tuple[bytearray, str] | None = None
         self._reply = Reply()
         self._refusals: set[Reply] = set()
@@ -78,8 +83,9 @@ class Reception:
             self._receipt = bytearray(), context.transfer_syntax_uid
         elif context.sop_class_uid in SOP_CLASSES:
             with self._refusing():
-                sender = self._link.ae_title
-                self._upload = Upload(self._into, context, sop_uid=sop_instance_uid, sender=sender)
+                self._require_room()
+                part, self._spare = self._spare or Part(self._into), None
+                self._upload = Upload(part, context, sop_uid=sop_instance_uid, sender=self._link.ae_title)
 
     def write(self, fragment: memoryview) -> None:
         if self._receipt:
@@ -89,10 +95,11 @@ class Reception:
         if not self._upload:
             return
         with self._refusing():
-            if self._upload.size_bytes + len(fragment) > self._limits.instance_mb * MB:
+            size_bytes = self._upload.size_bytes + len(fragment)
+            if size_bytes > self._limits.instance_mb * MB:
                 raise _RefusedError(Status.PAST_LIMIT, f"the instance is larger than {self._limits.instance_mb} MB")
-            if self._folder.is_full(self._limits.min_free_mb):
-                raise _RefusedError(Status.OUT_OF_RESOURCES, "the disk is nearly full")
+            if size_bytes // MB > self._upload.size_bytes // MB:
+                self._require_room()
             self._upload.write(fragment)
 
     def finish(self) -> Reply:
@@ -104,17 +111,30 @@ class Reception:
                 return Reply(Status.PROCESSING_FAILURE, "the result cannot be read")
         if self._upload:
             with self._refusing():
-                sop_uid, header = self._upload.read_header()
+                sop_uid, header = self._upload.end()
                 if header.series_uid in self._full_series:
                     raise _RefusedError(Status.PAST_LIMIT, too_long(self._limits))
                 self._post(Arrived(self._upload.keep(sop_uid, header), self._link))
+                self._kept, self._last_bytes = self._kept + 1, self._upload.size_bytes
                 self._upload = None
         return self._reply
+
+    def prepare(self) -> None:
+        """Make the next file while nobody waits for it, unless each instance may have an association of its own."""
+        if self._kept > 1 and not self._spare:
+            with suppress(OSError):
+                self._spare = Part(self._into, blank_bytes=max(self._last_bytes - _HEADER_PLAY_BYTES, 0))
 
     def close(self, *, released: bool) -> None:
         complete = released and not self._upload and not self._refusals
         self._discard()
+        if self._spare:
+            self._spare.discard()
         self._post(Ended(self._link, complete))
+
+    def _require_room(self) -> None:
+        if self._folder.is_full(self._limits.min_free_mb):
+            raise _RefusedError(Status.OUT_OF_RESOURCES, "the disk is nearly full")
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -137,8 +157,7 @@ class Reception:
     def _discard(self) -> None:
         upload, self._upload = self._upload, None
         if upload:
-            with suppress(OSError):  # Closing flushes, which fails again on a full disk.
-                upload.discard()
+            upload.part.discard()
 
 
 def too_long(limits: Limits) -> str:

@@ -5,22 +5,27 @@ acknowledged. A restart finds it by listing the folder, so nothing waits for the
 a file that a power cut tore, so one sync is enough.
 """
 
+import ctypes
 import hashlib
 import os
 import secrets
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
-from pynetdicom.dsutils import split_dataset
 
-from mmga.scp.folders import SPOOLED, sync
-from mmga.scp.header import Header, read_header
+from mmga.scp.folders import MB, SPOOLED, sync
+from mmga.scp.header import META_BYTES, Header, read_header, read_meta
 from mmga.scp.messages import Context
+
+_BLANK = memoryview(bytes(MB))
+_LIBC = ctypes.CDLL(None)
+_WHOLE_FILE, _SYNC_FILE_RANGE_WRITE = ctypes.c_int64(0), 2
 
 
 @dataclass(frozen=True)
@@ -35,45 +40,74 @@ class Instance:
     """The calling AE title."""
 
 
-class Upload:
-    """An instance that is being received. End it with :meth:`keep` or :meth:`discard`."""
+class Part:
+    """A new file in the spool.
 
-    def __init__(self, folder: Path, context: Context, *, sop_uid: bytes, sender: str) -> None:
-        self._context, self._sender = context, sender
-        self._path = folder / f"{time.time_ns():020}-{secrets.token_hex(4)}.part"
-        self._file = self._path.open("x+b")
+    It starts with ``blank_bytes`` of zeros to write over, since the system takes several times as long to find memory
+    for a file's content as to copy it there.
+    """
+
+    def __init__(self, folder: Path, *, blank_bytes: int = 0) -> None:
+        self._folder, self._path = folder, folder / f"{new_stem()}.part"
+        self.file, self._blank = self._path.open("x+b"), _BLANK[:blank_bytes]
+        with suppress(OSError):  # The instance itself will find a full disk.
+            os.pwrite(self.file.fileno(), self._blank, 0)
+
+    def end(self) -> None:
+        """Cut off what is still blank, and set the disk to work. That waits for nothing, and hides no error."""
+        self.file.flush()
+        if self.file.tell() < len(self._blank):
+            self.file.truncate()
+        _LIBC.sync_file_range(self.file.fileno(), _WHOLE_FILE, _WHOLE_FILE, _SYNC_FILE_RANGE_WRITE)
+
+    def keep(self, name: str) -> Path:
+        self._path = self._path.rename(self._folder / name)
+        os.fsync(self.file.fileno())
+        sync(self._folder)
+        self.file.close()
+        return self._path
+
+    def discard(self) -> None:
+        with suppress(OSError), self.file:  # Closing flushes, which fails again on a full disk.
+            self._path.unlink()
+
+
+class Upload:
+    """An instance that is being received. Either :meth:`end` and :meth:`keep` it, or discard its part."""
+
+    def __init__(self, part: Part, context: Context, *, sop_uid: bytes, sender: str) -> None:
+        self.part, self._context, self._sender = part, context, sender
+        self._stem = new_stem()
         self._checksum = xxhash.xxh3_64()
         self.size_bytes = 0
         self.write(_file_meta(context, sop_uid=sop_uid, sender=sender))
         self._offset = self.size_bytes
 
     def write(self, fragment: bytes | memoryview) -> None:
-        self.size_bytes += self._file.write(fragment)
+        self.size_bytes += self.part.file.write(fragment)
         self._checksum.update(fragment)
 
-    def read_header(self) -> tuple[str, Header]:
-        self._file.flush()
+    def end(self) -> tuple[str, Header]:
+        """All of it is written. Gives its SOP Instance UID and header, which are read while the disk works."""
+        self.part.end()
         syntax = self._context.transfer_syntax_uid
-        return read_header(self._file.fileno(), offset=self._offset, transfer_syntax_uid=syntax)
+        return read_header(self.part.file.fileno(), offset=self._offset, transfer_syntax_uid=syntax)
 
     def keep(self, sop_uid: str, header: Header) -> Instance:
-        self._file.flush()
-        self._path = self._path.rename(self._path.with_name(f"{self._path.stem}-{self._checksum.hexdigest()}.dcm"))
-        os.fsync(self._file.fileno())
-        sync(self._path.parent)
-        self._file.close()
-        return Instance(self._path, self._context.sop_class_uid, sop_uid, header, self._sender)
+        path = self.part.keep(f"{self._stem}-{self._checksum.hexdigest()}.dcm")
+        return Instance(path, self._context.sop_class_uid, sop_uid, header, self._sender)
 
-    def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self._file.close()
+
+def new_stem() -> str:
+    """A name that matches ``SPOOLED``, and sorts by time."""
+    return f"{time.time_ns():020}-{secrets.token_hex(4)}"
 
 
 def read_instance(path: Path) -> Instance:
-    meta, offset = split_dataset(path)
     with path.open("rb") as file:
-        sop_uid, header = read_header(file.fileno(), offset=offset, transfer_syntax_uid=meta.TransferSyntaxUID)
-    return Instance(path, meta.MediaStorageSOPClassUID, sop_uid, header, str(meta.SendingApplicationEntityTitle))
+        meta = read_meta(file.read(META_BYTES))
+        sop_uid, header = read_header(file.fileno(), offset=meta.end, transfer_syntax_uid=meta.transfer_syntax_uid)
+    return Instance(path, meta.sop_class_uid, sop_uid, header, meta.sender)
 
 
 def recover(folder: Path) -> Iterator[Instance]:

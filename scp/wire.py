@@ -1,36 +1,37 @@
 """Everything that extends pynetdicom, and so everything that a new release of it can break.
 
-pynetdicom still negotiates, releases and aborts. These subclasses wait on the socket where it would poll, bound what a
-peer can make the node read or wait for, and hand the data of an association to :class:`Exchange`.
+As an acceptor, pynetdicom gives an association two threads that poll each other, and negotiates each from the start.
+Here one thread waits on the socket, bounds what a peer can make it read or wait for, and hands the data to
+:class:`Exchange`. pynetdicom still codes the PDUs and negotiates, once for each different request.
 """
 
 import contextlib
-import select
+import io
 import socket
 import socketserver
 import ssl
 import struct
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
 from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.dul import DULServiceProvider
-from pynetdicom.pdu import A_ASSOCIATE_RQ, A_RELEASE_RQ
-from pynetdicom.presentation import PresentationContext
-from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
+from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from mmga.scp import logs
 from mmga.scp.messages import Context, Exchange, Receiver
 
 MAX_PDU_BYTES = 1 << 20
 _PDU_HEADER = struct.Struct(">BxI")
-_P_DATA = 4
-_AWAITING_REQUEST, _TRANSFERRING = "Sta2", "Sta6"  # PS3.8 section 9.2
-_PDU_CLOSED = "Evt17"
-_POLL_S = 0.1
+_ASSOCIATE, _DATA, _RELEASE, _ABORT = 1, 4, 5, 7  # PS3.8 section 9.3
+_BY_USER, _BY_PROVIDER = 0, 2
+_TRANSFERRING = "Sta6"  # PS3.8 section 9.2
+_READ_BYTES = 1 << 18
+_REQUESTS_REMEMBERED = 32
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
@@ -43,6 +44,14 @@ class Rejection(NamedTuple):
     source: int
     reason: int
 
+    def encode(self) -> bytes:
+        pdu = A_ASSOCIATE_RJ()
+        pdu.result, pdu.source, pdu.reason_diagnostic = self
+        return pdu.encode()
+
+
+_UNKNOWN_VERSION = Rejection(1, 2, 2)
+
 
 class Gate(Protocol):
     """Decides who is served."""
@@ -52,123 +61,42 @@ class Gate(Protocol):
     def admit(self, *, address: str, calling: str, called: str) -> Receiver | Rejection: ...
 
 
-class _Dimse(DIMSEServiceProvider):
-    """Keeps the association's own thread away from messages, where it could take a response from a waiting sender."""
+class _Terms(NamedTuple):
+    """What a request comes to, if its sender is let in."""
 
-    def get_msg(self, block: bool = False) -> Any:
-        if block:
-            return super().get_msg(block)
-        primitives = self.dul.to_user_queue
-        with primitives.not_empty:
-            if self.assoc.is_acceptor and not primitives.queue:
-                primitives.not_empty.wait(_POLL_S)
-        return None, None
+    calling: str
+    called: str
+    contexts: Mapping[int, Context]
+    acceptance: bytes
 
 
-class _AcceptorDul(DULServiceProvider):
-    def __init__(self, assoc: Association, connection: socket.socket, *, server: "Server", address: str) -> None:
-        super().__init__(assoc)
-        self.daemon = True
-        self.rejection: Rejection | None = None
-        self._connection, self._server, self._address = connection, server, address
-        self._receiver: Receiver | None = None
-        self._exchange: Exchange | None = None
-        self._buffer = memoryview(bytearray())
-        self._poll = select.poll()
-        self._poll.register(connection, select.POLLIN)
+class _Inflow(io.RawIOBase):
+    """What a peer sends before a deadline."""
 
-    def run_reactor(self) -> None:
-        try:
-            super().run_reactor()
-        finally:
-            self._close_receiver(released=False)
-            self._server.shutdown_request(self._connection)
-            self._buffer = memoryview(b"")  # The association is a cycle, which lives until the collector comes.
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._deadline = 0.0
 
-    def _close_receiver(self, *, released: bool) -> None:
-        receiver, self._receiver = self._receiver, None
-        if receiver:
-            receiver.close(released=released)
+    def allow(self, seconds: float | None) -> None:
+        self._deadline = time.monotonic() + (seconds or 0)
 
-    def _is_transport_event(self) -> bool:
-        if self.state_machine.current_state not in (_AWAITING_REQUEST, _TRANSFERRING):
-            return super()._is_transport_event()
-        while self.event_queue.empty() and self.to_provider_queue.empty() and self._is_readable():
-            self._read_pdu_data()
-            self._idle_timer.restart()
-        return False
+    def readable(self) -> bool:
+        return True
 
-    def _is_readable(self) -> bool:
-        decrypted = isinstance(self._connection, ssl.SSLSocket) and self._connection.pending()
-        return bool(decrypted or self._poll.poll(_POLL_S * 1000))
-
-    def _read_pdu_data(self) -> None:
-        transferring = self.state_machine.current_state == _TRANSFERRING
-        deadline = time.monotonic() + float((self.network_timeout if transferring else self.assoc.acse_timeout) or 0)
-        try:
-            header = bytes(self._read(_PDU_HEADER.size, deadline))
-            kind, length = _PDU_HEADER.unpack(header)
-            if length > MAX_PDU_BYTES:
-                raise ValueError(f"a PDU of {length} bytes is past the limit")
-            body = self._read(length, deadline)
-            if kind == _P_DATA and transferring:
-                self._take_data(body)
-            else:
-                self._take_control(bytearray(header) + body)
-        except OSError:
-            self.event_queue.put(_PDU_CLOSED)
-        except Exception as error:
-            logs.warning("protocol error", address=self._address, error=logs.describe(error))
-            raise  # pynetdicom aborts.
-
-    def _read(self, length: int, deadline: float) -> memoryview:
-        if length > len(self._buffer):
-            self._buffer = memoryview(bytearray(length))
-        done = 0
-        while done < length:
-            self._connection.settimeout(max(deadline - time.monotonic(), 1e-3))
-            if hasattr(socket, "TCP_QUICKACK"):  # Or a sender that uses Nagle's algorithm waits 40 ms an instance.
-                self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            count = self._connection.recv_into(self._buffer[done:length])
-            if not count or time.monotonic() > deadline:
-                raise ConnectionError
-            done += count
-        return self._buffer[:length]
-
-    def _take_data(self, body: memoryview) -> None:
-        assert self._receiver
-        if self._exchange is None:
-            contexts = {
-                accepted.context_id or 0: Context(str(accepted.abstract_syntax), accepted.transfer_syntax[0])
-                for accepted in self.assoc.accepted_contexts
-            }
-            self._exchange = Exchange(contexts, self._receiver)
-        for response in self._exchange.feed(body):
-            self._connection.sendall(response)
-
-    def _take_control(self, encoded: bytearray) -> None:
-        pdu, event = self._decode_pdu(encoded)
-        if isinstance(pdu, A_ASSOCIATE_RQ) and not self._receiver:
-            answer = self._server.gate.admit(
-                address=self._address, calling=pdu.calling_ae_title, called=pdu.called_ae_title
-            )
-            if isinstance(answer, Rejection):
-                self.rejection = answer
-            else:
-                self._receiver = answer
-        elif isinstance(pdu, A_RELEASE_RQ):
-            self._close_receiver(released=True)
-        self._recv_pdu.put(pdu)
-        self.event_queue.put(event)
-
-
-def _reject_if_told(event: evt.Event) -> None:
-    if isinstance(event.assoc.dul, _AcceptorDul) and event.assoc.dul.rejection:
-        event.assoc.acse.send_reject(*event.assoc.dul.rejection)
-        event.assoc.kill()
+    def readinto(self, buffer: Any) -> int:
+        if (left_s := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        self._connection.settimeout(left_s)
+        # Or a sender that uses Nagle's algorithm waits 40 ms an instance.
+        self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        if not (count := self._connection.recv_into(buffer)):
+            raise ConnectionError
+        return count
 
 
 class _Handler(RequestHandler):
+    """One connection, from its first byte to its last."""
+
     server: "Server"
 
     def handle(self) -> None:
@@ -176,22 +104,67 @@ class _Handler(RequestHandler):
         self.request.settimeout(self.ae.acse_timeout)
         if isinstance(self.request, ssl.SSLSocket):
             self.request.do_handshake()
-        super().handle()
+        self._inflow = _Inflow(self.request)
+        self._reader = io.BufferedReader(self._inflow, _READ_BYTES)
+        try:
+            self._answer_request()
+        except TimeoutError:
+            self._abort(_BY_USER)
+        except OSError:
+            pass  # The peer has gone.
+        except Exception as error:  # pynetdicom has no one class for damage.
+            logs.warning("protocol error", address=self.client_address[0], error=logs.describe(error))
+            self._abort(_BY_PROVIDER)
 
-    def _create_association(self) -> Association:
-        assoc = super()._create_association()
-        assoc.dimse = _Dimse(assoc)
-        assoc.dul = _AcceptorDul(assoc, self.request, server=self.server, address=self.client_address[0])
-        assoc.set_socket(AssociationSocket(assoc, client_socket=self.request))
-        assoc.acse_timeout, assoc.network_timeout = self.ae.acse_timeout, self.ae.network_timeout
-        return assoc
+    def finish(self) -> None:
+        self.server.shutdown_request(self.request)
 
+    def _answer_request(self) -> None:
+        _, body = self._read_pdu(_ASSOCIATE, within_s=self.ae.acse_timeout)
+        if not (terms := self.server.terms_of(body)):
+            self.request.sendall(_UNKNOWN_VERSION.encode())
+            return
+        receiver = self.server.gate.admit(address=self.client_address[0], calling=terms.calling, called=terms.called)
+        if isinstance(receiver, Rejection):
+            self.request.sendall(receiver.encode())
+            return
+        released = False
+        try:
+            self.request.sendall(terms.acceptance)
+            self._transfer(Exchange(terms.contexts, receiver), receiver)
+            released = True
+        finally:
+            receiver.close(released=released)
+        self.request.sendall(A_RELEASE_RP().encode())
 
-class _SharedContexts(list[PresentationContext]):
-    """Negotiation only reads them, and copying them costs more than all the rest of an association."""
+    def _transfer(self, exchange: Exchange, receiver: Receiver) -> None:
+        """Until the peer asks for a release."""
+        while True:
+            kind, body = self._read_pdu(_DATA, _RELEASE, within_s=self.ae.network_timeout)
+            if kind == _RELEASE:
+                return
+            for response in exchange.feed(memoryview(body)):
+                self.request.sendall(response)
+                receiver.prepare()
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    def _read_pdu(self, *expected: int, within_s: float | None) -> tuple[int, bytes]:
+        self._inflow.allow(within_s)
+        kind, length = _PDU_HEADER.unpack(self._reader.read(_PDU_HEADER.size))
+        if kind == _ABORT:
+            raise ConnectionAbortedError
+        if kind not in expected:
+            raise ValueError(f"a PDU of type {kind} is out of place")
+        if length > MAX_PDU_BYTES:
+            raise ValueError(f"a PDU of {length} bytes is past the limit")
+        self._inflow.allow(within_s)
+        return kind, self._reader.read(length)
+
+    def _abort(self, source: int) -> None:
+        pdu = A_ABORT_RQ()
+        pdu.source, pdu.reason_diagnostic = source, 0
+        with contextlib.suppress(OSError):
+            self.request.setblocking(False)
+            self.request.send(pdu.encode())
 
 
 class Server(ThreadedAssociationServer):
@@ -203,10 +176,28 @@ class Server(ThreadedAssociationServer):
     def __init__(self, ae: AE, address: tuple[str, int], *, gate: Gate, tls: ssl.SSLContext | None) -> None:
         self.gate = gate
         self.connections: set[socket.socket] = set()
-        ae.maximum_pdu_size = MAX_PDU_BYTES
-        ae.maximum_associations = 1 << 30  # The gate counts them: pynetdicom would count idle connections too.
-        contexts = _SharedContexts(ae.supported_contexts)
-        super().__init__(ae, address, ae.ae_title, contexts, tls, [(evt.EVT_REQUESTED, _reject_if_told)], _Handler)
+        # A sender asks the same each time, and negotiating its 128 contexts takes as long as storing ten slices.
+        self.terms_of = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
+        super().__init__(ae, address, ae.ae_title, ae.supported_contexts, tls, request_handler=_Handler)
+
+    def _negotiate(self, body: bytes) -> _Terms | None:
+        """For the body of an A-ASSOCIATE-RQ. None if it is of another version of the protocol."""
+        request = A_ASSOCIATE_RQ()
+        request.decode(_PDU_HEADER.pack(_ASSOCIATE, len(body)) + body)
+        if not request.protocol_version & 1:
+            return None
+        assoc = Association(self.ae, "acceptor")  # It is never started, and has no socket.
+        assoc.requestor.primitive, ours = request.to_primitive(), assoc.acceptor
+        ours.maximum_length, ours.supported_contexts = MAX_PDU_BYTES, self.contexts
+        ours.implementation_class_uid = self.ae.implementation_class_uid
+        ours.implementation_version_name = self.ae.implementation_version_name
+        assoc.acse.negotiate_association()
+        contexts = {
+            accepted.context_id or 0: Context(str(accepted.abstract_syntax), accepted.transfer_syntax[0])
+            for accepted in assoc.accepted_contexts
+        }
+        acceptance = A_ASSOCIATE_AC(ours.primitive).encode()
+        return _Terms(request.calling_ae_title, request.called_ae_title, contexts, acceptance)
 
     def get_request(self) -> tuple[socket.socket, tuple[str, int]]:
         """Leaves the TLS handshake to the connection's thread, where a silent client holds up no other."""
@@ -238,6 +229,13 @@ def cut(connections: set[socket.socket]) -> None:
     for connection in connections.copy():
         with contextlib.suppress(OSError):
             socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+class _Dimse(DIMSEServiceProvider):
+    """Keeps the association's own thread away from messages, where it could take a response from a waiting sender."""
+
+    def get_msg(self, block: bool = False) -> Any:
+        return super().get_msg(block) if block else (None, None)
 
 
 @contextlib.contextmanager

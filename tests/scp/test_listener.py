@@ -16,6 +16,7 @@ from pynetdicom.sop_class import Verification
 
 from mmga.conf.errors import MmgaError
 from mmga.scp.node import Node
+from mmga.scp.status import read_audit
 from support.node_peers import RESULT_CLASSES, association, store, text_of
 from support.node_toy import scan
 from support.peers import storescu, wait_until
@@ -56,6 +57,14 @@ def test_an_instance_is_synced_with_its_folder_before_success_and_kept_as_sent(r
         assert synced == [path.stat().st_ino, path.parent.stat().st_ino]
     assert path.read_bytes().endswith(encode(image, False, True))
     assert dcmread(path).file_meta.MediaStorageSOPInstanceUID == image.SOPInstanceUID
+
+
+def test_each_file_holds_its_own_instance_and_no_more_whatever_came_before(rig):
+    images = [scan(matrix=matrix)[index] for index, matrix in enumerate((64, 256, 16, 16, 1024, 900, 64))]
+    assert rig.store(images) == [0] * len(images)
+    for path, image in zip(sorted(rig.images()), images, strict=True):
+        assert path.read_bytes().endswith(encode(image, False, True))
+    assert len(rig.start().images()) == len(images)  # A restart drops a file whose checksum is wrong.
 
 
 @pytest.mark.parametrize("options", [["-xi"], ["-xb"], ["-xd"], ["--max-send-pdu", "4096"]])
@@ -131,6 +140,36 @@ def test_25_senders_at_once(rig, pacs, tmp_path):
     rig.advance(1)
     assert len({report.PatientID for report in pacs.reports}) == 25
     assert all("Neither adrenal gland is flagged" in text_of(report) for report in pacs.reports)
+
+
+def test_images_in_associations_of_their_own_are_filed_together_and_get_one_report(rig, pacs):
+    for pair in zip(scan(1, left=20), scan(2), strict=True):
+        assert [rig.store([image]) for image in pair] == [[0], [0]]
+    rig.advance(0)
+    rig.advance(1)
+    assert ["Possible left" in text_of(report) for report in pacs.reports] == [True, False]
+    assert [report.PatientID for report in pacs.reports] == ["SECRET-1", "SECRET-2"]
+    actions = [event["action"] for event in read_audit(rig.settings)]
+    assert (actions.count("received"), actions.count("analysed")) == (2, 2)
+
+
+@pytest.mark.parametrize("aborted", [0, 1])
+def test_of_associations_that_are_filed_together_the_last_decides_the_wait(rig, pacs, aborted):
+    for index, images in enumerate((scan()[:4], scan()[4:])):
+        with association(rig.node.port) as assoc:
+            store(assoc, images)
+            if index == aborted:
+                assoc.abort()
+        wait_until(lambda: not rig.node._listener.is_receiving)
+    rig.advance(0)
+    rig.advance(1)
+    assert len(pacs.reports) == 1 - aborted
+
+
+def test_a_disk_that_fills_up_inside_an_instance_refuses_it(rig, monkeypatch):
+    usage, free = shutil.disk_usage(rig.data_dir), iter([1 << 30, 1000])
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=next(free)))
+    assert (rig.store(scan(matrix=1024)[:1]), rig.images()) == ([0xA700], [])
 
 
 def test_a_nearly_full_disk_refuses_images_until_there_is_room(rig, pacs, monkeypatch):

@@ -27,7 +27,7 @@ from mmga.scp.ledger.tables import Row
 from mmga.scp.messages import Context
 from mmga.scp.node import Node
 from mmga.scp.policy import SERIES_TRIES
-from mmga.scp.spool import Upload
+from mmga.scp.spool import Part, Upload
 from mmga.scp.status import Status, read_audit
 from support.node_peers import RESULT_CLASSES, text_of
 from support.node_toy import ROOT, Trick, scan
@@ -37,12 +37,12 @@ ENCODED = encode(scan()[0], False, True)
 
 
 def header_of(content, folder, syntax=ExplicitVRLittleEndian):
-    upload = Upload(folder, Context(CTImageStorage, syntax), sop_uid=b"1.2", sender="CT")
+    upload = Upload(Part(folder), Context(CTImageStorage, syntax), sop_uid=b"1.2", sender="CT")
     try:
         upload.write(content)
-        return upload.read_header()[1]
+        return upload.end()[1]
     finally:
-        upload.discard()
+        upload.part.discard()
 
 
 def fail(*arguments):

@@ -1,0 +1,138 @@
+"""What the node relies on in pynetdicom. A release that breaks one of these needs a change in ``scp/wire.py``."""
+
+import ast
+import socket
+import struct
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
+from pynetdicom import AE, _config, build_context, build_role, evt
+from pynetdicom.acse import ACSE
+from pynetdicom.pdu_primitives import AsynchronousOperationsWindowNegotiation, UserIdentityNegotiation
+
+from mmga.scp import wire
+from mmga.scp.listener import Listener
+from mmga.scp.messages import COMMITMENT
+from support.node_peers import association
+from support.peers import LOOPBACK, wait_until
+
+ROOT = Path(__file__).parents[2]
+RELEASE, ABORT = b"\5\0\0\0\0\4\0\0\0\0", b"\7\0\0\0\0\4\0\0\0\0"
+
+
+@pytest.fixture
+def news():
+    return []
+
+
+@pytest.fixture
+def listener(idle_rig, pacs, news):
+    settings = idle_rig.configure(destinations=[pacs.destination | {"storage_commitment": True}])
+    with closing(Listener(settings, full_series=(), post=news.append)) as listener:
+        listener.start()
+        yield listener
+
+
+def handshake(port, contexts=((CTImageStorage, ExplicitVRLittleEndian),), extras=()):
+    """The bytes of the request and of its answer."""
+    ae, pdus = AE("CT"), []
+    handlers = [(each, lambda event: pdus.append(event.pdu.encode())) for each in (evt.EVT_PDU_SENT, evt.EVT_PDU_RECV)]
+    proposed = [build_context(*each) for each in contexts]
+    ae.associate(LOOPBACK, port, proposed, "MMGA", ext_neg=list(extras), evt_handlers=handlers).release()
+    return pdus[:2]
+
+
+@contextmanager
+def raw(port):
+    """Gives a function that sends bytes, and returns the PDU that answers them, or nothing if the node hangs up."""
+    with socket.create_connection((LOOPBACK, port), timeout=30) as connection, connection.makefile("rb") as answers:
+
+        def ask(content):
+            connection.sendall(content)
+            head = answers.read(6)
+            return head and head + answers.read(struct.unpack(">2xI", head)[0])
+
+        yield ask
+
+
+def test_a_request_gets_the_very_answer_that_pynetdicom_alone_gives(listener):
+    stock = AE("MMGA")
+    stock.maximum_pdu_size, identity = wire.MAX_PDU_BYTES, UserIdentityNegotiation()
+    identity.user_identity_type, identity.primary_field = 1, b"someone"
+    window = AsynchronousOperationsWindowNegotiation()
+    window.maximum_number_operations_invoked = 4
+    plain = [ImplicitVRLittleEndian, ExplicitVRLittleEndian]
+    contexts = [(CTImageStorage, plain), (MRImageStorage, plain), (CTImageStorage, "1.2.3"), (COMMITMENT, plain)]
+    extras = [build_role(COMMITMENT, scp_role=True), identity, window]
+    server = stock.start_server((LOOPBACK, 0), block=False, contexts=listener._server.contexts)
+    try:
+        expected = handshake(server.server_address[1], contexts, extras)
+    finally:
+        server.shutdown()
+    assert expected[1][0] == 2  # An acceptance.
+    assert handshake(listener.port, contexts, extras) == expected
+
+
+def test_a_request_is_negotiated_once_and_admitted_each_time(listener, news, monkeypatch):
+    request, acceptance = handshake(listener.port)
+    monkeypatch.delattr(ACSE, "negotiate_association")
+    with raw(listener.port) as ask:
+        assert (ask(request), listener.is_receiving) == (acceptance, True)
+        assert (ask(RELEASE)[0], ask(b"")) == (6, b"")
+    assert [end.complete for end in news] == [True, True]
+
+
+def test_another_version_of_the_protocol_is_rejected(listener):
+    request, _ = handshake(listener.port)
+    with raw(listener.port) as ask:
+        assert ask(request[:6] + b"\0\2" + request[8:]) == b"\3\0\0\0\0\4\0\1\2\2"
+
+
+@pytest.mark.parametrize(("kind", "answer"), [(1, b"\7"), (2, b"\7"), (6, b"\7"), (7, b""), (9, b"\7")])
+def test_an_abort_or_a_pdu_out_of_place_is_no_release(listener, news, kind, answer):
+    request, _ = handshake(listener.port)
+    with raw(listener.port) as ask:
+        ask(request)
+        assert ask(bytes([kind]) + ABORT[1:])[:1] == answer
+    assert [end.complete for end in news] == [True, False]
+    assert wait_until(lambda: not listener._server.connections)
+
+
+def test_a_requested_association_is_tuned(listener):
+    with association(listener.port) as assoc:
+        connection = assoc.dul.socket.socket
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) and connection.gettimeout()
+        assert isinstance(assoc.dimse, wire._Dimse)
+    assert assoc.is_released
+
+
+@pytest.mark.parametrize(
+    ("ours", "own"),
+    [(wire.Server, {"_negotiate"}), (wire._Dimse, set())],
+)
+def test_every_override_still_overrides_something(ours, own):
+    """One whose name has changed would simply never be called."""
+    assert {name for name in vars(ours) if not hasattr(ours.__base__, name)} == own
+
+
+def test_the_logging_switches_are_still_read():
+    source = "".join(path.read_text() for path in Path(_config.__file__).parent.glob("*.py"))
+    for name in ("LOG_HANDLER_LEVEL", "LOG_REQUEST_IDENTIFIERS", "LOG_RESPONSE_IDENTIFIERS"):
+        assert f"_config.{name}" in source
+
+
+def test_no_other_module_subclasses_pynetdicom_or_reaches_into_it():
+    extending = set()
+    for path in (*ROOT.glob("scp/**/*.py"), *ROOT.glob("admin/**/*.py")):
+        if "pynetdicom" not in (source := path.read_text()):
+            continue
+        nodes = list(ast.walk(ast.parse(source)))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and "pynetdicom" in node.module]
+        names = {alias.asname or alias.name for node in imports for alias in node.names}
+        bases = {ast.unparse(base) for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases}
+        parts = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        if names & bases or any(name.startswith("_") for name in names) or parts & {"dul", "acse", "dimse"}:
+            extending.add(path.relative_to(ROOT).as_posix())
+    assert extending == {"scp/wire.py"}
