@@ -11,7 +11,7 @@ from mmga.conf.destinations import Destination
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp import retraction, studies
 from mmga.scp.backfill import marks
-from mmga.scp.folders import DataFolder, make_folder
+from mmga.scp.folders import DataFolder, make_folder, sync
 from mmga.scp.header import Header, read_values
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import DeliveryRow, InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
@@ -41,11 +41,14 @@ class Filing:
     replaced: list[str] = field(default_factory=list)
 
     def move_files(self, folder: DataFolder) -> None:
-        for study in set(self.moves.values()):
-            make_folder(folder.study(study))
+        homes = {study: folder.study(study) for study in set(self.moves.values())}
+        for home in homes.values():
+            make_folder(home)
         for path, study in self.moves.items():
             with suppress(FileNotFoundError):
-                path.rename(folder.study(study) / path.name)
+                path.rename(homes[study] / path.name)
+        for home in homes.values():
+            sync(home)  # Before the copies that they replace go.
         if self.series:
             for name in self.replaced:
                 (folder.study(self.series.study_id) / name).unlink(missing_ok=True)

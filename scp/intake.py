@@ -32,7 +32,8 @@ class Intake:
         """Those that the ledger could not take yet. Their studies must wait for them."""
         self._open: dict[Link, set[int]] = defaultdict(set)
 
-    def step(self) -> None:
+    def step(self) -> bool:
+        """Returns whether an association had ended."""
         news = [self.news.popleft() for _ in range(len(self.news))] + self.handed.collect()
         arrivals, self.unfiled = self.unfiled + [item for item in news if isinstance(item, Arrived)], []
         ended = [item for item in news if isinstance(item, Ended)]
@@ -42,8 +43,8 @@ class Intake:
             if study_uid in stuck or not self._file(batch):
                 stuck.add(study_uid)
                 self.unfiled += [Arrived(arrival.instance, None) for arrival in batch]
-        for end in ended:
-            self._end(end)
+        self._release({study for end in ended for study in self._whole_after(end)})
+        return bool(ended)
 
     def _file(self, batch: Sequence[Arrived]) -> bool:
         with self._ledger.attempt() as ledger:
@@ -68,26 +69,34 @@ class Intake:
         if series.instance_count > self._settings.limits.series_instances:
             self.full_series.add(series.uid)
             studies.set_aside(ledger, series, too_long(self._settings.limits))
-        if link:
-            self._open[link].add(study.id)
+        for arrival in batch:
+            if arrival.link:
+                self._open[arrival.link].add(study.id)
 
-    def _end(self, end: Ended) -> None:
+    def _whole_after(self, end: Ended) -> set[int]:
+        """The studies for which it was the last association, and ended cleanly."""
         brought = self._open.pop(end.link, set())
-        if end.complete and (whole := brought.difference(*self._open.values())):
+        return brought.difference(*self._open.values()) if end.complete else set()
+
+    def _release(self, numbers: set[int]) -> None:
+        if numbers:
             with self._ledger.attempt() as ledger:
-                for study in ledger.scalars(select(StudyRow).where(StudyRow.id.in_(whole))):
+                for study in ledger.scalars(select(StudyRow).where(StudyRow.id.in_(numbers))):
                     study.released = True
                     studies.schedule(study, self._settings.timing)
 
 
 def _batches(arrivals: list[Arrived]) -> Iterator[list[Arrived]]:
-    """Runs that share a header and an association. Within a study they keep the order of arrival."""
+    """Runs that share a header and a source, in however many associations. A study's keep the order of arrival."""
     by_study = defaultdict(list)
     for arrival in arrivals:
         by_study[arrival.instance.header.study_uid].append(arrival)
     for of_study in by_study.values():
-        for _, group in groupby(
-            of_study, key=lambda arrival: (arrival.instance.header, arrival.instance.sender, arrival.link)
-        ):
+        for _, group in groupby(of_study, key=_likeness):
             run = list(group)
             yield from (run[start : start + _BATCH] for start in range(0, len(run), _BATCH))
+
+
+def _likeness(arrival: Arrived) -> object:
+    instance, link = arrival.instance, arrival.link
+    return instance.header, instance.sender, link and (link.address, link.watched)

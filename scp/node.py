@@ -33,6 +33,8 @@ from mmga.scp.status import SILENT
 
 _LONGEST_REST_S = 1.0
 _SHORTEST_REST_S = 0.01
+_GATHER_S = 0.2
+"""Associations that follow one another this closely share a step, as when each image has its own."""
 _M_ARENA_MAX = -8
 
 
@@ -53,6 +55,7 @@ class Node:
         self._settings = settings
         self.wake = threading.Event()
         self._stopping = False
+        self._gathering_until = 0.0
         logs.silence_libraries()
         folder = DataFolder(settings.node.data_dir)
         folder.prepare()
@@ -122,7 +125,8 @@ class Node:
         return 0 if has_more else self._rest_s(now)
 
     def _collect(self) -> None:
-        self._intake.step()
+        if self._intake.step():
+            self._gathering_until = time.monotonic() + _GATHER_S
         self._dispatch.collect()
         self._outbox.collect()
 
@@ -145,13 +149,15 @@ class Node:
         return min(rests)
 
     def run(self) -> None:
-        # Each association has new threads, which glibc spreads over many heaps that each keep their peak.
+        # Each association has a new thread, which glibc spreads over many heaps that each keep their peak.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         while not self._stopping:
             self.wake.clear()
             rest_s = self.step()
             time.sleep(_SHORTEST_REST_S)  # News gathers meanwhile, and shares a transaction.
             self.wake.wait(0 if self._stopping else rest_s - _SHORTEST_REST_S)
+            if self._intake.news:
+                time.sleep(max(self._gathering_until - time.monotonic(), 0))
         self._drain()
 
     def stop(self) -> None:
