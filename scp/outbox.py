@@ -10,7 +10,7 @@ from pathlib import Path
 from pydicom.uid import generate_uid
 from sqlalchemy import select
 
-from mmga.conf.destinations import DicomwebDestination, DimseDestination, Hl7Destination
+from mmga.conf.destinations import DicomwebDestination, DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp import commitment, logs, policy, recipients, retraction, studies
 from mmga.scp.backfill import marks
@@ -69,9 +69,9 @@ class Outbox:
 
     def _depart(self, ledger: Transaction, delivery: DeliveryRow) -> None:
         report, name = delivery.report, delivery.destination
-        if delivery.retracts and (
-            retraction.is_needless(delivery) or not isinstance(self._outlets[name], Hl7Destination)
-        ):
+        outlet, outlets = self._outlets[name], self._settings.outlets
+        edition = retraction.taken_back(delivery, outlet, outlets) if delivery.retracts else report.edition(name)
+        if not edition:
             delivery.state = DeliveryState.CANCELLED
             ledger.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
             studies.settle(ledger, report.study)
@@ -84,13 +84,13 @@ class Outbox:
         parcel = Parcel(
             [folder / file for file in files],
             Path(f"study-{report.study_id}", f"report-{report.id}"),
-            report.edition(name),
+            edition,
             issued_at=delivery.owed_since if delivery.retracts else report.issued_at or ledger.now,
             retracts=delivery.retracts,
             stored=list(delivery.stored),
             plain_uid=delivery.plain_uid,
         )
-        if isinstance(outlet := self._outlets[name], DimseDestination) and outlet.storage_commitment:
+        if isinstance(outlet, DimseDestination) and outlet.storage_commitment:
             delivery.commitment_root = delivery.commitment_root or str(generate_uid(None))
             parcel.transaction_uid = commitment.transaction_uid(delivery.commitment_root)
         elif not parcel.lacking:  # The config asks for less than it did.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from mmga.conf.destinations import Destination, Hl7Destination
-from mmga.scp import studies
+from mmga.scp import recipients, studies
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, StudyRow
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, Edition, ReportRow, StudyRow
 
 
 def queue(ledger: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], outlets: Sequence[Destination]) -> None:
@@ -19,17 +19,21 @@ def queue(ledger: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], o
         "StudyDate": study.study_date,
         "StudyInstanceUID": study.uid,
     }
-    for name in (outlet.name for outlet in outlets if isinstance(outlet, Hl7Destination)):
-        if sent := [report for report in misfiled if _has_left(report, name)]:
+    for outlet in outlets:
+        sent = [each.report for each in _messages(study, outlet, outlets) if each.report in misfiled]
+        if sent and not recipients.obstacle(outlet, study):
             now, pending = ledger.now, DeliveryState.PENDING
-            delivery = DeliveryRow(destination=name, state=pending, owed_since=now, due_at=now, retracts=order)
-            sent[-1].deliveries.append(delivery)
-            ledger.record("retraction queued", study, f"report {sent[-1].id} at {name}")
+            delivery = DeliveryRow(destination=outlet.name, state=pending, owed_since=now, due_at=now, retracts=order)
+            sent[0].deliveries.append(delivery)
+            ledger.record("retraction queued", study, f"report {sent[0].id} at {outlet.name}")
 
 
-def is_needless(retraction: DeliveryRow) -> bool:
-    """The message was on its way when the correction came, and never left."""
-    return not any(_has_left(report, retraction.destination) for report in retraction.report.study.reports)
+def taken_back(retraction: DeliveryRow, outlet: Destination, outlets: Sequence[Destination]) -> Edition | None:
+    """None if the message was on its way when the correction came, and never left."""
+    for each in _messages(retraction.report.study, outlet, outlets):
+        if each.report_id <= retraction.report_id:
+            return each.report.edition(each.destination)
+    return None
 
 
 def yield_to(ledger: Transaction, delivered: DeliveryRow) -> None:
@@ -43,8 +47,11 @@ def yield_to(ledger: Transaction, delivered: DeliveryRow) -> None:
             studies.settle(ledger, wrong)
 
 
-def _has_left(report: ReportRow, destination: str) -> bool:
-    return any(each.sends and each.destination == destination and not each.retracts for each in report.deliveries)
+def _messages(study: StudyRow, outlet: Destination, outlets: Sequence[Destination]) -> list[DeliveryRow]:
+    """Those that may have reached it, under any name, the newest first. What took an image was no HL7 receiver."""
+    held = recipients.held_by(study, outlet, outlets) if isinstance(outlet, Hl7Destination) else []
+    own = (each for each in held if each.report.study is study)
+    return [each for each in own if all(each.report.kinds[file] == "sr" for file in each.stored)]
 
 
 def _owed(study: StudyRow | None, destination: str) -> Iterator[DeliveryRow]:

@@ -28,6 +28,22 @@ def test_a_flag_and_its_withdrawal_are_preliminary_and_keyed_on_the_accession(ri
     assert second["MMGA-REPLACES"] == flag["MSH.10"] != withdrawal["MSH.10"]
 
 
+def test_a_renamed_destination_still_gets_the_retraction(rig, ris):
+    rig.send(scan(left=20), then_s=1)
+    rig.start(destinations=[ris.destination | {"name": "new"}]).send(scan(left=20, AccessionNumber="A2"), then_s=1)
+    flag, retraction, right = ris.messages
+    assert (retraction["OBR.3"], retraction["OBX.5"], right["OBR.3"]) == ("A1", "not_assessed", "A2")
+    assert observations(retraction)["MMGA-REPLACES"] == flag["MSH.10"]
+
+
+@pytest.mark.parametrize(("left", "accession"), [(20, "A1"), (0, "")])
+def test_nothing_is_retracted_that_cannot_have_been_a_message(idle_rig, ris, left, accession):
+    idle_rig.start().send(scan(left=left, AccessionNumber=accession), then_s=1)
+    idle_rig.start(destinations=[ris.destination]).send(scan(left=left, AccessionNumber="A2"), then_s=1)
+    assert [message["OBR.3"] for message in ris.messages] == ["A2"]
+    assert idle_rig.status().deliveries["ris"] == {"delivered": 1}
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_text_stays_text(rig, ris):
     odd = {"PatientName": "Secret|Ö~&\rOBX^山田^^Dr^Jr", "AccessionNumber": "A^1|\x1c2", "PatientID": "SECRET\\1"}
