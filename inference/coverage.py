@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
-from mmga.inference.close_up import CloseUp
+from mmga.inference.close_up import Block, CloseUp, is_enclosed
 from mmga.inference.detectors import Boxes, SideDetections
 from mmga.inference.geometry import NO_DATA_HU, Box, Image, Point
 from mmga.inference.grid import Grid
@@ -28,6 +29,9 @@ _END_MARGIN_MM = 5.0
 _LONE_MARGIN_MM = 15.0
 """The same, where only the U-Net saw the whole of it."""
 _FIELD_MARGIN_MM = 5.0
+_FAINT = 0.15
+_FAINT_FIELD_MARGIN_MM = 8.0
+"""A gland that an edge cuts has a faint outline that reaches the last slice, or comes within 5 mm of the blank."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Coverage:
     whole_with_lesion: bool
     reason: str | None
     """Why it cannot be called clear. Only boxes of a normal gland count, so one that a mass hides never is."""
+    distinct: bool = False
+    """The detectors followed a normal gland from one of its ends to the other, however near an edge."""
 
 
 def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
@@ -44,27 +50,50 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
         return Coverage(False, False, _hiding_place(volume) or NOT_IN_SCAN)
     if gland_levels(either := seen.either) is None:
         return Coverage(False, False, _not_found(seen, volume))
-    return Coverage(
-        True, _shortfall(either, seen, volume) in (None, _INDISTINCT), _shortfall(seen.normal, seen, volume)
-    )
+    whole_with_lesion = _shortfall(either, seen, volume) in (None, _INDISTINCT)
+    return Coverage(True, whole_with_lesion, _shortfall(seen.normal, seen, volume), _is_distinct(seen.normal, seen))
 
 
 def second_look(coverage: Coverage, close_up: CloseUp, volume: Volume) -> Coverage:
-    """The U-Net's outline can show that a gland runs into an edge, or make out one that the detectors saw in part."""
-    if coverage.reason not in (None, _INDISTINCT) or not close_up.outline.any():
+    """The U-Net's outline can show that a gland runs into an edge, or settle what the detectors' boxes left open."""
+    if not close_up.outline.any():
         return coverage
+    if coverage.reason in (None, _INDISTINCT) and (cut := _cut_off(close_up, volume)):
+        return Coverage(True, False, cut)
+    if coverage.reason == _INDISTINCT:
+        settled = _has_room(close_up, close_up.outline, volume, _LONE_MARGIN_MM)
+    elif coverage.distinct and coverage.reason in (_CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD):
+        faint = ndimage.binary_propagation(close_up.outline, np.ones((3, 3, 3)), close_up.gland.mean(axis=0) > _FAINT)
+        settled = _has_room(close_up, faint, volume, _END_MARGIN_MM) and _is_clear_of_blank(faint, close_up.block)
+    else:
+        settled = False
+    return replace(coverage, reason=None) if settled else coverage
+
+
+def _cut_off(close_up: CloseUp, volume: Volume) -> str | None:
     outline, block = close_up.outline, close_up.block
-    z_mm, blank = block.z_mm[outline.any(axis=(1, 2))], block.hu < NO_DATA_HU
+    z_mm = block.z_mm[outline.any(axis=(1, 2))]
     if z_mm[-1] >= volume.z_mm[-1]:
-        return Coverage(True, False, _CUT_AT_TOP)
+        return _CUT_AT_TOP
     if z_mm[0] <= volume.z_mm[0]:
-        return Coverage(True, False, _CUT_AT_BOTTOM)
-    if (ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & blank).any():
-        return Coverage(True, False, _CUT_BY_FIELD)
-    low_mm, high_mm = z_mm[0] - _LONE_MARGIN_MM, z_mm[-1] + _LONE_MARGIN_MM
+        return _CUT_AT_BOTTOM
+    at_blank = ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & (block.hu < NO_DATA_HU)
+    return _CUT_BY_FIELD if at_blank.any() else None
+
+
+def _has_room(close_up: CloseUp, outline: NDArray[np.bool_], volume: Volume, margin_mm: float) -> bool:
+    """It is a gland of a usual size, and the scan goes on this far past both ends of the outline, with no gap."""
+    z_mm = close_up.block.z_mm[outline.any(axis=(1, 2))]
+    low_mm, high_mm = z_mm[0] - margin_mm, z_mm[-1] + margin_mm
     plain = _PLAIN_ML[0] <= (close_up.sound_ml or 0) <= _PLAIN_ML[1] and np.ptp(z_mm) >= _SHORTEST_MM
     within = volume.z_mm[0] <= low_mm and high_mm <= volume.z_mm[-1] and not _gap(volume, low_mm, high_mm)
-    return replace(coverage, reason=None) if plain and within else coverage
+    return bool(plain and within)
+
+
+def _is_clear_of_blank(outline: NDArray[np.bool_], block: Block) -> bool:
+    away_mm = ndimage.distance_transform_edt(~outline.any(axis=0)) * block.grid.pixel_mm
+    blank = (block.hu[outline.any(axis=(1, 2))] < NO_DATA_HU).any(axis=0)
+    return is_enclosed(outline) and not (blank & (away_mm < _FAINT_FIELD_MARGIN_MM)).any()
 
 
 def extent(seen: SideDetections) -> tuple[Point, float]:
@@ -110,9 +139,13 @@ def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None
         return _CUT_AT_BOTTOM
     if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), seen.hu[i], seen.grid) for i in clear_levels):
         return _CUT_BY_FIELD
-    if run.start == 0 or run.stop == len(confidence) or len(clear_levels) * seen.grid.step_mm < _SHORTEST_MM:
-        return _INDISTINCT
-    return None
+    return None if _is_distinct(boxes, seen) else _INDISTINCT
+
+
+def _is_distinct(boxes: Boxes, seen: SideDetections) -> bool:
+    if (run := gland_levels(boxes)) is None or run.start == 0 or run.stop == len(seen.z_mm):
+        return False
+    return bool(np.count_nonzero(boxes.confidence[run].mean(axis=1) >= _TRACE) * seen.grid.step_mm >= _SHORTEST_MM)
 
 
 def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:

@@ -9,7 +9,7 @@ import torch
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.coverage import at_edge_of_field, second_look
+from mmga.inference.coverage import Coverage, at_edge_of_field, second_look
 from mmga.inference.detectors import Boxes
 from mmga.inference.findings import Side, Verdict, decide
 from mmga.inference.geometry import Box
@@ -160,6 +160,24 @@ def test_an_outline_that_runs_into_an_end_of_the_scan_overrules_the_detectors(pi
     z_mm = close_up.block.z_mm[close_up.outline.any(axis=(1, 2))]
     scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])[kept]
     assert end in second_look(whole, close_up, ramp_volume(scanned)).reason
+
+
+@pytest.mark.parametrize(
+    ("distinct", "room_mm", "blank_mm", "clear"),
+    [(True, 5, 10, True), (False, 5, 10, False), (True, 2.5, 10, False), (True, 5, 5, False)],
+)
+def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
+    close_up = pipeline.examine(stack_of(phantom()), threshold=0.5).opinions[Side.LEFT].close_up
+    gland = np.zeros_like(close_up.gland)
+    gland[:, 8:20, 20:34, 20:34] = 0.2
+    gland[:, 10:18, 22:32, 22:32] = 0.9
+    hu = np.zeros_like(close_up.block.hu)
+    hu[..., 33 + round(blank_mm / close_up.block.grid.pixel_mm) :] = -1000
+    close_up = replace(close_up, gland=gland, block=replace(close_up.block, hu=hu))
+    z_mm = close_up.block.z_mm
+    volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
+    near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
+    assert second_look(near, close_up, volume).reason == (None if clear else near.reason)
 
 
 def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
