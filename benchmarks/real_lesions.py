@@ -2,24 +2,24 @@
 
     python benchmarks/real_lesions.py [BUNDLE]
 
-Each slice stands in for its own neighbours, and only the detectors run. The four DeepLesion boxes are that data
-set's; every other position, size and window is a model-labelled estimate.
+Each slice stands in for its own neighbours. The detectors run, and the U-Net around their best box. The four
+DeepLesion boxes are that data set's; every other position, size and window is a model-labelled estimate.
 """
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
+from mmga.inference.close_up import LEVELS, Block, block_grid, largest_piece, look
 from mmga.inference.detectors import CLASSES, Boxes, best_boxes
 from mmga.inference.geometry import Box, Plane
 from mmga.inference.grid import GLAND_GRID, window
 from mmga.inference.networks import Networks
 from mmga.inference.runtime import Runtime
+from mmga.training.simulation.imaging import box_around
 from mmga.weights.manifest import Bundle
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "ct" / "lesion-slices"
@@ -48,30 +48,41 @@ SLICES = [
 ]
 
 
-def best_lesion_box(real: RealSlice, detectors: Sequence[torch.nn.Module], runtime: Runtime) -> tuple[float, Box]:
+def find(real: RealSlice, networks: Networks, runtime: Runtime) -> tuple[float, Box, Box | None]:
+    """The detectors' best lesion box with its confidence, and the box of what the U-Net outlines around it."""
     grey = np.asarray(Image.open(FOLDER / f"{real.name}.jpg").convert("L"), np.float32)
+    hu = (grey / 255 - 0.5) * real.width_hu + real.level_hu
     plane = Plane((0, 0, 0), (real.pixel_mm, 0, 0), (0, real.pixel_mm, 0), *grey.shape)
     x, y, _ = plane.to_patient(real.vertebra_px)
     grid = GLAND_GRID.centred_on(x, y - VERTEBRA_TO_GLANDS_MM)
-    hu = grid.project((grey / 255 - 0.5) * real.width_hu + real.level_hu, plane)
-    confidence, box_px = best_boxes(window(hu[None]), detectors, runtime)
+    confidence, box_px = best_boxes(window(grid.project(hu, plane)[None]), networks.detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
-    lesions = [Boxes(confidence[..., i], box_mm[:, :, i]) for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
-    best = max(lesions, key=lambda boxes: boxes.confidence.mean())
-    return float(best.confidence.mean()), plane.box_to_pixels(best.fused(slice(None)))
+    index = max((i for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"), key=lambda i: confidence[..., i].mean())
+    best = Boxes(confidence[..., index], box_mm[:, :, index]).fused(slice(None))
+
+    near = block_grid(max(best.width, best.height)).centred_on(*best.centre)
+    block = Block(
+        CLASSES[index][0], near, np.arange(LEVELS) * near.step_mm, np.stack([near.project(hu, plane)] * LEVELS)
+    )
+    outlined = box_around(largest_piece(look(block, networks.unet, runtime).lesion[0] > 0.5).any(axis=0))
+    outlined_px = outlined and plane.box_to_pixels(Box(*near.to_mm(np.reshape(outlined, (2, 2))).ravel()))
+    return float(confidence[..., index].mean()), plane.box_to_pixels(best), outlined_px
 
 
-def check(detectors: Sequence[torch.nn.Module], runtime: Runtime) -> None:
-    hits = 0
+def is_on(box: Box | None, truth: Box) -> bool:
+    return bool(box and truth.x0 <= box.centre[0] <= truth.x1 and truth.y0 <= box.centre[1] <= truth.y1)
+
+
+def check(networks: Networks, runtime: Runtime) -> None:
+    hits = []
     for real in SLICES:
-        confidence, box = best_lesion_box(real, detectors, runtime)
-        (x, y), truth = box.centre, real.lesion_px
-        hit = truth.x0 <= x <= truth.x1 and truth.y0 <= y <= truth.y1
-        hits += hit
-        print(f"{real.name:18} confidence {confidence:.2f}  {'on the lesion' if hit else 'elsewhere'}")
-    print(f"The best box is centred on the lesion in {hits} of {len(SLICES)}.")
+        confidence, *boxes = find(real, networks, runtime)
+        hits.append(boxed_and_outlined := [is_on(box, real.lesion_px) for box in boxes])
+        print("{:18} confidence {:.2f}  boxed {}  outlined {}".format(real.name, confidence, *boxed_and_outlined))
+    boxed, outlined = np.sum(hits, axis=0)
+    print(f"Of {len(SLICES)} lesions, the best box is centred on {boxed}, and the U-Net's outline on {outlined}.")
 
 
 if __name__ == "__main__":
     chosen = Runtime.choose()
-    check(Networks.load(Bundle.open(Path(sys.argv[1]) if sys.argv[1:] else None), chosen).detectors, chosen)
+    check(Networks.load(Bundle.open(Path(sys.argv[1]) if sys.argv[1:] else None), chosen), chosen)
