@@ -8,25 +8,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple, Self, cast
 
-import libjpeg.utils
-import openjpeg.utils
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_fragmented_frames, generate_fragments, parse_basic_offsets
 from pydicom.pixels.decoders.base import get_decoder
 
+from mmga.inference.dicom.codestreams import TRUNCATED, check_codestream
 from mmga.inference.dicom.header import Header, PixelElement
 from mmga.inference.dicom.limits import MAX_MATRIX, MIB
 from mmga.inference.dicom.sources import PlainSource, Source
 from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
 from mmga.inference.dicom.tags import InputError, quoted
 
-TRUNCATED = "has truncated pixel data"
-
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER_BYTES = 8
-_END_OF_IMAGE = b"\xff\xd9"
 _MAX_PADDING_BYTES = 256
 _PLUGINS = {uid.JPEGLSLossless: "pyjpegls", uid.JPEGLSNearLossless: "pyjpegls", uid.RLELossless: "pydicom"}
 """pylibjpeg is slower at JPEG-LS, and its RLE decoder panics on damage, which is no ``Exception``."""
@@ -83,7 +79,7 @@ class PixelFormat:
         if self.syntax.is_encapsulated:
             codestream = b"".join(generate_fragments(data))
             if self.syntax != uid.RLELossless:
-                self._check_codestream(codestream)
+                check_codestream(codestream, self.syntax, rows=self.rows, columns=self.columns)
             data = encapsulate([codestream], has_bot=False)
             plugin = _PLUGINS.get(self.syntax, "pylibjpeg")
         options: dict[str, Any] = {
@@ -100,16 +96,6 @@ class PixelFormat:
             "view_only": True,
         }
         return get_decoder(self.syntax).as_array(data, index=0, raw=True, decoding_plugin=plugin, **options)[0]
-
-    def _check_codestream(self, codestream: bytes) -> None:
-        """Codecs fill in what is missing without a word, and allocate whatever size a stream claims."""
-        if _END_OF_IMAGE not in codestream.rstrip(b"\0")[-16:]:
-            raise InputError(TRUNCATED)
-        codec = openjpeg.utils if self.syntax in uid.JPEG2000TransferSyntaxes else libjpeg.utils
-        found = codec.get_parameters(codestream)
-        size = found["rows"], found["columns"], found.get("samples_per_pixel", found.get("nr_components"))
-        if size != (self.rows, self.columns, 1):
-            raise InputError(f"has compressed pixels of another size than its header's {self.rows} x {self.columns}")
 
 
 _syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)

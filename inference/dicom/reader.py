@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mmga.inference.dicom.codestreams import TRUNCATED
 from mmga.inference.dicom.frames import read_frames
 from mmga.inference.dicom.header import Header, NotDicomError, read_header
 from mmga.inference.dicom.identity import Identity, StudyKey
-from mmga.inference.dicom.pixels import TRUNCATED
 from mmga.inference.dicom.screening import NOT_CT
 from mmga.inference.dicom.slices import DicomSlice, describe, name_of
 from mmga.inference.dicom.stacks import build_stacks

@@ -258,6 +258,20 @@ def test_a_codestream_of_another_shape_is_not_reshaped(read, images, syntax):
         scans.volume(study)
 
 
+@pytest.mark.parametrize("before", [b"", b"\xff\xfe\0\x0b\xff\xc3\0\x0b\x10\0\x28\0\x24", b"\xff\xff"])
+def test_a_jpegs_size_is_found_behind_a_comment_or_fill_bytes(tmp_path, body, images, before):
+    (path,) = scans.save(images[:1], tmp_path)
+    scans.recode([path], "jpeg-lossless")
+    image, codestream = codestream_of(path)
+    with_codestreams(image, image.file_meta.TransferSyntaxUID, [codestream[:2] + before + codestream[2:]])
+    image.save_as(path)
+    assert_array_equal(scans.volume(scans.read_study(tmp_path)), body.hu[:1])
+
+    scans.changed([image], Rows=40, Columns=36)[0].save_as(path)
+    with pytest.raises(UnreadableImageError, match="another size than its header's 40 x 36"):
+        scans.volume(scans.read_study(tmp_path))
+
+
 def test_a_jpeg_that_decodes_to_zeros_is_unreadable(tmp_path, images):
     scans.recode(scans.save(scans.blanked(images[:1]), tmp_path), "jpeg-lossless")
 
