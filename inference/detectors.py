@@ -25,7 +25,7 @@ FINE_LAYER, NECK_LAYER = 2, 15
 BOX_MARGIN_PX = 4
 """The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
 head where a mass holds ten, and count for a tenth as much in training."""
-_BATCH = 8
+_BATCH = 16
 _VIEWS = ((0, 1.0, (0, 0)), (7, 1.1, (-2, 2)), (-7, 1.1, (2, -3)), (4, 1.0, (4, 4)), (-4, 1.0, (-4, -1)))
 """Each detector's turn in degrees, zoom, and shift in pixels. They share a trunk, so on one view they err alike."""
 
@@ -145,16 +145,18 @@ def best_boxes(
     rows, columns = levels.shape[1:]
     matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in _VIEWS])
     matrices[..., 2] += [shift for _, _, shift in _VIEWS]
+    batches = np.split(GLAND_GRID.neighbours(len(levels)), range(_BATCH, len(levels), _BATCH))
 
-    def view(matrix: NDArray[np.float64]) -> tuple[Tensor, ...]:
-        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in levels]
-        return torch.split(with_positions(runtime.images(GLAND_GRID.with_neighbours(np.stack(moved)))), _BATCH)
+    def search(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> Tensor:
+        seen = levels[batch.min() : batch.max() + 1]
+        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in seen]
+        view = torch.from_numpy(np.stack(moved)).to(runtime.device, runtime.dtype)
+        return _best(detector, with_positions(view[torch.from_numpy(batch - batch.min())]))
 
-    views = zip(detectors, runtime.threads.map(view, matrices), strict=True)
-    pending = [[runtime.threads.submit(_best, detector, batch) for batch in batches] for detector, batches in views]
-    best = (
-        torch.stack([torch.cat([part.result() for part in parts]) for parts in pending], dim=1).cpu().double().numpy()
-    )
+    views = zip(detectors, matrices, strict=True)
+    pending = [[runtime.threads.submit(search, *view, batch) for batch in batches] for view in views]
+    each_best = [torch.cat([part.result() for part in parts]) for parts in pending]
+    best = torch.stack(each_best, dim=1).cpu().double().numpy()
     boxes = [_unmoved(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
     return best[..., 0], np.stack(boxes, axis=1)
 

@@ -34,19 +34,22 @@ class Grid:
         from_centre = np.asarray(xy_px, np.float64) - np.array([self.columns, self.rows]) / 2
         return np.asarray(from_centre * self.pixel_mm + self.centre_mm)
 
-    def project(self, hu: Image, plane: Plane) -> Image:
+    def project(self, hu: Image | NDArray[np.int16], plane: Plane) -> Image:
         """Resample one slice onto the grid, with air where the slice does not reach."""
         x, y, _ = plane.origin_mm
         matrix, part, kernel, (sigma_x, sigma_y) = _sampling(self, replace(plane, origin_mm=(x, y, 0)))
-        smooth = cv2.GaussianBlur(hu[part], kernel, sigma_x, sigmaY=sigma_y)
+        smooth = cv2.GaussianBlur(np.asarray(hu[part], np.float32), kernel, sigma_x, sigmaY=sigma_y)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = cv2.warpAffine(smooth, matrix, (self.columns, self.rows), flags=flags, borderValue=AIR_HU)
         return np.asarray(warped, np.float32)
 
+    def neighbours(self, count: int) -> NDArray[np.intp]:
+        """(count, channels): the levels that a network sees with each. The last stands in for any beyond it."""
+        return np.asarray((np.arange(count)[:, None] + self.channels).clip(0, count - 1))
+
     def with_neighbours(self, levels: Image) -> Image:
-        """(n, rows, columns) to (n, channels, rows, columns). The last level stands in for any beyond it."""
-        indices = np.arange(len(levels))[:, None] + np.array(self.channels)
-        return np.asarray(levels.take(indices, axis=0, mode="clip"))
+        """(n, rows, columns) to (n, channels, rows, columns)."""
+        return levels[self.neighbours(len(levels))]
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,8 @@
 """A stack as a volume in HU: its true positions, its gaps, and resampling that decodes only the slices it needs."""
 
-from collections.abc import Iterable
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -12,12 +14,14 @@ from mmga.inference.grid import Grid
 from mmga.inference.study import Stack, UnreadableImageError
 
 Heights = NDArray[np.float64]
+_Pixels = Image | NDArray[np.int16]
 
 MAX_STEP_MM = 7.6
 """Slices further apart than this could hide a nodule between them."""
 _SLAB_MM = 3.0
 """Thinner slices are averaged to this, which takes out most of a bone kernel's noise."""
-_CACHE_BYTES = 128 * 2**20
+_CACHE_BYTES = 160 * 2**20
+"""320 slices of 512 by 512: all those that the glands need, down to slices of 0.6 mm."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ class Volume:
         self.centre_mm = self.slices[len(self.slices) // 2].plane.centre_mm[:2]
         self.z_mm: Heights = np.array([each.plane.z_at(self.centre_mm) for each in self.slices])
         self._threads = threads
-        self._decoded: dict[int, Image] = {}
+        self._decoded = _Cache()
+        self._sound: set[int] = set()
         self._unreadable: dict[int, str] = {}
 
     def levels(self, step_mm: float, low_mm: float = -np.inf, high_mm: float = np.inf) -> Heights:
@@ -54,29 +59,37 @@ class Volume:
         return int(np.abs(self.z_mm - z_mm).argmin())
 
     def is_readable(self, index: int) -> bool:
-        return 0 <= index < len(self.slices) and self.hu(index) is not None
+        return 0 <= index < len(self.slices) and (index in self._sound or self._pixels(index) is not None)
 
     def nearest_readable(self, z_mm: float) -> int:
         return next(filter(self.is_readable, map(int, np.abs(self.z_mm - z_mm).argsort(kind="stable"))))
 
+    def hu(self, index: int) -> Image | None:
+        """None if that slice is unreadable."""
+        pixels = self._pixels(index)
+        return None if pixels is None else np.asarray(pixels, np.float32)
+
     def nearest(self, grid: Grid, z_mm: Heights) -> Image:
         """The one slice nearest to each height, on the grid. An unreadable one shows as air."""
         indices = [self.index_at(z) for z in z_mm]
-        projected = self._project(grid, set(indices))
-        air = np.full((grid.rows, grid.columns), AIR_HU, np.float32)
-        return np.stack([projected.get(index, air) for index in indices])
+        distinct = sorted(set(indices))
+        projected = dict(zip(distinct, self._project(grid, distinct), strict=True))
+        return np.stack([projected[index] for index in indices])
 
     def slabs(self, grid: Grid, z_mm: Heights) -> Image:
         """The mean over a slab at each height, on the grid. Readable slices stand in for unreadable neighbours."""
-        width = (
-            max(_SLAB_MM, min(float(np.median(np.diff(self.z_mm))), MAX_STEP_MM)) if len(self.z_mm) > 1 else _SLAB_MM
-        )
-        projected = self._project(grid, np.flatnonzero(_overlap(self.z_mm, z_mm, width).any(axis=0)).tolist())
-        if not projected:
-            return np.full((len(z_mm), grid.rows, grid.columns), AIR_HU, np.float32)
-        images = list(projected.values())
-        weights = _overlap(self.z_mm[list(projected)], z_mm, width).astype(np.float32)
-        return np.stack([np.add.reduce([row[i] * images[i] for i in np.flatnonzero(row)]) for row in weights])
+        step_mm = float(np.median(np.diff(self.z_mm))) if len(self.z_mm) > 1 else 0
+        width_mm = max(_SLAB_MM, min(step_mm, MAX_STEP_MM))
+        indices = np.flatnonzero(_overlap(self.z_mm, z_mm, width_mm).any(axis=0)).tolist()
+        while indices := [index for index in indices if index not in self._unreadable]:
+            weights = _overlap(self.z_mm[indices], z_mm, width_mm).astype(np.float32)
+            slabs = np.zeros((len(z_mm), grid.rows, grid.columns), np.float32)
+            for image, shares in zip(self._project(grid, indices), weights.T, strict=True):
+                for level in np.flatnonzero(shares):
+                    slabs[level] += shares[level] * image
+            if self._unreadable.keys().isdisjoint(indices):
+                return slabs
+        return np.full((len(z_mm), grid.rows, grid.columns), AIR_HU, np.float32)
 
     def gaps(self) -> list[Gap]:
         """Where slices are missing, and the unreadable ones among those decoded so far."""
@@ -91,27 +104,59 @@ class Volume:
                 gaps.append(Gap(z[index], z[index + 1], reason))
         return gaps
 
-    def _project(self, grid: Grid, indices: Iterable[int]) -> dict[int, Image]:
-        def project(index: int) -> Image | None:
-            hu = self.hu(index)
-            return None if hu is None else grid.project(hu, self.slices[index].plane)
+    def _project(self, grid: Grid, indices: Sequence[int]) -> Iterator[Image]:
+        def project(index: int) -> Image:
+            if (pixels := self._pixels(index)) is None:
+                return np.full((grid.rows, grid.columns), AIR_HU, np.float32)
+            self._decoded.add(index, pixels)
+            return grid.project(pixels, self.slices[index].plane)
 
-        ordered = sorted(indices)
         # A thread is worth its cost only where there is decoding to do.
-        images = (map if self._decoded.keys() >= set(ordered) else self._threads.map)(project, ordered)
-        return {index: image for index, image in zip(ordered, images, strict=True) if image is not None}
+        all_decoded = all(self._decoded.get(index) is not None for index in indices)
+        return map(project, indices) if all_decoded else self._threads.map(project, indices)
 
-    def hu(self, index: int) -> Image | None:
-        if index in self._decoded or index in self._unreadable:
-            return self._decoded.get(index)
-        try:
-            hu = self.slices[index].hu()
-        except UnreadableImageError as error:
-            self._unreadable[index] = str(error)
-            return None
-        if len(self._decoded) * hu.nbytes < _CACHE_BYTES:
-            self._decoded[index] = hu
-        return hu
+    def _pixels(self, index: int) -> _Pixels | None:
+        """Only resampling adds to the cache: in its threads, where the memory of the slices that it drops is reused."""
+        pixels = self._decoded.get(index)
+        if pixels is None and index not in self._unreadable:
+            try:
+                pixels = _compact(self.slices[index].hu())
+            except UnreadableImageError as error:
+                self._unreadable[index] = str(error)
+                self._sound.discard(index)
+            else:
+                self._sound.add(index)
+        return pixels
+
+
+class _Cache:
+    """The slices that were used last, for any thread."""
+
+    def __init__(self) -> None:
+        self._slices: OrderedDict[int, _Pixels] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, index: int) -> _Pixels | None:
+        with self._lock:
+            if index in self._slices:
+                self._slices.move_to_end(index)
+            return self._slices.get(index)
+
+    def add(self, index: int, pixels: _Pixels) -> None:
+        with self._lock:
+            if index not in self._slices:
+                self._slices[index] = pixels
+                self._bytes += pixels.nbytes
+            while self._bytes > _CACHE_BYTES:
+                self._bytes -= self._slices.popitem(last=False)[1].nbytes
+
+
+def _compact(hu: Image) -> _Pixels:
+    """In half the memory, if that loses nothing."""
+    with np.errstate(invalid="ignore"):
+        whole = hu.astype(np.int16)
+    return whole if np.array_equal(whole, hu) else hu
 
 
 def _overlap(slices_mm: Heights, slabs_mm: Heights, width_mm: float) -> NDArray[np.float64]:

@@ -37,7 +37,7 @@ def segmentations(findings: StudyFindings, *, series_number: int, tracking_uids:
 
 
 def _drawn(lesion: Lesion) -> list[OutlinedSlice]:
-    return [outlined for outlined in lesion.outline if outlined.mask.any()]
+    return [outlined for outlined in lesion.outline if outlined.part.any()]
 
 
 def _segmentation(

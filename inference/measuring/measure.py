@@ -72,7 +72,7 @@ def measure_outline(
         return unmeasured("no nodule could be outlined" if whole else "the gland is cut off")
     doubt = _doubt(outline, Sighting.of(lesion, outline.block.side, volume))
     if not doubt:
-        lesion = replace(lesion, outline=tuple(each.whole_slice() for each in sections))
+        lesion = replace(lesion, outline=tuple(each.outlined() for each in sections))
     if cause := cut_off_by(sections, gland_whole=whole):
         return unmeasured(f"the lesion is cut off by {cause}")
     if not whole and lesion.long_axis_mm is None:  # The detectors follow it to an edge that the outline stops short of.

@@ -10,6 +10,8 @@ from mmga.inference.study import Slice
 
 Line = tuple[tuple[float, float], tuple[float, float]]
 """Two (x, y) ends."""
+Window = tuple[slice, slice]
+"""Some rows and columns of an image."""
 
 
 class Contrast(StrEnum):
@@ -22,8 +24,16 @@ class Contrast(StrEnum):
 @dataclass(frozen=True, eq=False)
 class OutlinedSlice:
     slice: Slice
-    mask: NDArray[np.bool_]
-    """(rows, columns) of that slice: the lesion."""
+    part: NDArray[np.bool_]
+    """The lesion, within ``window``."""
+    window: Window = np.s_[:, :]
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        """(rows, columns) of that slice: the lesion."""
+        mask = np.zeros((self.slice.plane.rows, self.slice.plane.columns), np.bool_)
+        mask[self.window] = self.part
+        return mask
 
 
 @dataclass(frozen=True)

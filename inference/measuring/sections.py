@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mmga.inference.geometry import NO_DATA_HU, Box, Image, Plane
 from mmga.inference.measuring.outlines import Mask, Outline
-from mmga.inference.measuring.results import OutlinedSlice
+from mmga.inference.measuring.results import OutlinedSlice, Window
 from mmga.inference.volume import Volume
 
 FIELD_MARGIN_MM = 3.0
@@ -41,7 +41,7 @@ class Section:
         return np.asarray(np.linalg.norm([self.plane.column_step_mm, self.plane.row_step_mm], axis=1))
 
     @cached_property
-    def window(self) -> tuple[slice, slice]:
+    def window(self) -> Window:
         spare_mm = 2 * self.outline.block.grid.pixel_mm + FIELD_MARGIN_MM
         (x0, y0), (x1, y1) = self.outline.bounds_mm[:, :2] + [[-spare_mm], [spare_mm]]
         corners = self.plane.to_pixels([(x0, y0), (x1, y0), (x0, y1), (x1, y1)])
@@ -64,20 +64,21 @@ class Section:
         return self.field > 0.5
 
     @cached_property
-    def _slice_hu(self) -> Image:
+    def _hu_and_metal_px(self) -> tuple[Image, int]:
+        """The whole slice is not kept: a mass can span hundreds of thin ones."""
         hu = self.volume.hu(self.index)
         assert hu is not None
-        return hu
+        return hu[self.window].copy(), int(np.count_nonzero(hu > METAL_HU))
 
     @property
     def hu(self) -> Image:
         """Only of a readable slice."""
-        return self._slice_hu[self.window]
+        return self._hu_and_metal_px[0]
 
     @property
     def beside_metal(self) -> bool:
         """Anywhere on the slice, since a screw's streaks cross all of it."""
-        return bool(np.count_nonzero(self._slice_hu > METAL_HU) * self.pixel_mm.prod() >= METAL_MM2)
+        return bool(self._hu_and_metal_px[1] * self.pixel_mm.prod() >= METAL_MM2)
 
     @property
     def box_px(self) -> Box:
@@ -110,10 +111,8 @@ class Section:
         disc = (np.hypot(x, y[:, None]) <= 1).view(np.uint8)
         return np.asarray(cv2.erode(mask.view(np.uint8), disc, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0)
 
-    def whole_slice(self) -> OutlinedSlice:
-        mask = np.zeros((self.plane.rows, self.plane.columns), np.bool_)
-        mask[self.window] = self.mask
-        return OutlinedSlice(self.volume.slices[self.index], mask)
+    def outlined(self) -> OutlinedSlice:
+        return OutlinedSlice(self.volume.slices[self.index], self.mask, self.window)
 
 
 def sections_of(outline: Outline, volume: Volume) -> list[Section]:
