@@ -59,9 +59,15 @@ def _contact(seen: SideDetections) -> NDArray[np.float64]:
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
 
-class QuietEdgeConv(EdgeConv):  # type: ignore[misc]
+class Quiet:
+    """A first base for a torch-geometric layer, which would write generated code to the temp folder and leave it."""
+
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """The library's would write generated code to the temp folder, and leave it there."""
+        """The library has no setting for this. Its layers do the same without that code."""
+
+
+class QuietEdgeConv(Quiet, EdgeConv):  # type: ignore[misc]
+    pass
 
 
 class GraphNetwork(nn.Module):

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmga.inference.close_up import largest_piece
+from mmga.inference.graph import Quiet
 from mmga.inference.grid import window
 from mmga.inference.measuring.outlines import Mask, Outline
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
     from torch_geometric.nn import GCNConv, SGConv
 
 UNSURE_BITS = 0.8
@@ -32,11 +32,19 @@ _DIVERSITY, _INTENSITY_SCALE, _DISTANCE_MM = 0.05, 0.15, 3.0
 _SUREST = 0.01
 
 
+class _SGConv(Quiet, SGConv):  # type: ignore[misc]
+    pass
+
+
+class _GCNConv(Quiet, GCNConv):  # type: ignore[misc]
+    pass
+
+
 class _Gcn(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # One hop of SGConv is a GCN layer that keeps its propagated input, which is the same at every epoch.
-        self.first, self.second = SGConv(3, _HIDDEN, K=1, cached=True), GCNConv(_HIDDEN, 1, cached=True)
+        self.first, self.second = _SGConv(3, _HIDDEN, K=1, cached=True), _GCNConv(_HIDDEN, 1, cached=True)
         seeded = torch.Generator().manual_seed(0)
         for weights in self.parameters():
             if weights.ndim == 2:

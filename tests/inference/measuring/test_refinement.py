@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import torch
 
 from mmga.inference.findings import Side
+from mmga.inference.graph import GraphNetwork
 from mmga.inference.measuring import refinement
 from mmga.inference.measuring.outlines import Outline, Sighting, find_outline
 from support.shapes import Ellipsoid, Scanner, outliner, sighted
@@ -45,6 +48,13 @@ def test_with_no_doubt_or_nothing_sure_there_is_nothing_to_learn():
         expectation = truth.mask * np.float32(height)
         outline = Outline.of(truth.block, expectation, expectation, truth.mask)
         assert refinement.refine(outline) is outline
+
+
+def test_no_graph_layer_runs_code_from_the_temp_folder():
+    layers = [layer for network in (GraphNetwork(), refinement._Gcn()) for layer in network.modules()]
+    sources = [layer.propagate.__code__.co_filename for layer in layers if hasattr(layer, "propagate")]
+
+    assert [Path(source).name for source in sources] == ["message_passing.py"] * 4
 
 
 def test_each_node_hears_its_neighbours_and_sixteen_others():
