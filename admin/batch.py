@@ -1,43 +1,52 @@
-"""``mmga analyze``: the node's pipeline on files, one study after another."""
+"""``mmga analyze``: the node's pipeline on files, with several studies side by side."""
 
-import json
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 from rich.progress import Progress
 
-from mmga.admin.results import ResultFolder
-from mmga.admin.summary import as_lines, as_record
+from mmga.admin.forks import map_in_forks
+from mmga.admin.results import ResultFolder, as_files
+from mmga.admin.summary import Summary
 from mmga.admin.terminal import explain, progress, say, warn
 from mmga.conf.destinations import Extra
 from mmga.conf.errors import MmgaError
+from mmga.conf.schema import InferenceSettings
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.reader import find_files, read_studies
-from mmga.inference.findings import StudyFindings
+from mmga.inference.findings import Algorithm, StudyFindings
+from mmga.inference.start_up import kept_for_life
 from mmga.inference.study import Study
 from mmga.scp.analyser import PipelineAnalyser
-from mmga.scp.job import Analyser
 from mmga.scp.logs import describe
+from mmga.weights.manifest import Bundle
+
+MOST_PROCESSES = 4
+"""Each takes memory of its own. Further cores go to their threads."""
 
 
 def analyze_paths(
     paths: Sequence[Path], settings: Settings, *, out: Path | None, as_json: bool, extras: Collection[Extra] = ()
 ) -> bool:
     """Print every study's result. False when a file could not be read or a study failed."""
+    inference = settings.inference
     with progress() as bars:
         studies, damaged = find_studies(paths, bars)
-        sound = not damaged
         folder = ResultFolder(out) if out else None
-        loading = bars.add_task("Loading the networks", total=None)
-        analyser = PipelineAnalyser(Settings(inference=settings.inference))  # One process, with all the cores.
-        bars.remove_task(loading)
-        for study in bars.track(studies, description="Analysing"):
-            findings, files, succeeded = _process(study, analyser, folder, extras)
-            sound &= succeeded
-            for line in [json.dumps(as_record(findings, files))] if as_json else as_lines(findings, files):
-                say(line)
+        algorithm = Algorithm.of(Bundle.open(inference.bundle, inference.scorer), inference.operating_point)
+        bars.add_task("Loading the networks", total=None)
+        _load_libraries(reporting=bool(folder))
+    processes, threads = _share_cores(inference, studies=len(studies))
+    work = _Work(inference.model_copy(update={"threads": threads}), reporting=bool(folder), extras=extras)
+    sound = not damaged
+    with map_in_forks(work, studies, processes=processes) as results, progress() as bars:  # Bars have a thread.
+        for result in bars.track(results, total=len(studies), description="Analysing"):
+            sound &= _show(result, folder, as_json=as_json)
     if not as_json:
-        say(analyser.algorithm.notice)
+        say(algorithm.notice)
     return sound
 
 
@@ -55,23 +64,79 @@ def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], se
     return studies, {problem.path for problem in problems}
 
 
-def _process(
-    study: Study, analyser: Analyser, folder: ResultFolder | None, extras: Collection[Extra]
-) -> tuple[StudyFindings, list[Path], bool]:
-    """Whatever goes wrong with one study, it has a result and the next one has its turn."""
-    succeeded, files = True, []
-    try:
-        findings = analyser.analyze(study)
-    except Exception as error:
-        reason = f"the analysis failed ({describe(error)})"
-        findings, succeeded = StudyFindings.unassessed(study, analyser.algorithm, reason=reason), False
-        warn(f"study {study.uid}: {reason}")
-    try:
-        if folder and not findings.skipped:
+@kept_for_life()
+def _load_libraries(*, reporting: bool) -> None:
+    """Once, for all the processes."""
+    import_module("mmga.inference.pipeline")
+    if reporting:
+        from mmga.sr_writer.report import warm_up
+
+        warm_up()
+
+
+def _share_cores(settings: InferenceSettings, *, studies: int) -> tuple[int, int]:
+    """The processes, and the threads of each. A fork cannot use its parent's GPU."""
+    from mmga.inference.runtime import CORES, Runtime
+
+    cores = settings.threads or CORES
+    on_cpu = Runtime.choose(settings.device).device.type == "cpu"
+    processes = min(studies, cores, MOST_PROCESSES) if on_cpu else 1
+    return processes, round(cores / processes)
+
+
+@dataclass
+class _Result:
+    study_uid: str
+    summary: Summary
+    troubles: list[str]
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass
+class _Work:
+    """What is done with a study, in any of the processes."""
+
+    settings: InferenceSettings
+    reporting: bool
+    extras: Collection[Extra]
+
+    @cached_property
+    def _analyser(self) -> PipelineAnalyser:
+        """One for each process, since its threads would not survive a fork."""
+        return PipelineAnalyser(Settings(inference=self.settings))
+
+    def __call__(self, study: Study) -> _Result:
+        """Whatever goes wrong with one study, it has a result and the next one has its turn."""
+        analyser, troubles = self._analyser, []
+        try:
+            findings = analyser.analyze(study)
+        except Exception as error:
+            troubles.append(f"the analysis failed ({describe(error)})")
+            findings = StudyFindings.unassessed(study, analyser.algorithm, reason=troubles[0])
+        result = _Result(study.uid, Summary.of(findings), troubles)
+        if self.reporting:
             from mmga.sr_writer.report import build_report
 
-            files = folder.save(build_report(findings, extras=extras))
-    except Exception as error:
-        succeeded = False
-        warn(f"study {study.uid}: cannot write the report: {explain(error) or describe(error)}")
-    return findings, files, succeeded
+            try:
+                result.files = as_files(build_report(findings, extras=self.extras))
+            except Exception as error:
+                troubles.append(_unwritten(error))
+        return result
+
+
+def _show(result: _Result, folder: ResultFolder | None, *, as_json: bool) -> bool:
+    """Write a study's report and print its result. False if anything went wrong with it."""
+    try:
+        files = folder.write(result.files) if folder and result.files else []
+    except OSError as error:
+        files = []
+        result.troubles.append(_unwritten(error))
+    for trouble in result.troubles:
+        warn(f"study {result.study_uid}: {trouble}")
+    for line in result.summary.printed(files, as_json=as_json):
+        say(line)
+    return not result.troubles
+
+
+def _unwritten(error: Exception) -> str:
+    return f"cannot write the report: {explain(error) or describe(error)}"

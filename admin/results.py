@@ -3,12 +3,24 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 
 from pydicom import Dataset
 
 from mmga.scp.objects import KIND
+
+
+def as_files(objects: Sequence[Dataset]) -> dict[str, bytes]:
+    """The content of each file by its name, for a report given as its SR, its images and any extras."""
+    files, counts = {}, Counter[str]()
+    for result in objects:
+        counts[kind := KIND[result.SOPClassUID]] += 1
+        name = "report" if kind == "sr" else f"{'image' if kind == 'sc' else kind}-{counts[kind]}"
+        result.save_as(content := BytesIO(), enforce_file_format=True)
+        files[f"{name}.dcm"] = content.getvalue()
+    return files
 
 
 class ResultFolder:
@@ -20,15 +32,13 @@ class ResultFolder:
         self._numbers = itertools.count(1)
 
     def save(self, objects: Sequence[Dataset]) -> list[Path]:
-        """Write a report, given as its SR, its images and any extras."""
+        return self.write(as_files(objects))
+
+    def write(self, files: Mapping[str, bytes]) -> list[Path]:
         folder = self._new_folder()
-        paths, counts = [], Counter[str]()
-        for result in objects:
-            counts[kind := KIND[result.SOPClassUID]] += 1
-            name = "report" if kind == "sr" else f"{'image' if kind == 'sc' else kind}-{counts[kind]}"
-            paths.append(folder / f"{name}.dcm")
-            result.save_as(paths[-1], enforce_file_format=True)
-        return paths
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        return [folder / name for name in files]
 
     def _new_folder(self) -> Path:
         while True:

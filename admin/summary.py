@@ -1,14 +1,33 @@
 """A study's result as ``mmga analyze`` prints it."""
 
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 from mmga.inference.findings import Side, SideFinding, StudyFindings
 from mmga.sr_writer.wording import impression, lesion_facts, suggestion
 
 
-def as_record(findings: StudyFindings, files: Sequence[Path]) -> dict[str, object]:
+@dataclass(frozen=True)
+class Summary:
+    """All that is printed but where the report went, in plain values that can pass between processes."""
+
+    record: dict[str, object]
+    lines: list[str]
+
+    @classmethod
+    def of(cls, findings: StudyFindings) -> Self:
+        return cls(as_record(findings), as_lines(findings))
+
+    def printed(self, files: Sequence[Path], *, as_json: bool) -> list[str]:
+        if as_json:
+            return [json.dumps(self.record | {"files": list(map(str, files))})]
+        return [*self.lines, f"  Results in {files[0].parent}"] if files else self.lines
+
+
+def as_record(findings: StudyFindings) -> dict[str, object]:
     """For ``--json``. Users' scripts rely on every key."""
     return {
         "study_uid": findings.study_uid,
@@ -17,20 +36,19 @@ def as_record(findings: StudyFindings, files: Sequence[Path]) -> dict[str, objec
         "score": findings.score,
         "operating_point": findings.algorithm.operating_point,
         "threshold": findings.algorithm.threshold,
-        "files": [str(path) for path in files],
+        "files": [],
         "sides": {side: _side_record(finding) for side, finding in findings.sides.items()},
     }
 
 
-def as_lines(findings: StudyFindings, files: Sequence[Path]) -> list[str]:
+def as_lines(findings: StudyFindings) -> list[str]:
     score = "" if findings.score is None else f", score {findings.score:.3f}"
-    lines = [
+    return [
         f"{findings.reference.path.parent}: {findings.verdict.replace('_', ' ')}{score}",
         f"  {impression(findings)}",
         *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding)),
         f"  Study {findings.study_uid}",
     ]
-    return [*lines, f"  Results in {files[0].parent}"] if files else lines
 
 
 def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:

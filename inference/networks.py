@@ -1,5 +1,6 @@
 """A bundle's networks, built from their definitions and filled from safetensors. Nothing is unpickled."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,9 +31,10 @@ class Networks:
 
     @classmethod
     def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
+        blank = build_detector()  # Building one runs it, to find its stride. A copy is quicker.
         return cls(
             runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
-            tuple(for_inference(load_network(build_detector(), bundle, name), runtime) for name in DETECTOR_NAMES),
+            tuple(for_inference(load_network(deepcopy(blank), bundle, name), runtime) for name in DETECTOR_NAMES),
             load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
             runtime.place(load_network(UNet(), bundle, UNET_NAME)) if UNET_NAME in bundle.manifest.sha256 else None,
         )

@@ -15,6 +15,7 @@ import psutil
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
+from mmga.inference.start_up import kept_for_life
 from mmga.scp.job import AnalyserFactory, Failure, Job, Outcome
 
 _WARM_UP_TIMEOUT_S = 600
@@ -28,18 +29,24 @@ class _LostError(Exception):
 def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # The node drains, and then stops its workers.
-    threading.Thread(target=_end_with_node, daemon=True).start()
+    end_with_parent()
     warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.
 
-    from mmga.scp.work import serve_jobs  # Only here, which keeps highdicom out of the listener's process.
+    with kept_for_life():
+        from mmga.scp.work import serve_jobs  # Only here, which keeps highdicom out of the listener's process.
 
-    serve_jobs(pipe, settings, factory)
+    serve_jobs(pipe, settings, kept_for_life()(factory))
 
 
-def _end_with_node() -> None:
-    if node := multiprocessing.parent_process():
-        node.join()
-        os._exit(1)
+def end_with_parent() -> None:
+    """Have this process end when the one that started it does, even if that is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Worker:

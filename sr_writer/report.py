@@ -8,6 +8,7 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
 from mmga.inference.findings import Side, StudyFindings
+from mmga.inference.start_up import kept_for_life
 from mmga.sr_writer.earlier import EarlierReport
 from mmga.sr_writer.key_objects import key_object_selections
 from mmga.sr_writer.objects import secondary_capture, structured_report
@@ -54,6 +55,7 @@ def build_report(
     return objects
 
 
+@kept_for_life()
 def warm_up() -> None:
     """Have highdicom load its 22 MB of tables of the standard now, so that the first report does not wait for them."""
     uid = generate_uid(None)

@@ -62,7 +62,9 @@ def test_plain_output_gives_the_impression_and_writes_nothing(mmga, phantom_fold
     assert list(tmp_path.iterdir()) == []
 
 
-def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch, cores):
+    (tmp_path / "mmga.toml").write_text(f"[inference]\nthreads = {cores}\n")
     copy_of(phantom_folder, tmp_path / "in/1", count=5, StudyInstanceUID="1.1")
     copy_of(
         phantom_folder, tmp_path / "in/2", count=1, StudyInstanceUID="1.2", ImageOrientationPatient=[1, 0, 0, 0, 0, -1]
@@ -79,7 +81,9 @@ def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch):
 
     studies = records(run.stdout)
     assert [study["verdict"] for study in studies] == ["not_assessed", "skipped", "not_assessed", "flagged"]
-    assert [bool(study["files"]) for study in studies] == [True, False, True, True]
+    folders = [[str(Path(path).parent) for path in study["files"][:1]] for study in studies]
+    assert folders == [["out/study-1"], [], ["out/study-2"], ["out/study-3"]]
+    assert [pydicom.dcmread(f"out/study-{n}/report.dcm").StudyInstanceUID for n in (1, 2)] == ["1.1", "1.3"]
     assert [bool(study["reason"]) for study in studies] == [True, True, True, False]
     assert run.returncode == 1
     *truncated, failure = run.stderr.splitlines()
