@@ -1,41 +1,50 @@
-"""The scans and the ways of running mmga that the rows share."""
+"""What the rows share: the phantom, a node, scratch space, and the ways of running and timing a command."""
 
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from live_node import LiveNode, live_node
+from pydicom import Dataset
+from studies import Study, copy_study, save_study
 
 from mmga.inference.findings import Side
 from mmga.training.body import Body
 from mmga.training.dicom_export import export_series
 from mmga.training.phantom import FIELD_MM, make_phantom
-from support.commands import MMGA, records, save_series, serving_node, wait_for_deliveries
-from support.peers import run_orthanc, storescu
+from support.commands import MMGA, records
+
+Record = dict[str, Any]
+"""A line of ``mmga analyze --json``."""
 
 
 @dataclass(frozen=True)
 class Sizes:
     slices: int
     size_px: int
-    studies: int
-    repeats: int
-    paper_slices: int
-    paper_kept: int
-    paper_px: int
+    smoke: bool = False
+    whole_paper: bool = False
 
 
-FULL = Sizes(slices=255, size_px=512, studies=9, repeats=3, paper_slices=255, paper_kept=49, paper_px=512)
-SMOKE = Sizes(slices=40, size_px=256, studies=2, repeats=1, paper_slices=1, paper_kept=1, paper_px=32)
+FULL = Sizes(slices=255, size_px=512)
+SMOKE = Sizes(slices=40, size_px=256, smoke=True)
 
 
-@dataclass
 class Bench:
-    root: Path
-    sizes: Sizes
+    def __init__(self, root: Path, sizes: Sizes) -> None:
+        self.root = self._scratch = root
+        self.sizes = sizes
+        self.servers = ExitStack()
+
+    def count(self, full: int, *, smoke: int = 1) -> int:
+        return smoke if self.sizes.smoke else full
 
     @cached_property
     def phantom(self) -> Body:
@@ -43,42 +52,78 @@ class Bench:
         x, y, z = (field / count for field, count in zip(FIELD_MM, counts, strict=True))
         return make_phantom(nodules={Side.LEFT: 25}, spacing_mm=(x, y, z))
 
-    def scans(self, count: int) -> list[Path]:
-        """Studies of the phantom, each with its own UIDs, written out so that no timing waits for them."""
-        paths = [self.root / f"scan-{index}" for index in range(count)]
-        for path in paths:
-            if not path.exists():
-                save_series(export_series(self.phantom), path)
+    @cached_property
+    def scan(self) -> Study:
+        """The phantom's."""
+        return save_study(export_series(self.phantom), Path(tempfile.mkdtemp(dir=self.root)))
+
+    @cached_property
+    def node(self) -> LiveNode:
+        """It has reported one study, so it is warm. Rows leave it idle."""
+        node = self.servers.enter_context(live_node(Path(tempfile.mkdtemp(dir=self.root))))
+        node.carry(self.study())
+        return node
+
+    @contextmanager
+    def row(self) -> Iterator[None]:
+        """A row's files are deleted after it. If it fails, the next gets a new node."""
+        with tempfile.TemporaryDirectory(dir=self.root) as scratch:
+            self._scratch = Path(scratch)
+            try:
+                yield
+            except Exception:
+                vars(self).pop("node", None)
+                with self.servers:
+                    raise
         os.sync()
-        return paths
 
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.root))
+        return Path(tempfile.mkdtemp(dir=self._scratch))
 
-    def repeat(self, *works: Callable[[], object]) -> list[list[float]]:
-        """The times of each piece of work. They take turns, so that a slow minute slows them all."""
-        rounds = [[timed(work) for work in works] for _ in range(self.sizes.repeats)]
-        return [list(times) for times in zip(*rounds, strict=True)]
+    def save(self, images: Iterable[Dataset]) -> Study:
+        return save_study(images, self.new_folder())
 
-    def run(self, *command: object) -> str:
-        return subprocess.run([*map(str, command)], cwd=self.root, stdout=subprocess.PIPE, text=True, check=True).stdout
+    def studies(self, count: int, original: Study | None = None) -> list[Study]:
+        """Copies, by default of the phantom. They are written out, so that no timing waits for them."""
+        studies = [copy_study(original or self.scan, self.new_folder()) for _ in range(count)]
+        os.sync()
+        return studies
 
-    def analyze(self, scans: list[Path]) -> None:
-        printed = self.run(MMGA, "analyze", *scans, "--json", "--out", self.new_folder())
-        assert [study["verdict"] for study in records(printed)] == ["flagged"] * len(scans)
+    def study(self, original: Study | None = None) -> Study:
+        return self.studies(1, original)[0]
 
-    def through_node(self) -> Iterator[tuple[Path, float, float]]:
-        """Each scan, the seconds to send it, and those from then until Orthanc has stored all of its report."""
-        folder, scans = self.new_folder(), self.scans(self.sizes.repeats)
-        with run_orthanc(folder / "orthanc") as pacs, serving_node(folder, pacs=pacs) as port:
-            for count, scan in enumerate(scans, start=1):
-                started = time.perf_counter()
-                storescu(scan, port=port)
-                sent = time.perf_counter()
-                wait_for_deliveries(folder, count)
-                yield scan, sent - started, time.perf_counter() - sent
-            series = [each["MainDicomTags"]["SeriesDescription"] for each in pacs.get("/series?expand")]
-            assert series == ["MMGA adrenal FLAGGED"] * 2 * len(scans)
+    def run(self, *command: object, env: Mapping[str, str] | None = None) -> str:
+        """What it prints. ``env`` is added to the environment."""
+        words, environment = [*map(str, command)], {**os.environ, **(env or {})}
+        return subprocess.check_output(words, cwd=self.root, env=environment, text=True, timeout=1800)
+
+    def analyze_command(self, studies: Sequence[Study]) -> list[object]:
+        return [MMGA, "analyze", *(study.folder for study in studies), "--json", "--out", self.new_folder()]
+
+    def analyze(self, studies: Sequence[Study]) -> list[Record]:
+        return results_of(studies, self.run(*self.analyze_command(studies)))
+
+
+def results_of(studies: Sequence[Study], printed: str) -> list[Record]:
+    """In the order of the studies. Each must have one, and its report."""
+    found = {record["study_uid"]: record for record in records(printed)}
+    assert len(printed.splitlines()) == len(studies), printed
+    assert all(record["files"] and Path(record["files"][0]).exists() for record in found.values()), printed
+    return [found[study.uid] for study in studies]
+
+
+def verdicts(record: Record) -> tuple[str, str]:
+    return record["sides"]["left"]["verdict"], record["sides"]["right"]["verdict"]
+
+
+def check_phantom(record: Record) -> None:
+    assert verdicts(record) == ("flagged", "not_flagged"), record
+
+
+def take_turns(tries: int, *works: Callable[[], object]) -> list[list[float]]:
+    """The times of each piece of work. They take turns, so that a slow minute slows them all."""
+    rounds = [[timed(work) for work in works] for _ in range(tries)]
+    return [list(times) for times in zip(*rounds, strict=True)]
 
 
 def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:

@@ -7,7 +7,6 @@ Each round sends a backlog with no worker running, and then starts the workers. 
 """
 
 import argparse
-import json
 import math
 import shutil
 import statistics
@@ -18,7 +17,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +25,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from bench import FULL, SMOKE, Bench, timed
+from node_log import events, moment
 
 from mmga.training.dicom_export import export_series
 from support.commands import MMGA, save_series, write_config
@@ -48,15 +47,6 @@ class Figures:
     a_second: dict[int, float]
     """By the number of workers."""
     worker_bytes: float
-
-
-def events(log, name):
-    lines = log.read_text().rpartition("\n")[0].splitlines()
-    return [event for line in lines if line.startswith("{") and (event := json.loads(line))["event"] == name]
-
-
-def moment(event):
-    return datetime.fromisoformat(event["time"]).timestamp()
 
 
 @contextmanager

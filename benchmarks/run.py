@@ -4,56 +4,96 @@ python benchmarks/run.py [ROW...]
 """
 
 import argparse
+import importlib
 import os
 import platform
-import statistics
 import sys
 import tempfile
+import time
+import traceback
+from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from bench import FULL, SMOKE, Bench
-from rows import ROWS, Comparison
+from table import HEADING, Comparison, no_figure
+
+ROWS = (
+    "receive",
+    "report",
+    "analyze",
+    "compressed",
+    "commands",
+    "cold",
+    "long",
+    "console",
+    "backfill",
+    "senders",
+    "associations",
+    "real",
+    "avx2",
+    # These load torch and ultralytics here, which changes the environment that later commands would inherit.
+    "measuring",
+    "evaluation",
+    "training",
+)
+"""Modules of ``rows``, in the order in which they run."""
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description="Time mmga beside its peers. Run nothing else meanwhile.")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, only to see that it runs")
+    parser.add_argument("--whole-paper", action="store_true", help="run every pass of the paper's networks")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no row is called {unknown.pop()!r}")
-    sizes = SMOKE if options.smoke else FULL
-    print(f"{_processor()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}. {sizes}\n")
-    print("| Path | mmga, s | Beside | Its time, s | Ratio |\n|---|---|---|---|---|", flush=True)
+    sizes = replace(SMOKE if options.smoke else FULL, whole_paper=options.whole_paper)
+    print("A smoke run, whose figures mean nothing. " * sizes.smoke + _machine(), end="\n\n")
     with tempfile.TemporaryDirectory(prefix="mmga-benchmark-") as folder:
         bench = Bench(Path(folder), sizes)
-        for name in options.rows or ROWS:
-            for comparison in ROWS[name](bench):
-                print(_line(comparison), flush=True)
+        with bench.servers:
+            return 0 if print_table(bench, [name for name in ROWS if name in (options.rows or ROWS)]) else 1
 
 
-def _line(comparison: Comparison) -> str:
-    ratio = statistics.median(comparison.theirs_s) / statistics.median(comparison.ours_s)
-    verdict = f"{ratio:.2f} times faster" if ratio >= 1 else f"{1 / ratio:.2f} times as long"
-    cells = comparison.path, _spread(comparison.ours_s), comparison.peer, _spread(comparison.theirs_s), verdict
-    return f"| {' | '.join(cells)} |"
+def print_table(bench: Bench, names: list[str]) -> bool:
+    """Each line as soon as it is known, and then the rows' notes. False if a row failed; the others still run."""
+    print(HEADING, flush=True)
+    notes, took, sound = [], [], True
+    try:
+        for name in names:
+            started = time.perf_counter()
+            try:
+                with bench.row():
+                    for result in importlib.import_module(f"rows.{name}").measure(bench):
+                        if isinstance(result, Comparison):
+                            print(result, flush=True)
+                        else:
+                            notes.append(result)
+            except pytest.skip.Exception as absent:
+                print(no_figure(name, f"left out: it {absent}"), flush=True)
+            except Exception as error:
+                traceback.print_exc()
+                print(no_figure(name, f"FAILED with {type(error).__name__}"), flush=True)
+                sound = False
+            took.append(f"{name} {time.perf_counter() - started:.0f} s")
+    finally:
+        print("".join(f"\n- {note}" for note in notes), flush=True)
+        print(f"The rows took: {', '.join(took)}", file=sys.stderr)
+    return sound
 
 
-def _spread(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds):.2f}" + f" ({min(seconds):.2f} to {max(seconds):.2f})" * (len(seconds) > 1)
-
-
-def _processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+def _machine() -> str:
+    facts = dict(map(str.strip, line.partition(":")[::2]) for line in Path("/proc/cpuinfo").read_text().splitlines())
+    processor = facts.get("model name", platform.machine())
+    bf16 = " with AVX-512 BF16" if "avx512_bf16" in facts.get("flags", "") else ""
+    cores, gib = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    return f"On {cores} cores of {processor}{bf16}, {gib:.0f} GiB of memory and Python {platform.python_version()}."
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except pytest.skip.Exception as absent:
-        sys.exit(str(absent))
+    sys.exit(main())

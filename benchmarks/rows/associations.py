@@ -1,0 +1,21 @@
+"""One association for each image, as some routers send."""
+
+from collections.abc import Iterator
+
+from bare_sender import time_sending
+from bench import Bench
+from table import Comparison
+
+from support.peers import run_orthanc
+
+
+def measure(bench: Bench) -> Iterator[Comparison]:
+    node, tries, slices = bench.node, bench.count(3), bench.sizes.slices
+    ours, theirs = [], []
+    with run_orthanc(bench.new_folder()) as orthanc:
+        for study in bench.studies(tries):
+            theirs.append(time_sending(study.files, port=orthanc.port, called=orthanc.ae_title))
+            ours.append(time_sending(study.files, port=node.port, called="MMGA"))
+            node.wait_for_report(study)
+        assert orthanc.count() == tries * slices
+    yield Comparison(f"Receiving {slices} slices, one association for each", ours, "Orthanc", theirs)

@@ -1,0 +1,98 @@
+"""A step of the two stages that take most of training, beside the same network's bare passes on ready batches."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
+
+import numpy as np
+import torch
+from bench import Bench, timed
+from table import Comparison
+from torch import Tensor, nn
+
+from mmga.inference.runtime import Runtime
+from mmga.training.learning.detector_task import TrunkTask
+from mmga.training.learning.fitting import Schedule, fit, steps_done
+from mmga.training.learning.samples import Pool
+from mmga.training.learning.unet_task import UNetTask
+from mmga.training.phantom import make_phantom
+from mmga.training.subject import Subject
+
+Task = TrunkTask | UNetTask
+Outputs = Callable[[nn.Module, Tensor], Sequence[Tensor]]
+
+
+def measure(bench: Bench) -> Iterator[Comparison]:
+    subjects = [Subject.prepare(make_phantom(seed=11 + i), organs_known=True) for i in range(bench.count(2))]
+
+    def start(kind: type[Task]) -> Task:
+        rng, reduced = np.random.default_rng(0), list(map(kind.reduce, subjects))
+        return kind(Pool([partial(kind.reduce, each) for each in subjects], reduced, rng), Runtime.choose(), rng)
+
+    with _one_core():
+        detector = start(TrunkTask)
+        yield _compare(bench, "the detector", "images", detector, detector.network, _detector_outputs, cycle=8)
+        unet = start(UNetTask)
+        yield _compare(bench, "the U-Net", "blocks", unet, unet.network.unet, _unet_outputs, cycle=6)
+
+
+def _detector_outputs(network: nn.Module, images: Tensor) -> Sequence[Tensor]:
+    raw, *masks = network(images)
+    return raw["boxes"], raw["scores"], *masks
+
+
+def _unet_outputs(network: nn.Module, blocks: Tensor) -> Sequence[Tensor]:
+    fine, context = network(blocks)
+    return network.masks(fine), network.embedding(context)
+
+
+def _compare(
+    bench: Bench, name: str, items: str, task: Task, network: nn.Module, outputs: Outputs, *, cycle: int
+) -> Comparison:
+    """``cycle`` is the number of steps after which the task's kinds of batch repeat."""
+    steps, batches, runtime = bench.count(2 * cycle), [], Runtime.choose()
+    with network.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0])):
+        _train(bench, task, steps)  # This also warms it up.
+
+    def bare_passes() -> None:
+        for batch in batches[:steps]:
+            network.zero_grad()
+            with runtime.autocast():
+                found = outputs(network, batch)
+            sum(each.float().mean() for each in found).backward()
+
+    tries = [(_train(bench, task, steps), timed(bare_passes)) for _ in range(bench.count(3))]
+    ours, theirs = ([seconds / steps for seconds in side] for side in zip(*tries, strict=True))
+    path = f"Training {name} on one core, each step ({len(batches[0]) / median(ours):.0f} {items} a second)"
+    return Comparison(path, ours, "its forward and backward pass, on a ready batch", theirs)
+
+
+def _train(bench: Bench, task: Task, steps: int) -> float:
+    """The seconds for that many steps. One more is taken, which leaves the last checkpoint out of the time."""
+    folder, starts = bench.new_folder(), []
+
+    def loss_at(step: int) -> Tensor:
+        starts.append(time.perf_counter())
+        return task.loss_at(step)
+
+    before = nn.utils.parameters_to_vector(each.contiguous() for each in task.network.parameters())
+    schedule = Schedule(steps + 1, 3e-3, cool_down=0.4)
+    fit(task.network, loss_at, schedule, checkpoint=folder / "checkpoint", log=folder / "log")
+    after = nn.utils.parameters_to_vector(each.contiguous() for each in task.network.parameters())
+    assert steps_done(folder / "checkpoint") == schedule.steps and after.isfinite().all() and not after.equal(before)
+    return starts[-1] - starts[0]
+
+
+@contextmanager
+def _one_core() -> Iterator[None]:
+    """Training gives each stage one. With two, the thread that draws the next batch would cost nothing."""
+    cores = os.sched_getaffinity(0)
+    torch.set_num_threads(1)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
