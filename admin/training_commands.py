@@ -80,7 +80,8 @@ def evaluate(
     from mmga.training.workspace import Workspace
     from mmga.weights.manifest import Bundle
 
-    bundle = Bundle.open((inference := load_settings(config).inference).bundle, inference.scorer)
+    inference = load_settings(config).inference
+    bundle = Bundle.open(inference.bundle, inference.scorer)
     out.mkdir(parents=True, exist_ok=True)
     with _bars() as report, TemporaryDirectory(dir=out) as work:
         result = evaluation.evaluate(
@@ -90,6 +91,7 @@ def evaluate(
             cases=cases or evaluation.CASES,
             workspace=Workspace(Path(work)),
             report=report,
+            device=inference.device,
         )
     _summarise(result)
     say(f"Every figure, with plots and the worst errors, is in {write_evaluation(result, out)}.")

@@ -45,13 +45,15 @@ class Evaluation:
         return sorted({outcome.patient for outcome in self.outcomes})
 
 
-def evaluate(data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: Workspace, report: Report) -> Evaluation:
+def evaluate(
+    data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: Workspace, report: Report, device: str = "auto"
+) -> Evaluation:
     """``cases`` are for each volume, and fewer if there are so many volumes that they would pass ``_MOST_CASES``."""
     sources = [source for source in find_sources(data) if source.role is role]
     bundle.verify()
     cases = min(cases, max(_MOST_CASES // max(len(sources), 1), 4))
     with Jobs() as jobs:
-        job = partial(_run_cases, bundle=bundle, cases=cases, workspace=workspace)
+        job = partial(_run_cases, bundle=bundle, cases=cases, workspace=workspace, device=device)
         results = jobs.for_each(f"Evaluating {role} patients", job, sources, report)
     outcomes = [outcome for each in results for outcome in each]
     if not outcomes:
@@ -61,10 +63,12 @@ def evaluate(data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: W
     return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections())
 
 
-def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace) -> list[Outcome]:
-    pipeline = Pipeline(bundle, InferenceSettings(threads=1, second_opinions=tuple(bundle.manifest.scorers)))
+def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace, device: str) -> list[Outcome]:
+    settings = InferenceSettings(device=device, threads=1, second_opinions=tuple(bundle.manifest.scorers))
+    pipeline = Pipeline(bundle, settings)
     workspace.prepare(source)
-    workspace.label(source, load_network(Labeller(), pipeline.bundle, LABELLER_NAME))
+    if not source.labelled:
+        workspace.label(source, load_network(Labeller(), bundle, LABELLER_NAME))
     subject = workspace.subject(source)
     made = cases_of(subject, source.name, cases, seed=_SEED) if subject else ()
     return [run_case(pipeline, case, source, number) for number, case in enumerate(made)]

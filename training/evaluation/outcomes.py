@@ -133,7 +133,7 @@ def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutc
 
 def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: float | None) -> SideOutcome:
     scan, truth, finding, seen = case.scan, case.truth[side], examination.sides[side], examination.detections.get(side)
-    boxes, reason = _true_boxes(scan, side, truth), examination.coverage[side].reason
+    boxes, reason = _true_boxes(scan, side, truth), examination.coverage[side].reason or finding.reason
     votes = seen.lesion.confidence >= _VOTE if seen else np.zeros((0, DETECTORS), np.bool_)
     lesion_levels = np.isin([np.abs(scan.z_mm - z).argmin() for z in (seen.z_mm if seen else ())], list(boxes))
     outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, None, None, b"")
