@@ -12,7 +12,7 @@ from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import Transaction, ledger_of
-from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, EventRow, ReportRow, SenderRow, StudyRow
+from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, EventRow, ReportRow, SenderRow, StudyRow, TallyRow
 from mmga.scp.logs import timestamp
 
 Clock = Callable[[], float]
@@ -49,26 +49,28 @@ def visit(settings: Settings, *, clock: Clock = time.time, writing: bool = False
 
 
 def read_status(settings: Settings, *, clock: Clock = time.time) -> Status:
-    folder = DataFolder(settings.node.data_dir)
-    if not folder.has_ledger():
+    if not DataFolder(settings.node.data_dir).has_ledger():
         return Status(silent=settings.node.silent)
-    running = folder.is_locked()
     with visit(settings, clock=clock) as ledger:
-        states = ledger.execute(select(StudyRow.state, func.count()).group_by(StudyRow.state))
-        studies = {str(state): count for state, count in states}
-        deliveries: dict[str, dict[str, int]] = defaultdict(dict)
-        columns = (DeliveryRow.state, DeliveryRow.destination)
-        for state, destination, count in ledger.execute(select(*columns, func.count()).group_by(*columns)):
-            deliveries[destination][str(state)] = count
-        problems = [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
-        silent = is_silent(ledger, settings)
-        if not running and (last := ledger.scalar(_LAST_START_OR_STOP)) and last.action == "started":
-            problems.append("the node has ended without being stopped, and has not started again")
-    if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
-        problems.insert(0, f"images have waited over {minutes:g} minutes to enter the ledger")
+        return status_in(ledger, settings)
+
+
+def status_in(ledger: Transaction, settings: Settings) -> Status:
+    """It reads only what is owed or amiss, so it takes no longer as the ledger grows."""
+    folder, problems = DataFolder(settings.node.data_dir), []
+    running = folder.is_locked()
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for tally in ledger.scalars(select(TallyRow).where(TallyRow.count > 0).order_by(TallyRow.state)):
+        counts[tally.destination][tally.state] = tally.count
     if folder.is_full(settings.limits.min_free_mb):
-        problems.insert(0, f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
-    return Status(running, studies, dict(deliveries), tuple(map(_printable, problems)), silent)
+        problems.append(f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
+    if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
+        problems.append(f"images have waited over {minutes:g} minutes to enter the ledger")
+    problems += [*_backlog(ledger, settings), *_given_up(ledger), *_silence(ledger, settings), *_alerts(ledger)]
+    if not running and (last := ledger.scalar(_LAST_START_OR_STOP)) and last.action == "started":
+        problems.append("the node has ended without being stopped, and has not started again")
+    studies = counts.pop("", {})
+    return Status(running, studies, dict(counts), tuple(map(_printable, problems)), is_silent(ledger, settings))
 
 
 def is_silent(ledger: Transaction, settings: Settings) -> bool:
@@ -112,8 +114,8 @@ def _silence(ledger: Transaction, settings: Settings) -> Iterator[str]:
 
 
 def _alerts(ledger: Transaction) -> Iterator[str]:
-    for event in ledger.scalars(ALERTS.order_by(EventRow.id)):
-        about = f"study {event.study_id} ({event.study.uid}): " if event.study else ""
+    for event, uid in ledger.execute(ALERTS.add_columns(StudyRow.uid).outerjoin(EventRow.study).order_by(EventRow.id)):
+        about = f"study {event.study_id} ({uid}): " if event.study_id else ""
         yield f"{about}{event.action}: {event.detail}"
 
 

@@ -11,15 +11,14 @@ from sqlalchemy import func, select
 
 from mmga.admin.console.listing import scanner_name
 from mmga.admin.console.site import Site
-from mmga.scp.ledger.tables import OWED, AnalysisRow, StudyRow
-from mmga.scp.status import Status, read_status
+from mmga.scp.ledger.tables import JUDGED, OWED, AnalysisRow, StudyRow
+from mmga.scp.status import Status, status_in
 
 WEEKS = 13
 WEEK_S = 7 * 86400
 _MONDAY_S = 4 * 86400
 """The first, since 1970."""
 _TIMED = 100
-_ASSESSED = ("flagged", "not_flagged", "not_assessed")
 _Counts = Counter[tuple[str, int, str]]
 """By scanner, week and verdict."""
 
@@ -66,7 +65,8 @@ def read_load(site: Site) -> Load:
     with site.reading.begin() as ledger:
         since = ledger.scalar(select(func.min(StudyRow.owed_since)).where(StudyRow.state.in_(OWED), ~StudyRow.backfill))
         mean_s, last_at = ledger.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
-    status, disk = read_status(site.settings, clock=site.reading.clock), shutil.disk_usage(site.settings.node.data_dir)
+        status = status_in(ledger, site.settings)
+    disk = shutil.disk_usage(site.settings.node.data_dir)
     return Load(status, since and ledger.now - since, disk.free, disk.total, _workers(site.node_pid), mean_s, last_at)
 
 
@@ -90,7 +90,7 @@ def read_scanners(site: Site) -> list[Scanner]:
         totals[name] += count
 
     def week_of(name: str, week: int) -> Week:
-        flagged, clear, unassessed = (counts[name, week, verdict] for verdict in _ASSESSED)
+        flagged, clear, unassessed = (counts[name, week, verdict] for verdict in JUDGED)
         return Week(_start(week), flagged + clear + unassessed, flagged, unassessed)
 
     names = sorted(totals, key=lambda name: (-totals[name], name))
@@ -110,12 +110,10 @@ def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
 def _counts(site: Site, weeks: range) -> _Counts:
     arrived, counts = StudyRow.first_arrival_at, _Counts()
     keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, StudyRow.verdict
+    live = select(*keys, func.count()).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill).group_by(*keys)
     with site.reading.begin() as ledger:
         for week in weeks:
-            query = select(*keys, func.count()).where(
-                arrived >= _start(week), arrived < _start(week + 1), ~StudyRow.backfill
-            )
-            for manufacturer, model, station, verdict, count in ledger.execute(query.group_by(*keys)):
-                if verdict and verdict in _ASSESSED:
-                    counts[scanner_name(manufacturer, model, station), week, verdict] += count
+            query = live.where(arrived >= _start(week), arrived < _start(week + 1))
+            for manufacturer, model, station, verdict, count in ledger.execute(query):
+                counts[scanner_name(manufacturer, model, station), week, str(verdict)] += count
     return counts

@@ -1,13 +1,13 @@
 """The list of studies. A page costs the same however long the ledger is: it counts nothing, and skips nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, field_validator
-from sqlalchemy import ColumnElement, and_, func, or_, select, tuple_, union_all
+from sqlalchemy import ColumnElement, and_, case, func, or_, select, true, tuple_, union_all
 
 from mmga.inference.dicom.identity import name_key_of
 from mmga.scp.ledger.console_tables import ReadRow
@@ -15,10 +15,11 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import SideRow, StudyRow
 from mmga.scp.scores import latest_analysis_id
 
-_FEW = 2000
+NEWEST_FIRST = (StudyRow.first_arrival_at.desc(), StudyRow.id.desc())
+_FEW = 5000
 """Up to this many matches are fetched by their index and sorted. More are met soon enough by a walk in order."""
 _Blank = BeforeValidator(lambda value: value or None)
-_Column = Callable[[Any], Any]
+_Condition = ColumnElement[bool]
 
 
 class Search(BaseModel):
@@ -78,35 +79,56 @@ class StudyPage:
 
 
 def find_studies(ledger: Transaction, search: Search) -> StudyPage:
-    keys: list[Any] = [StudyRow.flagged, StudyRow.first_arrival_at, StudyRow.id]
-    skipped = 0 if search.order == "flagged" and not search.verdict else 1
-    query = select(StudyRow).where(*_conditions(ledger, search)).order_by(*(key.desc() for key in keys[skipped:]))
-    if search.after:
-        flagged, arrived_at, number = search.after.split("_")
-        last = (flagged == "1", float(arrived_at), int(number))
-        query = query.where(tuple_(*keys[skipped:]) < last[skipped:])
-    rows = ledger.scalars(query.limit(search.limit + 1)).all()
+    conditions, few = _conditions(ledger, search)
+    rows: list[StudyRow] = []
+    for run in _runs(search):
+        if room := search.limit + 1 - len(rows):
+            wanted = [*few, _unindexed(*conditions, *run)] if few else [*conditions, *run]
+            rows += ledger.scalars(select(StudyRow).where(*wanted).order_by(*NEWEST_FIRST).limit(room))
     shown = rows[: search.limit]
     cursor = f"{shown[-1].flagged:d}_{shown[-1].first_arrival_at!r}_{shown[-1].id}" if rows[search.limit :] else None
     return StudyPage(summarise(ledger, shown), cursor)
 
 
-def _conditions(ledger: Transaction, search: Search) -> Iterator[ColumnElement[bool]]:
+def _runs(search: Search) -> list[list[_Condition]]:
+    """What is left of the list, in parts that are each a stretch of one index, the newest first."""
+    in_flagged, older = True, []
+    if search.after:
+        flagged, arrived_at, number = search.after.split("_")
+        in_flagged = flagged == "1"
+        older = [tuple_(StudyRow.first_arrival_at, StudyRow.id) < (float(arrived_at), int(number))]
     if search.verdict:
-        yield StudyRow.verdict == (None if search.verdict == "none" else search.verdict)
+        return [older]
+    if search.order == "flagged":
+        first, others = StudyRow.flagged == true(), ~StudyRow.flagged
+        return [[first, *older], [others]] if in_flagged else [[others, *older]]
+    # An origin stands second in its index, so the first column must be named too.
+    return [[StudyRow.flagged.in_((True, False)), *older] if search.origin else older]
+
+
+def _conditions(ledger: Transaction, search: Search) -> tuple[list[_Condition], list[_Condition]]:
+    """Those to test along a walk, and those whose matches are few enough to be fetched in its place."""
+    conditions: list[_Condition] = []
+    few: list[_Condition] = []
+    if search.verdict:
+        conditions.append(StudyRow.verdict == (None if search.verdict == "none" else search.verdict))
     if search.origin:
-        yield StudyRow.backfill == (search.origin == "backfill")
-    for ways in (_by_text, _by_date):
-        if not (indexed := ways(search, lambda column: column)):
-            continue
-        matches = union_all(*(select(StudyRow.id).where(way).correlate(None) for way in indexed))
+        conditions.append(StudyRow.backfill == (search.origin == "backfill"))
+    for ways in filter(None, (_by_text(search), _by_date(search))):
+        matches = union_all(*(select(StudyRow.id).where(way).correlate(None) for way in ways))
         if (ledger.scalar(select(func.count()).select_from(matches.limit(_FEW + 1).subquery())) or 0) <= _FEW:
-            yield StudyRow.id.in_(matches)
+            few.append(StudyRow.id.in_(matches))
         else:
-            yield or_(*ways(search, lambda column: column + ""))  # An expression, for which no index is tried.
+            conditions.append(_unindexed(or_(*ways)))
+    return conditions, few
 
 
-def _by_text(search: Search, of: _Column) -> list[ColumnElement[bool]]:
+def _unindexed(*conditions: _Condition) -> _Condition:
+    """As one expression, for which no index is tried."""
+    return case((and_(true(), *conditions), 1), else_=0) == 1
+
+
+def _by_text(search: Search) -> list[_Condition]:
     """A name may be typed with the family name first or last."""
     if not (text := search.q):
         return []
@@ -115,15 +137,14 @@ def _by_text(search: Search, of: _Column) -> list[ColumnElement[bool]]:
     starts: list[tuple[Any, str]] = [(StudyRow.__table__.c.name_key, name) for name in names]
     for column in (StudyRow.accession, StudyRow.__table__.c.patient_id):
         starts += [(column, start) for start in {text, text.upper(), text.lower()}]
-    ranges = [and_(of(column) >= start, of(column) < f"{start}\U0010ffff") for column, start in starts]
-    return [of(StudyRow.uid) == text, *ranges]
+    return [StudyRow.uid == text, *(and_(column >= start, column < f"{start}\U0010ffff") for column, start in starts)]
 
 
-def _by_date(search: Search, of: _Column) -> list[ColumnElement[bool]]:
+def _by_date(search: Search) -> list[_Condition]:
     if not (search.since or search.until):
         return []
-    ends = (day.isoformat().replace("-", "") for day in (search.since or date.min, search.until or date.max))
-    return [of(StudyRow.study_date).between(*ends)]
+    first, last = (day.isoformat().replace("-", "") for day in (search.since or date.min, search.until or date.max))
+    return [StudyRow.study_date.between(first, last)]
 
 
 def summarise(ledger: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from sqlalchemy import select
 
+from mmga.admin.console.listing import NEWEST_FIRST
 from mmga.inference.findings import Algorithm, OperatingPoint, Verdict, decide
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, joint_verdict
+from mmga.scp.ledger.tables import JUDGED, AnalysisRow, SideRow, StudyRow, joint_verdict
 from mmga.scp.scores import latest_analysis_id
 from mmga.weights.manifest import Bundle, Curve
 
@@ -87,8 +88,8 @@ def preview(ledger: Transaction, bundle: Bundle, point: OperatingPoint, prevalen
 
 def _recent(ledger: Transaction, bundle_hash: str) -> list[list[Any]]:
     """The sides of each study, the newest first. Neither a backfill nor a run of skipped studies crowds them out."""
-    counts = ~StudyRow.backfill, StudyRow.verdict != Verdict.SKIPPED
-    latest = select(StudyRow.id).where(*counts).order_by(StudyRow.id.desc()).limit(RECENT).correlate(None)
+    live = select(StudyRow.id).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
+    latest = live.order_by(*NEWEST_FIRST).limit(RECENT).correlate(None)
     of_study = StudyRow.id, StudyRow.patient_name, StudyRow.accession, StudyRow.first_arrival_at
     evidence = (
         SideRow.evidence["score"].as_float().label("raw"),
@@ -100,7 +101,7 @@ def _recent(ledger: Transaction, bundle_hash: str) -> list[list[Any]]:
         .join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
         .join(SideRow, SideRow.analysis_id == AnalysisRow.id)
         .where(StudyRow.id.in_(latest), AnalysisRow.bundle_hash == bundle_hash)
-        .order_by(StudyRow.id.desc(), SideRow.side)
+        .order_by(*NEWEST_FIRST, SideRow.side)
     )
     studies = defaultdict(list)
     for side in ledger.execute(query):

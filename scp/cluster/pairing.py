@@ -75,9 +75,11 @@ def _copy(source: Connection, old: Table, target: Connection, new: Table) -> int
         if isinstance(column.type, JSON):
             column.type.none_as_null = bool(column.nullable)
     count = 0
+    target.exec_driver_sql(f'ALTER TABLE "{new.name}" DISABLE TRIGGER USER')  # The tallies come as they are.
     for page in source.execute(select(old)).mappings().partitions(_ROWS_A_PAGE):
         target.execute(new.insert(), [dict(row) for row in page])
         count += len(page)
+    target.exec_driver_sql(f'ALTER TABLE "{new.name}" ENABLE TRIGGER USER')
     for column in new.primary_key:
         if count and isinstance(column.type, Integer):
             target.execute(select(func.setval(func.pg_get_serial_sequence(new.name, column.name), func.max(column))))

@@ -2,12 +2,10 @@
 
 import enum
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from mmga.scp.ledger.tables import EventRow, Row
-
-Index("ix_events_action", EventRow.action)  # Finds the node's last start without a walk through the audit trail.
+from mmga.scp.ledger.tables import Row
 
 
 class Role(enum.StrEnum):

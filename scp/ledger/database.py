@@ -19,7 +19,7 @@ from mmga.scp.folders import DataFolder
 from mmga.scp.ledger import console_tables, pairing_table  # noqa: F401  Their tables join the metadata.
 from mmga.scp.ledger.tables import EventRow, StudyRow
 
-VERSION = "5"
+VERSION = "6"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
 

@@ -58,6 +58,8 @@ class MarkState(enum.StrEnum):
 
 
 OPEN = (MarkState.FETCHING, MarkState.ANALYSING)
+JUDGED = ("flagged", "not_flagged", "not_assessed")
+"""The verdicts of studies that were not skipped."""
 
 
 def joint_verdict(sides: Iterable[str]) -> str:
@@ -109,7 +111,9 @@ class StudyRow(Row):
         Index(None, "state", "due_at"),
         Index(None, "flagged", "first_arrival_at"),
         Index(None, "verdict", "first_arrival_at"),
-        Index(None, "first_arrival_at", "manufacturer", "model", "station", "verdict"),
+        # No index starts with backfill: SQLite would take it for selective, and walk every study to find the queue.
+        Index("ix_studies_flagged_backfill", "flagged", "backfill", "first_arrival_at"),
+        Index("ix_studies_verdict_backfill", "verdict", "backfill", "first_arrival_at"),
     )
 
     uid: Mapped[str] = mapped_column(index=True)
@@ -144,7 +148,7 @@ class StudyRow(Row):
     released: Mapped[bool] = mapped_column(default=False)
     overtaken: Mapped[bool] = mapped_column(default=False)
     failures: Mapped[int] = mapped_column(default=0)
-    first_arrival_at: Mapped[float]
+    first_arrival_at: Mapped[float] = mapped_column(index=True)
     quiet_since: Mapped[float]
     """Its last image, or the node's start if that is later: while the node was down, no image could arrive."""
     owed_since: Mapped[float | None]
@@ -296,7 +300,8 @@ class ReportRow(Row):
     """In the order of sending."""
     citation: Mapped[dict[str, Any]]
     """How a later report cites this one."""
-    replaces_id: Mapped[int | None] = mapped_column(ForeignKey("reports.id"))
+    replaces_id: Mapped[int | None] = mapped_column(ForeignKey("reports.id"), index=True)
+    """Without the index, dropping a draft would search every report for one that replaces it."""
     issued_at: Mapped[float | None]
     sentences: Mapped[list[str]] = mapped_column(default=list)
     """The impression, what it corrects, and the notice. They name no patient."""
@@ -340,6 +345,21 @@ class DeliveryRow(Row):
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 
 
+class TallyRow(Row):
+    """How many studies, or deliveries to one destination, are in a state.
+
+    Triggers keep it, from ``versions/v6_tallies.py``. A migration that rebuilds a table on SQLite must make them again.
+    """
+
+    __tablename__ = "tallies"
+    __table_args__ = (UniqueConstraint("destination", "state"),)
+
+    destination: Mapped[str]
+    """Blank for studies."""
+    state: Mapped[str]
+    count: Mapped[int]
+
+
 class EventRow(Row):
     """The audit trail. It names studies by number, and holds no patient data."""
 
@@ -347,7 +367,7 @@ class EventRow(Row):
 
     at: Mapped[float]
     actor: Mapped[str]
-    action: Mapped[str]
+    action: Mapped[str] = mapped_column(index=True)
     study_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"), index=True)
     detail: Mapped[str]
     alert: Mapped[bool] = mapped_column(index=True)

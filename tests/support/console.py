@@ -58,7 +58,7 @@ def open_console(settings, **options):
 def fill(site, count, *, apart_s=864):
     """Add reported studies, by default 100 a day up to now. Their scores are seeded noise, and they have no images."""
     with site.writing.begin() as ledger:
-        last = (ledger.scalar(select(func.max(StudyRow.id))) or 0) + count
+        last = max(ledger.scalar(select(func.max(row.id))) or 0 for row in (StudyRow, AnalysisRow)) + count
         for start in range(last - count + 1, last + 1, 5000):
             numbers = range(start, min(start + 5000, last + 1))
             made = [_rows(n, ledger.now - (last - n) * apart_s, site.points.bundle.hash) for n in numbers]

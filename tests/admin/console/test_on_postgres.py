@@ -3,7 +3,10 @@ from mmga.conf.settings import Settings
 from support.console import fill, open_console
 from support.servers import run_postgres
 
-SEARCHES = ("", "q=oak", "q=a00&verdict=flagged", "since=2020-01-01&order=newest", "after=1_1799990000.0_50")
+SEARCHES = (
+    *("", "q=oak", "q=a00&verdict=flagged", "since=2020-01-01&order=newest"),
+    *("origin=live&order=newest", "after=1_1799990000.0_50"),
+)
 PATHS = (*(f"studies?{search}" for search in SEARCHES), "studies.csv", "labels.csv", "operating-point/preview?point=C")
 
 

@@ -1,0 +1,56 @@
+"""The counts that triggers keep, on both databases."""
+
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import delete, select, update
+
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger import database
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, StudyRow, StudyState
+from mmga.scp.status import status_in
+from support.console import fill
+
+
+@pytest.mark.parametrize(("before", "after"), [("SQLite",) * 2, ("PostgreSQL",) * 2, ("SQLite", "PostgreSQL")])
+def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request, monkeypatch, before, after):
+    clusters, rng = {"SQLite": {}}, random.Random(0)
+    if after == "PostgreSQL":
+        clusters[after] = {"database_url": request.getfixturevalue("postgres").new_database()}
+    DataFolder(idle_rig.data_dir).prepare()
+
+    def churn(ledger):
+        fill(SimpleNamespace(writing=ledger, points=SimpleNamespace(bundle=SimpleNamespace(hash="0"))), 20)
+        with ledger.begin() as transaction:
+            for _ in range(20):
+                some = rng.sample(range(1, 40), 3)
+                for row, values in (
+                    (StudyRow, {"state": rng.choice([*StudyState])}),
+                    (DeliveryRow, {"state": rng.choice([*DeliveryState])}),
+                    (DeliveryRow, {"destination": rng.choice(["pacs", "ris"])}),
+                ):
+                    transaction.execute(update(row).where(row.id.in_(some)).values(values))
+            transaction.execute(delete(DeliveryRow).where(DeliveryRow.id.in_(some)))
+
+    def counted(ledger):
+        with ledger.begin() as transaction:
+            rows = transaction.execute(select(DeliveryRow.destination, DeliveryRow.state)).all()
+            deliveries = {name: Counter(state for to, state in rows if to == name) for name, _ in rows}
+            return Counter(transaction.scalars(select(StudyRow.state))), deliveries
+
+    def told(ledger):
+        with ledger.begin() as transaction:
+            status = status_in(transaction, idle_rig.settings)
+        return status.studies, status.deliveries
+
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "VERSION", "5")
+        with database.ledger_of(idle_rig.configure(cluster=clusters[before])) as ledger:
+            churn(ledger)
+            held = counted(ledger)
+    with database.ledger_of(idle_rig.configure(cluster=clusters[after]), moving=True) as ledger:
+        assert told(ledger) == counted(ledger) == held
+        churn(ledger)
+        assert told(ledger) == counted(ledger) != held
