@@ -1,5 +1,7 @@
 """The ``mmga`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -44,6 +46,7 @@ app.add_typer(access_commands.token, name="token")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Or Python searches all that was imported for garbage, as the process ends.
     try:
         app(prog_name="mmga")
     except Exception as error:

@@ -1,7 +1,9 @@
 """The commands that set up, run and look after a node."""
 
+import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated
 
@@ -9,6 +11,7 @@ import typer
 
 from mmga.admin.options import Config
 from mmga.admin.terminal import say
+from mmga.conf import DEFAULT_FILE, LOCAL_FILE
 from mmga.conf.errors import MmgaError
 
 StudyUid = Annotated[str | None, typer.Argument(help="Only this Study Instance UID.")]
@@ -16,8 +19,6 @@ StudyUid = Annotated[str | None, typer.Argument(help="Only this Study Instance U
 
 def init(config: Config = None) -> None:
     """Write a commented config file."""
-    from mmga.conf.settings import DEFAULT_FILE, LOCAL_FILE
-
     path = config or LOCAL_FILE
     try:
         with path.open("xb") as file:
@@ -59,10 +60,11 @@ def status(
     config: Config = None, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
 ) -> None:
     """Show the queue. Fails if something needs an admin."""
-    from mmga.conf.settings import load_settings
-    from mmga.scp.status import SILENT, read_status
+    with _without_collection():
+        from mmga.conf.settings import load_settings
+        from mmga.scp.status import SILENT, read_status
 
-    found = read_status(load_settings(config))
+        found = read_status(load_settings(config))
     if as_json:
         say(json.dumps(asdict(found)))
     else:
@@ -134,6 +136,17 @@ def audit(study_uid: StudyUid = None, config: Config = None) -> None:
 
     for event in read_audit(load_settings(config), study_uid=study_uid):
         say(json.dumps(event))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make many objects and little garbage, and the collector would go through them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _counts(states: Mapping[str, int]) -> str:

@@ -7,15 +7,12 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from mmga.conf import DEFAULT_FILE, LOCAL_FILE
 from mmga.conf.errors import MmgaError
 from mmga.conf.schema import Settings
 
-__all__ = ["DEFAULT_FILE", "LOCAL_FILE", "Settings", "load_settings"]
+__all__ = ["DEFAULT_FILE", "Settings", "load_settings"]
 
-DEFAULT_FILE = Path(__file__).with_name("default.toml")
-"""The commented file that ``mmga init`` copies."""
-LOCAL_FILE = Path("mmga.toml")
-"""Where ``mmga init`` writes, and what is read when no file is named."""
 _SECRET = re.compile(r"pass|token|url|secret|@", re.IGNORECASE)
 """A line or a key that may hold a credential. Its value is never quoted, since errors end up in logs."""
 

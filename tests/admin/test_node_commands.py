@@ -128,13 +128,22 @@ def test_status_before_any_node_has_run(mmga):
 
 @pytest.mark.parametrize(
     ("command", "unwanted"),
-    [("--help", "numpy pydantic pydicom rich sqlalchemy torch"), ("status", "alembic numpy pydicom rich torch")],
+    [
+        ("--help", "numpy pydantic pydicom rich sqlalchemy torch"),
+        ("init --config new.toml", "mmga.conf.schema numpy pydicom rich sqlalchemy torch"),
+        ("status", "alembic numpy pydicom rich torch"),
+        ("check", "alembic celery dicomweb_client fastapi highdicom rich scipy torch"),
+    ],
 )
 def test_quick_commands_load_no_heavy_library(tmp_path, command, unwanted):
     write_config(tmp_path, port=0)
 
     run = subprocess.run(
-        [sys.executable, "-X", "importtime", MMGA, command], cwd=tmp_path, capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", MMGA, *command.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
     )
 
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
