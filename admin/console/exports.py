@@ -2,21 +2,19 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import select
 
 from mmga.admin.console.listing import Search, StudySummary, find_studies
 from mmga.inference.findings import Side
+from mmga.scp.cells import as_text
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Ledger
 from mmga.scp.ledger.tables import SideRow, StudyRow, StudyState
 from mmga.scp.logs import timestamp
 
 _PAGE = 1000
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-"""Also after a semicolon or a line break, where a spreadsheet with other settings starts a new cell."""
 _PATIENT = ("patient_name", "patient_id", "accession")
 _STUDY = ("id", "study_uid", *_PATIENT, "study_date", "sender", "scanner", "backfill", "state")
 _SIDE = ("verdict", "score", "long_axis_mm")
@@ -24,7 +22,7 @@ _SIDE = ("verdict", "score", "long_axis_mm")
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
     buffer = io.StringIO()
-    safe = ([_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    safe = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(buffer).writerows(safe)
     return buffer.getvalue()
 

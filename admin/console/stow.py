@@ -1,14 +1,12 @@
 """STOW-RS in (PS3.18 section 10.5). A request stands for an association, and its end for the release."""
 
 from collections.abc import Iterator
-from io import BytesIO
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, cast
 
 from anyio import CapacityLimiter, from_thread, move_on_after, to_thread
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydicom import Dataset
-from pydicom.filereader import read_dataset, read_preamble
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
@@ -19,12 +17,11 @@ from mmga.admin.console.site import Here, Sender
 from mmga.conf.settings import Settings
 from mmga.scp.folders import MB, DataFolder
 from mmga.scp.hand_in import Answer, Batch, hand_in
-from mmga.scp.header import HeaderError, read_header
+from mmga.scp.header import META_BYTES, HeaderError, read_header, read_meta
 from mmga.scp.messages import Status
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"], dependencies=[BEARER])
 _IN_MEMORY_BYTES = 4 * MB
-_META_BYTES = 1 << 16
 _MOST_PARTS = 20_000
 """The answer lists each, so they are held until the end."""
 _UPLOADS = CapacityLimiter(16)
@@ -110,22 +107,18 @@ class _Upload:
         """
         if self._study_uid is None:
             return None
-        head = BytesIO(self._part.read(_META_BYTES))
+        head = self._part.read(META_BYTES)
         self._part.rollover()
         self._part.flush()
         self._part.seek(0)
         try:
-            read_preamble(head, force=False)
-            meta = read_dataset(head, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-            sop_class, syntax = str(meta.MediaStorageSOPClassUID), str(meta.TransferSyntaxUID)
-        except Exception:  # pydicom has no one class for damage.
-            return None
-        try:
-            sop_uid, header = read_header(self._part.fileno(), offset=head.tell(), transfer_syntax_uid=syntax)
+            meta = read_meta(head)
+            syntax = meta.transfer_syntax_uid
+            sop_uid, header = read_header(self._part.fileno(), offset=meta.end, transfer_syntax_uid=syntax)
         except HeaderError:
             return None
         is_ours = header.study_uid == self._study_uid
-        return None if is_ours else Answer(Status.PROCESSING_FAILURE, "", sop_class, sop_uid)
+        return None if is_ours else Answer(Status.PROCESSING_FAILURE, "", meta.sop_class_uid, sop_uid)
 
     def _end(self) -> None:
         self._ended = True

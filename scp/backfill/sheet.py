@@ -3,7 +3,6 @@
 import codecs
 import csv
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Literal
 
 from mmga.conf.errors import MmgaError
 from mmga.scp.backfill.listing import Found
+from mmga.scp.cells import as_text
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.records import latest_analysis
 from mmga.scp.ledger.tables import OWED, DeliveryState, SideRow, StudyRow
@@ -26,8 +26,6 @@ COLUMNS = (
     *("operating_point", "threshold", "bundle", "sent_to"),
 )
 _NUMBERS = ("score", "_mm", "_hu", "threshold")
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
-"""After a semicolon too, where many locales start a new cell."""
 
 
 def bare_row(found: Found, outcome: Outcome, reason: str) -> Row:
@@ -61,15 +59,6 @@ def _cells(side: SideRow) -> tuple[str, ...]:
 
 def _number(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:.{digits}f}"
-
-
-def as_text(cell: str) -> str:
-    """One line, which no spreadsheet takes for a formula.
-
-    >>> as_text("=1+1")
-    "'=1+1"
-    """
-    return _FORMULA.sub(r"\1'", "".join(char if char.isprintable() else " " for char in cell))
 
 
 def refuse_to_overwrite(path: Path) -> None:
