@@ -12,7 +12,7 @@ from mmga.conf.destinations import Destination, DimseDestination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.backfill import marks, results
-from mmga.scp.backfill.archive import Archive, Retrieval, Source
+from mmga.scp.backfill.archive import Archive, Retrieval, Source, is_uid
 from mmga.scp.backfill.choice import Plan, Series, plan
 from mmga.scp.backfill.listing import Found
 from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
@@ -57,13 +57,15 @@ class Passage:
         self._tried: set[str] = set()
         self._errors: list[str] = []
         self._last: _Fetch | None = None
+        self._has_met_outage = False
 
     def fetch(self) -> None:
         """Raises :class:`UnreachableError` if it is to be called again later."""
         if self._plan is None:
             self._begin()
         elif series := self._ask():
-            retrieval = self._retrieve(series)
+            if (retrieval := self._retrieve(series)).error:
+                self._raise_if_down()
             self._tried.add(series.uid)
             self._last, self.phase = _Fetch(series, retrieval, time.time()), Phase.FILING
             if retrieval.is_hopeless:
@@ -72,12 +74,14 @@ class Passage:
     def _begin(self) -> None:
         means, source = self._means, self._means.source
         try:
-            planned = plan(means.archive, self.found)
+            planned, errors = plan(means.archive, self.found), []
         except UnreachableError:
             raise
         except DeliveryError as error:
-            planned = Plan([])
-            self._errors.append(f"{source.name}: {error}")
+            planned, errors = Plan([]), [f"{source.name}: {error}"]
+        if not planned.series:
+            self._raise_if_down()
+        self._errors += errors
         senders = [source.ae_title] if isinstance(source, DimseDestination) and not self._is_recent else []
         send_to = [outlet.name for outlet in means.outlets]
         with means.ledger.begin() as ledger:
@@ -112,6 +116,19 @@ class Passage:
             raise
         except DeliveryError as error:
             return Retrieval(0, str(error))
+
+    def _raise_if_down(self) -> None:
+        """An archive that went down under a request is waited for. Once only, since the study may be the cause."""
+        if self._has_met_outage or not is_uid(self.found.uid):
+            return
+        self._means.archive.rest()
+        try:
+            self._means.archive.find("SERIES", {"StudyInstanceUID": self.found.uid}, ["SeriesInstanceUID"])
+        except UnreachableError:
+            self._has_met_outage = True
+            raise
+        except DeliveryError:
+            pass
 
     def _give_up(self, series: Series, error: str) -> None:
         with self._means.ledger.begin() as ledger:

@@ -46,9 +46,8 @@ def is_seen_whole(ledger: Transaction, mark: MarkRow, *, in_series: Collection[s
 
 def unsent(found: Sequence[StudyRow], outlets: Sequence[Destination]) -> Iterator[tuple[ReportRow, Destination]]:
     """The current reports that these destinations would take, and have not been given."""
-    for report in (study.issued for study in found if study.backfill):
-        for outlet in outlets if report and report.state is ReportState.CURRENT else ():
-            assert report
+    for report in filter(None, (study.issued for study in found if study.backfill)):
+        for outlet in outlets if report.state is ReportState.CURRENT else ():
             is_served = any(each.destination == outlet.name and each.state in _SERVED for each in report.deliveries)
             if recipients.wants(outlet, report) and not (is_served or recipients.obstacle(outlet, report.study)):
                 yield report, outlet

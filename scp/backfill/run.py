@@ -10,6 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
+from sqlalchemy import select
+
 from mmga.conf.destinations import Destination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
@@ -23,7 +25,7 @@ from mmga.scp.backfill.passage import Means, Passage, Phase
 from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import Ledger, Transaction, ledger_of
-from mmga.scp.ledger.tables import OPEN, MarkState
+from mmga.scp.ledger.tables import OPEN, OWED, MarkState, StudyRow
 from mmga.scp.retention import is_short_of_room
 from mmga.scp.status import Clock, is_silent
 
@@ -31,6 +33,8 @@ FAILURES_IN_A_ROW = 10
 _POLL_S, _PAUSE_S = 0.25, 1.0
 _IDLE_POLLS = 8
 """After these it hangs up on the archive, and polls less often."""
+_LIVE_FIRST_S = 10
+"""So long at most does it wait for a live study: one that takes longer is held up by something else."""
 
 
 class Watcher(Protocol):
@@ -138,10 +142,11 @@ class _Run:
         self._sort(listing.studies)
         idle = 0
         while self._queue or self._flight:
-            has_moved = not self._has_fetch() and self._follow()
+            may_ask = self._pace.may_ask(self._clock()) and not self._is_live_under_way()
+            has_moved = not (may_ask and self._to_fetch()) and self._follow()
             if not DataFolder(self._settings.node.data_dir).is_locked():
                 self._pause("the node has stopped")
-            elif self._fetch() or has_moved:
+            elif (may_ask and self._fetch()) or has_moved:
                 self._watcher.waiting(self._hindrance())
                 idle = 0
             elif (cause := self._hindrance()) or idle >= _IDLE_POLLS:
@@ -208,15 +213,18 @@ class _Run:
         self._done += 1
         self._watcher.advanced(self._done)
 
-    def _has_fetch(self) -> bool:
-        return self._pace.may_ask(self._clock()) and any(passage.phase is Phase.FETCH for passage in self._flight)
+    def _is_live_under_way(self) -> bool:
+        """A retrieval would compete with it for the cores and the disk, and by C-MOVE for the listener."""
+        with self._reader.begin() as ledger:
+            owed = select(StudyRow.id).where(StudyRow.state.in_(OWED), ~StudyRow.backfill)
+            return ledger.scalar(owed.where(StudyRow.owed_since > ledger.now - _LIVE_FIRST_S).limit(1)) is not None
+
+    def _to_fetch(self) -> Passage | None:
+        return next((passage for passage in self._flight if passage.phase is Phase.FETCH), None)
 
     def _fetch(self) -> bool:
         """A study that was begun goes before a new one, and is finished whatever the hour."""
-        if not self._pace.may_ask(self._clock()):
-            return False
-        passage = next((passage for passage in self._flight if passage.phase is Phase.FETCH), None)
-        if not passage:
+        if not (passage := self._to_fetch()):
             return self._start()
         try:
             passage.fetch()

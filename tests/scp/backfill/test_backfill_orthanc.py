@@ -1,8 +1,10 @@
 """The command against Orthanc, which caps each search at five matches."""
 
+import os
 import signal
 import subprocess
 from collections import Counter
+from contextlib import ExitStack
 from datetime import date, datetime
 from unittest import mock
 
@@ -13,14 +15,15 @@ from sqlalchemy import select
 from mmga.scp.backfill.choice import Plan
 from mmga.scp.backfill.listing import Selection
 from mmga.scp.backfill.run import run_backfill
-from mmga.scp.ledger.tables import EventRow, SeriesRow
+from mmga.scp.hand_in import Batch
+from mmga.scp.ledger.tables import EventRow, SeriesRow, StudyRow
 from mmga.scp.status import read_audit, read_status, visit
 from support.backfill import RANGE, dicomweb, dimse, old_scan, read_rows, run_archive, running_node, write_config
 from support.commands import MMGA
 from support.node_hl7 import Ris
 from support.node_peers import association, store
 from support.node_toy import ROOT
-from support.peers import free_port, wait_until
+from support.peers import free_port, is_listening, program, serving, wait_until
 
 SAGITTAL = {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}
 TODAY = f"{date.today():%Y%m%d}"
@@ -166,6 +169,61 @@ def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
         assert [f"{datetime.fromtimestamp(at):%d %H:%M}" for at in times] == ["01 23:30", "02 00:30", "02 23:00"]
     causes = {call.args[0] for call in watcher.waiting.call_args_list}
     assert causes == {None, "it works only 23:00-01:00", "the disk has under 2 MB free"}
+
+
+def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_path):
+    """The live one shows half a gland, so its report waits a minute."""
+    settings, watcher = write_config(tmp_path, [dimse(archive)]), mock.Mock()
+
+    def sleep(seconds):
+        now[0] += 1
+
+    with running_node(settings) as node, mock.patch("mmga.scp.backfill.passage.plan", return_value=Plan([])):
+        with association(node.port) as assoc:
+            store(assoc, old_scan(40)[:4])
+        wait_until(lambda: read_status(settings).studies)
+        with visit(settings) as ledger:
+            now = [came_at := ledger.scalar(select(StudyRow.owed_since))]
+        selection = Selection(date(2020, 1, 1), date(2020, 1, 1))
+        run_backfill(settings, selection, csv=tmp_path / "a.csv", watcher=watcher, clock=lambda: now[0], sleep=sleep)
+    with visit(settings) as ledger:
+        assert 9.9 < ledger.scalar(select(EventRow.at).filter_by(action="marked as backfill")) - came_at < 11.1
+
+
+@pytest.mark.parametrize(("source", "is_the_cause"), [(dimse, False), (dimse, True), (dicomweb, False)])
+def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypatch, source, is_the_cause):
+    """It dies at an image of the first study: once, or whenever it is asked for that one."""
+    folder, keep, watcher, causes = tmp_path / "archive", Batch.store, mock.Mock(), set()
+    with ExitStack() as stack:
+        orthanc = stack.enter_context(run_archive(folder, node_port=free_port()))
+        orthanc.store([*old_scan(1, left=20), *old_scan(2)])
+        ports, pids = [orthanc.port, orthanc.http_port], [orthanc.pid]
+
+        def store_and_kill(batch, file):
+            if (answer := keep(batch, file)).sop_instance_uid.startswith(f"{ROOT}.1.") and pids:
+                os.kill(pids.pop(), signal.SIGKILL)
+                wait_until(lambda: not any(map(is_listening, ports)))
+            return answer
+
+        def restart(cause):
+            if cause and not is_listening(orthanc.port):
+                causes.add(cause.partition(":")[0])
+                command = [program("Orthanc", package="orthanc"), folder / "orthanc.json"]
+                process = stack.enter_context(serving(command, folder=folder, ports=ports))
+                pids.extend([process.pid] * is_the_cause)
+
+        monkeypatch.setattr(Batch, "store", store_and_kill)
+        monkeypatch.setattr("mmga.scp.policy.back_off_s", lambda failures: 0)
+        watcher.waiting = restart
+        with running_node(settings := write_config(tmp_path, [source(orthanc)])):
+            run_backfill(
+                settings, Selection(date(2019, 3, 4), date(2019, 3, 4)), csv=tmp_path / "a.csv", watcher=watcher
+            )
+    rows = read_rows(tmp_path / "a.csv")
+    assert (causes, rows[2]["verdict"]) == ({"archive is out of reach"}, "not_flagged")
+    assert (rows[1]["outcome"], rows[1]["verdict"] == "flagged") == (
+        ("failed", False) if is_the_cause else ("analysed", True)
+    )
 
 
 def test_200_studies_survive_a_kill_halfway_and_each_is_reported_once(ris, tmp_path):
