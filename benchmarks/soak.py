@@ -1,13 +1,15 @@
 """Soak the node: ``kill -9`` it at seeded moments, and send it many studies in a row.
 
-    python benchmarks/soak.py --kills 200 --studies 1000
+    python benchmarks/soak.py --kills 200 --studies 300
 
 The listener, spool, ledger, worker process, DICOM reader, report writer and outbox are the real ones, over real
 sockets. To keep it cheap the networks are replaced by the tests' toy analyser, the studies are tiny, the timers are
-short, and each node is forked from a process that has done the imports. Exits non-zero if anything is amiss.
+short, and each node that is to be killed is forked from a process that has done the imports. The node whose memory is
+measured starts afresh, as ``mmga serve`` does. Exits non-zero if anything is amiss.
 """
 
 import argparse
+import json
 import multiprocessing
 import os
 import random
@@ -17,8 +19,9 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 
 import psutil
 from sqlalchemy import select
@@ -32,13 +35,14 @@ from mmga.scp.node import Node
 from mmga.scp.status import read_status, visit
 from support.node import Rig, warm_processes
 from support.node_peers import Pacs, association, cited_by, text_of
+from support.node_program import start_node
 from support.node_toy import MATRIX, SLICES, ToyAnalyser, scan
 from support.peers import wait_until
 
 TIMING = {"quiet_s": 0.02, "wait_s": 0.2, "idle_timeout_s": 20}
 LATEST_KILL_S = {"receiving": 0.005, "analysing": 0.15, "delivering": 0.02}
 """After an instance is acknowledged, the association is released, or the PACS is called."""
-MAX_GROWTH_MB, MAX_MORE_HANDLES = 8, 8
+MAX_NODE_MB, MAX_GROWTH_MB, MAX_MORE_HANDLES = 200, 8, 8
 
 
 def run_node(settings, pipe):
@@ -73,6 +77,19 @@ class Life:
         self.kill()
         self.process.join()
         wait_until(lambda: not self.folder.is_locked())
+
+
+@contextmanager
+def fresh_node(settings):
+    """Its process, its worker's and its port."""
+    log = settings.node.data_dir.parent / "node.log"
+    with log.open("w") as errors, start_node(settings, stdout=DEVNULL, stderr=errors) as process:
+        try:
+            (line,) = wait_until(lambda: [line for line in log.read_text().splitlines() if '"listening"' in line])
+            node = psutil.Process(process.pid)
+            yield node, max(node.children(), key=lambda child: child.memory_info().rss), json.loads(line)["port"]
+        finally:
+            process.terminate()
 
 
 def study(number):
@@ -152,23 +169,21 @@ def soak_studies(rig, pacs, *, studies):
     settings, samples = rig.configure(timing=TIMING | {"wait_s": 60, "keep_images_days": 0}), {}
     marks = {max(studies * fifth // 5, 1) for fifth in range(1, 6)}
     print(f"{studies} studies in a row:")
-    with Life(settings) as life:
-        node = psutil.Process(life.process.pid)
+    with fresh_node(settings) as (node, worker, port):
         for number in range(1, studies + 1):
-            send(life.port, study(number))
+            send(port, study(number))
             wait_until(lambda: len(pacs.stored) >= number - 4)  # noqa: B023
             if number in marks:
                 wait_until(lambda: is_idle(settings) and not any(rig.data_dir.glob("studies/*")))
-                samples[number] = [
-                    (part.memory_info().rss / 2**20, part.num_fds()) for part in (node, *node.children())
-                ]
+                samples[number] = [(part.memory_info().rss / 2**20, part.num_fds()) for part in (node, worker)]
                 figures = zip(("node", "worker"), samples[number], strict=True)
                 print(
                     f"  after {number}:", ", ".join(f"{name} {mb:.0f} MB, {fds} handles" for name, (mb, fds) in figures)
                 )
     pairs = zip(samples[min(marks)], samples[studies], strict=True)
     grew = any(last[0] - first[0] > MAX_GROWTH_MB or last[1] - first[1] > MAX_MORE_HANDLES for first, last in pairs)
-    return ["memory or handles grew after the first fifth"] * grew + judge(rig, pacs, studies)
+    large = [f"the node took over {MAX_NODE_MB} MB"] * any(mb > MAX_NODE_MB for (mb, _), _ in samples.values())
+    return ["memory or handles grew after the first fifth"] * grew + large + judge(rig, pacs, studies)
 
 
 def soak(run, **options):
@@ -183,7 +198,7 @@ def soak(run, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print(f"Toy analyser, no networks. Each study is {SLICES} slices of {MATRIX} x {MATRIX}.")

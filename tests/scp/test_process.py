@@ -1,7 +1,6 @@
 """The node as a process of its own: signals, logs, and what it leaves behind."""
 
 import json
-import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,34 +11,16 @@ import pytest
 
 from support.node import TESTS
 from support.node_peers import association, store, text_of
+from support.node_program import start_node
 from support.node_toy import Trick, scan
 from support.peers import is_listening, wait_until
-
-# The analyser is unpickled in the worker alone, so that this process imports only what the real node does.
-PROGRAM = """
-import json, pkgutil, sys
-from mmga.conf.settings import Settings
-from mmga.scp.node import serve
-
-class Toy:
-    def __reduce__(self):
-        return pkgutil.resolve_name, ("support.node_toy:ToyAnalyser",)
-
-peers = set()
-sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.sendto") and peers.add(args[1]))
-serve(Settings.model_validate_json(sys.argv[1]), analyser=Toy())
-print(json.dumps({"peers": list(peers), "heavy": sorted({"torch", "highdicom", "cv2"} & set(sys.modules))}))
-"""
 
 
 @contextmanager
 def node_process(rig, temp):
-    config = {"node": {"port": 0, "data_dir": str(rig.data_dir)}, "destinations": rig.destinations}
-    config |= {"timing": {"quiet_s": 0}, "limits": {"min_free_mb": 1}}
+    settings = rig.configure(timing={"quiet_s": 0})
     temp.mkdir()
-    environment = os.environ | {"PYTHONPATH": str(TESTS), "TMPDIR": str(temp)}
-    command = [sys.executable, "-c", PROGRAM, json.dumps(config)]
-    with subprocess.Popen(command, env=environment, stdout=PIPE, stderr=PIPE, text=True, cwd=temp) as process:
+    with start_node(settings, env={"TMPDIR": str(temp)}, stdout=PIPE, stderr=PIPE, cwd=temp) as process:
         try:
             port = next(line["port"] for line in map(json.loads, process.stderr) if line["event"] == "listening")
             yield process, port
@@ -60,6 +41,7 @@ def test_sigterm_lets_a_sender_finish_and_leaves_nothing_behind(idle_rig, pacs, 
         with association(port) as assoc:
             store(assoc, scan(1, left=20, PatientSex="Secret", PatientName="Secret^" * 6 + "x"))
         wait_until(lambda: len(pacs.stored) == 2)
+        assert psutil.Process(process.pid).memory_info().rss < 170e6  # Which leaves room within 200 MB for senders.
         children, images = psutil.Process(process.pid).children(), scan(2)
         with association(port) as assoc:
             store(assoc, images[:4])
