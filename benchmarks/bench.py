@@ -75,7 +75,12 @@ class Bench:
                 vars(self).pop("node", None)
                 with self.servers:
                     raise
-        os.sync()
+        self.sync()
+
+    def sync(self) -> None:
+        """So that no timing waits for earlier writes. A smoke run need not wait for the whole machine's."""
+        if not self.sizes.smoke:
+            os.sync()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
@@ -84,9 +89,9 @@ class Bench:
         return save_study(images, self.new_folder())
 
     def studies(self, count: int, original: Study | None = None) -> list[Study]:
-        """Copies, by default of the phantom. They are written out, so that no timing waits for them."""
+        """Copies, by default of the phantom."""
         studies = [copy_study(original or self.scan, self.new_folder()) for _ in range(count)]
-        os.sync()
+        self.sync()
         return studies
 
     def study(self, original: Study | None = None) -> Study:

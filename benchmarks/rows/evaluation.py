@@ -44,7 +44,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
 
     verdicts = analyze()  # This also images the slices, and warms the pipeline.
     assert any("flagged" in sides for sides in verdicts), verdicts
-    ours, theirs = ([each / count for each in times] for times in take_turns(bench.count(3), evaluate, analyze))
+    ours, theirs = ([each / count for each in times] for times in take_turns(bench.count(2), evaluate, analyze))
     yield Comparison("Evaluation, each case", ours, "the pipeline alone, on ready slices", theirs)
 
 

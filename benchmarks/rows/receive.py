@@ -1,6 +1,5 @@
 """Receiving a series in one association."""
 
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
         for _ in range(sends):
             ours.append(node.carry(study := bench.study()).sent_s)
             for name, port in ports.items():
-                os.sync()
+                bench.sync()
                 theirs[name].append(timed(storescu, study.folder, port=port, called=orthanc.ae_title))
         assert {orthanc.count(), *(len(list(folder.iterdir())) for folder in folders)} == {sends * bench.sizes.slices}
     for name, times in theirs.items():

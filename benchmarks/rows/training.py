@@ -1,5 +1,6 @@
 """A step of the two stages that take most of training, beside the same network's bare passes on ready batches."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -53,9 +54,10 @@ def _compare(
     bench: Bench, name: str, items: str, task: Task, network: nn.Module, outputs: Outputs, *, cycle: int
 ) -> Comparison:
     """``cycle`` is the number of steps after which the task's kinds of batch repeat."""
-    steps, batches, runtime = bench.count(2 * cycle), [], Runtime.choose()
+    steps, batches, runtime = bench.count(cycle), [], Runtime.choose()
+    train = partial(_train, bench, task, steps, itertools.count())
     with network.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0])):
-        _train(bench, task, steps)  # This also warms it up.
+        train()  # This also warms it up.
 
     def bare_passes() -> None:
         for batch in batches[:steps]:
@@ -64,19 +66,22 @@ def _compare(
                 found = outputs(network, batch)
             sum(each.float().mean() for each in found).backward()
 
-    tries = [(_train(bench, task, steps), timed(bare_passes)) for _ in range(bench.count(3))]
+    tries = [(train(), timed(bare_passes)) for _ in range(bench.count(3))]
     ours, theirs = ([seconds / steps for seconds in side] for side in zip(*tries, strict=True))
     path = f"Training {name} on one core, each step ({len(batches[0]) / median(ours):.0f} {items} a second)"
     return Comparison(path, ours, "its forward and backward pass, on a ready batch", theirs)
 
 
-def _train(bench: Bench, task: Task, steps: int) -> float:
-    """The seconds for that many steps. One more is taken, which leaves the last checkpoint out of the time."""
+def _train(bench: Bench, task: Task, steps: int, numbers: Iterator[int]) -> float:
+    """The seconds for that many steps. One more is taken, which leaves the checkpoint out of the time.
+
+    The task's ``numbers`` go on from one call to the next, since it draws a batch ahead.
+    """
     folder, starts = bench.new_folder(), []
 
-    def loss_at(step: int) -> Tensor:
+    def loss_at(_: int) -> Tensor:
         starts.append(time.perf_counter())
-        return task.loss_at(step)
+        return task.loss_at(next(numbers))
 
     before = nn.utils.parameters_to_vector(each.contiguous() for each in task.network.parameters())
     schedule = Schedule(steps + 1, 3e-3, cool_down=0.4)

@@ -49,7 +49,6 @@ def test_a_row_that_fails_or_lacks_its_data_loses_no_other_line(load, monkeypatc
     rows = {"failing": failing, "lacking": lambda bench: pytest.skip("needs data"), "sound": sound}
     for name, measure in rows.items():
         monkeypatch.setitem(sys.modules, f"rows.{name}", SimpleNamespace(measure=measure))
-    monkeypatch.setattr("os.sync", lambda: None)
     bench = load("bench").Bench(tmp_path, load("bench").SMOKE)
     assert load("run").print_table(bench, ["lacking", "sound"])
     capsys.readouterr()
