@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple, Self, cast
 
+import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_fragmented_frames, generate_fragments, parse_basic_offsets
 from pydicom.pixels.decoders.base import get_decoder
 
-from mmga.inference.dicom.codestreams import TRUNCATED, check_codestream
+from mmga.inference.dicom.codestreams import TRUNCATED, decode_jpeg, decode_jpeg_2000
 from mmga.inference.dicom.header import Header, PixelElement
 from mmga.inference.dicom.limits import MAX_MATRIX, MIB
 from mmga.inference.dicom.sources import PlainSource, Source
@@ -24,8 +25,6 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 _SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER_BYTES = 8
 _MAX_PADDING_BYTES = 256
-_PLUGINS = {uid.JPEGLSLossless: "pyjpegls", uid.JPEGLSNearLossless: "pyjpegls", uid.RLELossless: "pydicom"}
-"""pylibjpeg is slower at JPEG-LS, and its RLE decoder panics on damage, which is no ``Exception``."""
 
 
 class Span(NamedTuple):
@@ -75,13 +74,12 @@ class PixelFormat:
             raise InputError(TRUNCATED)
         if span.length > 2 * self.frame_bytes + MIB:
             raise InputError(f"has {span.length} bytes for one frame of {self.rows} x {self.columns} pixels")
-        data, plugin = source.read(*span), ""
+        data = source.read(*span)
         if self.syntax.is_encapsulated:
             codestream = b"".join(generate_fragments(data))
             if self.syntax != uid.RLELossless:
-                check_codestream(codestream, self.syntax, rows=self.rows, columns=self.columns)
+                return self._decode_codestream(codestream)
             data = encapsulate([codestream], has_bot=False)
-            plugin = _PLUGINS.get(self.syntax, "pylibjpeg")
         options: dict[str, Any] = {
             "rows": self.rows,
             "columns": self.columns,
@@ -95,7 +93,20 @@ class PixelFormat:
             "number_of_frames": 1,
             "view_only": True,
         }
-        return get_decoder(self.syntax).as_array(data, index=0, raw=True, decoding_plugin=plugin, **options)[0]
+        # pylibjpeg's RLE decoder, where it is installed, panics on damage, which is no Exception.
+        return get_decoder(self.syntax).as_array(data, index=0, raw=True, decoding_plugin="pydicom", **options)[0]
+
+    def _decode_codestream(self, codestream: bytes) -> NDArray[Any]:
+        """As pydicom reads it: the header gives the sign, and the codestream the bits that count, except in JPEG."""
+        decode = decode_jpeg_2000 if self.syntax in uid.JPEG2000TransferSyntaxes else decode_jpeg
+        samples, bits = decode(codestream, (self.rows, self.columns))
+        if self.syntax in uid.JPEGTransferSyntaxes:
+            if samples.nbytes != self.frame_bytes:
+                raise InputError(f"has compressed pixels of {bits} bits, and {self.bits_allocated} bits allocated")
+            bits = self.bits_stored
+        stored = samples.astype(np.dtype(f"{'i' if self.signed else 'u'}{self.bits_allocated // 8}"), copy=False)
+        unused = self.bits_allocated - bits
+        return stored << unused >> unused if unused > 0 else stored
 
 
 _syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)

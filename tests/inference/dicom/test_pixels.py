@@ -27,7 +27,7 @@ HTJ2K_RAMP = base64.b64decode("""
 bkpQSCBWZXIgMC45LjAu/5AACgAAAAAATAAB/5PAABdOL/j3+xX89fsJ/vw+gh+/v97P7lfvx+6n96/76H3r/gD1l0IAMbgAwAASwAATgPCgC+QA3t3B
 yey1AP/Z
 """)
-"""8 x 8 values, 1000 + 16 * row + column, encoded without loss by OpenJPH: no installed codec writes HTJ2K."""
+"""8 x 8 values, 1000 + 16 * row + column, encoded without loss by OpenJPH 0.9."""
 LOSSLESS = [uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless]
 
 

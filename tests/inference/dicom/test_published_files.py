@@ -42,6 +42,8 @@ def test_one_slice_in_every_transfer_syntax():
     assert len(studies) == 13
     for syntax, study in studies.items():
         assert np.abs(scans.volume(study) - truth).mean() <= mean_error_hu.get(syntax, 0), syntax
+        (only,) = study.stacks[0].slices
+        assert np.array_equal(only.form.decode(only.source, only.span), pydicom.dcmread(only.image.path).pixel_array)
 
 
 @pytest.mark.parametrize(
