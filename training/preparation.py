@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from mmga.conf.errors import MmgaError
@@ -21,16 +22,18 @@ def usable_sources(data: Path) -> list[Source]:
 
 
 def claim(workspace: Workspace, options: Mapping[str, object], sources: Sequence[Source]) -> None:
-    """Refuse a work folder whose checkpoints, from other data or options, would be taken for this run's.
+    """Refuse a work folder whose checkpoints, from other data, options or stages, would be taken for this run's.
 
     Until something has learnt from them, volumes may be mended, added or taken out, and only those are read again.
     """
     volumes = {source.name: _identity(source) for source in sources}
-    run, path = json.dumps({**options, "volumes": volumes}, indent=2), workspace.path(".", "run.json")
+    run = json.dumps({"release": version("mmga"), **options, "volumes": volumes}, indent=2)
+    path = workspace.path(".", "run.json")
     if path.exists() and (kept := path.read_text()) != run:
         earlier = json.loads(kept)
         if earlier | {"volumes": volumes} != json.loads(run) or workspace.has_learnt:
-            raise MmgaError(f"{workspace.folder} holds a run with other volumes or options: name another --work folder")
+            other = "other volumes or options, or by another release"
+            raise MmgaError(f"{workspace.folder} holds a run with {other}: name another --work folder")
         for source in sources:
             if earlier["volumes"].get(source.name) != volumes[source.name]:
                 workspace.subject_path(source).unlink(missing_ok=True)

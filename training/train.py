@@ -57,7 +57,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         unlabelled = [source for source in sources if not source.labelled]
         jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), unlabelled, report)
         if not recipe.start:
-            run_stages(recipe.trunk, recipe.unet, recipe.classifier)
+            run_stages(recipe.trunk, recipe.first_unet, recipe.classifier)
         run_stages(recipe.unet, *recipe.branches, recipe.classifier)
         forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
         jobs.run(forest, lambda done: report("Fitting the forest", done, 1))

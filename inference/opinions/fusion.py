@@ -25,7 +25,7 @@ def fusion_features(close_up: CloseUp, stack: Stack) -> NDArray[np.float64]:
 def jitter(features: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
     """Rows to fit on. Without noise, a forest knows each of a few patients by the embedding and the gland's volume."""
     noise = np.zeros_like(features)
-    noise[:, :FROM_THE_IMAGE] = rng.normal(0, [*[0.6] * EMBEDDING, 2, 0.6, 0.6, 0.4], (len(noise), FROM_THE_IMAGE))
+    noise[:, :FROM_THE_IMAGE] = rng.normal(0, [*[1.8] * EMBEDDING, 2, 1.8, 0.6, 0.4], (len(noise), FROM_THE_IMAGE))
     noise[:, _VOLUMES] = features[:, _VOLUMES] * np.expm1(noise[:, _VOLUMES])
     return features + noise
 

@@ -81,8 +81,13 @@ class Recipe:
         return [Stage(name, DetectorTask, schedule, after=self.trunk) for name in DETECTOR_NAMES]
 
     @property
+    def first_unet(self) -> Stage:
+        return Stage("first-unet", UNetTask, Schedule(self._scaled(9500), 3e-3, cool_down=0.5))
+
+    @property
     def unet(self) -> Stage:
-        return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(9500), 3e-3, cool_down=0.5))
+        """A second cycle of the learning rate. It is the only one when training starts from a bundle."""
+        return Stage(UNET_NAME, UNetTask, Schedule(self._scaled(11000), 2.5e-3, cool_down=0.7), after=self.first_unet)
 
     def cases(self, volumes: int) -> int:
         """For each of that many tuning volumes."""
