@@ -1,4 +1,4 @@
-"""Work on all the cores. Threads would not do: the JPEG codecs, pydicom and highdicom hold the interpreter's lock."""
+"""Work on all the cores. Threads would not do: pydicom and highdicom hold the interpreter's lock."""
 
 import multiprocessing
 import signal

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-HEAVY = {"torch", "highdicom", "cv2", "scipy", "fastapi", "celery"}
+HEAVY = {"torch", "imagecodecs", "highdicom", "cv2", "scipy", "fastapi", "celery"}
 
 
 class Toy:
