@@ -99,6 +99,7 @@ class Outbox:
         if isinstance(outlet, DimseDestination | DicomwebDestination):
             marks.expect_echo(ledger, report.study, self._settings.backfill)
         delivery.sends += 1
+        delivery.receiver = retraction.receiver_of(outlet)
         ledger.commit()  # First, so that after a crash the report counts as one that may have left.
         future = self._lanes[name].submit(partial(self._couriers[name].deliver, parcel))
         self._trips[name] = _Trip(delivery.id, parcel, future)

@@ -47,11 +47,23 @@ def yield_to(ledger: Transaction, delivered: DeliveryRow) -> None:
             studies.settle(ledger, wrong)
 
 
+def receiver_of(outlet: Destination) -> str | None:
+    """One port may serve many receivers, as an integration engine's does."""
+    if not isinstance(outlet, Hl7Destination):
+        return None
+    return f"{outlet.host}|{outlet.port}|{outlet.receiving_application}|{outlet.receiving_facility}"
+
+
 def _messages(study: StudyRow, outlet: Destination, outlets: Sequence[Destination]) -> list[DeliveryRow]:
-    """Those that may have reached it, under any name, the newest first. What took an image was no HL7 receiver."""
-    held = recipients.held_by(study, outlet, outlets) if isinstance(outlet, Hl7Destination) else []
-    own = (each for each in held if each.report.study is study)
-    return [each for each in own if all(each.report.kinds[file] == "sr" for file in each.stored)]
+    """Those that may have reached it, the newest first. What took an image was no HL7 receiver.
+
+    A retraction names the old patient, so what went under a name that has left the config counts only at its receiver.
+    """
+    if not (receiver := receiver_of(outlet)):
+        return []
+    own = (each for each in recipients.held_by(study, outlet, outlets) if each.report.study is study)
+    messages = (each for each in own if all(each.report.kinds[file] == "sr" for file in each.stored))
+    return [each for each in messages if each.destination == outlet.name or each.receiver == receiver]
 
 
 def _owed(study: StudyRow | None, destination: str) -> Iterator[DeliveryRow]:

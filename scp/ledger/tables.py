@@ -341,6 +341,8 @@ class DeliveryRow(Row):
     """Of the Transaction UIDs under which storage commitment is asked."""
     retracts: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
     """It takes its report back from the patient and order that these DICOM attributes name."""
+    receiver: Mapped[str | None]
+    """Where an HL7 message went, by which its destination is known under another name."""
 
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 

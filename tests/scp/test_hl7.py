@@ -1,9 +1,11 @@
 """Worklist flags, against python-hl7's server."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from mmga.scp.check import check_destination
-from support.node_hl7 import observations
+from support.node_hl7 import Ris, observations
 from support.node_toy import scan
 
 
@@ -36,12 +38,21 @@ def test_a_renamed_destination_still_gets_the_retraction(rig, ris):
     assert observations(retraction)["MMGA-REPLACES"] == flag["MSH.10"]
 
 
-@pytest.mark.parametrize(("left", "accession"), [(20, "A1"), (0, "")])
-def test_nothing_is_retracted_that_cannot_have_been_a_message(idle_rig, ris, left, accession):
-    idle_rig.start().send(scan(left=left, AccessionNumber=accession), then_s=1)
-    idle_rig.start(destinations=[ris.destination]).send(scan(left=left, AccessionNumber="A2"), then_s=1)
-    assert [message["OBR.3"] for message in ris.messages] == ["A2"]
-    assert idle_rig.status().deliveries["ris"] == {"delivered": 1}
+@pytest.mark.parametrize("former", ["a PACS", "another RIS", "another facility"])
+def test_the_old_details_go_to_no_receiver_that_never_had_them(idle_rig, pacs, ris, former):
+    with ExitStack() as stack:
+        stack.callback((other := Ris()).stop)
+        gone = {
+            "a PACS": pacs.destination | {"objects": ["sr"]},
+            "another RIS": other.destination,
+            "another facility": ris.destination | {"receiving_facility": "NORTH"},
+        }[former]
+        idle_rig.start(destinations=[gone | {"name": "gone"}]).send(scan(), then_s=1)
+    ris.messages.clear()
+    idle_rig.start(destinations=[ris.destination]).send(scan(PatientID="SECRET-2", AccessionNumber="A2"), then_s=1)
+    (right,) = ris.messages
+    assert (right["OBR.3"], "SECRET-1" in str(right)) == ("A2", False)
+    assert "at gone" in idle_rig.status().problems[0]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

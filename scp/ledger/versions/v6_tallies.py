@@ -1,4 +1,4 @@
-"""Counts that triggers keep, and the indexes that a long ledger needs."""
+"""Counts that triggers keep, the indexes that a long ledger needs, and where an HL7 message went."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -17,6 +17,7 @@ _OR_ADD = "ON CONFLICT (destination, state) DO UPDATE SET count = tallies.count 
 
 
 def upgrade() -> None:
+    op.add_column("deliveries", sa.Column("receiver", sa.Text()))
     op.drop_index(op.f("ix_studies_first_arrival_at"), "studies")
     for name, (table, columns) in _INDEXES.items():
         op.create_index(op.f(name), table, columns)
