@@ -27,6 +27,9 @@ from mmga.scp.messages import Context, Exchange, Receiver
 
 MAX_PDU_BYTES = 1 << 20
 _PDU_HEADER = struct.Struct(">BxI")
+_ITEM_HEADER = struct.Struct(">BxH")
+_TITLES, _FIRST_ITEM = slice(4, 36), 68  # PS3.8 table 9-11
+_APPLICATION, _PRESENTATION, _USER, _MAXIMUM_LENGTH, _ROLE = 0x10, 0x20, 0x50, 0x51, 0x54
 _ASSOCIATE, _DATA, _RELEASE, _ABORT = 1, 4, 5, 7  # PS3.8 section 9.3
 _BY_USER, _BY_PROVIDER = 0, 2
 _TRANSFERRING = "Sta6"  # PS3.8 section 9.2
@@ -68,6 +71,28 @@ class _Terms(NamedTuple):
     called: str
     contexts: Mapping[int, Context]
     acceptance: bytes
+
+
+def _essentials(request: bytes) -> bytes:
+    """The body of an A-ASSOCIATE-RQ, less what the answer does not depend on.
+
+    So no password is remembered, and pynetdicom meets neither NULs that pad a title nor an item that it does not know
+    (PS3.8 section 9.3.1), for which it would turn the sender away.
+    """
+    start = bytearray(request[:_FIRST_ITEM])
+    start[_TITLES] = start[_TITLES].replace(b"\0", b" ")
+    return bytes(start) + b"".join(_items(request[_FIRST_ITEM:], _APPLICATION, _PRESENTATION, _USER))
+
+
+def _items(content: bytes, *wanted: int) -> Iterator[bytes]:
+    stream = io.BytesIO(content)
+    while header := stream.read(_ITEM_HEADER.size):
+        kind, length = _ITEM_HEADER.unpack(header)
+        if len(value := stream.read(length)) < length:
+            raise ValueError(f"an item of type {kind} is cut short")
+        if kind in wanted:
+            value = b"".join(_items(value, _MAXIMUM_LENGTH, _ROLE)) if kind == _USER else value
+            yield _ITEM_HEADER.pack(kind, len(value)) + value
 
 
 class _Inflow(io.RawIOBase):
@@ -121,7 +146,7 @@ class _Handler(RequestHandler):
 
     def _answer_request(self) -> None:
         _, body = self._read_pdu(_ASSOCIATE, within_s=self.ae.acse_timeout)
-        if not (terms := self.server.terms_of(body)):
+        if not (terms := self.server.terms_of(_essentials(body))):
             self.request.sendall(_UNKNOWN_VERSION.encode())
             return
         receiver = self.server.gate.admit(address=self.client_address[0], calling=terms.calling, called=terms.called)

@@ -84,6 +84,38 @@ def test_a_request_is_negotiated_once_and_admitted_each_time(listener, news, mon
     assert [end.complete for end in news] == [True, True]
 
 
+def with_user_item(request, kind, value):
+    """The User Information item comes last, and starts with the Maximum Length."""
+    at, item = request.rindex(b"\x51\0\0\4"), struct.pack(">BxH", kind, len(value)) + value
+    body = request[6 : at - 2] + struct.pack(">H", len(request) - at + len(item)) + request[at:] + item
+    return struct.pack(">BxI", 1, len(body)) + body
+
+
+def test_padding_and_items_that_the_node_has_no_use_for_refuse_nobody(listener):
+    request, acceptance = handshake(listener.port)
+    for odd in (
+        request[:10] + request[10:42].replace(b" ", b"\0") + request[42:],
+        with_user_item(request, 0x5F, b"of a later edition"),
+        with_user_item(request, 0x55, b"A VERSION NAME THAT IS TOO LONG"),
+        struct.pack(">BxI", 1, len(request) - 2) + request[6:] + b"\x60\0\0\0",
+    ):
+        with raw(listener.port) as ask:
+            assert ask(odd) == acceptance
+
+
+def test_no_password_is_remembered_with_a_request(listener):
+    request, acceptance = handshake(listener.port)
+    with raw(listener.port) as ask:
+        assert ask(with_user_item(request, 0x58, b"\2\0\0\2me\0\6secret")) == acceptance
+    assert listener._server.terms_of.cache_info().currsize == 1
+
+
+def test_a_request_whose_last_item_is_cut_short_is_aborted(listener):
+    request, _ = handshake(listener.port)
+    with raw(listener.port) as ask:
+        assert ask(struct.pack(">BxI", 1, len(request) - 7) + request[6:-1])[0] == 7
+
+
 def test_another_version_of_the_protocol_is_rejected(listener):
     request, _ = handshake(listener.port)
     with raw(listener.port) as ask:
