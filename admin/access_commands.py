@@ -23,7 +23,7 @@ UserRole = Literal["admin", "reader"]
 def _visit(config: Path | None) -> Iterator[tuple["Transaction", "Console", str]]:
     """The ledger, the console's settings, and who is asking."""
     from mmga.conf.settings import load_settings
-    from mmga.scp.actions import local_user
+    from mmga.scp.actor import local_user
     from mmga.scp.status import visit
 
     settings = load_settings(config)

@@ -1,15 +1,14 @@
 """What an admin can change in the ledger. A running node notices within a second."""
 
-import os
 import time
 
-import psutil
 from sqlalchemy import select
 
 from mmga.conf.destinations import Destination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp import recipients, studies
+from mmga.scp.actor import local_user
 from mmga.scp.issuing import queue_delivery
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import DeliveryState, ReportRow, ReportState, StudyRow, StudyState
@@ -131,9 +130,3 @@ def acknowledge(settings: Settings, *, actor: str | None = None, clock: Clock = 
             ledger.delete(sender)
             ledger.record("acknowledged", None, f"{sender.ae_title} is silent", actor=actor)
     return len(alerts) + len(expired) + len(senders)
-
-
-def local_user() -> str:
-    """The actor, where a caller names none."""
-    account, person = psutil.Process().username(), os.environ.get("SUDO_USER")
-    return f"user {person} as {account}" if person else f"user {account}"

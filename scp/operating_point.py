@@ -13,7 +13,7 @@ from sqlalchemy import select
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint, parse_operating_point
-from mmga.scp.actions import local_user
+from mmga.scp.actor import local_user
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import EventRow, OperatingPointRow, StudyRow

@@ -16,7 +16,7 @@ from mmga.conf.destinations import Destination
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp import logs
-from mmga.scp.actions import local_user
+from mmga.scp.actor import local_user
 from mmga.scp.backfill import marks, results, sheet
 from mmga.scp.backfill.archive import Archive, Source, choose_source, open_archive
 from mmga.scp.backfill.listing import Found, Listing, Selection, list_studies

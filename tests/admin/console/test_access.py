@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -7,8 +9,10 @@ from pydantic import ValidationError
 from mmga.admin import accounts
 from mmga.admin.console import access_pages, api, pages, stow
 from mmga.admin.console.throttle import WINDOW_S, Throttle
-from mmga.conf.settings import Settings
-from support.commands import write_config
+from mmga.conf.settings import Settings, load_settings
+from mmga.scp.folders import DataFolder
+from mmga.scp.ledger.database import ledger_of
+from support.commands import MMGA, write_config
 from support.console import PASSWORD, fill, open_console
 
 
@@ -189,3 +193,15 @@ def test_the_command_line_manages_users_and_tokens(console, mmga, tmp_path, time
     assert (program.get("/api/studies").status_code, mmga("token", "list").stdout[:11]) == (200, "ris  reader")
     assert mmga("token", "remove", "ris").returncode == 0
     assert program.get("/api/studies").status_code == 401
+
+
+@pytest.mark.parametrize("command", ["user", "token"])
+def test_the_commands_load_no_dicom_library(tmp_path, command):
+    write_config(tmp_path, port=0)
+    settings = load_settings(tmp_path / "mmga.toml")
+    DataFolder(settings.node.data_dir).prepare()
+    with ledger_of(settings):
+        words = [sys.executable, "-X", "importtime", MMGA, command, "add", "someone"]
+        run = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert imported & {"numpy", "pydicom", "sqlalchemy"} == {"sqlalchemy"}
