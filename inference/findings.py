@@ -71,8 +71,21 @@ class BoxedSlice:
     """None on a neighbour that the lesion does not reach."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """What measuring adds to a lesion. It needs no pixels, so it outlives the images."""
+
+    measurement: Measurement | None = None
+    unmeasured: str | None = None
+    """Why an outline was sought and gave no measurement, as a phrase: "the lesion is cut off"."""
+    contrast: Contrast | None = None
+    """Of its stack. None if that was not judged."""
+    suggestion: Suggestion | None = None
+    change: Change | None = None
+
+
 @dataclass(frozen=True)
-class Lesion:
+class Lesion(Measured):
     """Where a flagged anomaly is."""
 
     key_slice: Slice
@@ -90,13 +103,6 @@ class Lesion:
     """
     outline: tuple[OutlinedSlice, ...] = ()
     """From the feet up."""
-    measurement: Measurement | None = None
-    unmeasured: str | None = None
-    """Why an outline was sought and gave no measurement, as a phrase: "the lesion is cut off"."""
-    contrast: Contrast | None = None
-    """Of its stack. None if that was not judged."""
-    suggestion: Suggestion | None = None
-    change: Change | None = None
 
 
 @dataclass(frozen=True)

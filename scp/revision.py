@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from mmga.inference.findings import BoxedSlice, Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.measuring.results import Change, Contrast, Measurement, Suggestion
+from mmga.inference.findings import BoxedSlice, Measured, Side, SideFinding, StudyFindings, Verdict
 from mmga.inference.study import Kernel
 
 MOVED_MM = 10
@@ -29,7 +28,7 @@ class KeptSlice:
 
 
 @dataclass(frozen=True)
-class Place:
+class Place(Measured):
     """A lesion without its pixels."""
 
     sop_instance_uid: str
@@ -39,11 +38,6 @@ class Place:
     long_axis_mm: float | None
     slices: tuple[KeptSlice, ...] = ()
     """The key slice among its neighbours, from the head down."""
-    measurement: Measurement | None = None
-    unmeasured: str | None = None
-    contrast: Contrast | None = None
-    suggestion: Suggestion | None = None
-    change: Change | None = None
 
 
 @dataclass(frozen=True)
@@ -61,19 +55,9 @@ class Standing:
         image = lesion.key_slice.image
         box_px, centre_mm = tuple(map(float, lesion.box_px)), tuple(map(float, lesion.centre_mm))
         run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
-        place = Place(
-            image.sop_instance_uid,
-            image.frame,
-            box_px,
-            centre_mm,
-            lesion.long_axis_mm,
-            slices=tuple(map(KeptSlice.of, run)),
-            measurement=lesion.measurement,
-            unmeasured=lesion.unmeasured,
-            contrast=lesion.contrast,
-            suggestion=lesion.suggestion,
-            change=lesion.change,
-        )
+        slices = tuple(map(KeptSlice.of, run))
+        measured = {each.name: getattr(lesion, each.name) for each in fields(Measured)}
+        place = Place(image.sop_instance_uid, image.frame, box_px, centre_mm, lesion.long_axis_mm, slices, **measured)
         return cls(replace(finding, lesion=None), place)
 
     @property
