@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -54,3 +55,20 @@ def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request
         assert told(ledger) == counted(ledger) == held
         churn(ledger)
         assert told(ledger) == counted(ledger) != held
+
+
+def test_writers_that_count_in_opposite_orders_neither_deadlock_nor_miscount(idle_rig, postgres):
+    """Each holds the tallies of two states until it commits, so they rely on going one at a time."""
+    settings = idle_rig.configure(cluster={"database_url": postgres.new_database()})
+
+    def swing(number):
+        with database.ledger_of(settings) as ledger:
+            for turn in range(number, number + 20):
+                state = (StudyState.WAITING, StudyState.ANALYSED)[turn % 2]
+                with ledger.begin() as transaction:
+                    transaction.execute(update(StudyRow).filter_by(id=number).values(state=state))
+
+    with database.ledger_of(settings) as ledger, ThreadPoolExecutor(4) as pool:
+        fill(SimpleNamespace(writing=ledger, points=SimpleNamespace(bundle=SimpleNamespace(hash="0"))), 4)
+        list(pool.map(swing, range(1, 5)))
+    assert idle_rig.status().studies == {"analysed": 2, "waiting": 2}
