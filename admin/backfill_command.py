@@ -42,7 +42,7 @@ def backfill(
     hours: Annotated[str | None, typer.Option(metavar="FROM-TO", help="Work only then, such as 19:00-07:00.")] = None,
     config: Config = None,
 ) -> None:
-    """Screen old studies from the PACS, through the running node. Run it again to resume."""
+    """Screen old studies from the PACS. It needs the running node. Run it again to resume."""
     from mmga.conf.settings import load_settings
     from mmga.scp.backfill.listing import Selection
     from mmga.scp.backfill.preview import preview

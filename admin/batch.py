@@ -26,6 +26,7 @@ from mmga.weights.manifest import Bundle
 
 MOST_PROCESSES = 4
 """Each takes memory of its own. Further cores go to their threads."""
+_ARCHIVES = (".zip", ".7z", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def analyze_paths(
@@ -55,7 +56,8 @@ def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], se
     studies, problems = read_studies(bars.track(list(find_files(paths)), description="Reading"))
     causes = [f"{problem.path} {problem.reason}" for problem in problems]
     if not studies and not causes:
-        causes = [f"no DICOM study in {', '.join(map(str, paths))}"]
+        packed = any(path.name.lower().endswith(_ARCHIVES) and path.is_file() for path in paths)
+        causes = [f"no DICOM study in {', '.join(map(str, paths))}" + ": unpack the archive first" * packed]
     last = None if studies else causes.pop()
     for cause in causes:
         warn(cause)

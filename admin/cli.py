@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,7 +16,7 @@ from mmga.admin import (
     training_commands,
     worker_command,
 )
-from mmga.admin.terminal import explain, warn
+from mmga.admin.terminal import explain, say, warn
 
 app = typer.Typer(
     help="Look at the adrenal glands on spine CT. Research software, not a medical device.",
@@ -43,6 +44,21 @@ app.command()(training_commands.evaluate)
 app.command()(calibrate_command.calibrate)
 app.add_typer(access_commands.user, name="user")
 app.add_typer(access_commands.token, name="token")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"mmga {version('mmga')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the release.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

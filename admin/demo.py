@@ -52,7 +52,8 @@ def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
             console = stack.enter_context(closing(ConsoleProcess(settings, logged=False)))
             console.start()
             console.tried.wait()
-            say(f"Send more, or stop with Ctrl-C: storescu +sd -aec {settings.node.ae_title} {LOOPBACK} {port} DIR")
+            # Words that DCMTK's storescu and pynetdicom's, which is installed beside mmga, both take.
+            say(f"Send more, or stop with Ctrl-C: storescu -aec {settings.node.ae_title} {LOOPBACK} {port} DIR/*")
             with suppress(KeyboardInterrupt):
                 while True:
                     time.sleep(_POLL_S)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from mmga.admin.options import Config
-from mmga.admin.terminal import say
+from mmga.admin.terminal import say, warn
 from mmga.conf import DEFAULT_FILE, LOCAL_FILE
 from mmga.conf.errors import MmgaError
 
@@ -62,9 +62,12 @@ def status(
     """Show the queue. Fails if something needs an admin."""
     with _without_collection():
         from mmga.conf.settings import load_settings
+        from mmga.scp.folders import DataFolder
         from mmga.scp.status import SILENT, read_status
 
-        found = read_status(load_settings(config))
+        found = read_status(settings := load_settings(config))
+    if not DataFolder(data_dir := settings.node.data_dir).has_ledger():
+        warn(f"no node has run in data_dir {data_dir}: if yours has, name its config file with --config")
     if as_json:
         say(json.dumps(asdict(found)))
     else:

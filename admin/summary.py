@@ -38,6 +38,7 @@ def as_record(findings: StudyFindings) -> dict[str, object]:
         "threshold": findings.algorithm.threshold,
         "files": [],
         "sides": {side: _side_record(finding) for side, finding in findings.sides.items()},
+        "folder": str(findings.reference.path.parent),
     }
 
 

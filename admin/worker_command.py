@@ -4,7 +4,7 @@ from mmga.admin.options import Config
 
 
 def worker(config: Config = None) -> None:
-    """Analyse studies for a node on another machine, until stopped."""
+    """Analyse studies for a node on another machine. It runs until it is stopped."""
     from mmga.conf.settings import load_settings
     from mmga.scp.cluster import extra_needed
 

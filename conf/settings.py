@@ -15,6 +15,12 @@ __all__ = ["DEFAULT_FILE", "Settings", "load_settings"]
 
 _SECRET = re.compile(r"pass|token|url|secret|@", re.IGNORECASE)
 """A line or a key that may hold a credential. Its value is never quoted, since errors end up in logs."""
+_ADVICE = {
+    "Cannot declare": "Put these keys under the heading that is there already",
+    "Cannot overwrite": 'Set a key once under each heading, and see that its heading does not start with "#"',
+    "Invalid value": 'Text needs "straight quotes", and true and false are in lower case',
+}
+"""By how tomllib's message starts."""
 
 
 def load_settings(path: Path | None = None) -> Settings:
@@ -42,7 +48,8 @@ def _read(path: Path) -> dict[str, object]:
         found = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(found[1]) - 1 if found else -1]
         quote = "" if _SECRET.search(line) else f": {line[:80]!a}"
-        raise MmgaError(f"{path} is not valid TOML: {error}{quote}") from None
+        advice = "".join(f". {words}" for start, words in _ADVICE.items() if str(error).startswith(start))
+        raise MmgaError(f"{path} is not valid TOML: {error}{quote}{advice}") from None
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -12,7 +12,7 @@ from mmga.weights.manifest import Bundle
 from support.commands import records, save_series
 from support.results import boxes
 
-STUDY_KEYS = ["study_uid", "verdict", "reason", "score", "operating_point", "threshold", "files", "sides"]
+STUDY_KEYS = ["study_uid", "verdict", "reason", "score", "operating_point", "threshold", "files", "sides", "folder"]
 SIDE_KEYS = ["verdict", "score", "reason", "series_uid", "sop_instance_uid", "box", "long_axis_mm", "mean_hu"]
 SIDE_KEYS += ["deviation_hu", "fat_share", "short_axis_mm", "volume_ml", "unmeasured", "contrast", "suggestion"]
 SIDE_KEYS += ["gland_ml", "second_opinions"]
@@ -81,6 +81,7 @@ def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch, 
 
     studies = records(run.stdout)
     assert [study["verdict"] for study in studies] == ["not_assessed", "skipped", "not_assessed", "flagged"]
+    assert [study["folder"] for study in studies] == ["in/1", "in/2", "in/3", "in/4"]
     folders = [[str(Path(path).parent) for path in study["files"][:1]] for study in studies]
     assert folders == [["out/study-1"], [], ["out/study-2"], ["out/study-3"]]
     assert [pydicom.dcmread(f"out/study-{n}/report.dcm").StudyInstanceUID for n in (1, 2)] == ["1.1", "1.3"]
@@ -110,12 +111,13 @@ def test_headers_steer_no_path_and_no_terminal_and_results_are_not_overwritten(m
     [
         (["absent"], "absent cannot be read: No such file or directory"),
         (["notes.txt"], "no DICOM study in notes.txt"),
+        (["scan.ZIP"], "no DICOM study in scan.ZIP: unpack the archive first"),
         (["notes.dcm"], "notes.dcm is not a DICOM file"),
         (["scan", "--out", "notes.txt"], "notes.txt: File exists"),
     ],
 )
 def test_a_wrong_path_gets_one_line(mmga, phantom_folder, tmp_path, arguments, line):
-    for name in ("notes.txt", "notes.dcm"):
+    for name in ("notes.txt", "notes.dcm", "scan.ZIP"):
         (tmp_path / name).write_text("words")
     (tmp_path / "scan").symlink_to(phantom_folder)
 

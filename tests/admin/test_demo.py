@@ -7,7 +7,6 @@ from urllib.request import ProxyHandler, build_opener
 import pydicom
 
 from support.commands import MMGA
-from support.peers import storescu
 from support.shared import dicom_archive
 
 
@@ -28,7 +27,8 @@ def test_own_scan_with_blank_uids_then_more_while_it_is_kept(tmp_path, phantom_f
             link = first[-2].split()[-1]
             with build_opener(ProxyHandler({})).open(link) as page:
                 assert b"Choose a password" in page.read()
-            storescu(phantom_folder, port=int(first[-1].split()[-2]))
+            sender, *words, _ = first[-1].partition("Ctrl-C: ")[2].split()
+            subprocess.run([MMGA.with_name(sender), *words, *phantom_folder.iterdir()], check=True)
             second = lines_until("Key image")
             demo.send_signal(signal.SIGTERM)
             assert demo.wait(timeout=120) == 0

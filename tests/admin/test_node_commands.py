@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -32,6 +33,19 @@ def damaged_bundle(tmp_path):
     config = write_config(tmp_path, port=0)
     config.write_text(config.read_text() + '[inference]\nbundle = "bundle"\n')
     return network
+
+
+def test_version_names_the_release(mmga):
+    run = mmga("--version")
+
+    assert (run.returncode, run.stdout) == (0, f"mmga {version('mmga')}\n")
+
+
+def test_status_says_when_it_looked_where_no_node_has_run(mmga, tmp_path):
+    run = mmga("status", "--json")
+
+    assert (run.returncode, json.loads(run.stdout)["running"]) == (0, False)
+    assert run.stderr.startswith(f"mmga: no node has run in data_dir {tmp_path}/state/mmga: ")
 
 
 def test_init_writes_the_defaults_and_never_overwrites(mmga, tmp_path):
