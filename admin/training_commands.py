@@ -70,7 +70,7 @@ def evaluate(
     cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 80.")] = None,
     config: Config = None,
 ) -> None:
-    """Measure the configured bundle on simulated lesions, and any real ones."""
+    """Measure the configured bundle. It uses simulated lesions, and any real ones."""
     from tempfile import TemporaryDirectory
 
     from mmga.conf.settings import load_settings

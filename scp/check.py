@@ -34,8 +34,17 @@ def check(settings: Settings) -> Iterator[Check]:
     yield from _cluster(settings)
     for outlet in settings.outlets:
         yield check_destination(outlet, settings)
-    if settings.node.silent:
-        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false")
+    if _is_silent(settings):
+        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false, and restart the node")
+    elif settings.node.silent:
+        yield Check("mode", False, "the running node is live, and sends reports: restart it for silent = true to hold")
+
+
+def _is_silent(settings: Settings) -> bool:
+    """A running node is as it was started."""
+    with suppress(MmgaError, OSError):  # The check of the data folder names it.
+        return read_status(_before_any_move(settings)).silent
+    return settings.node.silent
 
 
 def _before_any_move(settings: Settings) -> Settings:

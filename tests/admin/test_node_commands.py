@@ -12,7 +12,7 @@ from mmga.conf.settings import Settings, load_settings
 from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.database import ledger_of
 from mmga.weights.manifest import SHIPPED_BUNDLE
-from support.commands import MMGA, write_config
+from support.commands import MMGA, serving_node, write_config
 from support.node import Rig
 from support.peers import LOOPBACK, free_port
 from support.servers import run_postgres, run_redis
@@ -46,6 +46,19 @@ def test_status_says_when_it_looked_where_no_node_has_run(mmga, tmp_path):
 
     assert (run.returncode, json.loads(run.stdout)["running"]) == (0, False)
     assert run.stderr.startswith(f"mmga: no node has run in data_dir {tmp_path}/state/mmga: ")
+
+
+def test_check_gives_the_mode_of_the_running_node_and_not_of_its_file(mmga, tmp_path):
+    config = tmp_path / "mmga.toml"
+    with serving_node(tmp_path):
+        config.write_text(config.read_text().replace("[node]\n", "[node]\nsilent = true\n"))
+        live = mmga("check")
+    stopped = mmga("check")
+
+    assert (live.returncode, stopped.returncode) == (1, 0)
+    assert "the running node is live" in live.stdout
+    assert "nothing is sent" not in live.stdout
+    assert "nothing is sent" in stopped.stdout
 
 
 def test_init_writes_the_defaults_and_never_overwrites(mmga, tmp_path):
