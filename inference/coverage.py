@@ -54,7 +54,7 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
     return Coverage(True, whole_with_lesion, _shortfall(seen.normal, seen, volume), _is_distinct(seen.normal, seen))
 
 
-def second_look(coverage: Coverage, close_up: CloseUp, volume: Volume) -> Coverage:
+def second_look(coverage: Coverage, seen: SideDetections, close_up: CloseUp, volume: Volume) -> Coverage:
     """The U-Net's outline can show that a gland runs into an edge, or settle what the detectors' boxes left open."""
     if not close_up.outline.any():
         return coverage
@@ -64,7 +64,7 @@ def second_look(coverage: Coverage, close_up: CloseUp, volume: Volume) -> Covera
         settled = _has_room(close_up, close_up.outline, volume, _LONE_MARGIN_MM)
     elif coverage.distinct and coverage.reason in (_CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD):
         faint = ndimage.binary_propagation(close_up.outline, np.ones((3, 3, 3)), close_up.gland.mean(axis=0) > _FAINT)
-        settled = _has_room(close_up, faint, volume, _END_MARGIN_MM) and _is_clear_of_blank(faint, close_up.block)
+        settled = _has_room(close_up, faint, volume, _END_MARGIN_MM) and _is_in_view(faint, close_up.block, seen)
     else:
         settled = False
     return replace(coverage, reason=None) if settled else coverage
@@ -77,6 +77,8 @@ def _cut_off(close_up: CloseUp, volume: Volume) -> str | None:
         return _CUT_AT_TOP
     if z_mm[0] <= volume.z_mm[0]:
         return _CUT_AT_BOTTOM
+    if gap := _gap(volume, z_mm[0], z_mm[-1]):
+        return gap
     at_blank = ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & (block.hu < NO_DATA_HU)
     return _CUT_BY_FIELD if at_blank.any() else None
 
@@ -90,10 +92,17 @@ def _has_room(close_up: CloseUp, outline: NDArray[np.bool_], volume: Volume, mar
     return bool(plain and within)
 
 
-def _is_clear_of_blank(outline: NDArray[np.bool_], block: Block) -> bool:
-    away_mm = ndimage.distance_transform_edt(~outline.any(axis=0)) * block.grid.pixel_mm
-    blank = (block.hu[outline.any(axis=(1, 2))] < NO_DATA_HU).any(axis=0)
-    return is_enclosed(outline) and not (blank & (away_mm < _FAINT_FIELD_MARGIN_MM)).any()
+def _is_in_view(outline: NDArray[np.bool_], block: Block, seen: SideDetections) -> bool:
+    """All of it lies in the block, and in the detectors' region, away from that region's edge and from any blank."""
+    z_mm, grid = block.z_mm[outline.any(axis=(1, 2))], seen.grid
+    if not is_enclosed(outline) or z_mm[0] < seen.z_mm[0] or z_mm[-1] > seen.z_mm[-1]:
+        return False
+    levels = (seen.z_mm >= z_mm[0]) & (seen.z_mm <= z_mm[-1])
+    blank = np.pad((seen.hu[levels] < NO_DATA_HU).any(axis=0), 1, constant_values=True)
+    xy_mm = block.grid.to_mm(np.argwhere(outline.any(axis=0))[:, ::-1] + 0.5)
+    column, row = ((xy_mm - grid.to_mm((-0.5, -0.5))) / grid.pixel_mm).T
+    away_px = ndimage.map_coordinates(ndimage.distance_transform_edt(~blank), [row, column], order=1)
+    return bool(away_px.min() * grid.pixel_mm >= _FAINT_FIELD_MARGIN_MM)
 
 
 def extent(seen: SideDetections) -> tuple[Point, float]:

@@ -32,5 +32,5 @@ def sight_glands(
     if unet:
         blocks = [Block.around(volume, side, *extent(detections[side])) for side in found]
         close_ups = {it.block.side: it for it in runtime.threads.map(partial(look, unet=unet, runtime=runtime), blocks)}
-    coverage |= {side: second_look(coverage[side], close_up, volume) for side, close_up in close_ups.items()}
+    coverage |= {side: second_look(coverage[side], detections[side], it, volume) for side, it in close_ups.items()}
     return coverage, {side: Sighting(detections[side], close_ups.get(side)) for side in found}

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from mmga.inference.localisation import localise, with_nodule
 from mmga.inference.opinions.panel import DOUBTFUL
 from mmga.inference.pipeline import Pipeline
 from mmga.inference.runtime import Runtime
+from mmga.inference.slices_of_interest import find_slices_of_interest
 from mmga.inference.study import Kernel
 from mmga.training.body import GLAND, LESION, Organ
 from support.scans import phantom
@@ -79,9 +81,9 @@ def test_the_edge_of_the_grid_counts_as_the_edge_of_the_field(x_mm, cut_off):
 
 def test_coverage_counts_before_the_kernel_for_each_side(pipeline):
     body = phantom(left=25)
-    partial = stack_of(body, range(levels_of(body, *GLAND.values())[3]), uid="partial", kernel=Kernel.SOFT)
+    short = stack_of(body, range(levels_of(body, *GLAND.values())[3]), uid="partial", kernel=Kernel.SOFT)
     bone, soft = (stack_of(body, uid=kernel.name, kernel=kernel) for kernel in (Kernel.BONE, Kernel.SOFT))
-    for stacks, chosen in (((partial, bone), "BONE"), ((bone, partial, soft), "SOFT")):
+    for stacks, chosen in (((short, bone), "BONE"), ((bone, short, soft), "SOFT")):
         findings = pipeline.analyze(study_of(*stacks), "A")
         assert (findings.left.series_uid, findings.right.series_uid) == (chosen, chosen)
 
@@ -152,14 +154,18 @@ def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged
     assert (findings.right.reason, findings.right.evidence.clearable) == (DOUBTFUL, False)
 
 
-@pytest.mark.parametrize(("kept", "end"), [(slice(3, None), "bottom"), (slice(None, -3), "top")])
-def test_an_outline_that_runs_into_an_end_of_the_scan_overrules_the_detectors(pipeline, kept, end):
+def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    close_up, whole = examination.opinions[Side.LEFT].close_up, examination.coverage[Side.LEFT]
-    assert second_look(whole, close_up, examination.volume).reason is None
+    close_up = examination.opinions[Side.LEFT].close_up
+    look_again = partial(second_look, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], close_up)
+    assert look_again(examination.volume).reason is None
     z_mm = close_up.block.z_mm[close_up.outline.any(axis=(1, 2))]
-    scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])[kept]
-    assert end in second_look(whole, close_up, ramp_volume(scanned)).reason
+    scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])
+    assert "bottom" in look_again(ramp_volume(scanned[3:])).reason
+    assert "top" in look_again(ramp_volume(scanned[:-3])).reason
+    assert "a gap of" in look_again(ramp_volume([*scanned[:-3], *scanned + 100])).reason
+    assert not (damaged := ramp_volume(scanned, unreadable=[2])).is_readable(2)
+    assert "damaged" in look_again(damaged).reason
 
 
 @pytest.mark.parametrize(
@@ -167,17 +173,32 @@ def test_an_outline_that_runs_into_an_end_of_the_scan_overrules_the_detectors(pi
     [(True, 5, 10, True), (False, 5, 10, False), (True, 2.5, 10, False), (True, 5, 5, False)],
 )
 def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
-    close_up = pipeline.examine(stack_of(phantom()), threshold=0.5).opinions[Side.LEFT].close_up
+    examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
+    close_up, seen = examination.opinions[Side.LEFT].close_up, examination.glands[Side.LEFT]
     gland = np.zeros_like(close_up.gland)
     gland[:, 8:20, 20:34, 20:34] = 0.2
     gland[:, 10:18, 22:32, 22:32] = 0.9
-    hu = np.zeros_like(close_up.block.hu)
-    hu[..., 33 + round(blank_mm / close_up.block.grid.pixel_mm) :] = -1000
-    close_up = replace(close_up, gland=gland, block=replace(close_up.block, hu=hu))
+    x_mm = seen.grid.to_mm([(column + 0.5, 0) for column in range(seen.grid.columns)])[:, 0]
+    hu = np.zeros_like(seen.hu)
+    hu[..., x_mm >= close_up.block.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
+    close_up, seen = replace(close_up, gland=gland), replace(seen, hu=hu)
     z_mm = close_up.block.z_mm
     volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
     near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
-    assert second_look(near, close_up, volume).reason == (None if clear else near.reason)
+    assert second_look(near, seen, close_up, volume).reason == (None if clear else near.reason)
+
+
+@pytest.mark.parametrize("beyond_mm", [3, 6])
+def test_a_gland_that_reaches_out_of_the_detectors_region_is_not_clear(pipeline, monkeypatch, beyond_mm):
+    body = phantom()
+    x_mm = body.points_mm(Organ.LEFT_GLAND)[:, 0].max() - beyond_mm - GLAND_GRID.columns * GLAND_GRID.pixel_mm / 2
+
+    def off_centre(*arguments):
+        slices = find_slices_of_interest(*arguments)
+        return replace(slices, midpoint_mm=(x_mm, slices.midpoint_mm[1]))
+
+    monkeypatch.setattr("mmga.inference.pipeline.find_slices_of_interest", off_centre)
+    assert pipeline.analyze(study_of(stack_of(body)), "A").left.verdict is Verdict.NOT_ASSESSED
 
 
 def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
