@@ -109,7 +109,7 @@ def _read_header(codestream: bytes) -> tuple[dict[int, bytes], int]:
         code, at = codestream[start - 1], start + int.from_bytes(codestream[start : start + 2])
         if code in (_HUFFMAN, _QUANTIZATION) and len(header.get(code, b"")) < 2**16:
             header[code] = header.get(code, b"") + codestream[start + 2 : at]
-        elif code in (*_FRAME_HEADERS, _START_OF_SCAN, _RESTART_INTERVAL) and code not in header:
+        elif code == _RESTART_INTERVAL or (code in (*_FRAME_HEADERS, _START_OF_SCAN) and code not in header):
             header[code] = codestream[start + 2 : at]
         elif code not in _PASSED_OVER:
             raise InputError(_DAMAGED)

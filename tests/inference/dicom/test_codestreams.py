@@ -137,6 +137,13 @@ def test_restart_intervals(fill):
     assert_array_equal(decode_jpeg(with_restarts(fill), SHAPE)[0], np.tile(noise(12)[:8], (5, 1)))
 
 
+def test_the_last_restart_interval_that_is_given_counts():
+    codestream = with_restarts()
+    codestream = codestream[:2] + struct.pack(">3H", 0xFFDD, 4, 0) + codestream[2:]
+
+    assert_array_equal(decode_jpeg(codestream, SHAPE)[0], np.tile(noise(12)[:8], (5, 1)))
+
+
 def test_rows_that_are_counted_after_the_scan():
     header, scan = split(lossless(noise(12)))
     codestream = with_rows(header, 0) + scan + struct.pack(">3H", 0xFFDC, 4, SHAPE[0]) + END
