@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
+import psutil
 from rich.progress import Progress
 
 from mmga.admin.forks import map_in_forks
@@ -26,6 +27,8 @@ from mmga.weights.manifest import Bundle
 
 MOST_PROCESSES = 4
 """Each takes memory of its own. Further cores go to their threads."""
+_BYTES_EACH = 2**30
+_CRASHED = "the analysis crashed, or was killed for its memory"
 _ARCHIVES = (".zip", ".7z", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
@@ -43,7 +46,8 @@ def analyze_paths(
     processes, threads = _share_cores(inference, studies=len(studies))
     work = _Work(inference.model_copy(update={"threads": threads}), reporting=bool(folder), extras=extras)
     sound = not damaged
-    with map_in_forks(work, studies, processes=processes) as results, progress() as bars:  # Bars have a thread.
+    forks = map_in_forks(work, studies, processes=processes, on_crash=partial(_crashed, algorithm=algorithm))
+    with forks as results, progress() as bars:  # Bars have a thread.
         for result in bars.track(results, total=len(studies), description="Analysing"):
             sound &= _show(result, folder, as_json=as_json)
     if not as_json:
@@ -82,7 +86,8 @@ def _share_cores(settings: InferenceSettings, *, studies: int) -> tuple[int, int
 
     cores = settings.threads or CORES
     on_cpu = Runtime.choose(settings.device).device.type == "cpu"
-    processes = min(studies, cores, MOST_PROCESSES) if on_cpu else 1
+    room = max(psutil.virtual_memory().available // _BYTES_EACH, 1)
+    processes = min(studies, cores, room, MOST_PROCESSES) if on_cpu else 1
     return processes, round(cores / processes)
 
 
@@ -124,6 +129,11 @@ class _Work:
             except Exception as error:
                 troubles.append(_unwritten(error))
         return result
+
+
+def _crashed(study: Study, *, algorithm: Algorithm) -> _Result:
+    """With no report, since reading its files for one might crash this process too."""
+    return _Result(study.uid, Summary.of(StudyFindings.unassessed(study, algorithm, reason=_CRASHED)), [_CRASHED])
 
 
 def _show(result: _Result, folder: ResultFolder | None, *, as_json: bool) -> bool:

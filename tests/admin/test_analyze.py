@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -91,6 +92,22 @@ def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch, 
     assert [line.split()[1] for line in truncated] == [f"in/3/{number}.dcm" for number in range(1, 6)]
     assert failure.startswith("mmga: study 1.1: the analysis failed (KeyError")
     assert "Doe" not in run.stdout + run.stderr
+
+
+def test_a_study_that_crashes_its_process_stops_no_other(mmga, phantom_folder, tmp_path, monkeypatch):
+    (tmp_path / "mmga.toml").write_text('[inference]\nthreads = 2\ndevice = "cpu"\n')
+    for number in (1, 2, 3):
+        copy_of(phantom_folder, tmp_path / f"in/{number}", count=5, StudyInstanceUID=f"1.{number}")
+    analyze = PipelineAnalyser.analyze
+    monkeypatch.setattr("mmga.admin.batch._BYTES_EACH", 1)
+    monkeypatch.setattr(
+        PipelineAnalyser, "analyze", lambda self, study: os._exit(1) if study.uid == "1.2" else analyze(self, study)
+    )
+
+    run = mmga("analyze", "in", "--json")
+
+    assert ["crashed" in study["reason"] for study in records(run.stdout)] == [False, True, False]
+    assert (run.returncode, run.stderr) == (1, "mmga: study 1.2: the analysis crashed, or was killed for its memory\n")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

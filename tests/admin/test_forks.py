@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from mmga.admin.forks import map_in_forks
-from mmga.conf.errors import MmgaError
 
 BUSY_FOR_EVER = """
 import signal
@@ -16,7 +15,8 @@ from mmga.admin.forks import map_in_forks
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    with map_in_forks(lambda _: print(".", end="", flush=True) or signal.pause(), range(20), processes=2) as results:
+    work = lambda _: print(".", end="", flush=True) or signal.pause()
+    with map_in_forks(work, range(20), processes=2, on_crash=print) as results:
         next(results)
 except KeyboardInterrupt:
     pass
@@ -30,7 +30,8 @@ def test_items_that_cannot_be_pickled_run_side_by_side_and_come_back_in_order():
         together.wait()
         return item(), os.getpid()
 
-    with map_in_forks(work, [lambda number=number: number for number in range(30)], processes=2) as results:
+    items = [lambda number=number: number for number in range(30)]
+    with map_in_forks(work, items, processes=2, on_crash=pytest.fail) as results:
         numbers, processes = zip(*results, strict=True)
 
     assert list(numbers) == list(range(30))
@@ -38,9 +39,26 @@ def test_items_that_cannot_be_pickled_run_side_by_side_and_come_back_in_order():
     assert not any(map(psutil.pid_exists, processes))
 
 
-def test_a_crash_gets_one_line():
-    with pytest.raises(MmgaError, match="a process crashed"), map_in_forks(os._exit, [1, 1], processes=2) as results:
-        next(results)
+@pytest.mark.parametrize("fatal", [{0}, {3, 4, 11}, {19}, set(range(20))])
+def test_a_crash_costs_only_its_own_result(fatal):
+    def work(number):
+        return os._exit(1) if number in fatal else number
+
+    with map_in_forks(work, range(20), processes=2, on_crash=str) as results:
+        assert list(results) == [str(number) if number in fatal else number for number in range(20)]
+
+
+def test_an_item_whose_fork_is_killed_beside_others_gets_another_try():
+    calls = multiprocessing.get_context("fork").Value("i", 0, lock=False)
+
+    def work(number):
+        if number == 0 and not calls.value:
+            calls.value = 1
+            os.kill(os.getpid(), signal.SIGKILL)
+        return number
+
+    with map_in_forks(work, range(12), processes=2, on_crash=str) as results:
+        assert list(results) == list(range(12))
 
 
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGKILL), (os.killpg, signal.SIGINT)])
