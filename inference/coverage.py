@@ -26,8 +26,6 @@ _SHORTEST_MM = 15.0
 _NODULE_MM = 50.0
 _END_MARGIN_MM = 5.0
 """Past each end of the gland, the scan must go on this far: the detectors can miss its last, thin slices."""
-_LONE_MARGIN_MM = 15.0
-"""The same, where only the U-Net saw the whole of it."""
 _FIELD_MARGIN_MM = 5.0
 _FAINT = 0.15
 _FAINT_FIELD_MARGIN_MM = 8.0
@@ -55,18 +53,15 @@ def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
 
 
 def second_look(coverage: Coverage, seen: SideDetections, close_up: CloseUp, volume: Volume) -> Coverage:
-    """The U-Net's outline can show that a gland runs into an edge, or settle what the detectors' boxes left open."""
+    """The U-Net's outline can show that a gland runs into an edge, or that it only comes near one."""
     if not close_up.outline.any():
         return coverage
     if coverage.reason in (None, _INDISTINCT) and (cut := _cut_off(close_up, volume)):
         return Coverage(True, False, cut)
-    if coverage.reason == _INDISTINCT:
-        settled = _has_room(close_up, close_up.outline, volume, _LONE_MARGIN_MM)
-    elif coverage.distinct and coverage.reason in (_CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD):
-        faint = ndimage.binary_propagation(close_up.outline, np.ones((3, 3, 3)), close_up.gland.mean(axis=0) > _FAINT)
-        settled = _has_room(close_up, faint, volume, _END_MARGIN_MM) and _is_in_view(faint, close_up.block, seen)
-    else:
-        settled = False
+    if not coverage.distinct or coverage.reason not in (_CUT_AT_TOP, _CUT_AT_BOTTOM, _CUT_BY_FIELD):
+        return coverage  # Alone, the U-Net can take another structure for a gland that lies outside the scan.
+    faint = ndimage.binary_propagation(close_up.outline, np.ones((3, 3, 3)), close_up.gland.mean(axis=0) > _FAINT)
+    settled = _has_room(close_up, faint, volume) and _is_in_view(faint, close_up.block, seen)
     return replace(coverage, reason=None) if settled else coverage
 
 
@@ -83,10 +78,10 @@ def _cut_off(close_up: CloseUp, volume: Volume) -> str | None:
     return _CUT_BY_FIELD if at_blank.any() else None
 
 
-def _has_room(close_up: CloseUp, outline: NDArray[np.bool_], volume: Volume, margin_mm: float) -> bool:
-    """It is a gland of a usual size, and the scan goes on this far past both ends of the outline, with no gap."""
+def _has_room(close_up: CloseUp, outline: NDArray[np.bool_], volume: Volume) -> bool:
+    """It is a gland of a usual size, and the scan goes on past both ends of the outline, with no gap."""
     z_mm = close_up.block.z_mm[outline.any(axis=(1, 2))]
-    low_mm, high_mm = z_mm[0] - margin_mm, z_mm[-1] + margin_mm
+    low_mm, high_mm = z_mm[0] - _END_MARGIN_MM, z_mm[-1] + _END_MARGIN_MM
     plain = _PLAIN_ML[0] <= (close_up.sound_ml or 0) <= _PLAIN_ML[1] and np.ptp(z_mm) >= _SHORTEST_MM
     within = volume.z_mm[0] <= low_mm and high_mm <= volume.z_mm[-1] and not _gap(volume, low_mm, high_mm)
     return bool(plain and within)

@@ -168,6 +168,14 @@ def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipel
     assert "damaged" in look_again(damaged).reason
 
 
+def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
+    examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
+    close_up, seen = examination.opinions[Side.LEFT].close_up, examination.glands[Side.LEFT]
+    in_part = Coverage(True, True, "the gland could not be made out along its whole length")
+    assert close_up.sound_ml > 2
+    assert second_look(in_part, seen, close_up, examination.volume) == in_part
+
+
 @pytest.mark.parametrize(
     ("distinct", "room_mm", "blank_mm", "clear"),
     [(True, 5, 10, True), (False, 5, 10, False), (True, 2.5, 10, False), (True, 5, 5, False)],
