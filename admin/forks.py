@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
-from mmga.scp.worker import end_with_parent
+from mmga.inference.start_up import end_with_parent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

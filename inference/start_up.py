@@ -1,6 +1,9 @@
-"""Loading what a process keeps for life."""
+"""How a process that runs the networks starts."""
 
 import gc
+import multiprocessing
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,3 +23,14 @@ def kept_for_life() -> Iterator[None]:
         gc.freeze()
         if collecting:
             gc.enable()
+
+
+def end_with_parent() -> None:
+    """Have this process end when the one that started it does, even if that is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

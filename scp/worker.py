@@ -1,7 +1,5 @@
 """A warm worker process, from the node's side. It may crash, hang or swell, and the node goes on."""
 
-import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -15,7 +13,7 @@ import psutil
 
 from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.inference.start_up import kept_for_life
+from mmga.inference.start_up import end_with_parent, kept_for_life
 from mmga.scp.job import AnalyserFactory, Failure, Job, Outcome
 
 _WARM_UP_TIMEOUT_S = 600
@@ -36,17 +34,6 @@ def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> Non
         from mmga.scp.work import serve_jobs  # Only here, which keeps highdicom out of the listener's process.
 
     serve_jobs(pipe, settings, kept_for_life()(factory))
-
-
-def end_with_parent() -> None:
-    """Have this process end when the one that started it does, even if that is killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class Worker:

@@ -1,8 +1,6 @@
 """Run independent jobs side by side. One process to a core trains faster than one process on all of them."""
 
 import multiprocessing
-import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from functools import partial
@@ -12,6 +10,7 @@ import psutil
 import torch
 
 from mmga.inference.runtime import CORES
+from mmga.inference.start_up import end_with_parent
 from mmga.training.dataset import Source
 
 T = TypeVar("T")
@@ -54,12 +53,4 @@ class Jobs:
 
 def _start(threads: int) -> None:
     torch.set_num_threads(threads)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """An orphan would go on writing the checkpoints that the resumed run is writing."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    end_with_parent()  # An orphan would go on writing the checkpoints that the resumed run is writing.
