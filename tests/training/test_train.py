@@ -108,5 +108,7 @@ def test_evaluation_agrees_with_the_model_card(tmp_path, mmga):
     assert (len(summary["patients"]), summary["cases"]) == (6, 120)
     assert summary["figures"]["Scan AUC"]["Served score"]["value"] == pytest.approx(stated, abs=0.06)
     assert summary["figures"]["Coverage, at point A"]["Glands outside the scan called not_flagged"]["value"] == 0
+    assert summary["real_slices"]["count"] == 9
+    assert f"centred on the\nlesion in {summary['real_slices']['boxed']}," in card
     assert "Every lesion on this page is simulated" in (folder / "evaluation.html").read_text()
     assert len(list(folder.iterdir())) == 2

@@ -14,6 +14,7 @@ from mmga.training.evaluation.intervals import Figure
 from mmga.training.evaluation.measures import Measures
 from mmga.training.evaluation.measuring import REFINE_EVERY, with_measurements
 from mmga.training.evaluation.outcomes import Outcome, compare
+from mmga.training.evaluation.real_slices import RealSlices, check_real_slices
 from mmga.training.jobs import Jobs, Report
 from mmga.training.labelling import LABELLER_NAME, Labeller
 from mmga.training.simulation.cases import Case, cases_of
@@ -35,6 +36,7 @@ class Evaluation:
     """Volumes without masks in which both glands were not found, so that they have no truth."""
     measures: Measures
     figures: dict[str, dict[str, Figure]]
+    real_slices: RealSlices | None
 
     @property
     def real_scans(self) -> int:
@@ -60,7 +62,8 @@ def evaluate(
         raise MmgaError(f"{data} has no usable patient in the {role} set")
     measures = Measures(outcomes, bundle.manifest.thresholds, bundle.manifest.scorers)
     left_out = [source.name for source, each in zip(sources, results, strict=True) if not each]
-    return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections())
+    real_slices = check_real_slices(data, bundle, device)
+    return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections(), real_slices)
 
 
 def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace, device: str) -> list[Outcome]:

@@ -39,6 +39,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
             title: {name: asdict(it) for name, it in each.items()} for title, each in evaluation.figures.items()
         },
         "counts_tp_fp_fn_tn": counts,
+        "real_slices": evaluation.real_slices and asdict(evaluation.real_slices),
     }
     (folder / "evaluation.json").write_text(json.dumps(summary, indent=2) + "\n")
     plots = [_roc_plot(evaluation), _sensitivity_plot(evaluation), _risk_plot(evaluation)]
