@@ -1,10 +1,12 @@
 """Show that the paper's networks learn, in minutes on one core: ``python benchmarks/paper_trial.py DATA WORK``.
 
-It runs the stages of ``mmga train --recipe paper`` for VGG-16, one YOLOv3 and the DGCNN, and measures each before and
-after, on simulated cases of the tuning patients. It never reads a test patient. Run it again to resume.
+It runs the stages of ``mmga train --recipe paper`` for VGG-16, one YOLOv3 and the DGCNN, on cases that are easy enough
+for so short a run, and measures each before and after on the tuning patients. It never reads a test patient. Run it
+again to resume.
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,32 +14,33 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from mmga.inference.detectors import DETECTORS, detect
 from mmga.inference.findings import Side
 from mmga.inference.geometry import overlap
-from mmga.inference.networks import Networks, for_inference
+from mmga.inference.networks import for_inference
 from mmga.inference.paper.detectors import best_boxes
-from mmga.inference.paper.graph import Dgcnn, node_features
-from mmga.inference.paper.images import PUBLISHED_PX, to_input, whole_field
+from mmga.inference.paper.graph import Dgcnn
+from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
 from mmga.inference.runtime import Runtime
-from mmga.inference.slices_of_interest import find_slices_of_interest
-from mmga.inference.volume import Volume
 from mmga.training.dataset import Role, Source
-from mmga.training.paper.graph_stage import Example, held_out_scores, label_of, read_examples
+from mmga.training.paper.graph_stage import held_out_scores, keep_examples, read_examples
 from mmga.training.paper.recipe import PaperRecipe
-from mmga.training.paper.slices import Slices, simulate_slices
+from mmga.training.paper.slices import Slices, keep_slices, slices_path
 from mmga.training.paper.stages import run_stage, trained
 from mmga.training.paper.starting import starting_network
 from mmga.training.paper.train import prepare
 from mmga.training.preparation import claim, usable_sources
-from mmga.training.simulation.cases import make_case
+from mmga.training.simulation.cases import Case, _truth
+from mmga.training.simulation.lesions import Kind
+from mmga.training.simulation.patients import LesionPlan, simulate
+from mmga.training.simulation.scanner import Protocol, Scan
 from mmga.training.workspace import Workspace
-from mmga.weights.manifest import Bundle
 
 RECIPE = PaperRecipe(effort=0.02, image_px=64)
-YOLO_RECIPE = PaperRecipe(effort=0.015, image_px=64)
-CASES, GRAPH_CASES = 8, 12
+YOLO_RECIPE = PaperRecipe(effort=0.008, image_px=64)
+CASES, GRAPH_CASES = {Role.DETECTORS: 45, Role.TUNING: 24}, 18
+KINDS, SIZES_MM, FIELDS_MM = (Kind.ADENOMA, Kind.DENSE, Kind.NECROTIC), (35, 60), (140, 170)
+YOLO_NAME = YOLO_NAMES[0]
 RUNTIME = Runtime.choose()
 
 
@@ -46,7 +49,10 @@ def main(data: Path, workspace: Workspace) -> None:
     claim(workspace, {"recipe": "trial", **asdict(RECIPE)}, sources)
     for source in sources:
         prepare(source, workspace=workspace)
-        simulate_slices(source, workspace=workspace, recipe=RECIPE, cases=CASES)
+    sources = [source for source in sources if workspace.subject_path(source).exists()]
+    for source in sources:
+        if not slices_path(source, workspace).exists():
+            keep_slices(_cases(source, CASES[source.role], workspace), source, workspace, RECIPE)
     learning, tuning = ([it for it in sources if it.role is role] for role in (Role.DETECTORS, Role.TUNING))
     seen, unseen = Slices(learning, workspace), Slices(tuning, workspace)
     for title, each in (("training", seen), ("tuning", unseen)):
@@ -54,35 +60,49 @@ def main(data: Path, workspace: Workspace) -> None:
 
     mean_boxes = np.nanmean(seen.batch(seen.positives).boxes, axis=0)
     print("each side's mean training box:", _hits(mean_boxes, unseen.batch(unseen.positives).boxes))
-    _try_network(VGG_NAME, RECIPE, learning, unseen, workspace)
-    _try_network(YOLO_NAMES[0], YOLO_RECIPE, learning, unseen, workspace)
+    for name, recipe, measure in ((VGG_NAME, RECIPE, _measure_vgg), (YOLO_NAME, YOLO_RECIPE, _measure_yolo)):
+        print(f"{name} before:", measure(starting_network(name, recipe), unseen), flush=True)
+        run_stage(name, learning, workspace, recipe)
+        print(f"{name} after:", measure(trained(starting_network(name, recipe), name, workspace), unseen))
+        print(f"{name} steps and loss:", *workspace.log(name).read_text().split(), flush=True)
     _try_graph(tuning, workspace)
 
 
-def _try_network(name: str, recipe: PaperRecipe, sources: list[Source], unseen: Slices, workspace: Workspace) -> None:
-    measure = _measure_vgg if name == VGG_NAME else _measure_yolo
-    print(f"{name} before:", measure(starting_network(name, recipe), unseen), flush=True)
-    run_stage(name, sources, workspace, recipe)
-    print(f"{name} after:", measure(trained(starting_network(name, recipe), name, workspace), unseen))
-    print(f"{name} steps and loss:", *workspace.log(name).read_text().split(), flush=True)
+def _cases(source: Source, count: int, workspace: Workspace) -> Iterator[Case]:
+    """In turn normal, with a left mass and with a right one. The field is so narrow that a pixel is about 2.4 mm."""
+    subject = workspace.subject(source)
+    assert subject is not None
+    for number in range(count):
+        rng, sides = RECIPE.rng(source.name, number + 1), [[], [Side.LEFT], [Side.RIGHT]][number % 3]
+        lesions = {side: LesionPlan(KINDS[rng.integers(len(KINDS))], rng.uniform(*SIZES_MM)) for side in sides}
+        protocol = Protocol((rng.normal(0, 8), rng.normal(10, 8)), rng.uniform(*FIELDS_MM), noise_hu=rng.uniform(0, 12))
+        near = subject.crop(np.add(subject.midpoint_mm, (*protocol.field_centre_mm, 0)), (90, 90, 75))
+        body = simulate(near, lesions, plain=False, rng=rng)
+        z_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2]
+        scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
+        yield Case(False, scan, _truth(scan, subject, lesions))
 
 
 def _try_graph(tuning: list[Source], workspace: Workspace) -> None:
-    shipped = Networks.load(Bundle.open(), RUNTIME)
     for source in tuning:
-        _stand_in_examples(source, shipped, workspace)
+        if not workspace.examples_path(source).exists():
+            keep_examples(_cases(source, GRAPH_CASES, workspace), source, workspace, (YOLO_NAME,))
     examples = read_examples(tuning, workspace)
     abnormal = [example.abnormal for example in examples]
     torch.manual_seed(RECIPE.seed)
     blank = Dgcnn().eval()
-    before = [blank([example.features]).item() for example in examples]
-    for title, scores in (("before", before), ("after", held_out_scores(examples, workspace, RECIPE))):
-        print(f"{DGCNN_NAME} {title}: AUC {roc_auc_score(abnormal, scores):.3f}, {sum(abnormal)} of {len(abnormal)}")
+    scores = {
+        "slices with a box": [int((example.features >= 0).any(dim=2).sum()) for example in examples],
+        f"{DGCNN_NAME} before": [blank([example.features]).item() for example in examples],
+        f"{DGCNN_NAME} after": held_out_scores(examples, workspace, RECIPE),
+    }
+    for title, each in scores.items():
+        print(f"{title}: scan AUC {roc_auc_score(abnormal, each):.3f}, {sum(abnormal)} abnormal of {len(abnormal)}")
 
 
 @torch.inference_mode()
 def _run(network, images: np.ndarray) -> np.ndarray:
-    parts = np.array_split(images, len(images) // 32)
+    parts = np.array_split(images, len(images) // 64)
     return torch.cat([network(to_input(part, RUNTIME)) for part in parts]).cpu().numpy()
 
 
@@ -92,42 +112,21 @@ def _measure_vgg(network: torch.nn.Module, slices: Slices) -> str:
 
 
 def _measure_yolo(network: torch.nn.Module, slices: Slices) -> str:
-    batch, detector = (
-        slices.batch(np.concatenate([slices.positives, slices.negatives])),
-        for_inference(network, RUNTIME),
-    )
+    """Slices with a lesion lie at other heights than those without, which can flatter the AUC but not the side."""
+    detector, batch = for_inference(network, RUNTIME), slices.batch(np.append(slices.positives, slices.negatives))
     best = _run(lambda images: best_boxes([detector], images)[:, 0], batch.images)
-    auc = roc_auc_score(np.arange(len(best)) < len(slices.positives), best[..., 0].max(axis=1))
-    return f"slice AUC {auc:.3f}, {_hits(best[..., 1:] / RECIPE.image_px, batch.boxes)}"
+    confidence, boxed = best[..., 0], ~np.isnan(batch.boxes[..., 0])
+    auc = roc_auc_score(boxed.any(axis=1), confidence.max(axis=1))
+    right = (confidence.argmax(axis=1) == boxed.argmax(axis=1))[boxed.any(axis=1)].mean()
+    hits = _hits(best[..., 1:] / RECIPE.image_px, batch.boxes)
+    return f"slice AUC {auc:.3f}, surer of the true side {right:.3f}, {hits}"
 
 
 def _hits(boxes: np.ndarray, truth: np.ndarray) -> str:
+    """Of the box on the lesion's side."""
     boxed = ~np.isnan(truth[..., 0])
-    boxes, truth = np.broadcast_to(boxes, truth.shape)[boxed], truth[boxed]
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    hit = ((centres >= truth[:, :2]) & (centres <= truth[:, 2:])).all(axis=1)
-    return f"centred on {hit.mean():.3f} of {len(hit)} lesion boxes, mean IoU {overlap(boxes, truth).mean():.3f}"
-
-
-@torch.inference_mode()
-def _stand_in_examples(source: Source, shipped: Networks, workspace: Workspace) -> None:
-    """Five trained YOLOv3 are out of reach here, so the shipped detectors' lesion boxes fill the 8 features."""
-    if workspace.examples_path(source).exists() or (subject := workspace.subject(source)) is None:
-        return
-    examples = []
-    for number in range(GRAPH_CASES):
-        case = make_case(subject, source.name, number, seed=RECIPE.seed)
-        volume = Volume(case.scan.stack, threads=RUNTIME.threads)
-        found = detect(volume, find_slices_of_interest(volume, shipped.classifier, RUNTIME), shipped.detectors, RUNTIME)
-        if not found or (abnormal := label_of(case)) is None:
-            continue
-        grid, z_mm = whole_field(volume, PUBLISHED_PX), np.unique(np.concatenate([it.z_mm for it in found.values()]))
-        boxes = np.zeros((len(z_mm), DETECTORS, len(Side), 5))
-        for side, seen in found.items():
-            box_px = (seen.lesion.box_mm - np.tile(grid.centre_mm, 2)) / grid.pixel_mm + PUBLISHED_PX / 2
-            boxes[np.isin(z_mm, seen.z_mm), :, list(Side).index(side)] = np.dstack([seen.lesion.confidence, box_px])
-        examples.append(asdict(Example(source.patient, node_features(boxes), abnormal)))
-    torch.save(examples, workspace.examples_path(source))
+    iou = overlap(np.broadcast_to(boxes, truth.shape)[boxed], truth[boxed])
+    return f"mean IoU {iou.mean():.3f}, at least 0.5 for {(iou >= 0.5).mean():.3f} of {len(iou)}"
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Fit the DGCNN, on the detectors' boxes for patients that they have not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -45,13 +45,15 @@ def label_of(case: Case) -> bool | None:
 
 
 def collect_examples(source: Source, *, workspace: Workspace, recipe: PaperRecipe, cases: int) -> None:
+    if not workspace.examples_path(source).exists() and (subject := workspace.subject(source)):
+        keep_examples(cases_of(subject, source.name, cases, seed=recipe.seed), source, workspace, tuple(YOLO_NAMES))
+
+
+def keep_examples(cases: Iterable[Case], source: Source, workspace: Workspace, yolo_names: tuple[str, ...]) -> None:
     """Run steps 1 and 2 on one tuning volume's cases, and keep those in which VGG-16 kept any slice."""
-    path = workspace.examples_path(source)
-    if path.exists() or (subject := workspace.subject(source)) is None:
-        return
-    classifier, detectors, runtime = _networks(workspace)
+    path, (classifier, detectors, runtime) = workspace.examples_path(source), _networks(workspace, yolo_names)
     examples = []
-    for case in cases_of(subject, source.name, cases, seed=recipe.seed):
+    for case in cases:
         if (abnormal := label_of(case)) is not None:
             found = search(Volume(case.scan.stack, threads=runtime.threads), classifier, detectors, runtime)
             if found.boxes is not None:
@@ -61,9 +63,9 @@ def collect_examples(source: Source, *, workspace: Workspace, recipe: PaperRecip
 
 
 @cache
-def _networks(workspace: Workspace) -> tuple[Vgg16, list[nn.Module], Runtime]:
+def _networks(workspace: Workspace, yolo_names: tuple[str, ...]) -> tuple[Vgg16, list[nn.Module], Runtime]:
     runtime, blank = Runtime.choose(), build_yolov3()
-    detectors = [for_inference(trained(deepcopy(blank), name, workspace), runtime) for name in YOLO_NAMES]
+    detectors = [for_inference(trained(deepcopy(blank), name, workspace), runtime) for name in yolo_names]
     return runtime.place(trained(Vgg16(), VGG_NAME, workspace)), detectors, runtime
 
 

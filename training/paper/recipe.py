@@ -14,7 +14,7 @@ from mmga.inference.paper.images import PUBLISHED_PX
 from mmga.inference.paper.method import VGG_NAME
 from mmga.training.learning.fitting import Schedule
 
-_LARGEST_PX = 1024
+_SMALL_PX, _LARGEST_PX = 128, 1024
 _FEWEST_CASES = 4
 """Four in a row hold each protocol with and without a lesion."""
 
@@ -43,6 +43,10 @@ class PaperRecipe:
         if network == VGG_NAME:
             return Schedule(self._scaled(6000), 2e-4, cool_down=0.5, muon=False)
         return Schedule(self._scaled(20000), 1e-3, cool_down=0.6, muon=False)
+
+    def batch(self, network: str) -> int:
+        """A YOLOv3 takes more of the smallest images, which cost less than the step on its weights does."""
+        return 16 if network == VGG_NAME else 32 if self.image_px <= _SMALL_PX else 8
 
     @property
     def graph_schedule(self) -> Schedule:

@@ -1,8 +1,9 @@
 """The fixed set of 8-bit slices that VGG-16 and the detectors learn from, kept on disk like the paper's PNG files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -34,13 +35,18 @@ def _record(image_px: int) -> np.dtype[np.void]:
     return np.dtype([("of_interest", "?"), ("boxes", "f4", (len(Side), 4)), ("image", "u1", (image_px, image_px))])
 
 
+def slices_path(source: Source, workspace: Workspace) -> Path:
+    return workspace.path("slices", f"{source.name}.npy")
+
+
 def simulate_slices(source: Source, *, workspace: Workspace, recipe: PaperRecipe, cases: int) -> None:
-    path = workspace.path("slices", f"{source.name}.npy")
-    if path.exists() or (subject := workspace.subject(source)) is None:
-        return
-    rng = recipe.rng(source.name)
-    made = cases_of(subject, source.name, cases, seed=recipe.seed)
-    np.save(partial := path.with_suffix(".part.npy"), np.concatenate([take(it, recipe.image_px, rng) for it in made]))
+    if not slices_path(source, workspace).exists() and (subject := workspace.subject(source)):
+        keep_slices(cases_of(subject, source.name, cases, seed=recipe.seed), source, workspace, recipe)
+
+
+def keep_slices(cases: Iterable[Case], source: Source, workspace: Workspace, recipe: PaperRecipe) -> None:
+    path, rng = slices_path(source, workspace), recipe.rng(source.name)
+    np.save(partial := path.with_suffix(".part.npy"), np.concatenate([take(it, recipe.image_px, rng) for it in cases]))
     partial.replace(path)
 
 
@@ -99,7 +105,7 @@ class Slices:
     """Those of some volumes. Their pixels stay on disk until they are drawn."""
 
     def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
-        paths = (workspace.path("slices", f"{source.name}.npy") for source in sources)
+        paths = (slices_path(source, workspace) for source in sources)
         self._rows = []
         flags = [np.zeros((2, 0), np.bool_)]
         for path in filter(lambda path: path.exists(), paths):

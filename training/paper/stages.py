@@ -24,7 +24,6 @@ from mmga.training.paper.starting import starting_network
 from mmga.training.workspace import Workspace
 
 Loss = Callable[[Batch], Tensor]
-_VGG_BATCH, _YOLO_BATCH = 16, 8
 _FROZEN_LAYERS = 10
 """VGG-16's first two blocks stay as ImageNet left them. Their gradients would take most of the memory."""
 _SHARE_OF_NEGATIVES = 0.6
@@ -51,8 +50,7 @@ def run_stage(name: str, sources: Sequence[Source], workspace: Workspace, recipe
     network = runtime.place(starting_network(name, recipe), training=True)
     if name == VGG_NAME:
         network.get_submodule("features")[:_FROZEN_LAYERS].requires_grad_(False)  # type: ignore[index]
-    size, loss = (_VGG_BATCH, vgg_loss) if name == VGG_NAME else (_YOLO_BATCH, yolo_loss)
-    loss_of = loss(network, runtime)
+    loss_of, size = (vgg_loss if name == VGG_NAME else yolo_loss)(network, runtime), recipe.batch(name)
 
     def loss_at(step: int) -> Tensor:
         rng = recipe.rng(name, step + 1)
@@ -82,9 +80,15 @@ def vgg_loss(network: nn.Module, runtime: Runtime) -> Loss:
 
 
 def yolo_loss(network: nn.Module, runtime: Runtime) -> Loss:
-    """Ultralytics' own, with its default gains, for each image."""
-    network.args = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)  # type: ignore[assignment]
+    """Ultralytics' own, for each image, with more weight on whether there is a lesion than on its box.
+
+    Its defaults pick cells by the sixth power of their box's IoU. For a small lesion that leaves one cell, or none, to
+    learn that it is there. Here every cell on it aims at the root of its IoU.
+    """
+    network.args = SimpleNamespace(box=2.0, cls=4.0, dfl=0.5)  # type: ignore[assignment]
     criterion = v8DetectionLoss(network)
+    criterion.assigner.alpha, criterion.assigner.beta = 0.0, 1.0
+    criterion.assigner.register_forward_hook(lambda _, __, aims: (*aims[:2], aims[2].sqrt(), *aims[3:]))
 
     def loss(batch: Batch) -> Tensor:
         with runtime.autocast():

@@ -14,6 +14,7 @@ from mmga.inference.paper.detectors import build_yolov3
 from mmga.inference.paper.method import VGG_NAME
 from mmga.inference.paper.slices_of_interest import Vgg16
 from mmga.training.paper.recipe import PaperRecipe
+from mmga.training.paper.scratch import initialise
 from mmga.weights.manifest import Bundle
 
 IMAGENET_VGG = "timm/vgg16.tv_in1k"
@@ -37,9 +38,7 @@ def starting_network(name: str, recipe: PaperRecipe) -> nn.Module:
     elif recipe.yolo:
         _fill(network, recipe.yolo, "YOLOv3", fresh=tuple(f"model.28.cv3.{level}.2." for level in range(3)))
     else:
-        # A new head draws boxes 15 cells wide. They would hardly overlap a nodule, and the loss weighs by overlap.
-        for level in range(3):
-            network.get_parameter(f"model.28.cv2.{level}.2.bias").data = -0.7 * torch.arange(16.0).repeat(4)
+        initialise(network, recipe.image_px)
     if isinstance(network, Vgg16):
         network.image_px.fill_(recipe.image_px)
     return network

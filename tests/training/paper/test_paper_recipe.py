@@ -1,7 +1,5 @@
 """``mmga train --recipe paper``, in this process and with narrow detectors, so that it takes seconds."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 import safetensors.torch
@@ -10,10 +8,11 @@ import torch
 from mmga.conf.errors import MmgaError
 from mmga.inference.findings import Side, Verdict
 from mmga.inference.paper.detectors import build_yolov3
+from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import VGG_NAME, YOLO_NAMES
 from mmga.inference.paper.slices_of_interest import Vgg16
 from mmga.inference.pipeline import Pipeline
-from mmga.training import jobs
+from mmga.inference.runtime import Runtime
 from mmga.training.dataset import Role, Source
 from mmga.training.paper import stages, starting
 from mmga.training.paper.recipe import PaperRecipe
@@ -22,15 +21,10 @@ from mmga.training.paper.starting import starting_network
 from mmga.training.phantom import make_phantom
 from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
+from support.jobs import jobs_in_this_process
 from support.narrow_yolo import narrow_yolo
 from support.scans import phantom
 from support.volumes import save_nifti, stack_of, study_of
-
-
-class OneThread(ThreadPoolExecutor):
-    def __init__(self, *_, **__):
-        super().__init__(1)
-        self._processes = {}
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +33,7 @@ def _quick_and_offline(monkeypatch):
         raise OSError
 
     narrow_yolo(monkeypatch)
-    monkeypatch.setattr(jobs, "ProcessPoolExecutor", OneThread)
+    jobs_in_this_process(monkeypatch)
     monkeypatch.setattr(starting, "hf_hub_download", refuse)
 
 
@@ -122,6 +116,32 @@ def test_a_detector_starts_from_a_checkpoint_with_other_classes(tmp_path):
     started = starting_network(YOLO_NAMES[0], PaperRecipe(seed=1, yolo=path)).state_dict()
     assert torch.equal(started["model.0.conv.weight"], saved["model.0.conv.weight"])
     assert started["model.28.cv3.0.2.bias"].shape == (2,)
+
+
+@pytest.mark.parametrize("grey", [70, 130, 200])
+def test_a_new_detector_sees_a_faint_edge_beside_that_of_the_field(grey):
+    """Whatever the slice's maximum has made of soft tissue. The step is about that from fat to a mass."""
+    images = np.zeros((1, 64, 64), np.uint8)
+    images[:, 6:58, 6:58] = grey
+    images[:, 24:40, 24:40] += grey // 10
+    with torch.no_grad():
+        network = starting_network(YOLO_NAMES[0], PaperRecipe(image_px=64))
+        features = network.model[:2](to_input(images, Runtime.choose("cpu")).float())[0]
+    change = (features - features[:, 8:9, 8:9]).norm(dim=0)
+    assert change[16, 11:14].max() > 0.4 * change[16, 2:5].max()
+
+
+def test_the_cells_on_a_small_lesion_learn_that_it_is_there():
+    """It is narrower than a cell, and lies between the centres of four."""
+    runtime, scores = Runtime.choose("cpu"), []
+    network = starting_network(YOLO_NAMES[0], PaperRecipe(image_px=64))
+    network.register_forward_hook(lambda _, __, raw: scores.append(raw["scores"]))
+    boxes = np.tile(np.float32([[37, 21, 43, 27], [np.nan] * 4]) / 64, (2, 1, 1))
+    images = np.random.default_rng(0).integers(256, size=(2, 64, 64), dtype=np.uint8)
+    loss = stages.yolo_loss(network, runtime)(Batch(images, boxes, np.ones(2, bool)))
+    (slopes,) = torch.autograd.grad(loss, scores)
+    assert (slopes[:, 0, :64].unflatten(1, (8, 8))[:, 2:4, 4:6] < 0).all()
+    assert (slopes[:, 1] > 0).all()
 
 
 def test_boxes_move_with_their_images():
