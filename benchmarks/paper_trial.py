@@ -30,7 +30,7 @@ from mmga.training.paper.stages import run_stage, trained
 from mmga.training.paper.starting import starting_network
 from mmga.training.paper.train import prepare
 from mmga.training.preparation import claim, usable_sources
-from mmga.training.simulation.cases import Case, _truth
+from mmga.training.simulation.cases import Case, truth_of
 from mmga.training.simulation.lesions import Kind
 from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.simulation.scanner import Protocol, Scan
@@ -80,7 +80,7 @@ def _cases(source: Source, count: int, workspace: Workspace) -> Iterator[Case]:
         body = simulate(near, lesions, plain=False, rng=rng)
         z_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2]
         scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
-        yield Case(False, scan, _truth(scan, subject, lesions))
+        yield Case(False, scan, truth_of(scan, subject, lesions))
 
 
 def _try_graph(tuning: list[Source], workspace: Workspace) -> None:

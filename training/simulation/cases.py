@@ -59,7 +59,7 @@ def cases_of(subject: Subject, name: str, count: int, *, seed: int) -> Iterator[
         body = subject.body
         z_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2]
         scan = Scan(body, Protocol(field_mm=280), subject.midpoint_mm, z_mm, reading=subject.reading)
-        yield Case(False, scan, _truth(scan, subject, {}), as_scanned=True)
+        yield Case(False, scan, truth_of(scan, subject, {}), as_scanned=True)
     for number in range(0 if subject.real_lesions else count):
         yield make_case(subject, name, number, seed=seed)
 
@@ -83,10 +83,10 @@ def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
     scan = Scan(body, protocol, subject.midpoint_mm, z_mm, seed=int(rng.integers(2**31)))
     contrast = 0 if plain else contrast_in(near)
     enhanced = None if _UNSURE_CONTRAST[0] < contrast < _UNSURE_CONTRAST[1] else contrast >= _UNSURE_CONTRAST[1]
-    return Case(spine, scan, _truth(scan, subject, lesions), enhanced=enhanced)
+    return Case(spine, scan, truth_of(scan, subject, lesions), enhanced=enhanced)
 
 
-def _truth(scan: Scan, subject: Subject, lesions: dict[Side, LesionPlan]) -> dict[Side, SideTruth]:
+def truth_of(scan: Scan, subject: Subject, lesions: dict[Side, LesionPlan]) -> dict[Side, SideTruth]:
     adrenal = scan.body.crop(scan.body.window(subject.midpoint_mm, (170, 130, 130)))
     truth = {}
     for side in Side:
