@@ -20,6 +20,7 @@ from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from mmga.scp import logs
@@ -261,6 +262,12 @@ class _Dimse(DIMSEServiceProvider):
 
     def get_msg(self, block: bool = False) -> Any:
         return super().get_msg(block) if block else (None, None)
+
+
+def why_rejected(assoc: Association) -> str | None:
+    """pynetdicom takes a very quick rejection for a failure to connect, and leaves it unread."""
+    answer = assoc.acceptor.primitive or assoc.dul.peek_next_pdu()
+    return answer.reason_str if isinstance(answer, A_ASSOCIATE) and answer.result else None
 
 
 @contextlib.contextmanager

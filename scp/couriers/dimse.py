@@ -87,8 +87,8 @@ class DimseCourier:
 
 
 def require_established(assoc: Association, peer: DimseDestination, needed: Iterable[str]) -> None:
-    if assoc.is_rejected and assoc.acceptor.primitive:
-        raise UnreachableError(f"it rejected the association: {assoc.acceptor.primitive.reason_str}")
+    if reason := wire.why_rejected(assoc):
+        raise UnreachableError(f"it rejected the association: {reason}")
     if assoc.rejected_contexts and not assoc.accepted_contexts:
         raise DeliveryError(_refusal(needed))
     if not assoc.is_established:

@@ -17,6 +17,7 @@ from pynetdicom.sop_class import Verification
 from mmga.conf.errors import MmgaError
 from mmga.scp.node import Node
 from mmga.scp.status import read_audit
+from mmga.scp.wire import why_rejected
 from support.node_peers import RESULT_CLASSES, association, store, text_of
 from support.node_toy import scan
 from support.peers import storescu, wait_until
@@ -39,7 +40,7 @@ def pdu(fragment, *, control=0):
 
 def rejection(port, **options):
     with association(port, **options) as assoc:
-        return assoc.acceptor.primitive.reason_str if assoc.is_rejected else None
+        return why_rejected(assoc)
 
 
 def test_echo_is_answered(rig):
@@ -95,7 +96,7 @@ def test_the_called_title_and_the_allow_list_are_checked(idle_rig):
 
 def test_an_address_that_is_not_listed_is_dropped_unheard(idle_rig):
     with association(idle_rig.start(senders=[{"ae_title": "*", "host": "127.0.1.1"}]).node.port) as assoc:
-        assert (assoc.is_established, assoc.is_rejected) == (False, False)
+        assert (assoc.is_established, why_rejected(assoc)) == (False, None)
 
 
 def test_idle_connections_hold_no_slot_and_a_busy_node_says_so(idle_rig):

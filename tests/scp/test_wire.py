@@ -132,6 +132,17 @@ def test_an_abort_or_a_pdu_out_of_place_is_no_release(listener, news, kind, answ
     assert wait_until(lambda: not listener._server.connections)
 
 
+def test_a_rejection_that_outruns_the_requesting_thread_keeps_its_reason(listener):
+    def fall_behind(event):
+        wait_until(lambda: event.assoc.dul.peek_next_pdu() and not event.assoc.dul.is_alive(), what="the rejection")
+
+    ae = AE()
+    ae.add_requested_context(CTImageStorage)
+    assoc = ae.associate(LOOPBACK, listener.port, ae_title="OTHER", evt_handlers=[(evt.EVT_REQUESTED, fall_behind)])
+    assert not assoc.is_rejected
+    assert wire.why_rejected(assoc) == "Called AE title not recognised"
+
+
 def test_a_requested_association_is_tuned(listener):
     with association(listener.port) as assoc:
         connection = assoc.dul.socket.socket
