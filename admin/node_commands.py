@@ -143,7 +143,10 @@ def audit(study_uid: StudyUid = None, config: Config = None) -> None:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Imports make many objects and little garbage, and the collector would go through them again and again."""
+    """Imports make many objects and little garbage, and the collector would go through them again and again.
+
+    Not ``kept_for_life``: importing ``mmga.inference`` needs a writable temp folder, and the disk may be full.
+    """
     gc.disable()
     try:
         yield
