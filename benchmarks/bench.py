@@ -15,9 +15,9 @@ from live_node import LiveNode, live_node
 from pydicom import Dataset
 from studies import Study, copy_study, save_study
 
-from mmga.inference.findings import Side
-from mmga.training.body import Body
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import Body
+from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import FIELD_MM, make_phantom
 from support.commands import MMGA, records
 

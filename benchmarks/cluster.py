@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from bench import FULL, SMOKE, Bench, timed
 from node_log import events, moment
 
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 from support.commands import MMGA, save_series, write_config
 from support.peers import free_port, run_orthanc, storescu, wait_until
 from support.servers import run_postgres, run_redis

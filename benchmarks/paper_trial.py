@@ -14,38 +14,38 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import overlap
-from mmga.inference.networks import for_inference
+from mmga.inference.backend.loading import for_inference
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import overlap
 from mmga.inference.paper.detectors import best_boxes
 from mmga.inference.paper.graph import Dgcnn
 from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
-from mmga.inference.runtime import Runtime
-from mmga.training.dataset import Role, Source
+from mmga.training.data.dataset import Source, Split
+from mmga.training.learning.preparation import claim, usable_sources
+from mmga.training.learning.workspace import Workspace
 from mmga.training.paper.graph_stage import held_out_scores, keep_examples, read_examples
+from mmga.training.paper.initial_weights import starting_network
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.paper.slices import Slices, keep_slices, slices_path
 from mmga.training.paper.stages import run_stage, trained
-from mmga.training.paper.starting import starting_network
 from mmga.training.paper.train import prepare
-from mmga.training.preparation import claim, usable_sources
 from mmga.training.simulation.cases import Case, truth_of
 from mmga.training.simulation.lesions import Kind
 from mmga.training.simulation.patients import LesionPlan, simulate
 from mmga.training.simulation.scanner import Protocol, Scan
-from mmga.training.workspace import Workspace
 
 RECIPE = PaperRecipe(effort=0.02, image_px=64)
 YOLO_RECIPE = PaperRecipe(effort=0.008, image_px=64)
-CASES, GRAPH_CASES = {Role.DETECTORS: 45, Role.TUNING: 24}, 18
+CASES, GRAPH_CASES = {Split.DETECTORS: 45, Split.TUNING: 24}, 18
 KINDS, SIZES_MM, FIELDS_MM = (Kind.ADENOMA, Kind.DENSE, Kind.NECROTIC), (35, 60), (140, 170)
 YOLO_NAME = YOLO_NAMES[0]
 RUNTIME = Runtime.choose()
 
 
 def main(data: Path, workspace: Workspace) -> None:
-    sources = [source for source in usable_sources(data) if source.role is not Role.TEST]
+    sources = [source for source in usable_sources(data) if source.role is not Split.TEST]
     claim(workspace, {"recipe": "trial", **asdict(RECIPE)}, sources)
     for source in sources:
         prepare(source, workspace=workspace)
@@ -53,7 +53,7 @@ def main(data: Path, workspace: Workspace) -> None:
     for source in sources:
         if not slices_path(source, workspace).exists():
             keep_slices(_cases(source, CASES[source.role], workspace), source, workspace, RECIPE)
-    learning, tuning = ([it for it in sources if it.role is role] for role in (Role.DETECTORS, Role.TUNING))
+    learning, tuning = ([it for it in sources if it.role is role] for role in (Split.DETECTORS, Split.TUNING))
     seen, unseen = Slices(learning, workspace), Slices(tuning, workspace)
     for title, each in (("training", seen), ("tuning", unseen)):
         print(f"{title} slices: {len(each.positives)} lesion, {len(each.negatives)} normal, {len(each.elsewhere)} far")

@@ -28,11 +28,12 @@ from sqlalchemy import select
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from mmga.scp import logs
-from mmga.scp.folders import DataFolder
+from mmga.common import logs
+from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import InstanceRow, ReportRow, ReportState
 from mmga.scp.node import Node
-from mmga.scp.status import read_status, visit
+from mmga.scp.operations.status import read_status
+from mmga.scp.storage.data_dir import DataFolder
 from support.node import Rig, warm_processes
 from support.node_peers import Pacs, association, cited_by, text_of
 from support.node_program import start_node
@@ -135,8 +136,8 @@ def soak_kills(rig, pacs, *, kills, seed):
     with Life(settings) as life:
         send(life.port, unsent)
         wait_until(lambda: time.sleep(0.1) or is_idle(settings), timeout_s=600)
-    with visit(settings) as ledger:
-        rows = ledger.scalars(select(InstanceRow))
+    with open_transaction(settings) as tx:
+        rows = tx.scalars(select(InstanceRow))
         held = sum((DataFolder(rig.data_dir).study(row.series.study_id) / row.file).is_file() for row in rows)
     print(f"{kills} kills, seed {seed}: {dict(Counter(phases))}")
     print(f"  {count * SLICES - len(unsent)} instances acknowledged, {held} held")
@@ -148,8 +149,8 @@ def judge(rig, pacs, count):
     in_pacs, stored = defaultdict(list), {f"{result.SOPInstanceUID}.dcm" for result in pacs.stored}
     for report in pacs.reports:
         in_pacs[report.PatientID].append(report)
-    with visit(rig.settings) as ledger:
-        rows = ledger.scalars(select(ReportRow).filter_by(state=ReportState.CURRENT))
+    with open_transaction(rig.settings) as tx:
+        rows = tx.scalars(select(ReportRow).filter_by(state=ReportState.CURRENT))
         current = [(row.study.patient.id, row.files) for row in rows]
     right = set()
     for patient, files in current:

@@ -9,7 +9,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 
-from mmga.training.body import Body
+from mmga.training.data.body import Body
 from support.shared import dicom_archive
 
 REAL_ARCHIVES = ("kits-00000-plain", "crlm-1004-contrast")

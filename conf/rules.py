@@ -1,4 +1,4 @@
-"""Routing rules, as they are written. :mod:`mmga.scp.routing` applies them."""
+"""Routing rules, as they are written. :mod:`mmga.scp.policy.routing_rules` applies them."""
 
 from typing import Annotated, Any, Literal
 

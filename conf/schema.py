@@ -77,7 +77,7 @@ class Limits(Table):
     min_free_mb: Count = 1024
 
 
-class Health(Table):
+class HealthLimits(Table):
     backlog_minutes: Span = 30
     silence_hours: Span = 96
 
@@ -115,7 +115,7 @@ class Settings(Table):
     inference: InferenceSettings = InferenceSettings()
     timing: Timing = Timing()
     limits: Limits = Limits()
-    health: Health = Health()
+    health: HealthLimits = HealthLimits()
     console: Console = Console()
     backfill: Backfill = Backfill()
     cluster: Cluster = Cluster()
@@ -125,7 +125,7 @@ class Settings(Table):
     rules: tuple[Rule, ...] = ()
 
     @property
-    def outlets(self) -> tuple[Destination, ...]:
+    def effective_destinations(self) -> tuple[Destination, ...]:
         """Where reports go: the destinations, or else the results folder."""
         return self.destinations or (FolderDestination(name="results", path=self.node.data_dir / "results"),)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from mmga.common.errors import MmgaError
 from mmga.conf import DEFAULT_FILE, LOCAL_FILE
-from mmga.conf.errors import MmgaError
 from mmga.conf.schema import Settings
 
 __all__ = ["DEFAULT_FILE", "Settings", "load_settings"]

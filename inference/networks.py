@@ -4,15 +4,15 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Self
 
-import safetensors.torch
 from torch import nn
 
-from mmga.inference.detectors import DETECTORS, build_detector
-from mmga.inference.graph import GraphNetwork
-from mmga.inference.runtime import Network, Runtime
-from mmga.inference.slices_of_interest import SliceClassifier
-from mmga.inference.unet import UNet
-from mmga.weights.manifest import Bundle, BundleError
+from mmga.inference.backend.loading import for_inference, load_network
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.segmentation.unet import UNet
+from mmga.inference.steps.detectors import DETECTORS, build_detector
+from mmga.inference.steps.graph import GraphNetwork
+from mmga.inference.steps.slices_of_interest import SliceClassifier
+from mmga.weights.manifest import Bundle
 
 CLASSIFIER_NAME = "slice-classifier"
 DETECTOR_NAMES = [f"detector-{number + 1}" for number in range(DETECTORS)]
@@ -38,18 +38,3 @@ class Networks:
             load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
             runtime.place(load_network(UNet(), bundle, UNET_NAME)) if UNET_NAME in bundle.manifest.sha256 else None,
         )
-
-
-def for_inference(detector: nn.Module, runtime: Runtime) -> nn.Module:
-    """Fold the batch norms into the convolutions while they are still in float32."""
-    fused: nn.Module = detector.eval().fuse(verbose=False)  # type: ignore[operator]
-    runtime.place(fused).get_submodule("model")[-1].training = True  # type: ignore[index]  # the head's raw output
-    return fused
-
-
-def load_network(network: Network, bundle: Bundle, name: str) -> Network:
-    try:
-        network.load_state_dict(safetensors.torch.load(bundle.read(name)))
-    except (RuntimeError, safetensors.SafetensorError):
-        raise BundleError(f"{name} in {bundle.folder} does not fit this release's network") from None
-    return network

@@ -7,23 +7,23 @@ import numpy as np
 import torch
 
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.choice import choose
-from mmga.inference.coverage import Coverage
-from mmga.inference.detectors import SideDetections, best_boxes, detect
-from mmga.inference.findings import Algorithm, OperatingPoint, Side, SideFinding, StudyFindings
-from mmga.inference.grid import GLAND_GRID
-from mmga.inference.judgement import judge, unseen
-from mmga.inference.localisation import localise_sighting
+from mmga.inference.backend.runtime import CORES, Runtime
+from mmga.inference.coverage.checks import Coverage
+from mmga.inference.coverage.glands import DetectedGland, find_glands
+from mmga.inference.data.findings import Algorithm, Lesion, OperatingPoint, Side, SideFinding, StudyFindings
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.data.study import Stack, Study
+from mmga.inference.data.volume import Volume
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.networks import Networks
-from mmga.inference.opinions.panel import Opinions, Panel
 from mmga.inference.paper import localisation as published
 from mmga.inference.paper.method import PaperMethod
-from mmga.inference.runtime import CORES, Runtime
-from mmga.inference.sighting import sight_glands
-from mmga.inference.slices_of_interest import SlicesOfInterest, find_slices_of_interest
-from mmga.inference.study import Stack, Study
-from mmga.inference.volume import Volume
+from mmga.inference.scoring.ensemble import Ensemble, SideScores
+from mmga.inference.series_selection import choose
+from mmga.inference.steps.detectors import SideDetections, best_boxes, detect
+from mmga.inference.steps.localisation import localise, with_nodule
+from mmga.inference.steps.slices_of_interest import SlicesOfInterest, find_slices_of_interest
+from mmga.inference.verdict import judge, unseen
 from mmga.weights.manifest import Bundle
 
 
@@ -36,7 +36,7 @@ class Examination:
     slices: SlicesOfInterest
     detections: dict[Side, SideDetections]
     coverage: dict[Side, Coverage]
-    opinions: dict[Side, Opinions]
+    opinions: dict[Side, SideScores]
     """Of the sides on which a gland was found."""
     sides: dict[Side, SideFinding]
     glands: dict[Side, SideDetections]
@@ -62,7 +62,7 @@ class Pipeline:
         self._settings = settings = settings or InferenceSettings()
         self._runtime = runtime = Runtime.choose(settings.device, threads=settings.threads or CORES)
         self._networks = networks = Networks.load(bundle, runtime)
-        self._panel = Panel(bundle, networks.graph, settings.second_opinions)
+        self._panel = Ensemble(bundle, networks.graph, settings.second_opinions)
         self._paper = PaperMethod.load(bundle, runtime) if bundle.manifest.recipe == "paper" else None
         self.measurer = Measurer(networks.unet, runtime, settings) if networks.unet else None
         best_boxes(np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32), networks.detectors, runtime)
@@ -83,9 +83,11 @@ class Pipeline:
         slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
         glands = detections = detect(volume, slices, networks.detectors, self._runtime)
         paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
-        coverage, sightings = sight_glands(glands, volume, networks.unet, self._runtime)
-        opinions = {side: self._panel.ask(sighting, stack) for side, sighting in sightings.items()}
-        locate = {side: partial(localise_sighting, sighting, volume) for side, sighting in sightings.items()}
+        coverage, detected_glands = find_glands(glands, volume, networks.unet, self._runtime)
+        opinions = {side: self._panel.ask(detected_gland, stack) for side, detected_gland in detected_glands.items()}
+        locate = {
+            side: partial(localise_gland, detected_gland, volume) for side, detected_gland in detected_glands.items()
+        }
         if paper:  # Its steps stand in for those above, all but the check of coverage and the outline.
             slices, detections = paper.slices, paper.detections
             coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
@@ -123,7 +125,11 @@ def _without_abdomen(study: Study, algorithm: Algorithm) -> StudyFindings:
     if study.unreadable:
         return StudyFindings.unassessed(study, algorithm, reason=study.unreadable[0])
     if study.stacks:
-        reason = f"the scan is of another body part: {study.stacks[0].elsewhere}"
+        reason = f"the scan is of another body part: {study.stacks[0].other_body_part}"
     else:
         reason = f"there is no axial CT stack, only {', '.join(study.declined) or 'other objects'}"
     return StudyFindings.unassessed(study, algorithm, reason=reason, skipped=True)
+
+
+def localise_gland(detected_gland: DetectedGland, volume: Volume) -> Lesion:
+    return localise(with_nodule(detected_gland.seen, detected_gland.segmentation), volume)

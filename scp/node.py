@@ -12,24 +12,27 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from mmga.common import logs
+from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp import logs, studies
-from mmga.scp.analyser import PipelineAnalyser
-from mmga.scp.commitment import Receipt
-from mmga.scp.dispatch import Dispatch
-from mmga.scp.folders import DataFolder
-from mmga.scp.intake import Intake
-from mmga.scp.issuing import issue
-from mmga.scp.job import AnalyserFactory
-from mmga.scp.ledger.database import ledger_of, refuse_if_behind
-from mmga.scp.ledger.tables import OWED, DeliveryRow, DeliveryState, StudyRow, StudyState
-from mmga.scp.listener import Listener
-from mmga.scp.operating_point import OperatingPoints
-from mmga.scp.outbox import Outbox
-from mmga.scp.pool import DRAIN_S, open_pool, post_troubles
-from mmga.scp.reception import Ended, News
-from mmga.scp.retention import purge_due
-from mmga.scp.status import SILENT
+from mmga.scp.ledger.connect import ledger_of
+from mmga.scp.ledger.database import refuse_if_behind
+from mmga.scp.ledger.node_state import SILENT
+from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
+from mmga.scp.net.storage_commitment import CommitmentResult
+from mmga.scp.receive.listener import Listener
+from mmga.scp.receive.store_handler import AssociationClosed, ReceiveEvent
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workers.analyser import PipelineAnalyser
+from mmga.scp.workers.job import AnalyserFactory
+from mmga.scp.workers.pool import DRAIN_S, LocalPool, Pool, warm_workers
+from mmga.scp.workflow import study_state
+from mmga.scp.workflow.finalise_report import finalise_report
+from mmga.scp.workflow.ingest import Ingest
+from mmga.scp.workflow.operating_point import OperatingPoints
+from mmga.scp.workflow.outbox import Outbox
+from mmga.scp.workflow.retention import purge_due
+from mmga.scp.workflow.scheduler import Scheduler, post_alerts
 
 _LONGEST_REST_S = 1.0
 _SHORTEST_REST_S = 0.01
@@ -65,7 +68,7 @@ class Node:
             with ledger.begin() as transaction:
                 refuse_if_behind(transaction, folder)
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
-            self._intake = Intake(settings, ledger)
+            self._intake = Ingest(settings, ledger)
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
             listener = Listener(settings, full_series=self._intake.full_series, post=self._post)
             self._listener = stack.enter_context(closing(listener))
@@ -73,7 +76,7 @@ class Node:
             self._pool = stack.enter_context(open_pool(settings, analyser, processes, self.wake))
             self._troubles: frozenset[str] | None = None
             self._points = OperatingPoints(settings)
-            self._dispatch = Dispatch(settings, ledger, self._pool, points=self._points)
+            self._dispatch = Scheduler(settings, ledger, self._pool, points=self._points)
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
@@ -90,34 +93,34 @@ class Node:
         """An analysis or a delivery is under way, or the listener has news."""
         return self._dispatch.is_busy or self._outbox.is_busy or bool(self._intake.news)
 
-    def _post(self, news: News) -> None:
-        if isinstance(news, Receipt):
+    def _post(self, news: ReceiveEvent) -> None:
+        if isinstance(news, CommitmentResult):
             self._outbox.receipts.append(news)
         else:
             self._intake.news.append(news)
-        if isinstance(news, Ended | Receipt):
+        if isinstance(news, AssociationClosed | CommitmentResult):
             self.wake.set()
 
     def _resume(self) -> None:
         settings = self._settings
-        with self._ledger.begin() as ledger:
-            for study in ledger.scalars(select(StudyRow).where(StudyRow.state.in_(OWED))).all():
-                study.quiet_since = ledger.now
-                studies.schedule(study, settings.timing)
-            outlets = ", ".join(outlet.name for outlet in settings.outlets)
-            self._points.yield_to_config(ledger)
-            sending = SILENT if settings.node.silent else f"to {outlets}"
-            ledger.record("started", None, f"operating point {self._points.in_force(ledger)}; {sending}")
+        with self._ledger.begin() as tx:
+            for study in tx.scalars(select(StudyRow).where(StudyRow.state.in_(PENDING_STATES))).all():
+                study.quiet_since = tx.now
+                study_state.schedule(study, settings.timing)
+            destinations = ", ".join(destination.name for destination in settings.effective_destinations)
+            self._points.yield_to_config(tx)
+            sending = SILENT if settings.node.silent else f"to {destinations}"
+            tx.record("started", None, f"operating point {self._points.in_force(tx)}; {sending}")
 
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
         now = self._ledger.clock()
         self._collect()
         held_uids = {arrival.instance.header.study_uid for arrival in self._intake.unfiled}
-        for number in studies.due(self._ledger, StudyState.ANALYSED):
-            with self._ledger.attempt() as ledger:
-                if (study := ledger.get_one(StudyRow, number)).uid not in held_uids:
-                    issue(ledger, study, self._settings, self._points.for_study(ledger, study))
+        for number in study_state.due(self._ledger, StudyState.ANALYSED):
+            with self._ledger.attempt() as tx:
+                if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
+                    finalise_report(tx, study, self._settings, self._points.for_study(tx, study))
         self._dispatch.start(held_uids=held_uids)
         self._outbox.start()
         self._post_troubles()
@@ -132,20 +135,20 @@ class Node:
 
     def _post_troubles(self) -> None:
         if (troubles := self._pool.troubles) != self._troubles:
-            with self._ledger.attempt() as ledger:
-                post_troubles(ledger, troubles)
-                ledger.commit()
+            with self._ledger.attempt() as tx:
+                post_alerts(tx, troubles)
+                tx.commit()
                 self._troubles = troubles
 
     def _rest_s(self, began_at: float) -> float:
         rests = [_LONGEST_REST_S]
-        with self._ledger.attempt() as ledger:
+        with self._ledger.attempt() as tx:
             for due_at, owed in (
-                (StudyRow.due_at, StudyRow.state.in_(OWED)),
+                (StudyRow.due_at, StudyRow.state.in_(PENDING_STATES)),
                 (DeliveryRow.due_at, DeliveryRow.state == DeliveryState.PENDING),
             ):
-                if soonest := ledger.scalar(select(func.min(due_at)).where(owed, due_at > began_at)):
-                    rests.append(max(soonest - ledger.now, 0))
+                if soonest := tx.scalar(select(func.min(due_at)).where(owed, due_at > began_at)):
+                    rests.append(max(soonest - tx.now, 0))
         return min(rests)
 
     def run(self) -> None:
@@ -172,8 +175,8 @@ class Node:
             self.wake.wait(0.1)
             self.wake.clear()
             self._collect()
-        with self._ledger.attempt() as ledger:
-            ledger.record("stopped", None)
+        with self._ledger.attempt() as tx:
+            tx.record("stopped", None)
 
     def close(self) -> None:
         self._resources.close()
@@ -201,3 +204,21 @@ def running(settings: Settings, **parts: Any) -> Iterator[Node]:
             node.stop()
             node.wake.set()
             thread.join()
+
+
+@contextmanager
+def open_pool(settings: Settings, analyser: AnalyserFactory, processes: Any, wake: threading.Event) -> Iterator[Pool]:
+    if not settings.cluster.broker_url:
+        with warm_workers(settings, analyser, processes) as workers, closing(LocalPool(workers, wake)) as local:
+            yield local
+        return
+    if not settings.cluster.database_url:
+        raise MmgaError("cluster.broker_url needs cluster.database_url, since SQLite is not safe on shared storage")
+
+    from mmga.common.extras import extra_needed
+
+    with extra_needed("cluster.broker_url"):
+        from mmga.scp.cluster.remote_pool import RemotePool
+
+    with closing(RemotePool(settings, wake)) as remote:
+        yield remote

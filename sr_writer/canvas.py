@@ -4,7 +4,7 @@ import functools
 
 from PIL import Image, ImageDraw, ImageFont
 
-from mmga.inference.findings import Algorithm
+from mmga.inference.data.findings import Algorithm
 
 WIDTH_PX, LEAST_HEIGHT_PX = 928, 640
 MARGIN_PX = 12

@@ -3,8 +3,8 @@
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.findings import Side, Verdict
-from mmga.inference.measuring.results import Contrast, Suggestion
+from mmga.inference.data.findings import Side, Verdict
+from mmga.inference.data.measurements import Contrast, Suggestion
 from mmga.sr_writer import wording
 from mmga.weights.manifest import Scorer
 

@@ -8,13 +8,13 @@ from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.findings import Algorithm, Side, StudyFindings
-from mmga.inference.study import ImageRef
+from mmga.inference.data.findings import Algorithm, Side, StudyFindings
+from mmga.inference.data.study import ImageRef
 from mmga.sr_writer import concepts, wording
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.equipment import MANUFACTURER, MODEL_NAME
 from mmga.sr_writer.evaluations import side_items
-from mmga.sr_writer.groups import lesion_groups
-from mmga.sr_writer.marks import MANUFACTURER, MODEL_NAME
+from mmga.sr_writer.measurement_groups import lesion_groups
+from mmga.sr_writer.predecessor import PredecessorDocument
 
 _OBSERVER_UID = "2.25.172457679722337863210844094113124616044"
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
@@ -34,7 +34,7 @@ def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
 
 
 def content_items(
-    findings: StudyFindings, *, replaces: EarlierReport | None, tracking_uids: dict[Side, str]
+    findings: StudyFindings, *, replaces: PredecessorDocument | None, tracking_uids: dict[Side, str]
 ) -> list[sr.ContentItem]:
     groups = [
         group

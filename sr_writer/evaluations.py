@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from highdicom import sr
 from pydicom.sr.codedict import codes
 
-from mmga.inference.findings import Lesion, Side, SideFinding
-from mmga.inference.measuring.results import Change
+from mmga.inference.data.findings import Lesion, Side, SideFinding
+from mmga.inference.data.measurements import Change
 from mmga.sr_writer import concepts, wording
-from mmga.sr_writer.groups import finding_site
+from mmga.sr_writer.measurement_groups import finding_site
 
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 _PROPERTY = sr.RelationshipTypeValues.HAS_PROPERTIES

@@ -5,23 +5,23 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
-from mmga.inference.findings import StudyFindings
+from mmga.inference.data.findings import StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.content import observer
-from mmga.sr_writer.earlier import EarlierReport, key_slices
 from mmga.sr_writer.objects import common_arguments
-from mmga.sr_writer.stand_ins import StandIns
+from mmga.sr_writer.predecessor import PredecessorDocument, key_slices
+from mmga.sr_writer.source_datasets import SourceDatasets
 
 
 def key_object_selections(
-    findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None
+    findings: StudyFindings, *, series_number: int, replaces: PredecessorDocument | None
 ) -> list[Dataset]:
     """One, if a slice is flagged or was. It cites only the CT, since a destination may take no other result."""
     marked = key_slices(findings, earlier=replaces).values()
     slices = list({(facts["sop_instance_uid"], facts["frame"]): facts for facts in marked}.values())
     if not slices:
         return []
-    stand_ins = StandIns(slices, study_uid=findings.study_uid)
+    stand_ins = SourceDatasets(slices, study_uid=findings.study_uid)
     changes = wording.replacement(findings, replaces) if replaces else []
     description = " ".join([*changes, wording.impression(findings), findings.algorithm.notice])
     document = ko.KeyObjectSelectionDocument(

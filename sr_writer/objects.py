@@ -8,18 +8,18 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
-from mmga.inference.findings import Side, StudyFindings
+from mmga.inference.data.findings import Side, StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.concepts import PRIVATE_SCHEME
 from mmga.sr_writer.content import content_items, key_images, root_item
-from mmga.sr_writer.earlier import EarlierReport
-from mmga.sr_writer.marks import MANUFACTURER, MODEL_NAME, SERIES_DESCRIPTIONS
-from mmga.sr_writer.pictures import Picture
+from mmga.sr_writer.equipment import MANUFACTURER, MODEL_NAME, SERIES_DESCRIPTIONS
+from mmga.sr_writer.key_images import Picture
+from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import evidence
 
 
 def structured_report(
-    findings: StudyFindings, *, series_number: int, replaces: EarlierReport | None, tracking_uids: dict[Side, str]
+    findings: StudyFindings, *, series_number: int, replaces: PredecessorDocument | None, tracking_uids: dict[Side, str]
 ) -> Dataset:
     """A Comprehensive 3D SR (PS3.3 A.35.13)."""
     cited = [
@@ -92,7 +92,7 @@ def common_arguments(findings: StudyFindings) -> dict[str, Any]:
     }
 
 
-def _predecessor(earlier: EarlierReport) -> Dataset:
+def _predecessor(earlier: PredecessorDocument) -> Dataset:
     return evidence(
         study_uid=earlier.study_uid,
         series_uid=earlier.series_uid,

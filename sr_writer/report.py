@@ -7,13 +7,13 @@ from highdicom import SOPClass
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
-from mmga.inference.findings import Side, StudyFindings
-from mmga.inference.start_up import kept_for_life
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.common.process import frozen_gc
+from mmga.inference.data.findings import Side, StudyFindings
+from mmga.sr_writer.key_images import Picture, lesion_pictures, of_one_size, replacement_picture
 from mmga.sr_writer.key_objects import key_object_selections
 from mmga.sr_writer.objects import secondary_capture, structured_report
-from mmga.sr_writer.pictures import Picture, lesion_pictures, of_one_size, replacement_picture
-from mmga.sr_writer.presentation import presentation_states
+from mmga.sr_writer.predecessor import PredecessorDocument
+from mmga.sr_writer.presentation_state import presentation_states
 from mmga.sr_writer.segmentation import segmentations
 from mmga.sr_writer.source import read_identity
 
@@ -24,7 +24,7 @@ _FIRST_SERIES_NUMBER = 9001
 
 
 def build_report(
-    findings: StudyFindings, *, replaces: EarlierReport | None = None, extras: Collection[Extra] = ()
+    findings: StudyFindings, *, replaces: PredecessorDocument | None = None, extras: Collection[Extra] = ()
 ) -> list[Dataset]:
     """The SR, its images, then the extras that apply, with file meta and new UIDs. A skipped study has none.
 
@@ -55,14 +55,14 @@ def build_report(
     return objects
 
 
-@kept_for_life()
+@frozen_gc()
 def warm_up() -> None:
     """Have highdicom load its 22 MB of tables of the standard now, so that the first report does not wait for them."""
     uid = generate_uid(None)
     SOPClass(uid, uid, 1, uid, SecondaryCaptureImageStorage, 1, "OT")
 
 
-def _pictures(findings: StudyFindings, replaces: EarlierReport | None) -> list[Picture]:
+def _pictures(findings: StudyFindings, replaces: PredecessorDocument | None) -> list[Picture]:
     """What matters most comes first, since a viewer opens a series at its first image."""
     notices = [replacement_picture(findings, replaces)] if replaces else []
     runs = [

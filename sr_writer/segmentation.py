@@ -7,17 +7,17 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
+from mmga.inference.data.findings import Algorithm, Lesion, Side, StudyFindings
+from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.dicom.identity import derived_uid
 from mmga.inference.dicom.slices import DicomSlice
-from mmga.inference.findings import Algorithm, Lesion, Side, StudyFindings
-from mmga.inference.measuring.results import OutlinedSlice
 from mmga.sr_writer import concepts, wording
 from mmga.sr_writer.canvas import YELLOW
-from mmga.sr_writer.marks import MODEL_NAME, SERIAL_NUMBER
+from mmga.sr_writer.equipment import MODEL_NAME, SERIAL_NUMBER
 from mmga.sr_writer.objects import common_arguments
-from mmga.sr_writer.slice_facts import facts_of
+from mmga.sr_writer.slice_reference import facts_of
 from mmga.sr_writer.source import read_sound
-from mmga.sr_writer.stand_ins import StandIns, decimals
+from mmga.sr_writer.source_datasets import SourceDatasets, decimals
 
 _INHERITED = (
     "FrameOfReferenceUID",
@@ -44,7 +44,7 @@ def _segmentation(
     findings: StudyFindings, side: Side, lesion: Lesion, *, series_number: int, tracking_uid: str
 ) -> Dataset:
     outline = _drawn(lesion)
-    stand_ins = StandIns([facts_of(each.slice) for each in outline], study_uid=findings.study_uid)
+    stand_ins = SourceDatasets([facts_of(each.slice) for each in outline], study_uid=findings.study_uid)
     shared = _shared_header(lesion)
     for image, outlined in zip(stand_ins.images, outline, strict=True):
         image.update(shared)

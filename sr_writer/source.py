@@ -8,8 +8,8 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 
+from mmga.inference.data.study import ImageRef
 from mmga.inference.dicom.header import read_attributes
-from mmga.inference.study import ImageRef
 
 _ALWAYS_PRESENT = (
     "PatientName",

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mmga.inference.geometry import Box, Image, Plane
+from mmga.inference.data.geometry import Box, Image, Plane
 
 LEVEL_HU, WIDTH_HU = 40, 400
 _READABLE_NOISE_HU = 22

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 
-from mmga.inference.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.measuring.results import Change, Contrast, Suggestion
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.measurements import Change, Contrast, Suggestion
+from mmga.sr_writer.predecessor import PredecessorDocument
 
 _URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
 _NO_EXCLUSION = "which does not exclude a lesion"
@@ -98,7 +98,7 @@ def assumptions(findings: StudyFindings) -> list[str]:
     return [_sentence(assumption) for assumption in findings.assumptions]
 
 
-def replacement(findings: StudyFindings, earlier: EarlierReport) -> list[str]:
+def replacement(findings: StudyFindings, earlier: PredecessorDocument) -> list[str]:
     """That the earlier results no longer hold, and what changed."""
     sentences = ["This report replaces all earlier MMGA reports and images of this study."]
     if earlier.identity_corrected:

@@ -60,7 +60,7 @@ def phantom_folder(tmp_path_factory):
 @pytest.fixture
 def mmga(tmp_path, monkeypatch, capfd):
     """Run the command in this process, which has torch loaded already, from an empty folder and with an empty home."""
-    from mmga.admin.cli import main
+    from mmga.admin.cli.app import main
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -7,24 +7,25 @@ from pathlib import Path
 import safetensors.numpy
 from torch import nn
 
-from mmga.conf.errors import MmgaError
-from mmga.inference.networks import GRAPH_NAME, load_network
-from mmga.inference.opinions.fusion import FUSION_NAME
-from mmga.inference.opinions.histogram import FOREST_NAME
-from mmga.inference.slices_of_interest import SliceClassifier
-from mmga.training.bundling import write_bundle
-from mmga.training.dataset import Role, Source
+from mmga.common.errors import MmgaError
+from mmga.inference.backend.loading import load_network
+from mmga.inference.networks import GRAPH_NAME
+from mmga.inference.scoring.fusion import FUSION_NAME
+from mmga.inference.scoring.histogram import FOREST_NAME
+from mmga.inference.steps.slices_of_interest import SliceClassifier
+from mmga.training.data.dataset import Source, Split
 from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
 from mmga.training.evaluation.pages import write_model_card
-from mmga.training.jobs import Jobs, Report
-from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.learning.bundling import write_bundle
 from mmga.training.learning.detector_task import DetectorTrainee
 from mmga.training.learning.examples import collect_examples, read_examples
+from mmga.training.learning.jobs import Jobs, Report
+from mmga.training.learning.preparation import claim, usable_sources
+from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
 from mmga.training.learning.scorers import cross_validate, fit_fusion, fit_graph, tune
 from mmga.training.learning.stages import Recipe, Stage, run_forest_stage, run_stage, trained
 from mmga.training.learning.unet_task import UNetTrainee
-from mmga.training.preparation import claim, usable_sources
-from mmga.training.workspace import Workspace
+from mmga.training.learning.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 
@@ -38,7 +39,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     if recipe.start and Bundle.open(recipe.start).manifest.recipe != "default":
         raise MmgaError(f"{recipe.start} is a bundle of the paper's recipe: add --recipe paper")
     claim(workspace, {**asdict(recipe), "start": recipe.start and Bundle.open(recipe.start).hash}, sources)
-    tuning = [source for source in sources if source.role is Role.TUNING]
+    tuning = [source for source in sources if source.role is Split.TUNING]
 
     with Jobs() as jobs:
 
@@ -50,7 +51,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
             jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe) for stage in stages}, show)
 
         jobs.for_each("Reading volumes", workspace.prepare, sources, report)
-        if not workspace.subject_paths(sources, Role.DETECTORS):
+        if not workspace.subject_paths(sources, Split.DETECTORS):
             raise MmgaError("no labelled patient in the detectors set shows both glands")
         if not recipe.start:
             run_stages(recipe.first_detector, recipe.first_classifier)
@@ -79,7 +80,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     report("Fitting the scorers", 1, 1)
     bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
     cases = max(round(CASES * recipe.effort), 4)
-    evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
+    evaluation = evaluate(data, bundle, role=Split.TEST, cases=cases, workspace=workspace, report=report)
     write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe=recipe)
     return evaluation
 

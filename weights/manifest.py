@@ -7,6 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
+from mmga.common.errors import BundleError
+
 SHIPPED_BUNDLE = Path(__file__).parent
 MANIFEST_NAME = "manifest.json"
 
@@ -14,10 +16,6 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Scorer = Literal["mmga", "fusion", "forest"]
 """The graph network, the 3D embedding fused with the gland's volume, and the forest with the histogram test."""
 NetworkName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+$")]
-
-
-class BundleError(Exception):
-    """A bundle is missing, damaged or of an unknown format. The message is one line."""
 
 
 class _Record(BaseModel):
@@ -43,7 +41,7 @@ class Curve(_Record):
     """A threshold with its sensitivity and specificity, by rising threshold."""
 
 
-class Tuning(_Record):
+class ScorerCalibration(_Record):
     """Of one scorer on its own."""
 
     thresholds: Thresholds
@@ -65,7 +63,7 @@ class Manifest(_Record):
     curve: Curve | None = None
     blend: Annotated[dict[Scorer, Annotated[float, Field(gt=0)]], Field(min_length=1)] = {"mmga": 1}
     """Each scorer's weight in the mean of logits that is the score."""
-    scorers: dict[Scorer, Tuning] = {}
+    scorers: dict[Scorer, ScorerCalibration] = {}
     most_doubt: float | None = None
     """With more doubt than this, a side is never called clear."""
 

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import delete
 
-from mmga.admin import accounts
-from mmga.admin.console.guard import cookie_name
+from mmga.admin.console import accounts
+from mmga.admin.console.auth_middleware import cookie_name
+from mmga.admin.console.dependencies import Admin, Caller, Reader, Site, SiteDep
 from mmga.admin.console.rendering import after, page
-from mmga.admin.console.site import Admin, Caller, Here, Reader, Site
-from mmga.conf.errors import MmgaError
-from mmga.scp.ledger.console_tables import PassKind, PassRow, Role, UserRow
+from mmga.common.errors import MmgaError
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
 from mmga.scp.ledger.database import Transaction
 
 router = APIRouter(include_in_schema=False)
@@ -20,7 +20,7 @@ Typed = Annotated[str, Form()]
 _SPENT = "this link has been used, or has expired. An admin can make a new one, as can `mmga user link NAME`"
 
 
-class _RefusedError(MmgaError):
+class _LoginRefusedError(MmgaError):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -32,40 +32,40 @@ def login_page(request: Request, next: str = "/") -> Response:
 
 
 @router.post("/login")
-def log_in(request: Request, site: Here, name: Typed = "", password: Typed = "", next: Typed = "/") -> Response:
+def log_in(request: Request, site: SiteDep, name: Typed = "", password: Typed = "", next: Typed = "/") -> Response:
     try:
         known = _prove(request, site, name, password)
-        with site.writing.begin() as ledger:
+        with site.writing.begin() as tx:
             response = RedirectResponse(next if re.fullmatch(r"(/[\w-]+)+", next, re.ASCII) else "/", 303)
-            return _with_session(response, request, site, ledger, _unchanged(ledger, known))
-    except _RefusedError as error:
+            return _with_session(response, request, site, tx, _unchanged(tx, known))
+    except _LoginRefusedError as error:
         return page(request, "login", status=error.status, next=next, name=name, error=str(error))
 
 
 def _prove(request: Request, site: Site, name: str, password: str) -> UserRow:
     address, key = request.state.address, accounts.digest(accounts.user_name(name))
     if wait_s := site.throttle.wait_s(address, key):
-        raise _RefusedError(429, f"too many attempts. Try again in {wait_s} seconds")
-    with site.reading.begin() as ledger:
-        user = accounts.find_user(ledger, name)
+        raise _LoginRefusedError(429, f"too many attempts. Try again in {wait_s} seconds")
+    with site.reading.begin() as tx:
+        user = accounts.find_user(tx, name)
     if accounts.is_password(password, user.password_hash if user else None) and user:
         site.throttle.forgive(address, key)
         return user
-    with site.writing.begin() as ledger:  # An unknown name is left out, since it may be a password.
-        ledger.record("login failed", None, f"{user.name if user else 'unknown user'}, from {address}", actor="console")
-    raise _RefusedError(401, "the name or the password is wrong")
+    with site.writing.begin() as tx:  # An unknown name is left out, since it may be a password.
+        tx.record("login failed", None, f"{user.name if user else 'unknown user'}, from {address}", actor="console")
+    raise _LoginRefusedError(401, "the name or the password is wrong")
 
 
-def _unchanged(ledger: Transaction, known: UserRow) -> UserRow:
+def _unchanged(tx: Transaction, known: UserRow) -> UserRow:
     """The password may have been replaced while it was being checked."""
-    if not (user := accounts.find_user(ledger, known.name)) or user.password_hash != known.password_hash:
-        raise _RefusedError(401, "the name or the password is wrong")
+    if not (user := accounts.find_user(tx, known.name)) or user.password_hash != known.password_hash:
+        raise _LoginRefusedError(401, "the name or the password is wrong")
     return user
 
 
-def _with_session(response: Response, request: Request, site: Site, ledger: Transaction, user: UserRow) -> Response:
+def _with_session(response: Response, request: Request, site: Site, tx: Transaction, user: UserRow) -> Response:
     console = site.settings.console
-    secret = accounts.start_session(ledger, user, console, address=request.state.address)
+    secret = accounts.start_session(tx, user, console, address=request.state.address)
     response.set_cookie(cookie_name(console), secret, httponly=True, secure=console.address.startswith("https"))
     return response
 
@@ -77,10 +77,10 @@ def _new_hash(password: str, again: str) -> str:
 
 
 @router.post("/logout")
-def log_out(site: Here, me: Reader) -> Response:
-    with site.writing.begin() as ledger:
-        ledger.execute(delete(PassRow).filter_by(digest=accounts.digest(me.session or "")))
-        ledger.record("logged out", None, actor=me.actor)
+def log_out(site: SiteDep, me: Reader) -> Response:
+    with site.writing.begin() as tx:
+        tx.execute(delete(CredentialRow).filter_by(digest=accounts.digest(me.session or "")))
+        tx.record("logged out", None, actor=me.actor)
     return RedirectResponse("/login", 303)
 
 
@@ -91,25 +91,25 @@ def welcome_page(request: Request, user: str = "") -> Response:
 
 @router.post("/welcome")
 def welcome(
-    request: Request, site: Here, code: Typed = "", user: Typed = "", password: Typed = "", again: Typed = ""
+    request: Request, site: SiteDep, code: Typed = "", user: Typed = "", password: Typed = "", again: Typed = ""
 ) -> Response:
     """It is never throttled, so it is the way in while someone else is guessing."""
 
-    def owner(ledger: Transaction) -> UserRow:
-        if not (link := accounts.find_pass(ledger, code.strip(), PassKind.LINK)):
+    def owner(tx: Transaction) -> UserRow:
+        if not (link := accounts.find_pass(tx, code.strip(), PassKind.LINK)):
             raise HTTPException(403, _SPENT)
         return link.user
 
-    with site.reading.begin() as ledger:
-        owner(ledger)
+    with site.reading.begin() as tx:
+        owner(tx)
     try:
         password_hash = _new_hash(password, again)
     except MmgaError as error:
         return page(request, "welcome", status=422, user=user, code=code, error=str(error))
-    with site.writing.begin() as ledger:
-        accounts.set_password(ledger, row := owner(ledger), password_hash)
+    with site.writing.begin() as tx:
+        accounts.set_password(tx, row := owner(tx), password_hash)
         site.throttle.forgive(request.state.address, accounts.digest(row.name))
-        return _with_session(RedirectResponse("/#", 303), request, site, ledger, row)
+        return _with_session(RedirectResponse("/#", 303), request, site, tx, row)
 
 
 @router.get("/account")
@@ -119,26 +119,26 @@ def account_page(request: Request, me: Reader) -> Response:
 
 @router.post("/account")
 def change_password(
-    request: Request, site: Here, me: Reader, old: Typed = "", password: Typed = "", again: Typed = ""
+    request: Request, site: SiteDep, me: Reader, old: Typed = "", password: Typed = "", again: Typed = ""
 ) -> Response:
     try:
         known = _prove(request, site, me.name, old)
         password_hash = _new_hash(password, again)
-        with site.writing.begin() as ledger:
-            accounts.set_password(ledger, user := _unchanged(ledger, known), password_hash)
-            return _with_session(after("/account", "password"), request, site, ledger, user)
+        with site.writing.begin() as tx:
+            accounts.set_password(tx, user := _unchanged(tx, known), password_hash)
+            return _with_session(after("/account", "password"), request, site, tx, user)
     except MmgaError as error:
         return page(request, "account", status=getattr(error, "status", 422), error=str(error))
 
 
 @router.get("/access")
-def access_page(request: Request, site: Here, me: Admin) -> Response:
+def access_page(request: Request, site: SiteDep, me: Admin) -> Response:
     return _access(request, site)
 
 
 def _access(request: Request, site: Site, *, status: int = 200, **values: object) -> Response:
-    with site.reading.begin() as ledger:
-        shown = {"users": accounts.users(ledger), "tokens": accounts.tokens(ledger), "secret": None}
+    with site.reading.begin() as tx:
+        shown = {"users": accounts.users(tx), "tokens": accounts.tokens(tx), "secret": None}
     return page(request, "access", status=status, **{"hours": accounts.LINK_HOURS, **shown, **values})
 
 
@@ -148,7 +148,7 @@ Change = Literal["add user", "link", "role", "remove user", "add token", "remove
 @router.post("/access")
 def change_access(
     request: Request,
-    site: Here,
+    site: SiteDep,
     me: Admin,
     change: Annotated[Change, Form()],
     name: Typed = "",
@@ -156,8 +156,8 @@ def change_access(
 ) -> Response:
     """A new link or token is shown in the answer itself, and nowhere again."""
     try:
-        with site.writing.begin() as ledger:
-            secret = _change(ledger, site, me, change, name, role)
+        with site.writing.begin() as tx:
+            secret = _change(tx, site, me, change, name, role)
     except MmgaError as error:
         return _access(request, site, status=409, error=str(error))
     if secret:
@@ -165,22 +165,18 @@ def change_access(
     return after("/access", "changed")
 
 
-def _change(ledger: Transaction, site: Site, me: Caller, change: Change, name: str, role: Role) -> str | None:
+def _change(tx: Transaction, site: Site, me: Caller, change: Change, name: str, role: Role) -> str | None:
     if not me.session:
         raise HTTPException(403, "a token cannot manage users or tokens")
     if change == "add token":
-        return accounts.add_token(ledger, name, role, actor=me.actor)
+        return accounts.add_token(tx, name, role, actor=me.actor)
     if role is Role.SENDER:
         raise MmgaError("only a token can be a sender")
     if change in ("add user", "link"):
-        user = (
-            accounts.get_user(ledger, name)
-            if change == "link"
-            else accounts.add_user(ledger, name, role, actor=me.actor)
-        )
-        return accounts.new_link(ledger, user, site.settings.console, actor=me.actor)
+        user = accounts.get_user(tx, name) if change == "link" else accounts.add_user(tx, name, role, actor=me.actor)
+        return accounts.new_link(tx, user, site.settings.console, actor=me.actor)
     if change == "role":
-        accounts.set_role(ledger, name, role, actor=me.actor)
+        accounts.set_role(tx, name, role, actor=me.actor)
     else:
-        (accounts.remove_user if change == "remove user" else accounts.remove_token)(ledger, name, actor=me.actor)
+        (accounts.remove_user if change == "remove user" else accounts.remove_token)(tx, name, actor=me.actor)
     return None

@@ -14,20 +14,20 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 
 from mmga.admin.console import exports, images
+from mmga.admin.console.dependencies import LARGEST_NUMBER, Admin, Number, Reader, Site, SiteDep, get_study
 from mmga.admin.console.detail import StudyDetail, describe
 from mmga.admin.console.health import Load, Scanner, read_load, read_scanners
 from mmga.admin.console.listing import Search, StudyPage, find_studies
-from mmga.admin.console.site import LARGEST_NUMBER, Admin, Here, Number, Reader, Site, get_study
-from mmga.admin.console.tuning import Preview, preview
-from mmga.admin.reads import record_read
+from mmga.admin.console.operating_point import Preview, preview
+from mmga.admin.console.reads import record_read
 from mmga.conf.values import OperatingPoint
-from mmga.inference.findings import Side
-from mmga.scp import actions
-from mmga.scp.check import Check, check_destination
-from mmga.scp.folders import DataFolder
-from mmga.scp.ledger.records import latest_analysis, standings
+from mmga.inference.data.findings import Side
+from mmga.scp.ledger.mapping import latest_analysis, standings
 from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, ReportRow, StudyState
-from mmga.scp.operating_point import InForce
+from mmga.scp.operations import actions
+from mmga.scp.operations.check import Check, check_destination
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow.operating_point import InForce
 from mmga.weights.manifest import Curve, Thresholds
 
 BEARER = Depends(HTTPBearer(auto_error=False, description="From `mmga token add`."))
@@ -80,39 +80,39 @@ class Health:
 
 
 @router.get("/studies", tags=["Studies"])
-def list_studies(site: Here, me: Reader, search: Annotated[Search, Query()]) -> StudyPage:
+def list_studies(site: SiteDep, me: Reader, search: Annotated[Search, Query()]) -> StudyPage:
     """A page of studies, the flagged first."""
     site.audit_view(me, "studies listed")
-    with site.reading.begin() as ledger:
-        return find_studies(ledger, search)
+    with site.reading.begin() as tx:
+        return find_studies(tx, search)
 
 
 @router.get("/studies.csv", tags=["Studies"], response_class=StreamingResponse)
-def export_studies(site: Here, me: Reader, search: Annotated[Search, Query()]) -> Response:
+def export_studies(site: SiteDep, me: Reader, search: Annotated[Search, Query()]) -> Response:
     """Every study that matches, as CSV."""
     site.audit(me, "studies exported", detail="those of a search" if search.narrows else "all")
     return _csv(exports.studies_csv(site.reading, search), "mmga-studies.csv")
 
 
 @router.get("/labels.csv", tags=["Studies"], response_class=StreamingResponse)
-def export_labels(site: Here, me: Reader) -> Response:
+def export_labels(site: SiteDep, me: Reader) -> Response:
     """The radiologists' reads, as training labels."""
     site.audit(me, "labels exported")
     return _csv(exports.labels_csv(site.reading), "mmga-labels.csv")
 
 
 @router.get("/studies/{study_id}", tags=["Studies"])
-def show_study(site: Here, me: Reader, study_id: Number) -> StudyDetail:
+def show_study(site: SiteDep, me: Reader, study_id: Number) -> StudyDetail:
     """A study's series, findings, reads, reports, deliveries and history."""
-    with site.reading.begin() as ledger:
-        found = describe(ledger, get_study(ledger, study_id))
+    with site.reading.begin() as tx:
+        found = describe(tx, get_study(tx, study_id))
     site.audit_view(me, "viewed", study_id)
     return found
 
 
 @router.get("/studies/{study_id}/sides/{side}/images/{index}", tags=["Studies"], response_class=Response)
 def show_image(
-    site: Here,
+    site: SiteDep,
     me: Reader,
     study_id: Number,
     side: Side,
@@ -121,28 +121,28 @@ def show_image(
     analysis_id: Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER, description="By default the latest")] = None,
 ) -> Response:
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
-    with site.reading.begin() as ledger:
-        if (study := get_study(ledger, study_id)).state is StudyState.CORRECTED:
+    with site.reading.begin() as tx:
+        if (study := get_study(tx, study_id)).state is StudyState.CORRECTED:
             raise HTTPException(410, "these images came again as another patient's")
-        analysis = latest_analysis(ledger, study) if analysis_id is None else ledger.get(AnalysisRow, analysis_id)
+        analysis = latest_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")
         standing = standings(analysis)[side]
-        files = images.source_files(ledger, study, standing, DataFolder(site.settings.node.data_dir).study(study_id))
+        files = images.source_files(tx, study, standing, DataFolder(site.settings.node.data_dir).study(study_id))
     site.audit_view(me, "viewed", study_id)
     return Response(images.draw(files, standing, index, boxes=boxes), media_type="image/png")
 
 
 @router.put("/studies/{study_id}/sides/{side}/read", tags=["Studies"], status_code=204)
-def read_side(site: Here, me: Reader, study_id: Number, side: Side, said: Said) -> None:
+def read_side(site: SiteDep, me: Reader, study_id: Number, side: Side, said: Said) -> None:
     """Agree or disagree with a side's verdict."""
-    with site.writing.begin() as ledger:
-        study = get_study(ledger, study_id)
-        record_read(ledger, study, side, analysis_id=said.analysis_id, agrees=said.agrees, reader=me.actor)
+    with site.writing.begin() as tx:
+        study = get_study(tx, study_id)
+        record_read(tx, study, side, analysis_id=said.analysis_id, agrees=said.agrees, reader=me.actor)
 
 
 @router.get("/studies/{study_id}/reports/{report_id}/objects.zip", tags=["Studies"], response_class=Response)
-def download_report(site: Here, me: Reader, study_id: Number, report_id: Number) -> Response:
+def download_report(site: SiteDep, me: Reader, study_id: Number, report_id: Number) -> Response:
     """A report's DICOM objects, zipped."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -153,7 +153,7 @@ def download_report(site: Here, me: Reader, study_id: Number, report_id: Number)
 
 
 @router.get("/studies/{study_id}/reports/{report_id}/objects/{name}", tags=["Studies"], response_class=Response)
-def download_object(site: Here, me: Reader, study_id: Number, report_id: Number, name: str) -> Response:
+def download_object(site: SiteDep, me: Reader, study_id: Number, report_id: Number, name: str) -> Response:
     """One DICOM object of a report."""
     if not (path := _objects(site, study_id, report_id).get(name)):
         raise HTTPException(404, "the report has no such object")
@@ -162,86 +162,90 @@ def download_object(site: Here, me: Reader, study_id: Number, report_id: Number,
 
 
 @router.post("/studies/{study_id}/reanalyze", tags=["Studies"])
-def reanalyze(site: Here, me: Admin, study_id: Number) -> Count:
+def reanalyze(site: SiteDep, me: Admin, study_id: Number) -> Count:
     """Analyse a study again, by today's operating point, weights and rules. For admins."""
     return Count(actions.analyse_again(site.settings, study_id=study_id, actor=me.actor, clock=site.writing.clock))
 
 
 @router.post("/studies/{study_id}/resend", tags=["Studies"])
-def resend(site: Here, me: Admin, study_id: Number) -> Count:
+def resend(site: SiteDep, me: Admin, study_id: Number) -> Count:
     """Send a study's current report again. For admins."""
     return Count(actions.resend(site.settings, study_id=study_id, actor=me.actor, clock=site.writing.clock))
 
 
 @router.get("/operating-point", tags=["Operating point"])
-def show_point(site: Here, me: Reader) -> Tuning:
+def show_point(site: SiteDep, me: Reader) -> Tuning:
     """The point in force, the bundle's thresholds and curve, and the latest changes."""
     bundle = site.points.bundle
-    with site.reading.begin() as ledger:
-        rows = ledger.scalars(select(OperatingPointRow).order_by(OperatingPointRow.id.desc()).limit(_CHANGES_SHOWN))
+    with site.reading.begin() as tx:
+        rows = tx.scalars(select(OperatingPointRow).order_by(OperatingPointRow.id.desc()).limit(_CHANGES_SHOWN))
         history = [
             PointChange(row.point, row.set_at, row.actor, row.ended_at, row.ended_by, row.bundle_hash == bundle.hash)
             for row in rows
         ]
-        return Tuning(site.points.in_force(ledger), bundle.manifest.thresholds, bundle.manifest.curve, history)
+        return Tuning(site.points.in_force(tx), bundle.manifest.thresholds, bundle.manifest.curve, history)
 
 
 @router.get("/operating-point/preview", tags=["Operating point"])
-def preview_point(site: Here, me: Reader, trial: Annotated[Trial, Query()]) -> Preview:
+def preview_point(site: SiteDep, me: Reader, trial: Annotated[Trial, Query()]) -> Preview:
     """What a point would mean, and which recent studies would change. It changes nothing."""
     site.audit_view(me, "studies listed")
-    with site.reading.begin() as ledger:
-        point = trial.point or site.points.in_force(ledger).point
-        return preview(ledger, site.points.bundle, point, trial.prevalence or site.settings.console.prevalence)
+    with site.reading.begin() as tx:
+        point = trial.point or site.points.in_force(tx).point
+        return preview(tx, site.points.bundle, point, trial.prevalence or site.settings.console.prevalence)
 
 
 @router.put("/operating-point", tags=["Operating point"])
-def set_point(site: Here, me: Admin, wanted: Wanted) -> InForce:
+def set_point(site: SiteDep, me: Admin, wanted: Wanted) -> InForce:
     """Set it, from the next analysis on. For admins."""
-    with site.writing.begin() as ledger:
-        site.points.set(ledger, wanted.point, actor=me.actor)
-        return site.points.in_force(ledger)
+    with site.writing.begin() as tx:
+        site.points.set(tx, wanted.point, actor=me.actor)
+        return site.points.in_force(tx)
 
 
 @router.post("/operating-point/undo", tags=["Operating point"])
-def undo_point(site: Here, me: Admin) -> InForce:
+def undo_point(site: SiteDep, me: Admin) -> InForce:
     """Take back the last change. For admins."""
-    with site.writing.begin() as ledger:
-        site.points.undo(ledger, actor=me.actor)
-        return site.points.in_force(ledger)
+    with site.writing.begin() as tx:
+        site.points.undo(tx, actor=me.actor)
+        return site.points.in_force(tx)
 
 
 @router.get("/health", tags=["Health"])
-def show_health(site: Here, me: Reader) -> Health:
+def show_health(site: SiteDep, me: Reader) -> Health:
     """The queue, problems, disk and workers, and each scanner's verdicts by week."""
     return Health(read_load(site), read_scanners(site))
 
 
 @router.post("/health/acknowledge", tags=["Health"])
-def acknowledge(site: Here, me: Admin) -> Count:
+def acknowledge(site: SiteDep, me: Admin) -> Count:
     """Clear the alerts, drop the deliveries that were given up, and forget silent senders. For admins."""
     return Count(actions.acknowledge(site.settings, actor=me.actor, clock=site.writing.clock))
 
 
 @router.post("/health/resend", tags=["Health"])
-def resend_given_up(site: Here, me: Admin) -> Count:
+def resend_given_up(site: SiteDep, me: Admin) -> Count:
     """Try again every delivery that was given up. For admins."""
     return Count(actions.resend(site.settings, actor=me.actor, clock=site.writing.clock))
 
 
 @router.post("/destinations/{name:path}/test", tags=["Health"])
-def try_destination(site: Here, me: Admin, name: str) -> Check:
+def try_destination(site: SiteDep, me: Admin, name: str) -> Check:
     """Try one of the config file's destinations as `mmga check` does, sending no result. For admins."""
-    if not (outlet := next((outlet for outlet in site.settings.outlets if outlet.name == name), None)):
+    if not (
+        destination := next(
+            (destination for destination in site.settings.effective_destinations if destination.name == name), None
+        )
+    ):
         raise HTTPException(404, "there is no such destination")
-    result = check_destination(outlet, site.settings)
+    result = check_destination(destination, site.settings)
     site.audit(me, "destination tested", detail=f"{name}: {'ok' if result.ok else 'failed'}")
     return result
 
 
 def _objects(site: Site, study_id: int, report_id: int) -> dict[str, Path]:
-    with site.reading.begin() as ledger:
-        report = ledger.get(ReportRow, report_id)
+    with site.reading.begin() as tx:
+        report = tx.get(ReportRow, report_id)
     if not report or report.study_id != study_id:
         raise HTTPException(404, "the study has no such report")
     if not report.folder:

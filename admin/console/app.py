@@ -9,10 +9,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from mmga.admin.console import access_pages, api, monitoring, pages, stow
-from mmga.admin.console.guard import guard
+from mmga.admin.console.auth_middleware import guard
+from mmga.admin.console.dependencies import Site
 from mmga.admin.console.rendering import refusal
-from mmga.admin.console.site import Site
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 
 
 def build_app(site: Site) -> FastAPI:

@@ -8,12 +8,12 @@ from sqlalchemy import select
 
 from mmga.admin.console.images import image_count
 from mmga.admin.console.listing import StudySummary, summarise
-from mmga.inference.findings import Evidence, Side, Verdict
+from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.records import latest_analysis, standings
+from mmga.scp.ledger.mapping import latest_analysis, standings
 from mmga.scp.ledger.tables import EventRow, ReportRow, StudyRow
-from mmga.scp.revision import Place, Standing
+from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
 _EVENTS = 100
 _URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
@@ -40,7 +40,7 @@ class SideDetail:
     gland_ml: float | None
     opinions: dict[str, float]
     evidence: Evidence | None
-    lesion: Place | None
+    lesion: StoredLesion | None
     images: int
     key_image: int
     reads: list[Read]
@@ -116,10 +116,10 @@ class StudyDetail:
     events: list[Event]
 
 
-def describe(ledger: Transaction, study: StudyRow) -> StudyDetail:
-    (summary,), analysis = summarise(ledger, [study]), latest_analysis(ledger, study)
+def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
+    (summary,), analysis = summarise(tx, [study]), latest_analysis(tx, study)
     found = standings(analysis) if analysis and summary.sides else {}
-    reads = ledger.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
+    reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
     order = sorted(found, key=lambda side: (_URGENCY.index(found[side].finding.verdict), side))
     notes = analysis.series if analysis else []
     events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
@@ -129,12 +129,12 @@ def describe(ledger: Transaction, study: StudyRow) -> StudyDetail:
         study.birth_date,
         study.purged_at,
         study.corrects_id,
-        ledger.scalar(successor),
+        tx.scalar(successor),
         _view(Analysis, analysis) if analysis else None,
-        {side: _side(ledger, study, found[side], [read for read in reads if read.side == side]) for side in order},
+        {side: _side(tx, study, found[side], [read for read in reads if read.side == side]) for side in order},
         [_view(Series, row, stacks=[note for note in notes if note["series_uid"] == row.uid]) for row in study.series],
         [_report(report) for report in reversed(study.reports)],
-        [_view(Event, event) for event in ledger.scalars(events)],
+        [_view(Event, event) for event in tx.scalars(events)],
     )
 
 
@@ -143,8 +143,8 @@ def _view(kind: type[_View], row: object, **given: Any) -> _View:
     return kind(**{each.name: getattr(row, each.name) for each in fields(kind) if each.name not in given}, **given)
 
 
-def _side(ledger: Transaction, study: StudyRow, standing: Standing, reads: list[ReadRow]) -> SideDetail:
-    images, key_image = image_count(ledger, study, standing)
+def _side(tx: Transaction, study: StudyRow, standing: StoredSideFinding, reads: list[ReadRow]) -> SideDetail:
+    images, key_image = image_count(tx, study, standing)
     said = [_view(Read, read) for read in reads]
     return _view(SideDetail, standing.finding, lesion=standing.place, images=images, key_image=key_image, reads=said)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from sqlalchemy import select
 
 from mmga.admin.console.listing import Search, StudySummary, find_studies
-from mmga.inference.findings import Side
-from mmga.scp.cells import as_text
+from mmga.common.csv_safety import as_text
+from mmga.common.logs import timestamp
+from mmga.inference.data.findings import Side
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Ledger
 from mmga.scp.ledger.tables import SideRow, StudyRow, StudyState
-from mmga.scp.logs import timestamp
 
 _PAGE = 1000
 _PATIENT = ("patient_name", "patient_id", "accession")

@@ -9,10 +9,10 @@ from functools import lru_cache
 import psutil
 from sqlalchemy import func, select
 
+from mmga.admin.console.dependencies import Site
 from mmga.admin.console.listing import scanner_name
-from mmga.admin.console.site import Site
-from mmga.scp.ledger.tables import JUDGED, OWED, AnalysisRow, StudyRow
-from mmga.scp.status import Status, status_in
+from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
+from mmga.scp.operations.status import NodeStatus, status_in
 
 WEEKS = 13
 WEEK_S = 7 * 86400
@@ -32,7 +32,7 @@ class WorkerProcess:
 
 @dataclass(frozen=True)
 class Load:
-    status: Status
+    status: NodeStatus
     oldest_owed_s: float | None
     disk_free_bytes: int
     disk_total_bytes: int
@@ -62,12 +62,14 @@ def read_load(site: Site) -> Load:
     latest = (
         select(AnalysisRow.seconds, AnalysisRow.finished_at).order_by(AnalysisRow.id.desc()).limit(_TIMED).subquery()
     )
-    with site.reading.begin() as ledger:
-        since = ledger.scalar(select(func.min(StudyRow.owed_since)).where(StudyRow.state.in_(OWED), ~StudyRow.backfill))
-        mean_s, last_at = ledger.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
-        status = status_in(ledger, site.settings)
+    with site.reading.begin() as tx:
+        since = tx.scalar(
+            select(func.min(StudyRow.owed_since)).where(StudyRow.state.in_(PENDING_STATES), ~StudyRow.backfill)
+        )
+        mean_s, last_at = tx.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
+        status = status_in(tx, site.settings)
     disk = shutil.disk_usage(site.settings.node.data_dir)
-    return Load(status, since and ledger.now - since, disk.free, disk.total, _workers(site.node_pid), mean_s, last_at)
+    return Load(status, since and tx.now - since, disk.free, disk.total, _workers(site.node_pid), mean_s, last_at)
 
 
 def _workers(node_pid: int | None) -> list[WorkerProcess]:
@@ -111,9 +113,9 @@ def _counts(site: Site, weeks: range) -> _Counts:
     arrived, counts = StudyRow.first_arrival_at, _Counts()
     keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, StudyRow.verdict
     live = select(*keys, func.count()).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill).group_by(*keys)
-    with site.reading.begin() as ledger:
+    with site.reading.begin() as tx:
         for week in weeks:
             query = live.where(arrived >= _start(week), arrived < _start(week + 1))
-            for manufacturer, model, station, verdict, count in ledger.execute(query):
+            for manufacturer, model, station, verdict, count in tx.execute(query):
                 counts[scanner_name(manufacturer, model, station), week, str(verdict)] += count
     return counts

@@ -13,21 +13,21 @@ from fastapi import HTTPException
 from PIL import Image
 from sqlalchemy import Select, select
 
+from mmga.inference.data.findings import BoxedSlice, Lesion, SideFinding
+from mmga.inference.data.geometry import Box
+from mmga.inference.data.study import Slice, Stack, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
-from mmga.inference.findings import BoxedSlice, Lesion, SideFinding
-from mmga.inference.geometry import Box
-from mmga.inference.study import Slice, Stack, UnreadableImageError
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
-from mmga.scp.revision import KeptSlice, Place, Standing
-from mmga.sr_writer.pictures import INSET_PX, WHOLE_PX, draw_calipers, draw_panel, views_of
+from mmga.scp.policy.revision import SliceReference, StoredLesion, StoredSideFinding
+from mmga.sr_writer.key_images import INSET_PX, WHOLE_PX, draw_calipers, draw_panel, views_of
 from mmga.sr_writer.view import View, blur_needed_mm, blurred
 
 _GAP_PX = 8
 _GONE = "the image is no longer kept"
 
 
-def _files(study: StudyRow, standing: Standing) -> Select[str]:
+def _files(study: StudyRow, standing: StoredSideFinding) -> Select[str]:
     query = select(InstanceRow.file).join(SeriesRow)
     query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == standing.finding.series_uid)
     if place := standing.place:
@@ -35,8 +35,8 @@ def _files(study: StudyRow, standing: Standing) -> Select[str]:
     return query
 
 
-def _kept(place: Place) -> Sequence[KeptSlice]:
-    return place.slices or [KeptSlice(place.sop_instance_uid, place.frame, place.box_px)]
+def _kept(place: StoredLesion) -> Sequence[SliceReference]:
+    return place.slices or [SliceReference(place.sop_instance_uid, place.frame, place.box_px)]
 
 
 def _heights_mm(finding: SideFinding) -> list[float]:
@@ -44,9 +44,9 @@ def _heights_mm(finding: SideFinding) -> list[float]:
     return sorted(finding.evidence.z_mm if finding.evidence else (), reverse=True)
 
 
-def image_count(ledger: Transaction, study: StudyRow, standing: Standing) -> tuple[int, int]:
+def image_count(tx: Transaction, study: StudyRow, standing: StoredSideFinding) -> tuple[int, int]:
     """How many there are, and the one to show first."""
-    if not ledger.scalar(_files(study, standing).limit(1)):
+    if not tx.scalar(_files(study, standing).limit(1)):
         return 0, 0
     if place := standing.place:
         names = [(kept.sop_instance_uid, kept.frame) for kept in _kept(place)]
@@ -55,11 +55,11 @@ def image_count(ledger: Transaction, study: StudyRow, standing: Standing) -> tup
     return count, count // 2
 
 
-def source_files(ledger: Transaction, study: StudyRow, standing: Standing, folder: Path) -> tuple[Path, ...]:
-    return tuple(folder / name for name in sorted(ledger.scalars(_files(study, standing))))
+def source_files(tx: Transaction, study: StudyRow, standing: StoredSideFinding, folder: Path) -> tuple[Path, ...]:
+    return tuple(folder / name for name in sorted(tx.scalars(_files(study, standing))))
 
 
-def draw(files: tuple[Path, ...], standing: Standing, index: int, *, boxes: bool) -> bytes:
+def draw(files: tuple[Path, ...], standing: StoredSideFinding, index: int, *, boxes: bool) -> bytes:
     """A PNG. Each panel is marked R and L, for the patient's sides."""
     stacks, place = _stacks(files), standing.place
     try:
@@ -79,7 +79,7 @@ def _stacks(files: tuple[Path, ...]) -> list[Stack]:
     return [stack for study in read_studies(files)[0] for stack in study.stacks]
 
 
-def _lesion(stacks: Sequence[Stack], place: Place, index: int, *, boxes: bool) -> Image.Image:
+def _lesion(stacks: Sequence[Stack], place: StoredLesion, index: int, *, boxes: bool) -> Image.Image:
     held = {(each.image.sop_instance_uid, each.image.frame): each for stack in stacks for each in stack.slices}
     kept = _kept(place)[index]
     key, shown = held.get((place.sop_instance_uid, place.frame)), held.get((kept.sop_instance_uid, kept.frame))

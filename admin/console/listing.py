@@ -12,8 +12,8 @@ from sqlalchemy import ColumnElement, and_, case, func, or_, select, true, tuple
 from mmga.inference.dicom.identity import name_key_of
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.scores import latest_analysis_id
 from mmga.scp.ledger.tables import SideRow, StudyRow
-from mmga.scp.scores import latest_analysis_id
 
 NEWEST_FIRST = (StudyRow.first_arrival_at.desc(), StudyRow.id.desc())
 _FEW = 5000
@@ -78,16 +78,16 @@ class StudyPage:
     next: str | None
 
 
-def find_studies(ledger: Transaction, search: Search) -> StudyPage:
-    conditions, few = _conditions(ledger, search)
+def find_studies(tx: Transaction, search: Search) -> StudyPage:
+    conditions, few = _conditions(tx, search)
     rows: list[StudyRow] = []
     for run in _runs(search):
         if room := search.limit + 1 - len(rows):
             wanted = [*few, _unindexed(*conditions, *run)] if few else [*conditions, *run]
-            rows += ledger.scalars(select(StudyRow).where(*wanted).order_by(*NEWEST_FIRST).limit(room))
+            rows += tx.scalars(select(StudyRow).where(*wanted).order_by(*NEWEST_FIRST).limit(room))
     shown = rows[: search.limit]
     cursor = f"{shown[-1].flagged:d}_{shown[-1].first_arrival_at!r}_{shown[-1].id}" if rows[search.limit :] else None
-    return StudyPage(summarise(ledger, shown), cursor)
+    return StudyPage(summarise(tx, shown), cursor)
 
 
 def _runs(search: Search) -> list[list[_Condition]]:
@@ -106,7 +106,7 @@ def _runs(search: Search) -> list[list[_Condition]]:
     return [[StudyRow.flagged.in_((True, False)), *older] if search.origin else older]
 
 
-def _conditions(ledger: Transaction, search: Search) -> tuple[list[_Condition], list[_Condition]]:
+def _conditions(tx: Transaction, search: Search) -> tuple[list[_Condition], list[_Condition]]:
     """Those to test along a walk, and those whose matches are few enough to be fetched in its place."""
     conditions: list[_Condition] = []
     few: list[_Condition] = []
@@ -116,7 +116,7 @@ def _conditions(ledger: Transaction, search: Search) -> tuple[list[_Condition], 
         conditions.append(StudyRow.backfill == (search.origin == "backfill"))
     for ways in filter(None, (_by_text(search), _by_date(search))):
         matches = union_all(*(select(StudyRow.id).where(way).correlate(None) for way in ways))
-        if (ledger.scalar(select(func.count()).select_from(matches.limit(_FEW + 1).subquery())) or 0) <= _FEW:
+        if (tx.scalar(select(func.count()).select_from(matches.limit(_FEW + 1).subquery())) or 0) <= _FEW:
             few.append(StudyRow.id.in_(matches))
         else:
             conditions.append(_unindexed(or_(*ways)))
@@ -147,15 +147,15 @@ def _by_date(search: Search) -> list[_Condition]:
     return [StudyRow.study_date.between(first, last)]
 
 
-def summarise(ledger: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary]:
+def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary]:
     numbers = [study.id for study in studies if study.verdict not in (None, "skipped")]
     sides: dict[int, dict[str, SideSummary]] = defaultdict(dict)
     query = select(StudyRow.id, SideRow.side, SideRow.verdict, SideRow.score, SideRow.long_axis_mm)
     query = query.join(SideRow, SideRow.analysis_id == latest_analysis_id()).where(StudyRow.id.in_(numbers))
-    for number, side, verdict, score, long_axis_mm in sorted(ledger.execute(query), key=lambda row: row.side):
+    for number, side, verdict, score, long_axis_mm in sorted(tx.execute(query), key=lambda row: row.side):
         sides[number][side] = SideSummary(verdict, score, long_axis_mm)
     reads: dict[int, Literal["agreed", "disagreed"]] = {}
-    for read in ledger.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers))):
+    for read in tx.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers))):
         verdict = sides[read.study_id][read.side].verdict
         if read.verdict == verdict or (read.lesion is not None and verdict != "not_assessed"):
             agrees = read.agrees == (read.verdict == verdict)  # With the verdict that stands now.

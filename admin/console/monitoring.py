@@ -7,19 +7,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from mmga.admin.console.dependencies import Site, SiteDep
 from mmga.admin.console.health import read_load, read_scanners
-from mmga.admin.console.site import Here, Site
-from mmga.scp.folders import DataFolder
 from mmga.scp.ledger.tables import DeliveryState, StudyState
+from mmga.scp.storage.data_dir import DataFolder
 
 router = APIRouter(tags=["Monitoring"])
 
 
 @router.get("/healthz")
-def healthz(site: Here, response: Response) -> dict[str, str]:
+def healthz(site: SiteDep, response: Response) -> dict[str, str]:
     """200 while the node runs and its ledger answers. Needs no login."""
-    with site.reading.begin() as ledger:
-        site.points.in_force(ledger)
+    with site.reading.begin() as tx:
+        site.points.in_force(tx)
     if DataFolder(site.settings.node.data_dir).is_locked():
         return {"status": "ok"}
     response.status_code = 503
@@ -27,7 +27,7 @@ def healthz(site: Here, response: Response) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(site: Here) -> Response:
+def metrics(site: SiteDep) -> Response:
     """For Prometheus. Needs no login."""
     return Response(generate_latest(_Gauges(site)), media_type=CONTENT_TYPE_LATEST)
 
@@ -39,8 +39,8 @@ class _Gauges(Collector):
     def collect(self) -> Iterator[Metric]:
         site = self._site
         load, this_week = read_load(site), [scanner.weeks[-1] for scanner in read_scanners(site)]
-        with site.reading.begin() as ledger:
-            threshold = site.points.in_force(ledger).threshold
+        with site.reading.begin() as tx:
+            threshold = site.points.in_force(tx).threshold
         for name, meaning, value in (
             ("up", "1 while the node runs", load.status.running),
             ("silent", "1 in silent mode", load.status.silent),
@@ -59,7 +59,9 @@ class _Gauges(Collector):
         for state in map(str, StudyState):
             studies.add_metric([state], load.status.studies.get(state, 0))
         deliveries = GaugeMetricFamily("mmga_deliveries", "Deliveries in the ledger", labels=["destination", "state"])
-        for name in sorted({*load.status.deliveries, *(outlet.name for outlet in site.settings.outlets)}):
+        for name in sorted(
+            {*load.status.deliveries, *(destination.name for destination in site.settings.effective_destinations)}
+        ):
             for state in map(str, DeliveryState):
                 deliveries.add_metric([name, state], load.status.deliveries.get(name, {}).get(state, 0))
         yield from (studies, deliveries)

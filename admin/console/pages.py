@@ -7,24 +7,24 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from mmga.admin.console import api
+from mmga.admin.console.dependencies import LARGEST_NUMBER, Admin, Number, Reader, SiteDep
 from mmga.admin.console.listing import Search
+from mmga.admin.console.operating_point import figures_at
 from mmga.admin.console.rendering import after, page
-from mmga.admin.console.site import LARGEST_NUMBER, Admin, Here, Number, Reader
-from mmga.admin.console.tuning import figures_at
 from mmga.conf.values import OperatingPoint
-from mmga.inference.findings import Side
+from mmga.inference.data.findings import Side
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
-def studies(request: Request, site: Here, me: Reader, search: Annotated[Search, Query()]) -> Response:
+def studies(request: Request, site: SiteDep, me: Reader, search: Annotated[Search, Query()]) -> Response:
     asked = urlencode(search.model_dump(exclude_defaults=True, exclude={"after"}))
     return page(request, "studies", found=api.list_studies(site, me, search), search=search, asked=asked)
 
 
 @router.get("/studies/{study_id}")
-def study(request: Request, site: Here, me: Reader, study_id: Number) -> Response:
+def study(request: Request, site: SiteDep, me: Reader, study_id: Number) -> Response:
     found, bundle = api.show_study(site, me, study_id), site.points.bundle
     simulated = bundle.manifest.simulated_lesions and found.analysis and found.analysis.bundle_hash == bundle.hash
     return page(request, "study", it=found, simulated=simulated)
@@ -32,7 +32,7 @@ def study(request: Request, site: Here, me: Reader, study_id: Number) -> Respons
 
 @router.post("/studies/{study_id}/sides/{side}/read")
 def read_side(
-    site: Here,
+    site: SiteDep,
     me: Reader,
     study_id: Number,
     side: Side,
@@ -45,20 +45,20 @@ def read_side(
 
 
 @router.post("/studies/{study_id}/reanalyze")
-def reanalyze(site: Here, me: Admin, study_id: Number) -> Response:
+def reanalyze(site: SiteDep, me: Admin, study_id: Number) -> Response:
     api.reanalyze(site, me, study_id)
     return after(f"/studies/{study_id}", "queued")
 
 
 @router.post("/studies/{study_id}/resend")
-def resend(site: Here, me: Admin, study_id: Number) -> Response:
+def resend(site: SiteDep, me: Admin, study_id: Number) -> Response:
     return after(f"/studies/{study_id}", "resent" if api.resend(site, me, study_id).count else "unsent")
 
 
 @router.get("/operating-point")
 def operating_point(
     request: Request,
-    site: Here,
+    site: SiteDep,
     me: Reader,
     point: OperatingPoint | None = None,
     percent: Annotated[float | None, Query(gt=0, lt=100)] = None,
@@ -72,36 +72,36 @@ def operating_point(
 
 
 @router.post("/operating-point")
-def set_point(site: Here, me: Admin, wanted: Annotated[api.Wanted, Form()]) -> Response:
+def set_point(site: SiteDep, me: Admin, wanted: Annotated[api.Wanted, Form()]) -> Response:
     api.set_point(site, me, wanted)
     return after("/operating-point", "applied")
 
 
 @router.post("/operating-point/undo")
-def undo_point(site: Here, me: Admin) -> Response:
+def undo_point(site: SiteDep, me: Admin) -> Response:
     api.undo_point(site, me)
     return after("/operating-point", "undone")
 
 
 @router.get("/health")
-def health(request: Request, site: Here, me: Reader) -> Response:
+def health(request: Request, site: SiteDep, me: Reader) -> Response:
     return page(request, "health", health=api.show_health(site, me), tested={})
 
 
 @router.post("/health")
-def try_destination(request: Request, site: Here, me: Admin, destination: Annotated[str, Form()]) -> Response:
+def try_destination(request: Request, site: SiteDep, me: Admin, destination: Annotated[str, Form()]) -> Response:
     tested = {destination: api.try_destination(site, me, destination)}
     return page(request, "health", health=api.show_health(site, me), tested=tested)
 
 
 @router.post("/health/acknowledge")
-def acknowledge(site: Here, me: Admin) -> Response:
+def acknowledge(site: SiteDep, me: Admin) -> Response:
     api.acknowledge(site, me)
     return after("/health", "acknowledged")
 
 
 @router.post("/health/resend")
-def resend_given_up(site: Here, me: Admin) -> Response:
+def resend_given_up(site: SiteDep, me: Admin) -> Response:
     api.resend_given_up(site, me)
     return after("/health", "retried")
 

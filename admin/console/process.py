@@ -9,14 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from mmga.admin import accounts
-from mmga.admin.terminal import say
-from mmga.conf.errors import MmgaError
+from mmga.admin.console import accounts
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.common.terminal import say
 from mmga.conf.settings import Settings
-from mmga.scp import logs
-from mmga.scp.check import console_socket
-from mmga.scp.policy import back_off_s
-from mmga.scp.status import visit
+from mmga.scp.ledger.connect import open_transaction
+from mmga.scp.operations.check import console_socket
+from mmga.scp.policy.timing import back_off_s
 
 _SOUND_AFTER_S = 60
 
@@ -82,8 +82,8 @@ class ConsoleProcess:
         """The link goes to standard output alone, and never to the log."""
         if self._announced:
             return
-        with visit(self._settings, writing=True) as ledger:
-            link = accounts.first_link(ledger, self._settings.console)
+        with open_transaction(self._settings, writing=True) as tx:
+            link = accounts.first_link(tx, self._settings.console)
         self._announced = True
         if link:
             say(f"Console: set the password of the user admin with this one-time link: {link}")

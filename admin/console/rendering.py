@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmga.admin.console import charts
-from mmga.admin.reads import MEANINGS
+from mmga.admin.console.reads import MEANINGS
 
 _DONE = {
     "queued": "The study is queued. A new report follows only if something changes.",

@@ -12,11 +12,11 @@ import warnings
 import uvicorn
 
 from mmga.admin.console.app import build_app
-from mmga.admin.console.site import open_site
-from mmga.admin.terminal import explain
+from mmga.admin.console.dependencies import open_site
+from mmga.common import logs
+from mmga.common.terminal import explain
 from mmga.conf.settings import Settings
-from mmga.scp import logs
-from mmga.scp.check import console_lock
+from mmga.scp.operations.check import console_lock
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:

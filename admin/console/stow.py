@@ -13,12 +13,12 @@ from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
 from mmga.admin.console.api import BEARER
-from mmga.admin.console.site import Here, Sender
+from mmga.admin.console.dependencies import Sender, SiteDep
 from mmga.conf.settings import Settings
-from mmga.scp.folders import MB, DataFolder
-from mmga.scp.hand_in import Answer, Batch, hand_in
-from mmga.scp.header import META_BYTES, HeaderError, read_header, read_meta
-from mmga.scp.messages import Status
+from mmga.scp.net.dimse import DimseStatus
+from mmga.scp.storage.data_dir import MB, DataFolder
+from mmga.scp.storage.identifiers import META_BYTES, HeaderError, read_header, read_meta
+from mmga.scp.workflow.local_import import Answer, ImportSession, hand_in
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"], dependencies=[BEARER])
 _IN_MEMORY_BYTES = 4 * MB
@@ -29,13 +29,13 @@ _UPLOADS = CapacityLimiter(16)
 
 
 @router.post("/studies", response_class=Response)
-async def store_instances(request: Request, site: Here, me: Sender) -> Response:
+async def store_instances(request: Request, site: SiteDep, me: Sender) -> Response:
     """Store CT by STOW-RS, as multipart/related with type application/dicom. For sender and admin tokens."""
     return await _store(request, site.settings, sender=me.name, study_uid=None)
 
 
 @router.post("/studies/{study_uid}", response_class=Response)
-async def store_in_study(request: Request, site: Here, me: Sender, study_uid: str) -> Response:
+async def store_in_study(request: Request, site: SiteDep, me: Sender, study_uid: str) -> Response:
     """The same, refusing instances of any other study."""
     return await _store(request, site.settings, sender=me.name, study_uid=study_uid)
 
@@ -64,7 +64,7 @@ async def _store(request: Request, settings: Settings, *, sender: str, study_uid
 class _Upload:
     """Holds one part at a time: in memory, or if it is large in a file with no name, in the data folder."""
 
-    def __init__(self, batch: Batch, settings: Settings, study_uid: str | None) -> None:
+    def __init__(self, batch: ImportSession, settings: Settings, study_uid: str | None) -> None:
         self._batch, self._limits, self._study_uid = batch, settings.limits, study_uid
         self._folder = DataFolder(settings.node.data_dir)
         self._ended = False
@@ -118,7 +118,7 @@ class _Upload:
         except HeaderError:
             return None
         is_ours = header.study_uid == self._study_uid
-        return None if is_ours else Answer(Status.PROCESSING_FAILURE, "", meta.sop_class_uid, sop_uid)
+        return None if is_ours else Answer(DimseStatus.PROCESSING_FAILURE, "", meta.sop_class_uid, sop_uid)
 
     def _end(self) -> None:
         self._ended = True
@@ -131,15 +131,15 @@ def _response(answers: list[Answer]) -> Response:
         item = Dataset()
         if answer.sop_instance_uid:
             item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = answer.sop_class_uid, answer.sop_instance_uid
-        if answer.status is Status.SUCCESS:
+        if answer.status is DimseStatus.SUCCESS:
             sequence = "ReferencedSOPSequence"
         else:
             item.FailureReason = int(answer.status)
             sequence = "FailedSOPSequence" if answer.sop_instance_uid else "OtherFailuresSequence"
         result.setdefault(sequence, []).value.append(item)
     statuses = {answer.status for answer in answers}
-    if Status.OUT_OF_RESOURCES in statuses:
+    if DimseStatus.OUT_OF_RESOURCES in statuses:
         code = 503
     else:
-        code = 200 if statuses == {Status.SUCCESS} else 202 if Status.SUCCESS in statuses else 409
+        code = 200 if statuses == {DimseStatus.SUCCESS} else 202 if DimseStatus.SUCCESS in statuses else 409
     return Response(result.to_json(), code, media_type="application/dicom+json")

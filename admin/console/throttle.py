@@ -4,7 +4,7 @@ import math
 import threading
 from collections import deque
 
-from mmga.scp.status import Clock
+from mmga.scp.ledger.node_state import Clock
 
 WINDOW_S = 300
 _FOR_BOTH, _FOR_ADDRESS, _FOR_NAME = 5, 30, 30

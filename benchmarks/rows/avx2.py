@@ -10,8 +10,8 @@ from bench import Bench, Record, check_phantom, results_of, verdicts
 from studies import REAL_ARCHIVES, Study, real_images
 from table import Comparison
 
-from mmga.inference.findings import Side
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side
+from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
 from support.shared import SHARED
 

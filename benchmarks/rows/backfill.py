@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from bench import Bench
 from table import Comparison
 
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 from support.commands import MMGA
 from support.peers import storescu, wait_until
 

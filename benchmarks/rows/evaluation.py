@@ -9,14 +9,14 @@ from bench import Bench, take_turns
 from table import Comparison
 
 from mmga.conf.schema import InferenceSettings
+from mmga.inference.data.study import Slice, Study
 from mmga.inference.pipeline import Pipeline
-from mmga.inference.study import Slice, Study
-from mmga.training.dataset import Source
+from mmga.training.data.dataset import Source
+from mmga.training.data.subject import Subject
 from mmga.training.evaluation.evaluate import run_case
-from mmga.training.evaluation.measuring import REFINE_EVERY
+from mmga.training.evaluation.measurement_errors import REFINE_EVERY
 from mmga.training.phantom import make_phantom
 from mmga.training.simulation.cases import Case, cases_of
-from mmga.training.subject import Subject
 from mmga.weights.manifest import Bundle
 
 

@@ -7,7 +7,7 @@ from live_node import live_node
 from studies import resliced
 from table import Comparison, Target
 
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:

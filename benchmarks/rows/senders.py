@@ -7,7 +7,7 @@ from bench import Bench, timed
 from studies import Study, resliced
 from table import Comparison
 
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 from support.peers import run_orthanc, storescu
 
 

@@ -14,13 +14,13 @@ from bench import Bench, timed
 from table import Comparison
 from torch import Tensor, nn
 
-from mmga.inference.runtime import Runtime
+from mmga.inference.backend.runtime import Runtime
+from mmga.training.data.subject import Subject
 from mmga.training.learning.detector_task import TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, steps_done
-from mmga.training.learning.samples import Pool
+from mmga.training.learning.samples import SpecimenPool
 from mmga.training.learning.unet_task import UNetTask
 from mmga.training.phantom import make_phantom
-from mmga.training.subject import Subject
 
 Task = TrunkTask | UNetTask
 Outputs = Callable[[nn.Module, Tensor], Sequence[Tensor]]
@@ -31,7 +31,9 @@ def measure(bench: Bench) -> Iterator[Comparison]:
 
     def start(kind: type[Task]) -> Task:
         rng, reduced = np.random.default_rng(0), list(map(kind.reduce, subjects))
-        return kind(Pool([partial(kind.reduce, each) for each in subjects], reduced, rng), Runtime.choose(), rng)
+        return kind(
+            SpecimenPool([partial(kind.reduce, each) for each in subjects], reduced, rng), Runtime.choose(), rng
+        )
 
     with _one_core():
         detector = start(TrunkTask)

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from mmga.inference.dicom.screening import words
+from mmga.inference.dicom.image_type import words
 from mmga.inference.dicom.tags import Tags
 
 _CERVICAL_SPINE = r"(C|CERVICAL) ?SPINE"

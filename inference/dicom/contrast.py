@@ -5,9 +5,9 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from mmga.inference.dicom.screening import words
+from mmga.inference.data.study import ContrastTags
+from mmga.inference.dicom.image_type import words
 from mmga.inference.dicom.tags import Tags
-from mmga.inference.study import ContrastTags
 
 
 def _any_of(pattern: str, *, unspaced: str = "(?!)") -> re.Pattern[str]:

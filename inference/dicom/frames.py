@@ -5,20 +5,20 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar, cast
 
-from mmga.inference.dicom import screening
+from mmga.inference.data.study import ImageRef
+from mmga.inference.dicom import image_type
 from mmga.inference.dicom.body_parts import read_elsewhere
 from mmga.inference.dicom.contrast import read_contrast
+from mmga.inference.dicom.demographics import read_age, read_sex
 from mmga.inference.dicom.header import Header
 from mmga.inference.dicom.hounsfield import Rescale
 from mmga.inference.dicom.kernels import read_kernel
 from mmga.inference.dicom.limits import MAX_FRAMES, MAX_HEADER_BYTES, MAX_THICKNESS_MM, MIB
-from mmga.inference.dicom.person import read_age, read_sex
 from mmga.inference.dicom.pixels import PixelFormat, locate_frames
 from mmga.inference.dicom.planes import is_axial, read_normal, read_plane
 from mmga.inference.dicom.slices import DicomSlice, Reconstruction
 from mmga.inference.dicom.syntaxes import CT_IMAGE
 from mmga.inference.dicom.tags import InputError, Tags
-from mmga.inference.study import ImageRef
 
 _FUNCTIONAL_GROUPS = (
     "UnassignedSharedConvertedAttributesSequence",
@@ -97,12 +97,12 @@ def _flattened(tags: Tags, groups: Tags) -> Tags:
 
 
 def _why_declined(tags: Tags) -> str | None:
-    if reason := screening.why_declined(tags):
+    if reason := image_type.why_declined(tags):
         return reason
     placed = tags.texts("ImagePositionPatient") and tags.texts("ImageOrientationPatient")
     if not placed and not tags.text("ImageType").startswith("ORIGINAL"):
-        return screening.NO_GEOMETRY
-    return None if is_axial(read_normal(tags)) else screening.NOT_AXIAL
+        return image_type.NO_GEOMETRY
+    return None if is_axial(read_normal(tags)) else image_type.NOT_AXIAL
 
 
 def _thickness_mm(tags: Tags) -> float | None:
@@ -114,7 +114,7 @@ def _reconstruction(tags: Tags) -> Reconstruction:
     return Reconstruction(
         kernel=read_kernel(tags),
         normal=read_normal(tags),
-        elsewhere=read_elsewhere(tags),
+        other_body_part=read_elsewhere(tags),
         assumptions=() if tags.texts("RescaleSlope") else (SLOPE_ASSUMED,),
         acquisition=tuple(map(tags.text, _ACQUISITION)),
         contrast=read_contrast(tags),

@@ -14,8 +14,8 @@ from pydicom import Dataset, uid
 from pydicom.filereader import data_element_generator
 from pydicom.tag import BaseTag
 
+from mmga.inference.dicom.byte_ranges import ByteSource, DeflatedSource, PlainSource
 from mmga.inference.dicom.limits import MAX_HEADER_BYTES
-from mmga.inference.dicom.sources import DeflatedSource, PlainSource, Source
 from mmga.inference.dicom.tags import Element, InputError, Tags, tag_of
 
 _KEYWORDS = """
@@ -54,7 +54,7 @@ class PixelElement:
 class Header:
     tags: Tags
     syntax: str
-    source: Source
+    source: ByteSource
     pixels: PixelElement | None
     """None when the data set has none, or is damaged before them."""
 
@@ -91,7 +91,7 @@ def _read(path: Path, wanted: list[BaseTag | int], *, last: int) -> Header:
 def _parse(stream: BinaryIO, file: PlainSource, wanted: list[BaseTag | int], *, last: int) -> Header:
     meta = _read_elements(stream, _WANTED, little=True, stop=lambda tag, vr, length: tag >> 16 != 2)
     syntax = Tags.of(meta).text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
-    source: Source = file
+    source: ByteSource = file
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         source, beginning = DeflatedSource.scan(file, stream.tell())
         stream = io.BytesIO(beginning)

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from mmga.inference.data.geometry import AIR_HU, Image
 from mmga.inference.dicom.pixels import PixelFormat
 from mmga.inference.dicom.tags import InputError, Tags
-from mmga.inference.geometry import AIR_HU, Image
 
 _TRUE_AIR_HU = -1000
 _CORNER_PX = (0, 1, -2, -1)

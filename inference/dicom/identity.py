@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import NAMESPACE_OID, uuid5
 
+from mmga.inference.data.study import ImageRef
 from mmga.inference.dicom.tags import Tags
-from mmga.inference.study import ImageRef
 
 UIDS_ASSUMED = "The images lack a study or series UID, so they were grouped by folder and given new ones."
 _SEPARATORS_AND_ACCENTS = re.compile(r"[\s^,.'\-\u0300-\u036f]")

@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from mmga.inference.dicom.screening import words
+from mmga.inference.data.study import Kernel
+from mmga.inference.dicom.image_type import words
 from mmga.inference.dicom.tags import Tags
-from mmga.inference.study import Kernel
 
 _SIEMENS = "[BCDHIJQSTU][A-Z]?"
 """A family, then the sharpness from 10 to 99: B30f, I70h, Br40d."""

@@ -14,10 +14,10 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_fragmented_frames, generate_fragments, parse_basic_offsets
 from pydicom.pixels.decoders.base import get_decoder
 
+from mmga.inference.dicom.byte_ranges import ByteSource, PlainSource
 from mmga.inference.dicom.codestreams import TRUNCATED, decode_jpeg, decode_jpeg_2000
 from mmga.inference.dicom.header import Header, PixelElement
 from mmga.inference.dicom.limits import MAX_MATRIX, MIB
-from mmga.inference.dicom.sources import PlainSource, Source
 from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
 from mmga.inference.dicom.tags import InputError, quoted
 
@@ -68,7 +68,7 @@ class PixelFormat:
     def frame_bytes(self) -> int:
         return self.rows * self.columns * self.bits_allocated // 8
 
-    def decode(self, source: Source, span: Span | None) -> NDArray[Any]:
+    def decode(self, source: ByteSource, span: Span | None) -> NDArray[Any]:
         """The (rows, columns) stored values of one frame."""
         if span is None:
             raise InputError(TRUNCATED)
@@ -112,7 +112,7 @@ class PixelFormat:
 _syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)
 
 
-def locate_frames(source: Source, element: PixelElement, form: PixelFormat, *, count: int) -> list[Span | None]:
+def locate_frames(source: ByteSource, element: PixelElement, form: PixelFormat, *, count: int) -> list[Span | None]:
     """The bytes of each frame, or None where the file ends before the frame does."""
     if form.syntax.is_encapsulated != (element.length == _UNDEFINED_LENGTH):
         raise InputError(f"has pixel data that is not in its transfer syntax, {form.syntax.name}")

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from mmga.inference.data.geometry import Plane, Point
 from mmga.inference.dicom.limits import MAX_POSITION_MM, MAX_TILT_DEG, PIXEL_SPACING_RANGE_MM
 from mmga.inference.dicom.tags import Tags
-from mmga.inference.geometry import Plane, Point
 
 _COSINE_TOLERANCE = 0.02
 _ROUNDING_DEG = 0.1

@@ -11,16 +11,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mmga.inference.data.study import ImageRef, Stack, Study
 from mmga.inference.dicom.codestreams import TRUNCATED
 from mmga.inference.dicom.frames import read_frames
 from mmga.inference.dicom.header import Header, NotDicomError, read_header
 from mmga.inference.dicom.identity import Identity, StudyKey
-from mmga.inference.dicom.screening import NOT_CT
+from mmga.inference.dicom.image_type import NOT_CT
 from mmga.inference.dicom.slices import DicomSlice, describe, name_of
 from mmga.inference.dicom.stacks import build_stacks
 from mmga.inference.dicom.syntaxes import SOP_CLASSES
 from mmga.inference.dicom.tags import InputError, quoted, silence_pydicom
-from mmga.inference.study import ImageRef, Stack, Study
 
 _DAMAGED = "has a damaged or incomplete header"
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from mmga.inference.data.geometry import Image, Plane, Point
+from mmga.inference.data.study import ContrastTags, ImageRef, Kernel, UnreadableImageError
+from mmga.inference.dicom.byte_ranges import ByteSource
 from mmga.inference.dicom.hounsfield import Rescale
 from mmga.inference.dicom.pixels import PixelFormat, Span
-from mmga.inference.dicom.sources import Source
 from mmga.inference.dicom.tags import InputError, quoted
-from mmga.inference.geometry import Image, Plane, Point
-from mmga.inference.study import ContrastTags, ImageRef, Kernel, UnreadableImageError
 
 
 class Reconstruction(NamedTuple):
@@ -16,7 +16,7 @@ class Reconstruction(NamedTuple):
 
     kernel: Kernel
     normal: Point
-    elsewhere: str | None
+    other_body_part: str | None
     assumptions: tuple[str, ...]
     acquisition: tuple[str, ...]
     """Header values that differ between passes, and may differ within one."""
@@ -27,14 +27,14 @@ class Reconstruction(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DicomSlice:
-    """A :class:`~mmga.inference.study.Slice` that reads its frame from disk at each call, from any thread."""
+    """A :class:`~mmga.inference.data.study.Slice` that reads its frame from disk at each call, from any thread."""
 
     image: ImageRef
     plane: Plane
     thickness_mm: float | None
     reconstruction: Reconstruction
     instance_number: float
-    source: Source
+    source: ByteSource
     span: Span | None
     form: PixelFormat
     rescale: Rescale

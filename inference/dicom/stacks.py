@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from mmga.inference.data.geometry import Point
+from mmga.inference.data.study import Kernel, Stack
 from mmga.inference.dicom.limits import MAX_SERIES_IMAGES, MAX_SERIES_STACKS
 from mmga.inference.dicom.slices import DicomSlice
 from mmga.inference.dicom.tags import InputError
-from mmga.inference.geometry import Point
-from mmga.inference.study import Kernel, Stack
 
 SAME_POSITION_MM = 0.05
 PARALLEL_DEG = 1
@@ -147,7 +147,7 @@ def _check_count(stacks: int) -> None:
 
 def _stack(series_uid: str, slices: tuple[DicomSlice, ...], assumptions: tuple[str, ...]) -> Stack:
     reconstructions = dict.fromkeys(each.reconstruction for each in slices)
-    parts = [reconstruction.elsewhere for reconstruction in reconstructions]
+    parts = [reconstruction.other_body_part for reconstruction in reconstructions]
     assumed = dict.fromkeys([*assumptions, *(text for each in reconstructions for text in each.assumptions)])
     sexes = {each.sex for each in reconstructions if each.sex}
     return Stack(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from mmga.inference.geometry import Image
+from mmga.inference.data.geometry import Image
 
 _Points = NDArray[np.float64]
 

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import Image
-from mmga.inference.grid import GLAND_GRID
+from mmga.inference.data.geometry import Image
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.data.measurements import Contrast
+from mmga.inference.data.study import ContrastTags
 from mmga.inference.measuring.outlines import Mask
-from mmga.inference.measuring.results import Contrast
-from mmga.inference.study import ContrastTags
 
 PLAIN_BLOOD_HU = (20.0, 60.0)
 ENHANCED_BLOOD_HU = 85.0

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import stdtrit
 
+from mmga.inference.data.measurements import Density
 from mmga.inference.measuring.outlines import Mask
-from mmga.inference.measuring.results import Density
-from mmga.inference.measuring.sections import Section
+from mmga.inference.measuring.sections import SliceMask
 
 RIM_PIXELS = 1.6
 """In the plane, in pixels of the U-Net's block: 2 mm, or more for a large mass, whose outline is coarser."""
@@ -41,7 +41,7 @@ class Core:
     """Its slices hold metal, whose dark streaks can pass for lipid or fat."""
 
 
-def measure_core(sections: list[Section], thickness_mm: float | None) -> Core | None:
+def measure_core(sections: list[SliceMask], thickness_mm: float | None) -> Core | None:
     """None when too little of the lesion is clear of its rim."""
     heights_mm = sections[0].volume.z_mm[max(sections[0].index - 1, 0) : sections[-1].index + 2]
     step_mm = float(np.diff(heights_mm).max())
@@ -72,15 +72,15 @@ def measure_core(sections: list[Section], thickness_mm: float | None) -> Core | 
     return Core(Density(float(hu.mean()), float(hu.std()), fat), max(error_hu, LEAST_ERROR_HU), uniform, streaked)
 
 
-def _core(section: Section, thickness_mm: float) -> Mask:
+def _core(section: SliceMask, thickness_mm: float) -> Mask:
     """The pixels that are lesion through the whole thickness of their slice, with room to spare."""
-    grid = section.outline.block.grid
+    grid = section.outline.roi.grid
     reach_mm = thickness_mm / 2 + RIM_LEVELS * grid.step_mm
     above, below = (section.field_at(section.z_mm + way * reach_mm) > 0.5 for way in (1, -1))
     return section.eroded(section.mask, RIM_PIXELS * grid.pixel_mm) & above & below
 
 
-def _cells(section: Section, core: Mask, slices: int) -> NDArray[np.intp]:
+def _cells(section: SliceMask, core: Mask, slices: int) -> NDArray[np.intp]:
     """(pixels, 3): the cell that holds each."""
     xy_mm = section.plane.to_patient(np.argwhere(core)[:, ::-1] + section.corner_px + 0.5)[:, :2]
     across = np.floor((xy_mm - section.outline.bounds_mm[:, :2].mean(axis=0)) / CELL_MM).astype(np.intp)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mmga.inference.data.measurements import Contrast, Measurement, Suggestion
 from mmga.inference.measuring.density import Core
-from mmga.inference.measuring.results import Contrast, Measurement, Suggestion
 
 NAME = "ACR 2017"
 ADULT_YEARS = 18

@@ -7,23 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.close_up import Block, look
-from mmga.inference.detectors import SideDetections
-from mmga.inference.findings import Lesion
-from mmga.inference.geometry import Image
-from mmga.inference.localisation import neighbours
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Lesion
+from mmga.inference.data.geometry import Image
+from mmga.inference.data.measurements import Line, Measurement
+from mmga.inference.data.study import Stack
+from mmga.inference.data.volume import Volume
 from mmga.inference.measuring.axes import Axes, axes_of, thickness_mm
 from mmga.inference.measuring.contrast import judge_contrast
 from mmga.inference.measuring.density import measure_core
 from mmga.inference.measuring.guideline import suggest
-from mmga.inference.measuring.outlines import Outline, Sighting, find_outline
+from mmga.inference.measuring.outlines import LesionMask, LesionSeed, find_outline
 from mmga.inference.measuring.refinement import refine
-from mmga.inference.measuring.results import Line, Measurement
-from mmga.inference.measuring.sections import Section, cut_off_by, sections_of
-from mmga.inference.runtime import Runtime
-from mmga.inference.study import Stack
-from mmga.inference.unet import UNet
-from mmga.inference.volume import Volume
+from mmga.inference.measuring.sections import SliceMask, cut_off_by, sections_of
+from mmga.inference.segmentation.roi import Roi, segment
+from mmga.inference.segmentation.unet import UNet
+from mmga.inference.steps.detectors import SideDetections
+from mmga.inference.steps.localisation import neighbours
 
 SAMPLES = 6
 LEAST_CERTAINTY = 0.75
@@ -47,21 +47,21 @@ class Measurer:
         guideline = self.settings.guideline != "none"
         try:
             lesion = replace(lesion, contrast=judge_contrast(stack.contrast, seen.hu))
-            outline = self.outline(Sighting.of(lesion, seen.side, volume), volume)
+            outline = self.outline(LesionSeed.of(lesion, seen.side, volume), volume)
             return measure_outline(lesion, outline, stack, volume, whole=whole, guideline=guideline)
         except Exception as error:  # It must not cost the flag. Its message may quote a patient's data.
             return replace(lesion, long_axis_mm=None, unmeasured=f"measuring failed ({type(error).__name__})")
 
-    def outline(self, sighting: Sighting, volume: Volume) -> Outline | None:
+    def outline(self, sighting: LesionSeed, volume: Volume) -> LesionMask | None:
         outline = find_outline(volume, sighting, self._expectation)
         return refine(outline) if outline and self.settings.refine_outlines else outline
 
-    def _expectation(self, block: Block) -> Image:
-        return np.asarray(look(block, self.unet, self.runtime, samples=SAMPLES).lesion.mean(axis=0))
+    def _expectation(self, block: Roi) -> Image:
+        return np.asarray(segment(block, self.unet, self.runtime, samples=SAMPLES).lesion.mean(axis=0))
 
 
 def measure_outline(
-    lesion: Lesion, outline: Outline | None, stack: Stack, volume: Volume, *, whole: bool, guideline: bool
+    lesion: Lesion, outline: LesionMask | None, stack: Stack, volume: Volume, *, whole: bool, guideline: bool
 ) -> Lesion:
     """The lesion with its numbers, or with the reason why it has none. An outline in doubt is dropped."""
 
@@ -70,7 +70,7 @@ def measure_outline(
 
     if not (outline and (sections := sections_of(outline, volume))):
         return unmeasured("no nodule could be outlined" if whole else "the gland is cut off")
-    doubt = _doubt(outline, Sighting.of(lesion, outline.block.side, volume))
+    doubt = _doubt(outline, LesionSeed.of(lesion, outline.roi.side, volume))
     if not doubt:
         lesion = replace(lesion, outline=tuple(each.outlined() for each in sections))
     if cause := cut_off_by(sections, gland_whole=whole):
@@ -99,13 +99,13 @@ def measure_outline(
     return replace(_moved_to(lesion, key, sections, axes.long_mm), measurement=measurement, suggestion=advice)
 
 
-def _doubt(outline: Outline, sighting: Sighting) -> str | None:
+def _doubt(outline: LesionMask, sighting: LesionSeed) -> str | None:
     if outline.certainty < LEAST_CERTAINTY:
         return "its outline is too uncertain"
     return "its outline and its box disagree" if outline.agreement(sighting) < LEAST_AGREEMENT else None
 
 
-def _widest(sections: list[Section]) -> tuple[Section, Axes]:
+def _widest(sections: list[SliceMask]) -> tuple[SliceMask, Axes]:
     sides_mm = np.array([each.pixel_mm * (each.box_px.width, each.box_px.height) for each in sections])
     wide = compress(sections, np.hypot(*sides_mm.T) >= sides_mm.max())  # No axis is longer than its box's diagonal.
     measured = [(each, axes_of(each.field, each.pixel_mm)) for each in wide]
@@ -115,12 +115,12 @@ def _widest(sections: list[Section]) -> tuple[Section, Axes]:
     return min(tied, key=lambda pair: abs(pair[0].z_mm - middle_mm))
 
 
-def _thickness_mm(sections: list[Section]) -> float:
+def _thickness_mm(sections: list[SliceMask]) -> float:
     largest = sorted(sections, key=lambda each: each.area_mm2)[-3:]
     return max(thickness_mm(each.field, each.pixel_mm) for each in largest)
 
 
-def _moved_to(lesion: Lesion, key: Section, sections: list[Section], long_axis_mm: float) -> Lesion:
+def _moved_to(lesion: Lesion, key: SliceMask, sections: list[SliceMask], long_axis_mm: float) -> Lesion:
     """With this key slice, and with the outline's boxes in place of the detectors'."""
     boxes = {each.index: each.box_px for each in sections}
     above, below = neighbours(key.volume, key.index, long_axis_mm, boxes.get)

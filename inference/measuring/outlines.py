@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from mmga.inference.close_up import Block
-from mmga.inference.findings import Lesion, Side
-from mmga.inference.geometry import Box, Image, Point, overlap
-from mmga.inference.volume import Volume
+from mmga.inference.data.findings import Lesion, Side
+from mmga.inference.data.geometry import Box, Image, Point, overlap
+from mmga.inference.data.volume import Volume
+from mmga.inference.segmentation.roi import Roi
 
 Mask = NDArray[np.bool_]
 
@@ -26,7 +26,7 @@ _HAIR = 1e-3
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LesionSeed:
     """Where the detectors put a lesion."""
 
     side: Side
@@ -43,15 +43,15 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Outline:
-    block: Block
+class LesionMask:
+    roi: Roi
     expectation: Image
     """The U-Net's, on the block."""
     field: Image
     """Above one half exactly inside the outline, and graded at its edge, which therefore lies between voxels."""
 
     @classmethod
-    def of(cls, block: Block, expectation: Image, probability: Image, piece: Mask) -> Self:
+    def of(cls, block: Roi, expectation: Image, probability: Image, piece: Mask) -> Self:
         """Around one piece of a map of probability, with its holes filled: a dead or fatty centre is lesion too."""
         solid = np.stack([_filled(level) for level in piece])
         field = np.where(piece, probability.clip(0.5 + _HAIR), solid)
@@ -67,7 +67,7 @@ class Outline:
     def bounds_mm(self) -> NDArray[np.float64]:
         """(2, 3): the lowest and the highest x, y and height of its voxels' centres."""
         levels, rows, columns = (np.array([each.min(), each.max()]) for each in np.nonzero(self.mask))
-        return np.column_stack([self.block.grid.to_mm(np.column_stack([columns, rows]) + 0.5), self.block.z_mm[levels]])
+        return np.column_stack([self.roi.grid.to_mm(np.column_stack([columns, rows]) + 0.5), self.roi.z_mm[levels]])
 
     @property
     def leaves_block(self) -> bool:
@@ -79,30 +79,30 @@ class Outline:
         near = self.expectation[_grown(self.mask, _DOUBT_VOXELS)]
         return float(2 * self.expectation[self.mask].sum() / (near.sum() + np.count_nonzero(self.mask)))
 
-    def agreement(self, sighting: Sighting) -> float:
+    def agreement(self, sighting: LesionSeed) -> float:
         """The IoU of the detectors' box with that around the outline near their key slice."""
-        shadow = np.asarray(self.mask[_near_key(self.block, sighting)].any(axis=0), np.uint8)
+        shadow = np.asarray(self.mask[_near_key(self.roi, sighting)].any(axis=0), np.uint8)
         x, y, width, height = cv2.boundingRect(shadow)
-        return float(overlap(self.block.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), sighting.box_mm))
+        return float(overlap(self.roi.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), sighting.box_mm))
 
     def level_at(self, z_mm: float) -> Image:
         """The field at any height."""
-        at = float(np.interp(z_mm, self.block.z_mm, np.arange(len(self.field))))
+        at = float(np.interp(z_mm, self.roi.z_mm, np.arange(len(self.field))))
         below = min(int(at), len(self.field) - 2)
         return np.asarray(self.field[below] * (below + 1 - at) + self.field[below + 1] * (at - below), np.float32)
 
 
-def find_outline(volume: Volume, sighting: Sighting, expect: Callable[[Block], Image]) -> Outline | None:
+def find_outline(volume: Volume, sighting: LesionSeed, expect: Callable[[Roi], Image]) -> LesionMask | None:
     """None if nothing is outlined there. One that reaches the block's edge is sought again in a wider block."""
     centre_mm: Point = (*sighting.box_mm.centre, sighting.z_mm)
     size_mm = max(sighting.box_mm.width, sighting.box_mm.height)
     outline = None
     for _ in range(MOST_LOOKS):
-        block = Block.around(volume, sighting.side, centre_mm, size_mm)
+        block = Roi.around(volume, sighting.side, centre_mm, size_mm)
         expectation = expect(block)
         if (piece := _piece_at(expectation > 0.5, block, sighting)) is None:
             break
-        outline = Outline.of(block, expectation, expectation, piece)
+        outline = LesionMask.of(block, expectation, expectation, piece)
         low, high = outline.bounds_mm
         if not outline.leaves_block or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
             break
@@ -111,7 +111,7 @@ def find_outline(volume: Volume, sighting: Sighting, expect: Callable[[Block], I
     return outline
 
 
-def _piece_at(mask: Mask, block: Block, sighting: Sighting) -> Mask | None:
+def _piece_at(mask: Mask, block: Roi, sighting: LesionSeed) -> Mask | None:
     """The piece that has most in the detectors' box."""
     pieces, _ = ndimage.label(mask)
     x_mm, y_mm = block.grid.to_mm(np.arange(block.grid.rows)[:, None] + (0.5, 0.5)).T
@@ -120,7 +120,7 @@ def _piece_at(mask: Mask, block: Block, sighting: Sighting) -> Mask | None:
     return np.asarray(pieces == np.bincount(boxed[boxed > 0]).argmax()) if boxed.any() else None
 
 
-def _near_key(block: Block, sighting: Sighting) -> Mask:
+def _near_key(block: Roi, sighting: LesionSeed) -> Mask:
     return np.asarray(np.abs(block.z_mm - sighting.z_mm) <= max(_NEAR_KEY_MM, block.grid.step_mm))
 
 

@@ -13,10 +13,10 @@ from scipy.special import entr, logit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.inference.close_up import largest_piece
-from mmga.inference.graph import Quiet
-from mmga.inference.grid import window
-from mmga.inference.measuring.outlines import Mask, Outline
+from mmga.inference.data.grid import window
+from mmga.inference.measuring.outlines import LesionMask, Mask
+from mmga.inference.segmentation.roi import largest_piece
+from mmga.inference.steps.graph import Quiet
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
     from torch_geometric.nn import GCNConv, SGConv
@@ -57,9 +57,9 @@ class _Gcn(nn.Module):
         return logits[:, 0]
 
 
-def refine(outline: Outline) -> Outline:
+def refine(outline: LesionMask) -> LesionMask:
     """Of a gland or a lesion. It stays as it is where there is no doubt, or nothing sure to learn from."""
-    block, expectation = outline.block, outline.expectation
+    block, expectation = outline.roi, outline.expectation
     entropy = (entr(expectation) + entr(1 - expectation)) / np.log(2)
     nodes = _region(outline.mask, entropy > UNSURE_BITS)
     sure, inside = entropy[nodes] <= UNSURE_BITS, outline.mask[nodes]
@@ -73,7 +73,7 @@ def refine(outline: Outline) -> Outline:
     probability = outline.field.copy()
     probability[nodes] = _relabel(features, edges, weights, sure, inside)
     piece = largest_piece(probability > 0.5)
-    return Outline.of(block, expectation, probability, piece) if piece.any() else outline
+    return LesionMask.of(block, expectation, probability, piece) if piece.any() else outline
 
 
 def _region(mask: Mask, unsure: Mask) -> Mask:

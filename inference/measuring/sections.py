@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import NO_DATA_HU, Box, Image, Plane
-from mmga.inference.measuring.outlines import Mask, Outline
-from mmga.inference.measuring.results import OutlinedSlice, Window
-from mmga.inference.volume import Volume
+from mmga.inference.data.geometry import NO_DATA_HU, Box, Image, Plane
+from mmga.inference.data.measurements import OutlinedSlice, Window
+from mmga.inference.data.volume import Volume
+from mmga.inference.measuring.outlines import LesionMask, Mask
 
 FIELD_MARGIN_MM = 3.0
 END_MARGIN_MM = 2.5
@@ -20,10 +20,10 @@ METAL_HU, METAL_MM2 = 2800.0, 10.0
 
 
 @dataclass(frozen=True)
-class Section:
+class SliceMask:
     """The part of one slice around the outline. Its arrays are (rows, columns) of that part."""
 
-    outline: Outline
+    outline: LesionMask
     volume: Volume
     index: int
 
@@ -42,7 +42,7 @@ class Section:
 
     @cached_property
     def window(self) -> Window:
-        spare_mm = 2 * self.outline.block.grid.pixel_mm + FIELD_MARGIN_MM
+        spare_mm = 2 * self.outline.roi.grid.pixel_mm + FIELD_MARGIN_MM
         (x0, y0), (x1, y1) = self.outline.bounds_mm[:, :2] + [[-spare_mm], [spare_mm]]
         corners = self.plane.to_pixels([(x0, y0), (x1, y0), (x0, y1), (x1, y1)])
         size = np.array([self.plane.columns, self.plane.rows])
@@ -93,7 +93,7 @@ class Section:
 
     @cached_property
     def _to_grid(self) -> NDArray[np.float64]:
-        grid = self.outline.block.grid
+        grid = self.outline.roi.grid
         places_mm = self.plane.to_patient(self.corner_px + np.array([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))[:, :2]
         first, along_x, along_y = (places_mm - grid.to_mm((0.5, 0.5))) / grid.pixel_mm
         return np.column_stack([along_x - first, along_y - first, first])
@@ -115,15 +115,15 @@ class Section:
         return OutlinedSlice(self.volume.slices[self.index], self.mask, self.window)
 
 
-def sections_of(outline: Outline, volume: Volume) -> list[Section]:
+def sections_of(outline: LesionMask, volume: Volume) -> list[SliceMask]:
     """On the readable slices that it reaches, from the feet up."""
-    (low, high), step_mm = outline.bounds_mm[:, 2], outline.block.grid.step_mm
+    (low, high), step_mm = outline.bounds_mm[:, 2], outline.roi.grid.step_mm
     near = np.flatnonzero((volume.z_mm > low - step_mm) & (volume.z_mm < high + step_mm))
-    sections = (Section(outline, volume, index) for index in near.tolist())
+    sections = (SliceMask(outline, volume, index) for index in near.tolist())
     return [each for each in sections if each.mask.any() and volume.is_readable(each.index)]
 
 
-def cut_off_by(sections: list[Section], *, gland_whole: bool) -> str | None:
+def cut_off_by(sections: list[SliceMask], *, gland_whole: bool) -> str | None:
     """What may hide a part of the lesion."""
     volume, margin_mm = sections[0].volume, END_MARGIN_MM * (1 if gland_whole else 2)
     low_mm, high_mm = sections[0].z_mm - margin_mm, sections[-1].z_mm + margin_mm
@@ -139,7 +139,7 @@ def cut_off_by(sections: list[Section], *, gland_whole: bool) -> str | None:
     return "the field of view" if any(map(_at_edge_of_field, sections)) else None
 
 
-def _at_edge_of_field(section: Section) -> bool:
+def _at_edge_of_field(section: SliceMask) -> bool:
     # Noise takes single pixels of lung as low as the blank around the field.
     blank = cv2.morphologyEx((section.hu < NO_DATA_HU).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     return bool((section.mask & ~section.eroded(blank == 0, FIELD_MARGIN_MM)).any())

@@ -6,8 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from mmga.inference.findings import Side
-from mmga.inference.yolo import DetectionModel, make_anchors
+from mmga.inference.backend.ultralytics_import import DetectionModel, make_anchors
+from mmga.inference.data.findings import Side
 
 STRIDES = (8, 16, 32)
 FOUND = 0.25

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from mmga.inference.graph import QuietEdgeConv, join_edges, scan_edges
 from mmga.inference.paper.detectors import FOUND
+from mmga.inference.steps.graph import QuietEdgeConv, join_edges, scan_edges
 
 FEATURES = 8
 _HIDDEN = 64

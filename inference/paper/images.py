@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mmga.inference.geometry import AIR_HU, Image
-from mmga.inference.grid import Grid
-from mmga.inference.runtime import Runtime
-from mmga.inference.volume import Heights, Volume
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.grid import Grid
+from mmga.inference.data.volume import Heights, Volume
 
 Bytes = NDArray[np.uint8]
 PUBLISHED_PX = 512

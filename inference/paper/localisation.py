@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.coverage import at_edge_of_field
-from mmga.inference.detectors import SideDetections
-from mmga.inference.findings import BoxedSlice, Lesion, Side
-from mmga.inference.geometry import Box
+from mmga.inference.data.findings import BoxedSlice, Lesion, Side
+from mmga.inference.data.geometry import Box
+from mmga.inference.data.grid import at_edge_of_field
+from mmga.inference.data.smoothing import moving_average
+from mmga.inference.data.volume import Volume
 from mmga.inference.paper.detectors import FOUND
 from mmga.inference.paper.slices_of_interest import WINDOW
-from mmga.inference.signals import moving_average
-from mmga.inference.volume import Volume
+from mmga.inference.steps.detectors import SideDetections
 
 _AROUND = 2
 """The paper's r: the slices that are shown on either side of the best."""

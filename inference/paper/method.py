@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from torch import nn
 
-from mmga.inference.coverage import Coverage, gland_levels
-from mmga.inference.detectors import DETECTORS, Boxes, SideDetections
-from mmga.inference.findings import Side
-from mmga.inference.grid import Grid
-from mmga.inference.networks import for_inference, load_network
-from mmga.inference.opinions.panel import Opinions
+from mmga.inference.backend.loading import for_inference, load_network
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.coverage.checks import Coverage, gland_levels
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import Grid
+from mmga.inference.data.volume import Volume
 from mmga.inference.paper.detectors import best_boxes, build_yolov3
 from mmga.inference.paper.graph import Dgcnn, node_features
 from mmga.inference.paper.images import run_on_slices, whole_field
 from mmga.inference.paper.localisation import share_out
 from mmga.inference.paper.slices_of_interest import Vgg16, keep
-from mmga.inference.runtime import Runtime
-from mmga.inference.slices_of_interest import SlicesOfInterest
-from mmga.inference.volume import Volume
+from mmga.inference.scoring.ensemble import SideScores
+from mmga.inference.steps.detectors import DETECTORS, Boxes, SideDetections
+from mmga.inference.steps.slices_of_interest import SlicesOfInterest
 from mmga.weights.manifest import Bundle
 
 VGG_NAME = "vgg16"
@@ -65,7 +65,7 @@ class Reading:
         reason = coverage.reason or "the slice classifier did not keep all of the gland's slices"
         return replace(coverage, whole_with_lesion=False, reason=reason)
 
-    def overrule(self, borrowed: Opinions, side: Side) -> Opinions:
+    def overrule(self, borrowed: SideScores, side: Side) -> SideScores:
         """The borrowed networks' outline of the gland stands, and their score does not."""
         return replace(borrowed, score=self.scores[side], scores={"mmga": self.scores[side]})
 

@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mmga.inference.data.smoothing import moving_average
 from mmga.inference.paper.images import PUBLISHED_PX
-from mmga.inference.signals import moving_average
 
 WINDOW = 5
 _THRESHOLD = 0.4

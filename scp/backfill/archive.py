@@ -4,17 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from mmga.common.errors import MmgaError
 from mmga.conf.destinations import DicomwebDestination, DimseDestination
-from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 Match = Mapping[str, str]
 """Each value that was asked for, by keyword, as DICOM writes it. One that the archive left out is blank."""
-Source = DimseDestination | DicomwebDestination
+ArchiveDestination = DimseDestination | DicomwebDestination
 
 
-class Reply(NamedTuple):
+class FindResponse(NamedTuple):
     matches: list[Match]
     is_cut: bool = False
     """The archive let on that there are more. Many do not."""
@@ -31,12 +31,14 @@ class Retrieval(NamedTuple):
 
 
 class Archive(Protocol):
-    """Its methods raise :class:`~mmga.scp.couriers.parcel.DeliveryError`, or its kind for a peer that is down."""
+    """Its methods raise :class:`~mmga.scp.net.errors.PeerError`, or its kind for a peer that is down."""
 
     @property
     def method(self) -> Literal["C-GET", "C-MOVE", "WADO-RS"]: ...
 
-    def find(self, level: Level, keys: Mapping[str, str], fields: Sequence[str], *, limit: int | None = None) -> Reply:
+    def find(
+        self, level: Level, keys: Mapping[str, str], fields: Sequence[str], *, limit: int | None = None
+    ) -> FindResponse:
         """Every page of the matches, or the first ``limit`` of them."""
 
     def retrieve(self, study_uid: str, series_uid: str) -> Retrieval:
@@ -55,9 +57,9 @@ def whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
 
 
-def choose_source(settings: Settings) -> Source:
+def choose_source(settings: Settings) -> ArchiveDestination:
     name = settings.backfill.source
-    sources = {each.name: each for each in settings.destinations if isinstance(each, Source)}
+    sources = {each.name: each for each in settings.destinations if isinstance(each, ArchiveDestination)}
     if not sources:
         raise MmgaError('there is no archive to ask: add the PACS to [[destinations]], of kind "dimse" or "dicomweb"')
     if name is None and len(sources) > 1:
@@ -65,16 +67,3 @@ def choose_source(settings: Settings) -> Source:
     if name is not None and name not in sources:
         raise MmgaError(f"source {name!r} is no DIMSE or DICOMweb destination: there are {', '.join(sources)}")
     return sources[name or next(iter(sources))]
-
-
-def open_archive(source: Source, settings: Settings) -> Archive:
-    if isinstance(source, DimseDestination):
-        from mmga.scp.backfill.dimse import DimseArchive
-
-        return DimseArchive(source, settings)
-
-    from mmga.scp.backfill.dicomweb import DicomwebArchive
-
-    if settings.backfill.retrieve == "move":
-        raise MmgaError(f'retrieve = "move" needs a DIMSE source, and {source.name} is DICOMweb')
-    return DicomwebArchive(source, settings)

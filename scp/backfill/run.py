@@ -12,22 +12,24 @@ from typing import Protocol
 
 from sqlalchemy import select
 
-from mmga.conf.destinations import Destination
-from mmga.conf.errors import MmgaError
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.common.os_user import local_user
+from mmga.conf.destinations import Destination, DimseDestination
 from mmga.conf.settings import Settings
-from mmga.scp import logs
-from mmga.scp.actor import local_user
-from mmga.scp.backfill import marks, results, sheet
-from mmga.scp.backfill.archive import Archive, Source, choose_source, open_archive
-from mmga.scp.backfill.listing import Found, Listing, Selection, list_studies
-from mmga.scp.backfill.pacing import Pace, is_within
-from mmga.scp.backfill.passage import Means, Passage, Phase
-from mmga.scp.couriers.parcel import DeliveryError, UnreachableError
-from mmga.scp.folders import DataFolder
-from mmga.scp.ledger.database import Ledger, Transaction, ledger_of
-from mmga.scp.ledger.tables import OPEN, OWED, MarkState, StudyRow
-from mmga.scp.retention import is_short_of_room
-from mmga.scp.status import Clock, is_silent
+from mmga.scp.backfill import csv_report, results
+from mmga.scp.backfill.archive import Archive, ArchiveDestination, choose_source
+from mmga.scp.backfill.rate_limit import Pace, is_within
+from mmga.scp.backfill.study_query import Listing, Selection, StudyMatch, list_studies
+from mmga.scp.backfill.study_retrieval import BackfillContext, Phase, StudyRetrieval
+from mmga.scp.ledger.connect import ledger_of
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.node_state import Clock, is_silent
+from mmga.scp.ledger.tables import OPEN, PENDING_STATES, BackfillClaimState, StudyRow
+from mmga.scp.net.errors import PeerError, PeerUnreachableError
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow import backfill_claims
+from mmga.scp.workflow.retention import is_short_of_room
 
 FAILURES_IN_A_ROW = 10
 _POLL_S, _PAUSE_S = 0.25, 1.0
@@ -50,28 +52,28 @@ class Watcher(Protocol):
 
 
 @dataclass
-class Summary:
+class BackfillSummary:
     outcomes: Counter[str] = field(default_factory=Counter)
     flagged: int = 0
     sent: int = 0
 
 
-def choose_outlets(settings: Settings, *, send: bool, send_to: Sequence[str]) -> list[Destination]:
+def choose_destinations(settings: Settings, *, send: bool, send_to: Sequence[str]) -> list[Destination]:
     """``send`` means the archive itself, which is never a worklist. Any other destination must be named."""
-    known = {outlet.name: outlet for outlet in settings.outlets}
+    known = {destination.name: destination for destination in settings.effective_destinations}
     if unknown := [name for name in send_to if name not in known]:
         raise MmgaError(f"there is no destination {unknown[0]!r}: there are {', '.join(known)}")
     return [known[name] for name in sorted({*send_to, *[choose_source(settings).name] * send})]
 
 
 @contextmanager
-def consulting(settings: Settings) -> Iterator[tuple[Source, Archive]]:
+def consulting(settings: Settings) -> Iterator[tuple[ArchiveDestination, Archive]]:
     logs.silence_libraries()
     source = choose_source(settings)
     archive = open_archive(source, settings)
     try:
         yield source, archive
-    except DeliveryError as error:
+    except PeerError as error:
         raise MmgaError(f"{source.name}: {error}") from None
     finally:
         archive.rest()
@@ -83,10 +85,10 @@ def run_backfill(
     *,
     csv: Path,
     watcher: Watcher,
-    outlets: Sequence[Destination] = (),
+    destinations: Sequence[Destination] = (),
     clock: Clock = time.time,
     sleep: Callable[[float], None] = time.sleep,
-) -> Summary:
+) -> BackfillSummary:
     """Until every study has its row. To resume, call it again with the same selection."""
     folder = DataFolder(settings.node.data_dir)
     with ExitStack() as stack:
@@ -94,15 +96,17 @@ def run_backfill(
         if not (folder.has_ledger() and folder.is_locked()):
             raise MmgaError(f"no node is running on data_dir {folder.root}: start `mmga serve` with the same config")
         stack.enter_context(_alone(folder))
-        sheet.refuse_to_overwrite(csv)
+        csv_report.refuse_to_overwrite(csv)
         writer, reader = (stack.enter_context(ledger_of(settings, clock=clock, writing=each)) for each in (True, False))
-        with reader.begin() as ledger:
-            if outlets and is_silent(ledger, settings):
+        with reader.begin() as tx:
+            if destinations and is_silent(tx, settings):
                 raise MmgaError("silent mode is on, so nothing is sent: leave out --send, or go live first")
-        run = _Run(Means(settings, source, archive, writer, outlets, local_user()), reader, watcher, sleep)
+        run = _Run(
+            BackfillContext(settings, source, archive, writer, destinations, local_user()), reader, watcher, sleep
+        )
         listing = list_studies(archive, selection, before_query=run.before_listing)
         watcher.listed(listing, archive.method)
-        return run.work(listing, stack.enter_context(sheet.open_sheet(csv)))
+        return run.work(listing, stack.enter_context(csv_report.open_sheet(csv)))
 
 
 @contextmanager
@@ -118,18 +122,20 @@ def _alone(folder: DataFolder) -> Iterator[None]:
 class _Run:
     """It polls through ``reader``, which holds up no writer."""
 
-    def __init__(self, means: Means, reader: Ledger, watcher: Watcher, sleep: Callable[[float], None]) -> None:
+    def __init__(
+        self, means: BackfillContext, reader: Ledger, watcher: Watcher, sleep: Callable[[float], None]
+    ) -> None:
         self._means, self._settings, self._reader = means, means.settings, reader
         self._watcher, self._sleep, self._clock = watcher, sleep, reader.clock
         self._pace = Pace(self._settings.backfill)
-        self._queue: deque[Found] = deque()
-        self._flight: list[Passage] = []
+        self._queue: deque[StudyMatch] = deque()
+        self._flight: list[StudyRetrieval] = []
         self._failed_before: set[str] = set()
-        self._summary = Summary()
-        self._write: Callable[[sheet.Row], None] = lambda row: None
+        self._summary = BackfillSummary()
+        self._write: Callable[[csv_report.CsvRow], None] = lambda row: None
         self._done = self._streak = 0
         self._archive_trouble: str | None = None
-        self._outlet_trouble: str | None = None
+        self._destination_trouble: str | None = None
 
     def before_listing(self, share: float, found: int) -> None:
         while cause := self._after_hours():
@@ -137,7 +143,7 @@ class _Run:
         self._watcher.waiting(None)
         self._watcher.listing(share, found)
 
-    def work(self, listing: Listing, write: Callable[[sheet.Row], None]) -> Summary:
+    def work(self, listing: Listing, write: Callable[[csv_report.CsvRow], None]) -> BackfillSummary:
         self._write = write
         self._sort(listing.studies)
         idle = 0
@@ -156,19 +162,21 @@ class _Run:
                 idle += 1
         return self._summary
 
-    def _sort(self, listed: Sequence[Found]) -> None:
+    def _sort(self, listed: Sequence[StudyMatch]) -> None:
         """What is settled gets its row. What was cut short comes first, and what failed before comes last."""
         cut_short, failed = [], []
         for found in listed:
-            with self._reader.begin() as ledger:
-                mark, held = marks.find(ledger, found.uid), marks.studies_of(ledger, found.uid)
+            with self._reader.begin() as tx:
+                mark, held = backfill_claims.find(tx, found.uid), backfill_claims.studies_of(tx, found.uid)
                 state = mark.state if mark else None
-                is_finished = state is MarkState.DONE and not any(results.unsent(held, self._means.outlets))
-                if marks.is_taken_live(held) or (is_finished and not results.busy(ledger, [found.uid])):
-                    self._finish(results.rows(ledger, found, self._means.outlets))
+                is_finished = state is BackfillClaimState.DONE and not any(
+                    results.unsent(held, self._means.destinations)
+                )
+                if backfill_claims.is_taken_live(held) or (is_finished and not results.busy(tx, [found.uid])):
+                    self._finish(results.rows(tx, found, self._means.destinations))
                 elif state in OPEN:
                     cut_short.append(found)
-                elif state is MarkState.FAILED:
+                elif state is BackfillClaimState.FAILED:
                     failed.append(found)
                 else:
                     self._queue.append(found)
@@ -178,16 +186,18 @@ class _Run:
     def _follow(self) -> bool:
         """Move on each study that the node is done with."""
         waiting = [passage for passage in self._flight if passage.phase is not Phase.FETCH]
-        with self._reader.begin() as ledger:
-            busy = results.busy(ledger, [passage.found.uid for passage in waiting])
+        with self._reader.begin() as tx:
+            busy = results.busy(tx, [passage.found.uid for passage in waiting])
             ready = [
                 passage
                 for passage in waiting
-                if (passage.is_filed(ledger) if passage.phase is Phase.FILING else passage.found.uid not in busy)
+                if (passage.is_filed(tx) if passage.phase is Phase.FILING else passage.found.uid not in busy)
             ]
             for passage in [passage for passage in ready if passage.phase is Phase.REPORT]:
-                self._land(ledger, passage)
-        self._outlet_trouble = next((f"reports are not reaching {error}" for error in busy.values() if error), None)
+                self._land(tx, passage)
+        self._destination_trouble = next(
+            (f"reports are not reaching {error}" for error in busy.values() if error), None
+        )
         for passage in ready:
             if passage.phase is Phase.FILING:
                 passage.analyse()
@@ -195,16 +205,16 @@ class _Run:
                 passage.decide()
         return bool(ready)
 
-    def _land(self, ledger: Transaction, passage: Passage) -> None:
+    def _land(self, tx: Transaction, passage: StudyRetrieval) -> None:
         self._flight.remove(passage)
-        self._finish(rows := results.rows(ledger, passage.found, self._means.outlets))
+        self._finish(rows := results.rows(tx, passage.found, self._means.destinations))
         if rows[0]["outcome"] == "analysed":
             self._streak = 0
         self._streak += rows[0]["outcome"] == "failed" and passage.found.uid not in self._failed_before
         if self._streak >= FAILURES_IN_A_ROW and self._queue:
             raise MmgaError(f"stopped after {self._streak} failed studies in a row. The last: {rows[0]['reason']}")
 
-    def _finish(self, rows: Sequence[sheet.Row]) -> None:
+    def _finish(self, rows: Sequence[csv_report.CsvRow]) -> None:
         for row in rows:
             self._write(row)
             self._summary.outcomes[row["outcome"]] += 1
@@ -215,11 +225,11 @@ class _Run:
 
     def _is_live_under_way(self) -> bool:
         """A retrieval would compete with it for the cores and the disk, and by C-MOVE for the listener."""
-        with self._reader.begin() as ledger:
-            owed = select(StudyRow.id).where(StudyRow.state.in_(OWED), ~StudyRow.backfill)
-            return ledger.scalar(owed.where(StudyRow.owed_since > ledger.now - _LIVE_FIRST_S).limit(1)) is not None
+        with self._reader.begin() as tx:
+            owed = select(StudyRow.id).where(StudyRow.state.in_(PENDING_STATES), ~StudyRow.backfill)
+            return tx.scalar(owed.where(StudyRow.owed_since > tx.now - _LIVE_FIRST_S).limit(1)) is not None
 
-    def _to_fetch(self) -> Passage | None:
+    def _to_fetch(self) -> StudyRetrieval | None:
         return next((passage for passage in self._flight if passage.phase is Phase.FETCH), None)
 
     def _fetch(self) -> bool:
@@ -228,7 +238,7 @@ class _Run:
             return self._start()
         try:
             passage.fetch()
-        except UnreachableError as error:
+        except PeerUnreachableError as error:
             self._pace.note_silence(self._clock())
             self._archive_trouble = f"{self._means.source.name} is out of reach: {error}"
         else:
@@ -242,29 +252,29 @@ class _Run:
         if not (self._queue and has_place) or self._after_hours() or self._want_of_room():
             return False
         found = self._queue.popleft()
-        recent = marks.is_recent(self._settings.backfill, found.day, now=now)
-        with means.ledger.begin() as ledger:
-            mark = marks.find(ledger, found.uid)
+        recent = backfill_claims.is_recent(self._settings.backfill, found.day, now=now)
+        with means.ledger.begin() as tx:
+            mark = backfill_claims.find(tx, found.uid)
             is_done = (
                 mark
-                and mark.state is MarkState.DONE
-                and results.send_kept(ledger, mark, means.outlets, actor=means.actor)
+                and mark.state is BackfillClaimState.DONE
+                and results.send_kept(tx, mark, means.destinations, actor=means.actor)
             )
         if is_done:
-            self._flight.append(Passage(found, means, is_recent=recent, phase=Phase.REPORT))
+            self._flight.append(StudyRetrieval(found, means, is_recent=recent, phase=Phase.REPORT))
         elif recent and means.archive.method == "C-MOVE":
             reason = "it is too recent: by C-MOVE its images could not be told from live ones"
-            self._finish([sheet.bare_row(found, "skipped", reason)])
+            self._finish([csv_report.bare_row(found, "skipped", reason)])
             return True
         else:
-            self._flight.append(Passage(found, means, is_recent=recent))
+            self._flight.append(StudyRetrieval(found, means, is_recent=recent))
         self._pace.note_start(now)
         return True
 
     def _hindrance(self) -> str | None:
         if not self._queue:
-            return self._archive_trouble or self._outlet_trouble
-        return self._archive_trouble or self._outlet_trouble or self._after_hours() or self._want_of_room()
+            return self._archive_trouble or self._destination_trouble
+        return self._archive_trouble or self._destination_trouble or self._after_hours() or self._want_of_room()
 
     def _after_hours(self) -> str | None:
         hours = self._settings.backfill.hours
@@ -278,3 +288,16 @@ class _Run:
         self._watcher.waiting(cause)
         self._means.archive.rest()
         self._sleep(_PAUSE_S)
+
+
+def open_archive(source: ArchiveDestination, settings: Settings) -> Archive:
+    if isinstance(source, DimseDestination):
+        from mmga.scp.backfill.query_retrieve_scu import DimseArchive
+
+        return DimseArchive(source, settings)
+
+    from mmga.scp.backfill.qido_wado import DicomwebArchive
+
+    if settings.backfill.retrieve == "move":
+        raise MmgaError(f'retrieve = "move" needs a DIMSE source, and {source.name} is DICOMweb')
+    return DicomwebArchive(source, settings)

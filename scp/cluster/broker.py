@@ -18,10 +18,10 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from mmga.common.errors import MmgaError
 from mmga.conf.cluster import shown
-from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.folders import DataFolder
+from mmga.scp.storage.data_dir import DataFolder
 from mmga.weights.manifest import Bundle
 
 TASK = "mmga.analyse"

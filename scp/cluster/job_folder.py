@@ -17,15 +17,15 @@ from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from pydantic import BaseModel, TypeAdapter
 
-from mmga.scp.folders import DataFolder, make_folder, sync
-from mmga.scp.job import Failure, Job, Outcome
+from mmga.scp.storage.data_dir import DataFolder, make_folder, sync
+from mmga.scp.workers.job import Failure, Job, JobResult
 
 _hints, _adapter = cache(get_type_hints), cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
-class Reply:
-    answer: Outcome | Failure
+class JobReply:
+    answer: JobResult | Failure
     build: dict[str, str]
     """What the worker's disk held by then."""
     unread: tuple[Path, ...]
@@ -47,13 +47,13 @@ class JobFolder:
     def has_reply(self) -> bool:
         return self._reply.exists()
 
-    def write_reply(self, reply: Reply) -> None:
+    def write_reply(self, reply: JobReply) -> None:
         self._reply.write_text(json.dumps(self._encode(reply)))
 
-    def read_reply(self) -> Reply:
-        return cast(Reply, self._decode(Reply, json.loads(self._reply.read_text())))
+    def read_reply(self) -> JobReply:
+        return cast(JobReply, self._decode(JobReply, json.loads(self._reply.read_text())))
 
-    def move_report(self, outcome: Outcome, *, to: Path) -> None:
+    def move_report(self, outcome: JobResult, *, to: Path) -> None:
         """Raise unless each of its files is there."""
         if outcome.draft:
             named = {name for draft in (outcome.draft, *outcome.other_editions.values()) for name in draft.files}

@@ -4,16 +4,16 @@ import time
 
 from sqlalchemy.exc import DBAPIError
 
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.common.extras import extra_needed
 from mmga.conf.cluster import shown
-from mmga.conf.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp import logs
-from mmga.scp.cluster import extra_needed
 
 
 def probe_database(settings: Settings) -> str:
     with extra_needed("cluster.database_url"):
-        from mmga.scp.cluster.postgres import make_engine
+        from mmga.scp.ledger.postgres import make_engine
 
     url = settings.cluster.database_url
     assert url, "only where one is configured"

@@ -31,7 +31,7 @@ class UserRow(Row):
     created_at: Mapped[float]
 
 
-class PassRow(Row):
+class CredentialRow(Row):
     """A secret that stands for a user for a while. Only its SHA-256 is kept."""
 
     __tablename__ = "passes"
@@ -58,7 +58,7 @@ class TokenRow(Row):
 
 
 class ReadRow(Row):
-    """One reader's latest word on one side: see :mod:`mmga.admin.reads`."""
+    """One reader's latest word on one side: see :mod:`mmga.admin.console.reads`."""
 
     __tablename__ = "reads"
     __table_args__ = (UniqueConstraint("study_id", "side", "reader"),)

@@ -11,63 +11,30 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, func, insp
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from mmga.conf.cluster import shown
-from mmga.conf.errors import MmgaError
-from mmga.conf.settings import Settings
-from mmga.scp import logs
-from mmga.scp.folders import DataFolder
-from mmga.scp.ledger import console_tables, pairing_table  # noqa: F401  Their tables join the metadata.
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.scp.ledger import (
+    console_tables,  # noqa: F401
+    data_dir_key_table,  # noqa: F401
+)
 from mmga.scp.ledger.tables import EventRow, StudyRow
+from mmga.scp.storage.data_dir import DataFolder
 
 VERSION = "6"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
 
 
-@contextmanager
-def ledger_of(
-    settings: Settings, *, clock: Callable[[], float] = time.time, writing: bool = True, moving: bool = False
-) -> Iterator["Ledger"]:
-    """The configured ledger, on SQLite or PostgreSQL. On either, writers' transactions go one at a time.
-
-    ``moving`` is for the holder of the data folder's lock: it lets the history on SQLite move to PostgreSQL.
-    """
-    folder, url = DataFolder(settings.node.data_dir), settings.cluster.database_url
-    if not url:
-        if folder.read_key():
-            raise MmgaError(f"the ledger of data_dir {folder.root} is on PostgreSQL: set cluster.database_url")
-        if moving:
-            folder.forget_pending_key()  # A move that was cut short has copied a history that now goes on.
-        with open_ledger(folder.ledger, clock=clock, writing=writing) as ledger:
-            yield ledger
-        return
-
-    from mmga.scp.cluster import extra_needed, pairing
-
-    with extra_needed("cluster.database_url"):
-        from mmga.scp.cluster.postgres import make_engine
-
-    name, make = shown(url), partial(make_engine, url)
-    if not folder.read_key():
-        if folder.ledger.exists() and not moving:
-            raise MmgaError(f"the ledger is still {folder.ledger}: it moves to PostgreSQL when the node next starts")
-        with _opened(make, name, clock=clock, writing=True) as ledger:
-            pairing.pair(ledger, folder, name)
-    with _opened(make, name, clock=clock, writing=writing) as ledger:
-        pairing.verify(ledger, folder, name)
-        yield ledger
-
-
 def open_ledger(
     path: Path, *, clock: Callable[[], float] = time.time, writing: bool = True
 ) -> AbstractContextManager["Ledger"]:
     """A ledger on SQLite, wherever it lies. For a node's, use :func:`ledger_of`."""
-    return _opened(partial(_sqlite_engine, path), str(path), clock=clock, writing=writing)
+    return open_engine(partial(_sqlite_engine, path), str(path), clock=clock, writing=writing)
 
 
-def refuse_if_behind(ledger: "Transaction", folder: DataFolder) -> None:
+def refuse_if_behind(tx: "Transaction", folder: DataFolder) -> None:
     """A ledger that is new, or older than the folder, would file new patients under the numbers of others."""
-    if (last := folder.last_study()) > (ledger.scalar(select(func.max(StudyRow.id))) or 0):
+    if (last := folder.last_study()) > (tx.scalar(select(func.max(StudyRow.id))) or 0):
         raise MmgaError(
             f"{folder.study(last)} is of a study that the ledger does not know: "
             "bring back the ledger that belongs to this data_dir, or move the folders that are newer than it away"
@@ -75,7 +42,9 @@ def refuse_if_behind(ledger: "Transaction", folder: DataFolder) -> None:
 
 
 @contextmanager
-def _opened(make: Callable[..., Engine], name: str, *, clock: Callable[[], float], writing: bool) -> Iterator["Ledger"]:
+def open_engine(
+    make: Callable[..., Engine], name: str, *, clock: Callable[[], float], writing: bool
+) -> Iterator["Ledger"]:
     engine = make(writing=writing)
     try:
         with engine.begin() as connection:

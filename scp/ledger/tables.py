@@ -1,13 +1,13 @@
 """The ledger's tables. Times are seconds since 1970. A change here needs a migration in ``versions/``."""
 
 import enum
-from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, composite, mapped_column, relationship
 
-from mmga.scp.patient import Patient
+from mmga.scp.policy.report_variant import ReportVariant
+from mmga.scp.storage.patient import Patient
 
 _ID = BigInteger().with_variant(Integer, "sqlite")
 _MAYBE_JSON = JSON(none_as_null=True)
@@ -26,7 +26,7 @@ class StudyState(enum.StrEnum):
     """Its images came again as another patient's. It takes no more."""
 
 
-OWED = (StudyState.WAITING, StudyState.ANALYSED)
+PENDING_STATES = (StudyState.WAITING, StudyState.ANALYSED)
 
 
 class ReportState(enum.StrEnum):
@@ -45,7 +45,7 @@ class DeliveryState(enum.StrEnum):
     """Given up, until an admin resends or acknowledges it."""
 
 
-class MarkState(enum.StrEnum):
+class BackfillClaimState(enum.StrEnum):
     FETCHING = "fetching"
     """A series is on its way, so the study is not analysed yet."""
     ANALYSING = "analysing"
@@ -57,27 +57,9 @@ class MarkState(enum.StrEnum):
     """Its images came by the live route since."""
 
 
-OPEN = (MarkState.FETCHING, MarkState.ANALYSING)
+OPEN = (BackfillClaimState.FETCHING, BackfillClaimState.ANALYSING)
 JUDGED = ("flagged", "not_flagged", "not_assessed")
 """The verdicts of studies that were not skipped."""
-
-
-def joint_verdict(sides: Iterable[str]) -> str:
-    verdicts = set(map(str, sides))
-    return "flagged" if "flagged" in verdicts else "not_flagged" if verdicts == {"not_flagged"} else "not_assessed"
-
-
-class Edition(NamedTuple):
-    """A report as one destination gets it. Editions differ only in the earlier report that they replace."""
-
-    files: list[str]
-    citation: dict[str, Any]
-    sentences: list[str]
-    replaces_id: int | None
-
-    @property
-    def verdict(self) -> str:
-        return joint_verdict(self.citation[side] for side in ("left", "right"))
 
 
 class Row(DeclarativeBase):
@@ -159,7 +141,9 @@ class StudyRow(Row):
     purged_at: Mapped[float | None]
 
     corrects: Mapped["StudyRow | None"] = relationship(remote_side="StudyRow.id")
-    mark: Mapped["MarkRow | None"] = relationship(primaryjoin="foreign(StudyRow.uid) == MarkRow.uid", viewonly=True)
+    mark: Mapped["BackfillClaimRow | None"] = relationship(
+        primaryjoin="foreign(StudyRow.uid) == MarkRow.uid", viewonly=True
+    )
     series: Mapped[list["SeriesRow"]] = relationship(back_populates="study", order_by="SeriesRow.id")
     reports: Mapped[list["ReportRow"]] = relationship(
         back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
@@ -184,13 +168,13 @@ class StudyRow(Row):
         return next(left, None) or (self.corrects.published if self.corrects else None)
 
 
-class MarkRow(Row):
-    """A Study Instance UID that a backfill has taken on: see :mod:`mmga.scp.backfill.marks`."""
+class BackfillClaimRow(Row):
+    """A Study Instance UID that a backfill has taken on: see :mod:`mmga.scp.workflow.backfill_claims`."""
 
     __tablename__ = "marks"
 
     uid: Mapped[str] = mapped_column(unique=True)
-    state: Mapped[MarkState] = mapped_column(index=True)
+    state: Mapped[BackfillClaimState] = mapped_column(index=True)
     updated_at: Mapped[float]
     send_to: Mapped[list[str]]
     """The destinations that were asked for."""
@@ -250,14 +234,14 @@ class AnalysisRow(Row):
     reason: Mapped[str | None]
     """Why the study was skipped or not assessed."""
     series: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
-    """Each a :class:`mmga.inference.findings.SeriesNote`."""
+    """Each a :class:`mmga.inference.data.findings.SeriesNote`."""
     assumptions: Mapped[list[str]] = mapped_column(default=list)
 
     sides: Mapped[list["SideRow"]] = relationship(lazy="selectin")
 
 
 class SideRow(Row):
-    """What holds for one gland after an analysis: see :class:`mmga.scp.revision.Standing`."""
+    """What holds for one gland after an analysis: see :class:`mmga.scp.policy.revision.StoredSideFinding`."""
 
     __tablename__ = "sides"
     __table_args__ = (UniqueConstraint("analysis_id", "side"),)
@@ -306,7 +290,7 @@ class ReportRow(Row):
     sentences: Mapped[list[str]] = mapped_column(default=list)
     """The impression, what it corrects, and the notice. They name no patient."""
     editions: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """By destination, each :class:`Edition` other than that of the columns above."""
+    """By destination, each :class:`ReportVariant` other than that of the columns above."""
     kinds: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """Of the files of every edition: "sr", "sc", "gsps", "kos" or "seg"."""
 
@@ -314,10 +298,10 @@ class ReportRow(Row):
     analysis: Mapped[AnalysisRow] = relationship()
     deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
 
-    def edition(self, destination: str) -> Edition:
+    def edition(self, destination: str) -> ReportVariant:
         if other := self.editions.get(destination):
-            return Edition(**other)
-        return Edition(self.files, self.citation, self.sentences, self.replaces_id)
+            return ReportVariant(**other)
+        return ReportVariant(self.files, self.citation, self.sentences, self.replaces_id)
 
 
 class DeliveryRow(Row):
@@ -347,7 +331,7 @@ class DeliveryRow(Row):
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 
 
-class TallyRow(Row):
+class StateCountRow(Row):
     """How many studies, or deliveries to one destination, are in a state.
 
     Triggers keep it, from ``versions/v6_tallies.py``. A migration that rebuilds a table on SQLite must make them again.
@@ -386,7 +370,7 @@ class SenderRow(Row):
 
 
 class OperatingPointRow(Row):
-    """A point that someone set: see :mod:`mmga.scp.operating_point`."""
+    """A point that someone set: see :mod:`mmga.scp.workflow.operating_point`."""
 
     __tablename__ = "operating_points"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from mmga.common.errors import MmgaError
 from mmga.conf import schema
-from mmga.conf.errors import MmgaError
 from mmga.conf.settings import DEFAULT_FILE, Settings, load_settings
 
 EXAMPLE = """\
@@ -43,7 +43,9 @@ def load(tmp_path):
 def test_the_example_is_a_whole_file(load):
     settings = load(EXAMPLE)
     assert (settings.node.host, settings.node.data_dir) == ("127.0.0.1", Path("/var/lib/mmga"))
-    assert settings.outlets == (schema.DimseDestination(name="pacs", ae_title="PACS", host="127.0.0.1", port=4242),)
+    assert settings.effective_destinations == (
+        schema.DimseDestination(name="pacs", ae_title="PACS", host="127.0.0.1", port=4242),
+    )
 
 
 def test_the_default_file_holds_the_defaults_but_starts_silent(load):
@@ -67,7 +69,7 @@ def test_with_no_file_the_data_folder_is_the_users_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
-    assert load_settings().outlets[0].path == tmp_path / ".local/state/mmga/results"
+    assert load_settings().effective_destinations[0].path == tmp_path / ".local/state/mmga/results"
 
 
 def test_the_file_in_the_working_folder_is_read_unasked(tmp_path, monkeypatch):
@@ -98,7 +100,7 @@ def test_the_operating_point_may_be_a_number(load, typed):
 
 def test_paths_start_from_the_file_or_from_home(load, tmp_path):
     settings = load('[inference]\nbundle = "~/w"\n[[destinations]]\nkind = "folder"\npath = "out"')
-    assert (settings.inference.bundle, settings.outlets[0].path) == (Path.home() / "w", tmp_path / "out")
+    assert (settings.inference.bundle, settings.effective_destinations[0].path) == (Path.home() / "w", tmp_path / "out")
 
 
 @pytest.mark.parametrize(

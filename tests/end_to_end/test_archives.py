@@ -3,8 +3,8 @@
 import pydicom
 import pytest
 
+from mmga.inference.data.findings import Verdict
 from mmga.inference.dicom.reader import find_files, read_studies
-from mmga.inference.findings import Verdict
 from support.commands import records
 from support.peers import dciodvfy
 from support.shared import dicom_archive

@@ -19,7 +19,7 @@ from support.peers import program, storescu
 from support.results import flags
 from support.shared import CHECKOUT
 
-PACKAGES = ("admin", "conf", "inference", "scp", "sr_writer", "training", "weights")
+PACKAGES = ("admin", "common", "conf", "inference", "scp", "sr_writer", "training", "weights")
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
 LEFT_FLAGGED = {"left": "Present", "right": "Absent"}
 
@@ -29,7 +29,7 @@ def wheel(tmp_path_factory):
     """Built from a copy, which keeps the checkout clean."""
     folder = tmp_path_factory.mktemp("wheel")
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "mmga-*")
-    shutil.copytree(CHECKOUT, folder / "source", ignore=unwanted)
+    shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=unwanted)
     subprocess.run([sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", folder, folder / "source"], check=True)
     return next(folder.glob("*.whl"))
 

@@ -9,8 +9,8 @@ import pydicom
 import pytest
 from pydicom.uid import generate_uid
 
-from mmga.inference.findings import Side
-from mmga.training.body import LESION, Body
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import LESION, Body
 from mmga.training.simulation.lesions import insert_nodule
 from support.commands import MMGA, records, save_series, serving_node, wait_for_deliveries
 from support.peers import dciodvfy, run_orthanc, storescu, wait_until

@@ -7,10 +7,10 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from mmga.inference.findings import Side, Verdict
+from mmga.inference.data.findings import Side, Verdict
 from mmga.scp.node import Node
-from mmga.training.body import GLAND
-from mmga.training.dicom_export import export_series
+from mmga.training.data.body import GLAND
+from mmga.training.data.dicom_export import export_series
 from support import results, scans
 from support.node import Rig
 from support.node_peers import association, store

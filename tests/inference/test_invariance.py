@@ -8,9 +8,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from mmga.inference.findings import Side, Verdict
-from mmga.training.body import LESION
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side, Verdict
+from mmga.training.data.body import LESION
+from mmga.training.data.dicom_export import export_series
 from support import scans
 
 TOLERANCE_MM = 2

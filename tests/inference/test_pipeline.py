@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 import torch
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.coverage import Coverage, at_edge_of_field, second_look
-from mmga.inference.detectors import Boxes
-from mmga.inference.findings import Side, Verdict, decide
-from mmga.inference.geometry import Box
-from mmga.inference.grid import GLAND_GRID
-from mmga.inference.localisation import localise, with_nodule
-from mmga.inference.opinions.panel import DOUBTFUL
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.coverage.checks import Coverage, refine_coverage
+from mmga.inference.data.findings import Side, Verdict, decide
+from mmga.inference.data.geometry import Box
+from mmga.inference.data.grid import GLAND_GRID, at_edge_of_field
+from mmga.inference.data.study import Kernel
 from mmga.inference.pipeline import Pipeline
-from mmga.inference.runtime import Runtime
-from mmga.inference.slices_of_interest import find_slices_of_interest
-from mmga.inference.study import Kernel
-from mmga.training.body import GLAND, LESION, Organ
+from mmga.inference.scoring.ensemble import DOUBTFUL
+from mmga.inference.steps.detectors import Boxes
+from mmga.inference.steps.localisation import localise, with_nodule
+from mmga.inference.steps.slices_of_interest import find_slices_of_interest
+from mmga.training.data.body import GLAND, LESION, Organ
 from support.scans import phantom
 from support.volumes import ramp_volume, stack_of, study_of
 
@@ -90,8 +90,8 @@ def test_coverage_counts_before_the_kernel_for_each_side(pipeline):
 
 def test_a_header_that_says_head_skips_a_scan_only_if_no_gland_is_in_it(pipeline):
     body = phantom(left=25)
-    assert pipeline.analyze(study_of(stack_of(body, elsewhere="head")), "A").verdict is Verdict.FLAGGED
-    assert pipeline.analyze(study_of(stack_of(body, range(8), elsewhere="head")), "A").verdict is Verdict.SKIPPED
+    assert pipeline.analyze(study_of(stack_of(body, other_body_part="head")), "A").verdict is Verdict.FLAGGED
+    assert pipeline.analyze(study_of(stack_of(body, range(8), other_body_part="head")), "A").verdict is Verdict.SKIPPED
 
 
 def test_a_study_with_no_stack_is_skipped_unless_its_images_were_unreadable(pipeline):
@@ -156,10 +156,10 @@ def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged
 
 def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    close_up = examination.opinions[Side.LEFT].close_up
-    look_again = partial(second_look, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], close_up)
+    segmentation = examination.opinions[Side.LEFT].segmentation
+    look_again = partial(refine_coverage, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], segmentation)
     assert look_again(examination.volume).reason is None
-    z_mm = close_up.block.z_mm[close_up.outline.any(axis=(1, 2))]
+    z_mm = segmentation.roi.z_mm[segmentation.outline.any(axis=(1, 2))]
     scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])
     assert "bottom" in look_again(ramp_volume(scanned[3:])).reason
     assert "top" in look_again(ramp_volume(scanned[:-3])).reason
@@ -170,10 +170,10 @@ def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipel
 
 def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    close_up, seen = examination.opinions[Side.LEFT].close_up, examination.glands[Side.LEFT]
+    segmentation, seen = examination.opinions[Side.LEFT].segmentation, examination.glands[Side.LEFT]
     in_part = Coverage(True, True, "the gland could not be made out along its whole length")
-    assert close_up.sound_ml > 2
-    assert second_look(in_part, seen, close_up, examination.volume) == in_part
+    assert segmentation.sound_ml > 2
+    assert refine_coverage(in_part, seen, segmentation, examination.volume) == in_part
 
 
 @pytest.mark.parametrize(
@@ -182,18 +182,18 @@ def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
 )
 def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    close_up, seen = examination.opinions[Side.LEFT].close_up, examination.glands[Side.LEFT]
-    gland = np.zeros_like(close_up.gland)
+    segmentation, seen = examination.opinions[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    gland = np.zeros_like(segmentation.gland)
     gland[:, 8:20, 20:34, 20:34] = 0.2
     gland[:, 10:18, 22:32, 22:32] = 0.9
     x_mm = seen.grid.to_mm([(column + 0.5, 0) for column in range(seen.grid.columns)])[:, 0]
     hu = np.zeros_like(seen.hu)
-    hu[..., x_mm >= close_up.block.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
-    close_up, seen = replace(close_up, gland=gland), replace(seen, hu=hu)
-    z_mm = close_up.block.z_mm
+    hu[..., x_mm >= segmentation.roi.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
+    segmentation, seen = replace(segmentation, gland=gland), replace(seen, hu=hu)
+    z_mm = segmentation.roi.z_mm
     volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
     near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
-    assert second_look(near, seen, close_up, volume).reason == (None if clear else near.reason)
+    assert refine_coverage(near, seen, segmentation, volume).reason == (None if clear else near.reason)
 
 
 @pytest.mark.parametrize("beyond_mm", [3, 6])
@@ -221,7 +221,7 @@ def test_a_nodule_that_only_the_unet_sees_is_boxed_where_it_is(pipeline):
     examination = pipeline.examine(stack_of(body), threshold=0.5)
     seen = examination.detections[Side.LEFT]
     astray = replace(seen, lesion=Boxes(np.full_like(seen.lesion.confidence, 0.1), seen.lesion.box_mm + 40))
-    lesion = localise(with_nodule(astray, examination.opinions[Side.LEFT].close_up), examination.volume)
+    lesion = localise(with_nodule(astray, examination.opinions[Side.LEFT].segmentation), examination.volume)
     assert math.dist(lesion.centre_mm, body.points_mm(LESION[Side.LEFT]).mean(axis=0)) < 4
 
 
@@ -234,7 +234,7 @@ def test_ultralytics_leaves_the_process_and_the_home_folder_alone(tmp_path):
     script = """
 import os, PIL.Image, torch
 before = PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS")
-import mmga.inference.yolo
+import mmga.inference.backend.ultralytics_import
 assert before == (PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS"))
 """
     environment = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}

@@ -2,11 +2,12 @@
 
 import pytest
 
-from mmga.conf.errors import MmgaError
-from mmga.scp import operating_point
-from mmga.scp.actions import analyse_again
+from mmga.common.errors import MmgaError
+from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import OperatingPointRow
-from mmga.scp.status import read_audit, visit
+from mmga.scp.operations.actions import analyse_again
+from mmga.scp.operations.status import read_audit
+from mmga.scp.workflow import operating_point
 from support.node_peers import text_of
 from support.node_toy import scan
 
@@ -29,8 +30,8 @@ def test_a_point_holds_at_once_and_over_a_restart_until_it_is_undone(rig, pacs):
 def test_a_point_is_bound_to_its_weights_and_yields_to_a_changed_config(rig):
     operating_point.apply(rig.settings, "C")
     operating_point.apply(rig.settings, 0.2)
-    with visit(rig.settings, writing=True) as ledger:
-        ledger.get(OperatingPointRow, 2).bundle_hash = "of other weights"
+    with open_transaction(rig.settings, writing=True) as tx:
+        tx.get(OperatingPointRow, 2).bundle_hash = "of other weights"
     assert operating_point.current(rig.settings).point == "C"
     assert operating_point.current(rig.start(inference={"operating_point": "B"}).settings).point == "B"
     assert operating_point.current(rig.start().settings).point == "A"

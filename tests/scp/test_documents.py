@@ -7,7 +7,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, build_context
 from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, Verification
 
 from mmga.conf.settings import DEFAULT_FILE, load_settings
-from mmga.scp import wire
+from mmga.scp.net.association import associate
 from support.node import TESTS
 from support.node_peers import association, store, text_of
 from support.node_toy import scan
@@ -27,7 +27,7 @@ def accepted(port, proposals):
     for start in range(0, len(proposals), 128):
         ae = AE()
         ae.requested_contexts = [build_context(*proposal) for proposal in proposals[start : start + 128]]
-        with wire.associate(ae, ("127.0.0.1", port), called="MMGA", tls=None, connections=set()) as assoc:
+        with associate(ae, ("127.0.0.1", port), called="MMGA", tls=None, connections=set()) as assoc:
             taken += [(context.abstract_syntax, *context.transfer_syntax) for context in assoc.accepted_contexts]
     return taken
 
@@ -77,4 +77,4 @@ def test_the_docs_explain_every_key_and_their_examples_load(tmp_path):
     assert [key for key in re.findall(r"(?m)^#?(\w+) =", DEFAULT_FILE.read_text()) if f"`{key}`" not in page] == []
     for example in re.findall(r"(?s)```toml\n(.*?)```", page + (DOCS / "node.md").read_text()):
         (tmp_path / "example.toml").write_text(example)
-        assert load_settings(tmp_path / "example.toml").outlets[0].port == 4242
+        assert load_settings(tmp_path / "example.toml").effective_destinations[0].port == 4242

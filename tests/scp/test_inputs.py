@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from pydicom import dcmread, uid
 
-from mmga.training.body import Body
-from mmga.training.dicom_export import export_series
+from mmga.training.data.body import Body
+from mmga.training.data.dicom_export import export_series
 from support import results, scans
 from support.node_marker import MarkerAnalyser
 from support.node_peers import text_of
@@ -20,7 +20,7 @@ TYPE_2 = ("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "Study
 
 def marked(**options):
     """Six slices of oblong pixels, with one bright voxel left of the patient's midline."""
-    block = scans.block()
+    block = scans.roi()
     hu = block.hu.copy()
     hu[3, 20, 30] = MARKER_HU
     body = Body(hu, np.zeros(hu.shape, np.uint8), block.spacing_mm, block.origin_mm)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmga.conf.schema import Timing
-from mmga.inference.findings import Side, SideFinding, Verdict
-from mmga.inference.study import Kernel
-from mmga.scp import policy
-from mmga.scp.revision import Reported, Standing, differs, revise
+from mmga.inference.data.findings import Side, SideFinding, Verdict
+from mmga.inference.data.study import Kernel
+from mmga.scp.policy import timing
+from mmga.scp.policy.revision import Reported, StoredSideFinding, differs, revise
 from support.findings import CLEAR, CUT_OFF, flagged, study_findings
 
 PATH = Path("unread.dcm")
@@ -73,17 +73,20 @@ def test_clear_is_taken_back_when_the_held_images_no_longer_show_the_gland_whole
     ],
 )
 def test_what_is_material(was_mm, now, material):
-    assert differs(Standing.of(flagged(PATH, **now)), Standing.of(flagged(PATH, diameter_mm=was_mm))) == material
+    assert (
+        differs(StoredSideFinding.of(flagged(PATH, **now)), StoredSideFinding.of(flagged(PATH, diameter_mm=was_mm)))
+        == material
+    )
 
 
 def test_another_reason_for_not_assessed_is_not_material():
-    assert not differs(Standing.of(CUT_OFF), Standing.of(SideFinding(Verdict.NOT_ASSESSED, "a gap")))
+    assert not differs(StoredSideFinding.of(CUT_OFF), StoredSideFinding.of(SideFinding(Verdict.NOT_ASSESSED, "a gap")))
 
 
 def test_only_a_released_study_that_was_seen_well_is_reported_early():
     cases = [(released, seen_well) for released in (True, False) for seen_well in (True, False)]
-    assert [policy.report_delay_s(Timing(), released=a, seen_well=b) for a, b in cases] == [1, 60, 60, 60]
+    assert [timing.report_delay_s(Timing(), released=a, seen_well=b) for a, b in cases] == [1, 60, 60, 60]
 
 
 def test_back_off_doubles_up_to_five_minutes():
-    assert [policy.back_off_s(failures) for failures in (1, 2, 3, 9, 10, 10**6)] == [1, 2, 4, 256, 300, 300]
+    assert [timing.back_off_s(failures) for failures in (1, 2, 3, 9, 10, 10**6)] == [1, 2, 4, 256, 300, 300]

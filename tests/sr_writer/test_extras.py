@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from pydicom.uid import EnhancedCTImageStorage
 
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.report import build_report
 from support import scans
 from support.findings import ALGORITHM, CLEAR, CUT_OFF, ball_scan, findings_on, flagged_on, measured, with_lesion
@@ -186,9 +186,9 @@ def test_only_extras_that_were_asked_for_and_apply_are_made(study):
 
 def test_the_fate_of_a_flag_is_shown_where_it_was_drawn(study):
     def cite(findings, replaces=None):
-        citation = EarlierReport.of(findings, build_report(findings, replaces=replaces), replaces=replaces)
-        assert EarlierReport(**json.loads(json.dumps(asdict(citation)))) == citation
-        return EarlierReport(**json.loads(json.dumps(asdict(citation))))
+        citation = PredecessorDocument.of(findings, build_report(findings, replaces=replaces), replaces=replaces)
+        assert PredecessorDocument(**json.loads(json.dumps(asdict(citation)))) == citation
+        return PredecessorDocument(**json.loads(json.dumps(asdict(citation))))
 
     left = flagged_on(study.stacks[0], offset=1)
     key, earlier = name_of(left.lesion.key_slice), cite(findings_on(study, left))
@@ -207,7 +207,7 @@ def test_the_fate_of_a_flag_is_shown_where_it_was_drawn(study):
 
 def test_a_citation_of_the_first_ledger_version_loads(study):
     uids = {"study_uid": study.uid, "series_uid": "1.2.3", "sop_instance_uid": "1.2.4", "series_number": 9001}
-    earlier = EarlierReport(**uids, left="flagged", right="not_flagged", identity_corrected=False)
+    earlier = PredecessorDocument(**uids, left="flagged", right="not_flagged", identity_corrected=False)
 
     results = build_report(findings_on(study), replaces=earlier, extras=EXTRAS)
 

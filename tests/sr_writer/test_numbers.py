@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pydicom.sr.codedict import codes
 
-from mmga.inference.measuring.results import Contrast
+from mmga.inference.data.measurements import Contrast
 from mmga.sr_writer.report import build_report
 from mmga.sr_writer.wording import comparison, impression, lesion_facts
 from support.findings import CHANGE, CLEAR, flagged, measured, study_findings, with_lesion

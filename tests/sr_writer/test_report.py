@@ -11,8 +11,8 @@ from pydicom.uid import (
     SecondaryCaptureImageStorage,
 )
 
-from mmga.inference.findings import SideFinding, Verdict
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.inference.data.findings import SideFinding, Verdict
+from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.report import build_report
 from support.findings import ALGORITHM, CLEAR, CUT_OFF, STUDY_UID, flagged, study_findings
 from support.peers import dciodvfy, dcmtk
@@ -62,7 +62,7 @@ def report_of(source, *sides, **options):
 
 def earlier(source, *sides):
     findings = study_findings(source, *sides)
-    return EarlierReport.of(findings, build_report(findings))
+    return PredecessorDocument.of(findings, build_report(findings))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -193,7 +193,9 @@ def test_a_replacement_without_a_flag_cites_the_old_report_and_has_an_image(sour
 def test_a_correction_of_identity_is_said_first_and_survives_json(source):
     old = replace(earlier(source, flagged(source)), identity_corrected=True)
 
-    report, *images = report_of(source, flagged(source), replaces=EarlierReport(**json.loads(json.dumps(asdict(old)))))
+    report, *images = report_of(
+        source, flagged(source), replaces=PredecessorDocument(**json.loads(json.dumps(asdict(old))))
+    )
 
     assert texts(report, "Comment")[0].endswith("were corrected: earlier results may be filed under the old ones.")
     assert [image.DerivationDescription.split(",")[0] for image in images[:2]] == [

@@ -6,8 +6,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from mmga.inference.findings import Side
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side
+from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
 from support.peers import LOOPBACK, free_port, wait_until
 

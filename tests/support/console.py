@@ -8,13 +8,13 @@ from datetime import date
 from fastapi.testclient import TestClient
 from sqlalchemy import func, insert, select
 
-from mmga.admin import accounts
+from mmga.admin.console import accounts
 from mmga.admin.console.app import build_app
-from mmga.admin.console.guard import cookie_name
-from mmga.admin.console.site import open_site
-from mmga.scp.folders import DataFolder
+from mmga.admin.console.auth_middleware import cookie_name
+from mmga.admin.console.dependencies import open_site
 from mmga.scp.ledger.console_tables import Role
 from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
+from mmga.scp.storage.data_dir import DataFolder
 
 PASSWORD = "correct horse battery"
 _FAMILIES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Juniper", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
@@ -30,22 +30,22 @@ class Console:
 
     def program(self, role="admin", name=None):
         """A client with a new token."""
-        with self.site.writing.begin() as ledger:
-            token = accounts.add_token(ledger, name or role, Role(role), actor="test")
+        with self.site.writing.begin() as tx:
+            token = accounts.add_token(tx, name or role, Role(role), actor="test")
         return self.client(authorization=f"Bearer {token}")
 
     def person(self, name="ada", role="admin"):
         """A client with a session of that user's, which sends its CSRF token."""
         console, client = self.site.settings.console, self.client()
-        with self.site.writing.begin() as ledger:
-            user = accounts.find_user(ledger, name) or accounts.add_user(ledger, name, Role(role), actor="test")
-            client.cookies[cookie_name(console)] = accounts.start_session(ledger, user, console, address="test")
+        with self.site.writing.begin() as tx:
+            user = accounts.find_user(tx, name) or accounts.add_user(tx, name, Role(role), actor="test")
+            client.cookies[cookie_name(console)] = accounts.start_session(tx, user, console, address="test")
         client.headers["x-csrf-token"] = re.search(r'name="csrf" value="(\w+)"', client.get("/account").text)[1]
         return client
 
     def events(self):
-        with self.site.reading.begin() as ledger:
-            return [(row.actor, row.action, row.detail) for row in ledger.scalars(select(EventRow).order_by("id"))]
+        with self.site.reading.begin() as tx:
+            return [(row.actor, row.action, row.detail) for row in tx.scalars(select(EventRow).order_by("id"))]
 
 
 @contextmanager
@@ -57,13 +57,13 @@ def open_console(settings, **options):
 
 def fill(site, count, *, apart_s=864):
     """Add reported studies, by default 100 a day up to now. Their scores are seeded noise, and they have no images."""
-    with site.writing.begin() as ledger:
-        last = max(ledger.scalar(select(func.max(row.id))) or 0 for row in (StudyRow, AnalysisRow)) + count
+    with site.writing.begin() as tx:
+        last = max(tx.scalar(select(func.max(row.id))) or 0 for row in (StudyRow, AnalysisRow)) + count
         for start in range(last - count + 1, last + 1, 5000):
             numbers = range(start, min(start + 5000, last + 1))
-            made = [_rows(n, ledger.now - (last - n) * apart_s, site.points.bundle.hash) for n in numbers]
+            made = [_rows(n, tx.now - (last - n) * apart_s, site.points.bundle.hash) for n in numbers]
             for table, rows in zip(_TABLES, zip(*made, strict=True), strict=True):
-                ledger.execute(insert(table.__table__), [row for some in rows for row in some])
+                tx.execute(insert(table.__table__), [row for some in rows for row in some])
 
 
 def _rows(n, at, bundle_hash):

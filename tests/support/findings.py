@@ -6,12 +6,12 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 
-from mmga.inference.findings import Algorithm, BoxedSlice, Lesion, SideFinding, StudyFindings, Verdict
-from mmga.inference.geometry import Box, Plane
-from mmga.inference.measuring.results import Change, Contrast, Density, Measurement, OutlinedSlice, Suggestion
-from mmga.inference.study import ImageRef
-from mmga.training.body import Body
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Algorithm, BoxedSlice, Lesion, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.geometry import Box, Plane
+from mmga.inference.data.measurements import Change, Contrast, Density, Measurement, OutlinedSlice, Suggestion
+from mmga.inference.data.study import ImageRef
+from mmga.training.data.body import Body
+from mmga.training.data.dicom_export import export_series
 
 ALGORITHM = Algorithm("1.2.3", "ab" * 32, simulated_lesions=True, operating_point="A", threshold=0.41)
 STUDY_UID, SERIES_UID = "1.2.826.0.1.3680043.8.498.1", "1.2.826.0.1.3680043.8.498.2"

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from mmga.training import jobs
+from mmga.training.learning import jobs
 
 
 class _OneThread(ThreadPoolExecutor):

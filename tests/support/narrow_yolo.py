@@ -1,7 +1,7 @@
 """YOLOv3's layers at a sliver of their width. The true one has 104 million weights, and takes seconds to build."""
 
+from mmga.inference.backend.ultralytics_import import DetectionModel
 from mmga.inference.paper import detectors
-from mmga.inference.yolo import DetectionModel
 
 
 def narrow_yolo(monkeypatch):

@@ -9,7 +9,7 @@ from unittest import mock
 
 from mmga.conf.settings import Settings
 from mmga.scp.node import Node
-from mmga.scp.status import read_status
+from mmga.scp.operations.status import read_status
 from support.node_peers import association, store
 from support.node_toy import ToyAnalyser
 from support.peers import wait_until
@@ -21,7 +21,7 @@ TESTS = Path(__file__).parents[1]
 def warm_processes():
     """Workers that are forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mmga.scp.work", "support.node", "alembic.command"])
+    context.set_forkserver_preload(["mmga.scp.workers.run_job", "support.node", "alembic.command"])
     with mock.patch.dict(os.environ, PYTHONPATH=str(TESTS)):
         multiprocessing.forkserver.ensure_running()
     return context

@@ -15,7 +15,7 @@ from support.peers import wait_until
 
 
 def _work(settings, log, clock_error_s, analyser):
-    from mmga.scp.cluster.station import serve
+    from mmga.scp.cluster.worker_service import serve
 
     os.setsid()
     sys.stderr = log.open("a")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mmga.inference.findings import Lesion, SideFinding, StudyFindings, Verdict
-from mmga.inference.geometry import Box
+from mmga.inference.data.findings import Lesion, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.geometry import Box
 from support.node_toy import ToyAnalyser
 
 

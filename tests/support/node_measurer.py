@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmga.inference.findings import BoxedSlice, Evidence, SeriesNote
-from mmga.inference.measuring.results import Contrast, Density, Measurement, Suggestion
+from mmga.inference.data.findings import BoxedSlice, Evidence, SeriesNote
+from mmga.inference.data.measurements import Contrast, Density, Measurement, Suggestion
 from support.node_toy import ToyAnalyser
 
 EVIDENCE = Evidence(0.9, True, (0.0, 5.0), ((np.float32(0.5), 0.25),))

@@ -8,7 +8,7 @@ from pydicom.uid import Comprehensive3DSRStorage, CTImageStorage, ExplicitVRLitt
 from pynetdicom import AE, build_context, evt
 from pynetdicom.sop_class import Verification
 
-from mmga.scp import wire
+from mmga.scp.net.association import associate
 
 RESULT_CLASSES = (Comprehensive3DSRStorage, SecondaryCaptureImageStorage)
 
@@ -17,7 +17,7 @@ RESULT_CLASSES = (Comprehensive3DSRStorage, SecondaryCaptureImageStorage)
 def association(port, *, calling="CT", called="MMGA", classes=(CTImageStorage,), syntaxes=(ExplicitVRLittleEndian,)):
     ae = AE(calling)
     ae.requested_contexts = [build_context(sop_class, syntax) for sop_class in classes for syntax in syntaxes]
-    with wire.associate(ae, ("127.0.0.1", port), called=called, tls=None, connections=set()) as assoc:
+    with associate(ae, ("127.0.0.1", port), called=called, tls=None, connections=set()) as assoc:
         yield assoc
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 
-from mmga.inference.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.geometry import Box
+from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.geometry import Box
 from mmga.sr_writer.report import warm_up
 
 SLICES, MATRIX, SPACING_MM = 8, 16, 5

@@ -9,10 +9,10 @@ import numpy as np
 from pydicom import Dataset, uid
 from scipy.ndimage import map_coordinates
 
+from mmga.inference.data.findings import Side
 from mmga.inference.dicom.reader import find_files, read_studies
-from mmga.inference.findings import Side
-from mmga.training.body import Body
-from mmga.training.dicom_export import export_series
+from mmga.training.data.body import Body
+from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
 from support.peers import dcmtk
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from mmga.inference.findings import Lesion, Side
-from mmga.inference.geometry import Box, Plane
+from mmga.inference.data.findings import Lesion, Side
+from mmga.inference.data.geometry import Box, Plane
+from mmga.inference.data.measurements import Contrast
+from mmga.inference.data.study import ImageRef, Stack
+from mmga.inference.data.volume import Volume
 from mmga.inference.measuring.measure import measure_outline
-from mmga.inference.measuring.outlines import Sighting, find_outline
-from mmga.inference.measuring.results import Contrast
-from mmga.inference.study import ImageRef, Stack
-from mmga.inference.volume import Volume
+from mmga.inference.measuring.outlines import LesionSeed, find_outline
 from support.volumes import THREADS, MemorySlice
 
 FAT_HU = -100
@@ -99,5 +99,5 @@ def sighted(stack, shape, *, box_mm=None):
 def measure(stack, *shapes, box_mm=None, edge_mm=0.3, contrast=Contrast.UNENHANCED, whole=True):
     """With the guideline on. The first shape is the one that was flagged."""
     volume, lesion = sighted(stack, shapes[0], box_mm=box_mm)
-    outline = find_outline(volume, Sighting.of(lesion, Side.LEFT, volume), outliner(volume, *shapes, edge_mm=edge_mm))
+    outline = find_outline(volume, LesionSeed.of(lesion, Side.LEFT, volume), outliner(volume, *shapes, edge_mm=edge_mm))
     return measure_outline(replace(lesion, contrast=contrast), outline, stack, volume, whole=whole, guideline=True)

@@ -7,12 +7,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import Plane
-from mmga.inference.study import ImageRef, Stack, Study, UnreadableImageError
-from mmga.inference.volume import Volume
-from mmga.training.body import GLAND, LESION
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Plane
+from mmga.inference.data.study import ImageRef, Stack, Study, UnreadableImageError
+from mmga.inference.data.volume import Volume
+from mmga.training.data.body import GLAND, LESION
+from mmga.training.data.dicom_export import export_series
 from mmga.training.simulation.imaging import box_around
 
 THREADS = ThreadPoolExecutor(1)

@@ -9,9 +9,9 @@ import sys
 import psutil
 import pytest
 
-from mmga.inference.findings import Side, Verdict
+from mmga.inference.data.findings import Side, Verdict
 from mmga.inference.pipeline import Pipeline
-from mmga.training.dataset import Role, Source
+from mmga.training.data.dataset import Source, Split
 from mmga.training.phantom import make_phantom
 from mmga.weights.manifest import Bundle
 from support.commands import MMGA
@@ -25,12 +25,12 @@ from support.volumes import save_boxed, save_nifti, stack_of, study_of
 def phantoms(tmp_path_factory):
     """The fewest patients that training takes, one without labels, and a DICOM study with a boxed lesion."""
     folder = tmp_path_factory.mktemp("phantoms")
-    wanted = [(Role.DETECTORS, True), (Role.DETECTORS, False), *[(Role.TUNING, True)] * 2, (Role.TEST, True)]
+    wanted = [(Split.DETECTORS, True), (Split.DETECTORS, False), *[(Split.TUNING, True)] * 2, (Split.TEST, True)]
     names = (f"phantom-{number}" for number in range(1000))
     for seed, (role, labelled) in enumerate(wanted, 10):
         name = next(name for name in names if Source(name, folder, None).role is role)
         save_nifti(make_phantom(seed=seed, spacing_mm=(2, 2, 2.5)), folder, name, labelled=labelled)
-    name = next(name for name in names if Source(name, folder, None).role is Role.TEST)
+    name = next(name for name in names if Source(name, folder, None).role is Split.TEST)
     save_boxed(phantom(right=25), folder, name)
     return folder
 

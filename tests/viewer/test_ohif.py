@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from mmga.sr_writer.canvas import YELLOW
-from mmga.sr_writer.plain import as_comprehensive
+from mmga.sr_writer.comprehensive_sr import as_comprehensive
 from mmga.sr_writer.report import build_report
 from mmga.sr_writer.wording import impression
 from support import scans

@@ -5,11 +5,12 @@ import shutil
 import pytest
 import safetensors.numpy
 
+from mmga.common.errors import BundleError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.findings import Algorithm
-from mmga.inference.opinions.fusion import FROM_THE_IMAGE
+from mmga.inference.data.findings import Algorithm
 from mmga.inference.pipeline import Pipeline
-from mmga.weights.manifest import SHIPPED_BUNDLE, Bundle, BundleError
+from mmga.inference.scoring.fusion import FROM_THE_IMAGE
+from mmga.weights.manifest import SHIPPED_BUNDLE, Bundle
 from support.scans import phantom
 from support.volumes import stack_of, study_of
 

@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.findings import Side
-from mmga.inference.networks import load_network
+from mmga.inference.backend.loading import load_network
+from mmga.inference.data.findings import Side
 from mmga.inference.pipeline import Pipeline
-from mmga.training.dataset import Role, Source, find_sources
-from mmga.training.evaluation.intervals import Figure
-from mmga.training.evaluation.measures import Measures
-from mmga.training.evaluation.measuring import REFINE_EVERY, with_measurements
-from mmga.training.evaluation.outcomes import Outcome, compare
+from mmga.training.data.dataset import Source, Split, find_sources
+from mmga.training.evaluation.bootstrap import Figure
+from mmga.training.evaluation.detection_metrics import Measures
+from mmga.training.evaluation.measurement_errors import REFINE_EVERY, with_measurements
+from mmga.training.evaluation.outcomes import CaseResult, compare
 from mmga.training.evaluation.real_slices import RealSlices, check_real_slices
-from mmga.training.jobs import Jobs, Report
-from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.learning.jobs import Jobs, Report
+from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
+from mmga.training.learning.workspace import Workspace
 from mmga.training.simulation.cases import Case, cases_of
-from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 CASES = 80
@@ -30,8 +30,8 @@ _SEED = 2**20
 @dataclass(frozen=True)
 class Evaluation:
     bundle: Bundle
-    role: Role
-    outcomes: list[Outcome]
+    role: Split
+    outcomes: list[CaseResult]
     left_out: list[str]
     """Volumes without masks in which both glands were not found, so that they have no truth."""
     measures: Measures
@@ -48,7 +48,7 @@ class Evaluation:
 
 
 def evaluate(
-    data: Path, bundle: Bundle, *, role: Role, cases: int, workspace: Workspace, report: Report, device: str = "auto"
+    data: Path, bundle: Bundle, *, role: Split, cases: int, workspace: Workspace, report: Report, device: str = "auto"
 ) -> Evaluation:
     """``cases`` are for each volume, and fewer if there are so many volumes that they would pass ``_MOST_CASES``."""
     sources = [source for source in find_sources(data) if source.role is role]
@@ -66,7 +66,7 @@ def evaluate(
     return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections(), real_slices)
 
 
-def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace, device: str) -> list[Outcome]:
+def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspace, device: str) -> list[CaseResult]:
     settings = InferenceSettings(device=device, threads=1, second_opinions=tuple(bundle.manifest.scorers))
     pipeline = Pipeline(bundle, settings)
     workspace.prepare(source)
@@ -77,7 +77,7 @@ def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspa
     return [run_case(pipeline, case, source, number) for number, case in enumerate(made)]
 
 
-def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> Outcome:
+def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> CaseResult:
     examination = pipeline.examine(case.scan.stack, threshold=0)
     if case.as_scanned:  # Only its box is judged: a real lesion's outline may have been painted from boxes.
         examination = replace(examination, sides={side: pipeline.measured(examination, side) for side in Side})

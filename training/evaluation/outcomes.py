@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.detectors import DETECTORS
-from mmga.inference.findings import Lesion, Side, Verdict, decide
-from mmga.inference.geometry import Box, overlap
-from mmga.inference.grid import window
-from mmga.inference.measuring.results import Contrast, Measurement
+from mmga.inference.data.findings import Lesion, Side, Verdict, decide
+from mmga.inference.data.geometry import Box, overlap
+from mmga.inference.data.grid import window
+from mmga.inference.data.measurements import Contrast, Measurement
 from mmga.inference.pipeline import Examination
-from mmga.training.body import LESION
-from mmga.training.dataset import Source
+from mmga.inference.steps.detectors import DETECTORS
+from mmga.training.data.body import LESION
+from mmga.training.data.dataset import Source
 from mmga.training.simulation.cases import Case, Shown, SideTruth
 from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.scanner import Scan, ScannedSlice
@@ -31,7 +31,7 @@ class Dice:
 
 
 @dataclass(frozen=True)
-class Measured:
+class FlaggedLesion:
     """A true lesion that was flagged."""
 
     dice: Dice
@@ -66,7 +66,7 @@ class SideOutcome:
     disputed: bool = False
     """It is doubtful only because one scorer of the blend is sure of a lesion. A scorer on its own hears no other."""
     gland: Dice | None = None
-    measured: Measured | None = None
+    measured: FlaggedLesion | None = None
 
     def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
         doubtful = self.doubtful and not (scorer and self.disputed)
@@ -77,7 +77,7 @@ class SideOutcome:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     patient: str
     name: str
     model_labelled: bool
@@ -109,7 +109,7 @@ class Outcome:
         return max((side.score_by(scorer) or 0 for side in assessed), default=0)
 
 
-def compare(case: Case, examination: Examination, source: Source, number: int, most_doubt: float | None) -> Outcome:
+def compare(case: Case, examination: Examination, source: Source, number: int, most_doubt: float | None) -> CaseResult:
     """The examination must be at the threshold 0, so that every side that was found has its score and box."""
     z_mm = case.scan.z_mm
 
@@ -123,7 +123,7 @@ def compare(case: Case, examination: Examination, source: Source, number: int, m
     above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
     sides = [_compare_side(case, examination, side, most_doubt) for side in Side]
     name, deltas = f"{source.name}/{number}", (above / len(z_mm), below / len(z_mm))
-    return Outcome(source.patient, name, not source.organs, case.spine, sides, iou, *deltas, case.as_scanned)
+    return CaseResult(source.patient, name, not source.organs, case.spine, sides, iou, *deltas, case.as_scanned)
 
 
 def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutcome:
@@ -138,7 +138,7 @@ def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: 
     lesion_levels = np.isin([np.abs(scan.z_mm - z).argmin() for z in (seen.z_mm if seen else ())], list(boxes))
     outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, None, None, b"")
     if said := examination.opinions.get(side):
-        doubt = said.close_up.doubt if said.close_up else 0
+        doubt = said.segmentation.doubt if said.segmentation else 0
         disputed = said.doubtful and (most_doubt is None or doubt <= most_doubt)
         outcome = replace(outcome, scores=said.scores, doubt=doubt, doubtful=said.doubtful, disputed=disputed)
     return _located(outcome, scan, finding.lesion, boxes)

@@ -11,12 +11,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 from matplotlib.figure import Figure as Plot
 from sklearn.metrics import roc_curve
 
-from mmga.inference.findings import Algorithm, Verdict
-from mmga.training.dataset import Role, Source
+from mmga.inference.data.findings import Algorithm, Verdict
+from mmga.training.data.dataset import Source, Split
+from mmga.training.evaluation.bootstrap import Figure
+from mmga.training.evaluation.detection_metrics import SERVED
 from mmga.training.evaluation.evaluate import Evaluation
-from mmga.training.evaluation.intervals import Figure
-from mmga.training.evaluation.measures import SERVED
-from mmga.training.evaluation.outcomes import Outcome, SideOutcome
+from mmga.training.evaluation.outcomes import CaseResult, SideOutcome
 
 CARD_NAME = "MODEL_CARD.md"
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -55,10 +55,10 @@ def write_model_card(
 ) -> None:
     """``values`` are those that the template needs of the recipe."""
 
-    def count(role: Role, *, labelled: bool) -> int:
+    def count(role: Split, *, labelled: bool) -> int:
         return len({each.patient for each in sources if each.role is role and each.labelled == labelled})
 
-    patients = {role: (count(role, labelled=True), count(role, labelled=False)) for role in Role}
+    patients = {role: (count(role, labelled=True), count(role, labelled=False)) for role in Split}
     public = any(source.listed for source in sources)
     path = evaluation.bundle.folder / CARD_NAME
     _render(templates / "model_card.md", path, evaluation, patients=patients, public=public, **values)
@@ -82,7 +82,7 @@ def _estimate(figure: Figure) -> str:
     return "no cases" if figure.value is None else f"{figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})"
 
 
-def _worst_errors(evaluation: Evaluation) -> dict[str, list[tuple[Outcome, SideOutcome]]]:
+def _worst_errors(evaluation: Evaluation) -> dict[str, list[tuple[CaseResult, SideOutcome]]]:
     threshold = evaluation.bundle.manifest.thresholds.A
     sides = [(outcome, side) for outcome in evaluation.outcomes for side in outcome.sides]
     sides.sort(key=lambda pair: pair[1].score or 0)

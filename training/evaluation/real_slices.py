@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from mmga.inference.close_up import LEVELS, Block, block_grid, largest_piece, look
-from mmga.inference.detectors import CLASSES, Boxes, best_boxes
-from mmga.inference.geometry import Box, Plane
-from mmga.inference.grid import GLAND_GRID, window
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.geometry import Box, Plane
+from mmga.inference.data.grid import GLAND_GRID, window
 from mmga.inference.networks import Networks
-from mmga.inference.runtime import Runtime
+from mmga.inference.segmentation.roi import LEVELS, Roi, largest_piece, roi_grid, segment
+from mmga.inference.steps.detectors import CLASSES, Boxes, best_boxes
 from mmga.training.simulation.imaging import box_around
 from mmga.weights.manifest import Bundle
 
@@ -84,9 +84,9 @@ def _find(real: RealSlice, path: Path, networks: Networks, runtime: Runtime) -> 
     sureness, best_px = float(confidence[..., index].mean()), plane.box_to_pixels(best)
     if not networks.unet:
         return sureness, best_px, None
-    near = block_grid(max(best.width, best.height)).centred_on(*best.centre)
+    near = roi_grid(max(best.width, best.height)).centred_on(*best.centre)
     z_mm, repeated = np.arange(float(LEVELS)) * near.step_mm, np.stack([near.project(hu, plane)] * LEVELS)
-    lesion = look(Block(CLASSES[index][0], near, z_mm, repeated), networks.unet, runtime).lesion[0]
+    lesion = segment(Roi(CLASSES[index][0], near, z_mm, repeated), networks.unet, runtime).lesion[0]
     outlined = box_around(np.asarray(largest_piece(lesion > 0.5).any(axis=0)))
     return sureness, best_px, outlined and plane.box_to_pixels(Box(*near.to_mm(np.reshape(outlined, (2, 2))).ravel()))
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.random import Generator
 
-Row = tuple[float, float, float, float]
+BoxRow = tuple[float, float, float, float]
 """A box's centre, width and height, as shares of the image."""
 _BINS = 50
 _REMEMBERED = 4000
@@ -27,10 +27,10 @@ class BackgroundBoxes:
         self._method, self._rng = method, rng
         self._lesion_bins: deque[list[int]] = deque(maxlen=_REMEMBERED)
 
-    def note_lesion(self, row: Row) -> None:
+    def note_lesion(self, row: BoxRow) -> None:
         self._lesion_bins.append([min(int(share * _BINS), _BINS - 1) for share in row])
 
-    def draw(self) -> Row | None:
+    def draw(self) -> BoxRow | None:
         rng = self._rng
         if self._method is Background.M1:
             return 0.5, 0.5, 0.9, 0.9

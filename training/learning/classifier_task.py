@@ -6,14 +6,14 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from mmga.inference.findings import Side
-from mmga.inference.grid import BODY_GRID
-from mmga.inference.networks import load_network
-from mmga.inference.runtime import Runtime
-from mmga.inference.slices_of_interest import SliceClassifier
-from mmga.training.body import GLAND, LESION
-from mmga.training.learning.samples import Pool, View, take_view
-from mmga.training.subject import Subject
+from mmga.inference.backend.loading import load_network
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import BODY_GRID
+from mmga.inference.steps.slices_of_interest import SliceClassifier
+from mmga.training.data.body import GLAND, LESION
+from mmga.training.data.subject import Subject
+from mmga.training.learning.samples import SpecimenPool, TrainingImage, take_view
 from mmga.weights.manifest import Bundle
 
 BATCH = 48
@@ -21,7 +21,7 @@ _FAR_MM = 150
 
 
 class ClassifierTask:
-    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
+    def __init__(self, pool: SpecimenPool, runtime: Runtime, rng: Generator) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self.network = runtime.place(SliceClassifier(), training=True)
 
@@ -53,7 +53,7 @@ class ClassifierTask:
         )
         return loss
 
-    def _draw(self) -> tuple[View, float]:
+    def _draw(self) -> tuple[TrainingImage, float]:
         rng, specimen = self._rng, self._pool.draw()
         body, midpoint_mm = specimen.body, specimen.subject.midpoint_mm
         glands_z_mm, top_mm = midpoint_mm[2], len(body.hu) * body.spacing_mm[2]

@@ -10,18 +10,25 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.inference.detectors import BOX_MARGIN_PX, CLASSES, FINE_LAYER, NECK_LAYER, build_detector, with_positions
-from mmga.inference.findings import Side
-from mmga.inference.grid import GLAND_GRID, Grid
-from mmga.inference.networks import load_network
-from mmga.inference.runtime import Runtime
-from mmga.inference.yolo import v8DetectionLoss
-from mmga.training.body import GLAND, LESION, Organ
-from mmga.training.learning.background import Background, BackgroundBoxes, Row
+from mmga.inference.backend.loading import load_network
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.backend.ultralytics_import import v8DetectionLoss
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import GLAND_GRID, Grid
+from mmga.inference.steps.detectors import (
+    BOX_MARGIN_PX,
+    CLASSES,
+    FINE_LAYER,
+    NECK_LAYER,
+    build_detector,
+    with_positions,
+)
+from mmga.training.data.body import GLAND, LESION, Organ
+from mmga.training.data.subject import Subject
+from mmga.training.learning.background import Background, BackgroundBoxes, BoxRow
 from mmga.training.learning.mining import HardNegatives
-from mmga.training.learning.samples import Pool, View, take_view
+from mmga.training.learning.samples import SpecimenPool, TrainingImage, take_view
 from mmga.training.simulation.imaging import box_around
-from mmga.training.subject import Subject
 from mmga.weights.manifest import Bundle
 
 BATCH = 32
@@ -67,7 +74,12 @@ class DetectorTask:
     """Batches take turns among these. Most leave out the grid's rim, which holds little and costs much."""
 
     def __init__(
-        self, pool: Pool, runtime: Runtime, rng: Generator, background: Background = Background.NONE, mine: bool = False
+        self,
+        pool: SpecimenPool,
+        runtime: Runtime,
+        rng: Generator,
+        background: Background = Background.NONE,
+        mine: bool = False,
     ) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self._hard = HardNegatives(pool, runtime, rng) if mine else None
@@ -78,7 +90,7 @@ class DetectorTask:
         self._box_loss.nc = self._box_loss.assigner.num_classes = len(CLASSES) + bool(self._background)
         self._box_loss.assigner.register_forward_hook(_raise_targets)
         self._ahead = ThreadPoolExecutor(1)
-        self._next: Future[list[tuple[View, bool]]] | None = None
+        self._next: Future[list[tuple[TrainingImage, bool]]] | None = None
 
     @staticmethod
     def reduce(subject: Subject) -> Subject:
@@ -113,7 +125,7 @@ class DetectorTask:
         total: Tensor = box_loss.sum() / BATCH + 2 * organ_loss + 2 * _mask_loss(adrenals, labels)
         return total
 
-    def _with_background(self, boxes: list[tuple[int, Row]]) -> list[tuple[int, Row]]:
+    def _with_background(self, boxes: list[tuple[int, BoxRow]]) -> list[tuple[int, BoxRow]]:
         if not self._background:
             return boxes
         lesions = [row for kind, row in boxes if CLASSES[kind][1] == "lesion"]
@@ -122,12 +134,12 @@ class DetectorTask:
         extra = None if lesions else self._background.draw()
         return [*boxes, (len(CLASSES), extra)] if extra else boxes
 
-    def _draw_batch(self, step: int) -> list[tuple[View, bool]]:
+    def _draw_batch(self, step: int) -> list[tuple[TrainingImage, bool]]:
         if step % 2 == 0 or self._pool.is_empty:
             self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
         return [self._draw(self.grids[step % len(self.grids)]) for _ in range(BATCH)]
 
-    def _draw(self, grid: Grid) -> tuple[View, bool]:
+    def _draw(self, grid: Grid) -> tuple[TrainingImage, bool]:
         """Slices through lesions, through glands, just past them, from anywhere in the scan, and mined ones."""
         rng, specimen = self._rng, self._pool.draw()
         if self._hard and (mined := self._hard.found) and rng.random() < _MINED_SHARE * min(len(mined) / 16, 1):
@@ -160,7 +172,7 @@ def _raise_targets(_: nn.Module, __: object, assigned: tuple[Tensor, ...]) -> tu
     return labels, boxes, scores.sqrt(), *rest
 
 
-def _boxes(view: View) -> list[tuple[int, Row]]:
+def _boxes(view: TrainingImage) -> list[tuple[int, BoxRow]]:
     """For each side, its lesion if the slice shows one, or else its gland, with its class."""
     visible, found = view.labels * view.in_field, []
     rows, columns = visible.shape

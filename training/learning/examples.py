@@ -7,21 +7,21 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from mmga.inference.detectors import detect
-from mmga.inference.graph import node_features
-from mmga.inference.networks import for_inference
-from mmga.inference.opinions.fusion import fusion_features
-from mmga.inference.opinions.histogram import HistogramTest
-from mmga.inference.runtime import Runtime
-from mmga.inference.sighting import sight_glands
-from mmga.inference.slices_of_interest import SliceClassifier, find_slices_of_interest
-from mmga.inference.volume import Volume
-from mmga.training.dataset import Source
+from mmga.inference.backend.loading import for_inference
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.coverage.glands import find_glands
+from mmga.inference.data.volume import Volume
+from mmga.inference.scoring.fusion import fusion_features
+from mmga.inference.scoring.histogram import HistogramTest
+from mmga.inference.steps.detectors import detect
+from mmga.inference.steps.graph import node_features
+from mmga.inference.steps.slices_of_interest import SliceClassifier, find_slices_of_interest
+from mmga.training.data.dataset import Source
 from mmga.training.learning.detector_task import DetectorTrainee
 from mmga.training.learning.stages import Recipe, trained
 from mmga.training.learning.unet_task import UNetTrainee
+from mmga.training.learning.workspace import Workspace
 from mmga.training.simulation.cases import cases_of
-from mmga.training.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
         stack = case.scan.stack
         volume = Volume(stack, threads=runtime.threads)
         slices = find_slices_of_interest(volume, classifier, runtime)
-        coverage, sightings = sight_glands(detect(volume, slices, detectors, runtime), volume, unet, runtime)
-        for side, sighting in sightings.items():
-            truth, seen, close_up = case.truth[side], sighting.seen, sighting.close_up
-            assert close_up is not None
+        coverage, detected_glands = find_glands(detect(volume, slices, detectors, runtime), volume, unet, runtime)
+        for side, detected_gland in detected_glands.items():
+            truth, seen, segmentation = case.truth[side], detected_gland.seen, detected_gland.segmentation
+            assert segmentation is not None
             if truth.lesion and truth.lesion_share < 0.5:
                 continue
             example = Example(
@@ -71,10 +71,10 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
                 as_scanned=case.as_scanned,
                 abnormal=bool(truth.lesion),
                 graph=node_features(seen),
-                fusion=torch.from_numpy(fusion_features(close_up, stack)),
+                fusion=torch.from_numpy(fusion_features(segmentation, stack)),
                 forest=histogram_test.score(seen),
                 whole=coverage[side].reason is None,
-                doubt=close_up.doubt,
+                doubt=segmentation.doubt,
             )
             examples.append(asdict(example))
     torch.save(examples, partial := path.with_suffix(".part"))

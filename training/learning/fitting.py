@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from mmga.inference.runtime import Runtime
+from mmga.inference.backend.runtime import Runtime
 from mmga.training.learning.muon import Muon
 
 _CHECKPOINT_EVERY_S = 30

@@ -11,11 +11,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from sklearn.ensemble import RandomForestClassifier
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import AIR_HU, Image
-from mmga.inference.grid import GLAND_GRID
-from mmga.inference.opinions.box_features import Features, Region, draw_features, searched, to_voxels
-from mmga.inference.opinions.histogram import (
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.scoring.box_features import Features, Region, draw_features, searched, to_voxels
+from mmga.inference.scoring.histogram import (
     LABEL,
     Gaussians,
     HistogramTest,
@@ -24,13 +24,13 @@ from mmga.inference.opinions.histogram import (
     fit_gaussian,
     soft_tissue_curve,
 )
-from mmga.inference.opinions.trees import Forest
-from mmga.training.body import GLAND, LESION, Body
+from mmga.inference.scoring.random_forest import Forest
+from mmga.training.data.body import GLAND, LESION, Body
+from mmga.training.data.subject import Subject
 from mmga.training.learning.samples import degrade
 from mmga.training.simulation import imaging
 from mmga.training.simulation.cases import SMALLEST_LESION_MM
 from mmga.training.simulation.patients import LesionPlan, simulate
-from mmga.training.subject import Subject
 
 _BODIES, _FEWEST_BODIES = 140, 4
 _TREES, _DEPTH, _FEATURES_A_NODE = 3, 10, 500

@@ -9,11 +9,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import nn
 
-from mmga.inference.detectors import CLASSES, with_positions
-from mmga.inference.grid import GLAND_GRID, window
-from mmga.inference.runtime import Runtime
-from mmga.training.body import Body
-from mmga.training.learning.samples import Pool, Specimen
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.grid import GLAND_GRID, window
+from mmga.inference.steps.detectors import CLASSES, with_positions
+from mmga.training.data.body import Body
+from mmga.training.learning.samples import Specimen, SpecimenPool
 from mmga.training.simulation.patients import simulate
 
 _KEPT = 96
@@ -23,7 +23,7 @@ _LESION_CLASSES = [i for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
 
 
 class HardNegatives:
-    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
+    def __init__(self, pool: SpecimenPool, runtime: Runtime, rng: Generator) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self.found: deque[tuple[Specimen, float]] = deque(maxlen=_KEPT)
         """Each with its height."""

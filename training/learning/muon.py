@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mmga.inference.runtime import Runtime
+from mmga.inference.backend.runtime import Runtime
 
 _MOMENTUM = 0.95
 _WEIGHT_DECAY = 0.1

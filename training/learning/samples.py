@@ -9,13 +9,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import AIR_HU, Image
-from mmga.inference.grid import Grid, window
-from mmga.training.body import GLAND, LESION, Body, Labels, Organ
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.grid import Grid, window
+from mmga.training.data.body import GLAND, LESION, Body, Labels, Organ
+from mmga.training.data.subject import Subject
 from mmga.training.simulation import imaging
 from mmga.training.simulation.patients import LesionPlan, simulate
-from mmga.training.subject import Subject
 
 _POOL = 64
 _RESIDENT = 32
@@ -38,7 +38,7 @@ class Specimen:
 
 
 @dataclass(frozen=True)
-class View:
+class TrainingImage:
     """One image as a network sees it, with the truth at each pixel."""
 
     image: Image
@@ -48,7 +48,7 @@ class View:
     midpoint_px: tuple[float, float]
 
 
-class Pool:
+class SpecimenPool:
     """The latest specimens. Simulating one costs as much as dozens of images, so each serves for a while."""
 
     def __init__(self, patients: Sequence[Callable[[], Subject]], phantoms: Sequence[Subject], rng: Generator) -> None:
@@ -89,7 +89,9 @@ class Pool:
         return self._specimens[self._rng.integers(len(self._specimens))]
 
 
-def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator) -> View:
+def take_view(
+    body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitter_mm: float, rng: Generator
+) -> TrainingImage:
     """Image the body at the height of ``midpoint_mm``, with that point near the middle of the grid."""
     mirror = rng.random() < 0.15
     shift_mm = rng.normal(0, jitter_mm, 2).clip(-2.5 * jitter_mm, 2.5 * jitter_mm)
@@ -113,7 +115,7 @@ def take_view(body: Body, midpoint_mm: NDArray[np.float64], grid: Grid, *, jitte
         np.copyto(hu, AIR_HU, where=~in_field)
     labels = MIRRORED[cut.labels()] if mirror else cut.labels()
     x, y = np.array([grid.columns, grid.rows]) / 2 + shift_mm / grid.pixel_mm
-    return View(window(hu)[channel_of], labels, in_field, (x, y))
+    return TrainingImage(window(hu)[channel_of], labels, in_field, (x, y))
 
 
 def _plane_mm(grid: Grid, shift_mm: NDArray[np.float64]) -> tuple[Image, Image]:

@@ -11,17 +11,17 @@ from sklearn.ensemble import RandomForestClassifier
 from torch import Tensor
 from torch.nn import functional
 
-from mmga.conf.errors import MmgaError
-from mmga.inference.graph import GraphNetwork
-from mmga.inference.opinions.fusion import FROM_THE_IMAGE, fusion_score, jitter
-from mmga.inference.opinions.panel import blend
-from mmga.inference.opinions.trees import Forest
+from mmga.common.errors import MmgaError
+from mmga.inference.scoring.ensemble import blend
+from mmga.inference.scoring.fusion import FROM_THE_IMAGE, fusion_score, jitter
+from mmga.inference.scoring.random_forest import Forest
+from mmga.inference.steps.graph import GraphNetwork
 from mmga.training.learning.examples import Example
 from mmga.training.learning.fitting import Schedule, fit
 from mmga.training.learning.stages import Recipe
-from mmga.training.thresholds import derive_thresholds, rank_auc, trace_curve
-from mmga.training.workspace import Workspace
-from mmga.weights.manifest import Scorer, Tuning
+from mmga.training.learning.workspace import Workspace
+from mmga.training.thresholds.derive import derive_thresholds, rank_auc, trace_curve
+from mmga.weights.manifest import Scorer, ScorerCalibration
 
 Scores = dict[Scorer, float]
 _BATCH = 24
@@ -89,7 +89,7 @@ def cross_validate(examples: Sequence[Example], workspace: Workspace, recipe: Re
 def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, object]:
     """The manifest's fields. A second opinion joins the graph network only if it raises the AUC."""
 
-    def tuning(*names: Scorer) -> Tuning:
+    def tuning(*names: Scorer) -> ScorerCalibration:
         studies: dict[str, tuple[float, bool]] = {}
         for each, its_scores in zip(examples, scores, strict=True):
             score, abnormal = studies.get(each.case, (0, False))
@@ -98,7 +98,7 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
         if len(set(truth)) < 2:
             raise _too_few()
         curve, auc = trace_curve(values, truth, "simulated lesions"), round(rank_auc(values, truth), 4)
-        return Tuning(thresholds=derive_thresholds(values, truth), curve=curve, scan_auc=auc)
+        return ScorerCalibration(thresholds=derive_thresholds(values, truth), curve=curve, scan_auc=auc)
 
     first, *others = get_args(Scorer)
     blends = {(first, *more): tuning(first, *more) for count in (0, 1, 2) for more in combinations(others, count)}

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
+from mmga.inference.backend.runtime import Network, Runtime
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, UNET_NAME
-from mmga.inference.runtime import Network, Runtime
-from mmga.training.dataset import Role, Source
+from mmga.training.data.dataset import Source, Split
+from mmga.training.data.subject import Subject
 from mmga.training.learning.background import Background
 from mmga.training.learning.classifier_task import ClassifierTask
 from mmga.training.learning.detector_task import DetectorTask, TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, read_checkpoint, steps_done
 from mmga.training.learning.histogram_stage import fit_histogram_test
-from mmga.training.learning.samples import Pool
+from mmga.training.learning.samples import SpecimenPool
 from mmga.training.learning.unet_task import UNetTask
+from mmga.training.learning.workspace import Workspace
 from mmga.training.phantom import make_phantom
-from mmga.training.subject import Subject
-from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 
 _PHANTOMS = 4
@@ -108,9 +108,9 @@ def run_stage(stage: Stage, sources: Sequence[Source], workspace: Workspace, rec
         return
     rng = np.random.default_rng([recipe.seed, zlib.crc32(stage.name.encode()), done])
     torch.manual_seed(rng.integers(2**31))
-    patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Role.DETECTORS)]
+    patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Split.DETECTORS)]
     phantoms = [stage.task.reduce(each) for each in _phantoms()]
-    parts = Pool(patients, phantoms, rng), Runtime.choose(), rng
+    parts = SpecimenPool(patients, phantoms, rng), Runtime.choose(), rng
     options = recipe.background, recipe.hard_negatives
     task = DetectorTask(*parts, *options) if stage.task is DetectorTask else stage.task(*parts)
     if recipe.start:
@@ -124,7 +124,7 @@ def run_forest_stage(sources: Sequence[Source], workspace: Workspace, recipe: Re
     """Fit the forest and histogram test, on as many of the detectors' patients as it can use."""
     if not workspace.forest_path.exists():
         rng = np.random.default_rng(recipe.seed)
-        subjects = map(Subject.load, workspace.subject_paths(sources, Role.DETECTORS))
+        subjects = map(Subject.load, workspace.subject_paths(sources, Split.DETECTORS))
         normal = [DetectorTask.reduce(each) for each in islice((it for it in subjects if not it.real_lesions), 32)]
         arrays = fit_histogram_test(normal or _phantoms(), effort=recipe.effort, rng=rng).arrays()
         save_file(arrays, part := workspace.forest_path.with_suffix(".part"))

@@ -9,17 +9,17 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.inference.close_up import LEVELS, PIXELS, block_grid
-from mmga.inference.findings import Side
-from mmga.inference.geometry import AIR_HU, Image
-from mmga.inference.grid import Grid, window
-from mmga.inference.networks import load_network
-from mmga.inference.runtime import Runtime
-from mmga.inference.unet import CONTEXT_WIDTH, UNet, peak
-from mmga.training.body import LESION, Labels, Organ
-from mmga.training.learning.samples import MIRRORED, Pool, degrade
+from mmga.inference.backend.loading import load_network
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.grid import Grid, window
+from mmga.inference.segmentation.roi import LEVELS, PIXELS, roi_grid
+from mmga.inference.segmentation.unet import CONTEXT_WIDTH, UNet, peak
+from mmga.training.data.body import LESION, Labels, Organ
+from mmga.training.data.subject import Subject
+from mmga.training.learning.samples import MIRRORED, SpecimenPool, degrade
 from mmga.training.simulation import imaging
-from mmga.training.subject import Subject
 from mmga.weights.manifest import Bundle
 
 BATCH = 8
@@ -49,7 +49,7 @@ class _Sample:
 
 
 class UNetTask:
-    def __init__(self, pool: Pool, runtime: Runtime, rng: Generator) -> None:
+    def __init__(self, pool: SpecimenPool, runtime: Runtime, rng: Generator) -> None:
         self._pool, self._runtime, self._rng = pool, runtime, rng
         self.network = runtime.place(UNetTrainee(), training=True)
 
@@ -100,7 +100,7 @@ class UNetTask:
             size_mm = float(np.ptp(lesion_mm[:, :2], axis=0).max() * rng.uniform(0.7, 1.25))
             pull = max(rng.random(), size_mm / 45)
             centre_mm += (lesion_mm.mean(axis=0) + rng.normal(0, 3, 3) - centre_mm) * min(pull, 1)
-        grid = block_grid(size_mm)
+        grid = roi_grid(size_mm)
         offsets_mm = _offsets_mm(grid, rng)
         offsets_mm[0] *= 1 if side is Side.LEFT else -1
         cut = imaging.Cut(

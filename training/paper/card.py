@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmga.training.dataset import Source
+from mmga.training.data.dataset import Source
 from mmga.training.evaluation.evaluate import Evaluation
 from mmga.training.evaluation.pages import CARD_NAME, write_model_card
 from mmga.training.paper.recipe import PaperRecipe

@@ -10,27 +10,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.conf.errors import MmgaError
-from mmga.inference.networks import for_inference
+from mmga.common.errors import MmgaError
+from mmga.inference.backend.loading import for_inference
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.volume import Volume
 from mmga.inference.paper.detectors import build_yolov3
 from mmga.inference.paper.graph import Dgcnn, node_features
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES, search
 from mmga.inference.paper.slices_of_interest import Vgg16
-from mmga.inference.runtime import Runtime
-from mmga.inference.volume import Volume
-from mmga.training.dataset import Source
+from mmga.training.data.dataset import Source
 from mmga.training.learning.fitting import fit
+from mmga.training.learning.workspace import Workspace
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.paper.stages import trained
 from mmga.training.simulation.cases import Case, cases_of
-from mmga.training.workspace import Workspace
 
 _BATCH = 16
 _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Example:
+class ScanGraph:
     """One scan."""
 
     patient: str
@@ -57,7 +57,7 @@ def keep_examples(cases: Iterable[Case], source: Source, workspace: Workspace, y
         if (abnormal := label_of(case)) is not None:
             found = search(Volume(case.scan.stack, threads=runtime.threads), classifier, detectors, runtime)
             if found.boxes is not None:
-                examples.append(Example(source.patient, node_features(found.boxes), abnormal))
+                examples.append(ScanGraph(source.patient, node_features(found.boxes), abnormal))
     torch.save([asdict(example) for example in examples], partial := path.with_suffix(".part"))
     partial.replace(path)
 
@@ -69,12 +69,12 @@ def _networks(workspace: Workspace, yolo_names: tuple[str, ...]) -> tuple[Vgg16,
     return runtime.place(trained(Vgg16(), VGG_NAME, workspace)), detectors, runtime
 
 
-def read_examples(sources: Sequence[Source], workspace: Workspace) -> list[Example]:
+def read_examples(sources: Sequence[Source], workspace: Workspace) -> list[ScanGraph]:
     paths = filter(lambda path: path.exists(), map(workspace.examples_path, sources))
-    return [Example(**fields) for path in paths for fields in torch.load(path, weights_only=True)]
+    return [ScanGraph(**fields) for path in paths for fields in torch.load(path, weights_only=True)]
 
 
-def fit_graph(examples: Sequence[Example], name: str, workspace: Workspace, recipe: PaperRecipe) -> Dgcnn:
+def fit_graph(examples: Sequence[ScanGraph], name: str, workspace: Workspace, recipe: PaperRecipe) -> Dgcnn:
     torch.manual_seed(recipe.seed)
     network = Dgcnn()
 
@@ -89,7 +89,7 @@ def fit_graph(examples: Sequence[Example], name: str, workspace: Workspace, reci
     return network.eval()
 
 
-def held_out_scores(examples: Sequence[Example], workspace: Workspace, recipe: PaperRecipe) -> list[float]:
+def held_out_scores(examples: Sequence[ScanGraph], workspace: Workspace, recipe: PaperRecipe) -> list[float]:
     """Each example's score, from a network that was not fitted on its patient."""
     patients, patient_of = np.unique([example.patient for example in examples], return_inverse=True)
     if len(patients) < 2 or len({example.abnormal for example in examples}) < 2:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 from mmga.inference.paper.detectors import STRIDES
 from mmga.inference.paper.images import PUBLISHED_PX
 from mmga.inference.paper.method import VGG_NAME

@@ -10,17 +10,17 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.findings import Side
-from mmga.inference.grid import Grid
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import Grid
+from mmga.inference.data.volume import Volume
 from mmga.inference.paper.images import Bytes, to_bytes, whole_field
-from mmga.inference.volume import Volume
-from mmga.training.body import LESION
-from mmga.training.dataset import Source
+from mmga.training.data.body import LESION
+from mmga.training.data.dataset import Source
+from mmga.training.learning.workspace import Workspace
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.simulation.cases import Case, cases_of
 from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.scanner import ScannedSlice
-from mmga.training.workspace import Workspace
 
 Indices = NDArray[np.intp]
 _MARGIN_MM = 10

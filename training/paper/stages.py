@@ -10,18 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
+from mmga.inference.backend.runtime import Network, Runtime
+from mmga.inference.backend.ultralytics_import import v8DetectionLoss
 from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import VGG_NAME
-from mmga.inference.runtime import Network, Runtime
-from mmga.inference.yolo import v8DetectionLoss
-from mmga.training.bundling import encode
-from mmga.training.dataset import Source
+from mmga.training.data.dataset import Source
+from mmga.training.learning.bundling import encode
 from mmga.training.learning.fitting import fit
+from mmga.training.learning.workspace import Workspace
+from mmga.training.paper.initial_weights import starting_network
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.paper.slices import Batch, Indices, Slices
-from mmga.training.paper.starting import starting_network
-from mmga.training.workspace import Workspace
 
 Loss = Callable[[Batch], Tensor]
 _FROZEN_LAYERS = 10

@@ -7,23 +7,24 @@ from pathlib import Path
 
 from torch import nn
 
-from mmga.conf.errors import MmgaError
-from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, GRAPH_NAME, UNET_NAME, load_network
+from mmga.common.errors import MmgaError
+from mmga.inference.backend.loading import load_network
+from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, GRAPH_NAME, UNET_NAME
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
-from mmga.training.bundling import write_bundle
-from mmga.training.dataset import Role, Source
+from mmga.training.data.dataset import Source, Split
 from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
-from mmga.training.jobs import Jobs, Report
-from mmga.training.labelling import LABELLER_NAME, Labeller
+from mmga.training.learning.bundling import write_bundle
+from mmga.training.learning.jobs import Jobs, Report
+from mmga.training.learning.preparation import claim, usable_sources
+from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
+from mmga.training.learning.workspace import Workspace
 from mmga.training.paper.card import write_card
 from mmga.training.paper.graph_stage import collect_examples, fit_graph, held_out_scores, read_examples
+from mmga.training.paper.initial_weights import describe, starting_network
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.paper.slices import simulate_slices
 from mmga.training.paper.stages import run_stage, weights_path
-from mmga.training.paper.starting import describe, starting_network
-from mmga.training.preparation import claim, usable_sources
-from mmga.training.thresholds import derive_thresholds, rank_auc, trace_curve
-from mmga.training.workspace import Workspace
+from mmga.training.thresholds.derive import derive_thresholds, rank_auc, trace_curve
 from mmga.weights.manifest import Bundle
 
 _NETWORKS = (VGG_NAME, *YOLO_NAMES)
@@ -35,7 +36,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, r
     """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
     sources, shipped = usable_sources(data), Bundle.open()
     _begin(sources, shipped, out, workspace, recipe)
-    learning, tuning = ([it for it in sources if it.role is role] for role in (Role.DETECTORS, Role.TUNING))
+    learning, tuning = ([it for it in sources if it.role is role] for role in (Split.DETECTORS, Split.TUNING))
 
     def show(_: int) -> None:
         for name in _NETWORKS:
@@ -55,7 +56,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, r
     bundle = _write(out, shipped, tuning, workspace, recipe)
     report("Fitting the graph network", 1, 1)
     cases = max(round(CASES * recipe.effort), 4)
-    evaluation = evaluate(data, bundle, role=Role.TEST, cases=cases, workspace=workspace, report=report)
+    evaluation = evaluate(data, bundle, role=Split.TEST, cases=cases, workspace=workspace, report=report)
     write_card(evaluation, [it for it in sources if workspace.subject_path(it).exists()], recipe, shipped)
     return evaluation
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import Point
-from mmga.training.body import Body
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Point
+from mmga.training.data.body import Body
 from mmga.training.phantom import anatomy
 from mmga.training.phantom.solids import Canvas
 

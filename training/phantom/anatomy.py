@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from mmga.inference.findings import Side
-from mmga.inference.geometry import Image, Point
-from mmga.training.body import GLAND, LESION, Organ
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Image, Point
+from mmga.training.data.body import GLAND, LESION, Organ
 from mmga.training.phantom.solids import FAR_MM, Canvas, Solid, column, ellipsoid, slab, tube
 
 FAT_HU, MUSCLE_HU, BLOOD_HU, FLUID_HU, LUNG_HU, GAS_HU = -100, 46, 42, 10, -820, -960

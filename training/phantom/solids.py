@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mmga.inference.geometry import Image, Point
-from mmga.training.body import Labels, Organ
+from mmga.inference.data.geometry import Image, Point
+from mmga.training.data.body import Labels, Organ
 
 FAR_MM = 1e4
 """A radius that makes a solid endless along that axis."""

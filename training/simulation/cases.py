@@ -8,12 +8,12 @@ from enum import StrEnum
 import numpy as np
 from numpy.random import Generator
 
-from mmga.inference.findings import Side
-from mmga.training.body import GLAND, LESION
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import GLAND, LESION
+from mmga.training.data.subject import Subject
 from mmga.training.simulation.lesions import Kind
 from mmga.training.simulation.patients import LesionPlan, contrast_in, simulate
 from mmga.training.simulation.scanner import Protocol, Scan
-from mmga.training.subject import Subject
 
 SMALLEST_LESION_MM = 10
 _UNSURE_CONTRAST = (0.05, 0.15)

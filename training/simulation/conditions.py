@@ -7,10 +7,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from mmga.training.body import GLAND, Body, Organ
+from mmga.training.data.body import GLAND, Body, Organ
+from mmga.training.data.subject import FAT_HU, Subject, blur
 from mmga.training.simulation.imaging import noise
 from mmga.training.simulation.lesions import Tissue, clouds
-from mmga.training.subject import FAT_HU, Subject, blur
 
 
 def vary_patient(body: Body, subject: Subject, tissue: Tissue, rng: Generator) -> None:

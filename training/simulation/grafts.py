@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-from mmga.inference.findings import Side
-from mmga.training.body import GLAND, Body, Organ
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import GLAND, Body, Organ
+from mmga.training.data.subject import FAT_HU, Subject
 from mmga.training.simulation.imaging import noise
 from mmga.training.simulation.lesions import clouds, soften
-from mmga.training.subject import FAT_HU, Subject
 
 _NEVER_MOVED = [Organ.BONE, Organ.AORTA]
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import AIR_HU, Box, Image
-from mmga.training.body import Body, Labels
+from mmga.inference.data.geometry import AIR_HU, Box, Image
+from mmga.training.data.body import Body, Labels
 
 T = TypeVar("T", bound=np.generic)
 _NOISE_PX = 768

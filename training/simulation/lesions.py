@@ -12,9 +12,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-from mmga.inference.findings import Side
-from mmga.training.body import GLAND, LESION, Body, Organ
-from mmga.training.subject import FAT_HU, blur
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import GLAND, LESION, Body, Organ
+from mmga.training.data.subject import FAT_HU, blur
 
 
 class Kind(StrEnum):

@@ -8,12 +8,12 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.findings import Side
-from mmga.training.body import GLAND, LESION, Body, Organ
+from mmga.inference.data.findings import Side
+from mmga.training.data.body import GLAND, LESION, Body, Organ
+from mmga.training.data.subject import FAT_HU, Subject, blur
 from mmga.training.simulation.conditions import vary_patient
 from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, Tissue, grow_mass, thicken_gland
-from mmga.training.subject import FAT_HU, Subject, blur
 
 _DECOY_HOSTS = {
     Organ.LEFT_KIDNEY: (Kind.CYST, Kind.CYST, Kind.DENSE, Kind.NECROTIC),

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.geometry import AIR_HU, Image, Plane
-from mmga.inference.study import ImageRef, Stack
-from mmga.training.body import Body, Labels
+from mmga.inference.data.geometry import AIR_HU, Image, Plane
+from mmga.inference.data.study import ImageRef, Stack
+from mmga.training.data.body import Body, Labels
+from mmga.training.data.subject import GroundTruth
 from mmga.training.simulation import imaging
-from mmga.training.subject import Reading
 
 _MATRIX = 256
 
@@ -59,7 +59,7 @@ class Scan:
     z_mm: NDArray[np.float64]
     """Each slice's height in the middle of the field."""
     seed: int = 0
-    reading: Reading = field(default_factory=Reading)
+    reading: GroundTruth = field(default_factory=GroundTruth)
 
     @property
     def stack(self) -> Stack:

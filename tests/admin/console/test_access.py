@@ -6,19 +6,18 @@ from urllib.parse import urlsplit
 import pytest
 from pydantic import ValidationError
 
-from mmga.admin import accounts
-from mmga.admin.console import access_pages, api, pages, stow
+from mmga.admin.console import access_pages, accounts, api, pages, stow
 from mmga.admin.console.throttle import WINDOW_S, Throttle
 from mmga.conf.settings import Settings, load_settings
-from mmga.scp.folders import DataFolder
-from mmga.scp.ledger.database import ledger_of
+from mmga.scp.ledger.connect import ledger_of
+from mmga.scp.storage.data_dir import DataFolder
 from support.commands import MMGA, write_config
 from support.console import PASSWORD, fill, open_console
 
 
 def first_link(console):
-    with console.site.writing.begin() as ledger:
-        return accounts.first_link(ledger, console.site.settings.console)
+    with console.site.writing.begin() as tx:
+        return accounts.first_link(tx, console.site.settings.console)
 
 
 def use(client, link, password=PASSWORD):

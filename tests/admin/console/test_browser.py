@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 from pydicom import dcmread
 
-from mmga.inference.findings import Side
+from mmga.inference.data.findings import Side
 from support.browser import open_page, run_chromium
 from support.commands import first_link, serving_node, wait_for_deliveries
 from support.console import PASSWORD

@@ -11,7 +11,7 @@ from dicomweb_client import DICOMwebClient
 from pydicom import dcmread
 
 from mmga.conf.settings import Settings
-from mmga.scp.check import check_console
+from mmga.scp.operations.check import check_console
 from support.commands import save_series
 from support.node_toy import scan
 from support.peers import LOOPBACK, is_listening, program, wait_until

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from sqlalchemy import Engine, event, update
 
 from mmga.admin.console import listing
-from mmga.scp import actions, operating_point
-from mmga.scp.backfill import marks, results
+from mmga.scp.backfill import results
 from mmga.scp.ledger.tables import StudyRow
+from mmga.scp.operations import actions
+from mmga.scp.workflow import backfill_claims, operating_point
 from support.console import fill
 from support.node_toy import ROOT, scan
 
@@ -56,9 +57,9 @@ def work(console, rig, number):
     rig.send(scan(number, left=20)[:4], then_s=1)
     rig.send(scan(number, left=20), then_s=1)
     rig.send(scan(number, left=20, PatientID=f"OTHER-{number}"), then_s=1)
-    with console.site.writing.begin() as ledger:
-        marks.place(ledger, f"{ROOT}.{number + 1}", senders=[], send_to=[], actor="test")
-        results.busy(ledger, [f"{ROOT}.{number}", f"{ROOT}.{number + 1}"])
+    with console.site.writing.begin() as tx:
+        backfill_claims.place(tx, f"{ROOT}.{number + 1}", senders=[], send_to=[], actor="test")
+        results.busy(tx, [f"{ROOT}.{number}", f"{ROOT}.{number + 1}"])
     client = console.person()
     client.put("/api/studies/42/sides/left/read", json={"analysis_id": 42, "agrees": True}).raise_for_status()
     for path in PATHS:
@@ -81,8 +82,8 @@ def test_no_statement_walks_the_ledger(live, monkeypatch):
         work(console, rig, 1)
     for number, backfill, apart_s in ((3, False, 3 * 86400), (5, True, 1)):
         fill(console.site, MANY, apart_s=apart_s)
-        with console.site.writing.begin() as ledger:
-            ledger.execute(update(StudyRow).where(StudyRow.id > MANY + 200).values(backfill=backfill))
+        with console.site.writing.begin() as tx:
+            tx.execute(update(StudyRow).where(StudyRow.id > MANY + 200).values(backfill=backfill))
         with counting_steps() as many:
             work(console, rig, number)
         assert len(many) > 50

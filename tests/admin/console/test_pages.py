@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import dcmread
 from sqlalchemy import update
 
+from mmga.admin.calibrate.truth_table import read_truth
 from mmga.admin.console import exports, listing
-from mmga.admin.console.tuning import figures_at
-from mmga.admin.truth_table import read_truth
-from mmga.conf.errors import MmgaError
+from mmga.admin.console.operating_point import figures_at
+from mmga.common.errors import MmgaError
 from mmga.scp.ledger.tables import StudyRow
 from mmga.sr_writer.canvas import YELLOW
 from mmga.weights.manifest import Curve
@@ -58,8 +58,8 @@ def test_searches_and_pages_find_each_study_once_by_either_plan(console, monkeyp
     monkeypatch.setattr(exports, "_PAGE", 40)
     fill(console.site, 30, apart_s=0)
     fill(console.site, 60, apart_s=7200)
-    with console.site.writing.begin() as ledger:
-        ledger.execute(update(StudyRow).where(StudyRow.id % 3 == 0).values(backfill=True))
+    with console.site.writing.begin() as tx:
+        tx.execute(update(StudyRow).where(StudyRow.id % 3 == 0).values(backfill=True))
     client = console.program("reader")
     every = walk(client, limit=1000)
     keys = [(study["verdict"] == "flagged", study["arrived_at"], study["id"]) for study in every]
@@ -161,9 +161,9 @@ def test_labels_of_sides_cannot_pass_for_the_truth_of_studies(console, tmp_path)
 
 def test_backfill_is_marked_and_crowds_out_no_live_study(console):
     fill(console.site, 230)
-    with console.site.writing.begin() as ledger:
-        ledger.execute(update(StudyRow).where(StudyRow.id.between(11, 120)).values(backfill=True))
-        ledger.execute(update(StudyRow).where(StudyRow.id > 120).values(verdict="skipped", flagged=False))
+    with console.site.writing.begin() as tx:
+        tx.execute(update(StudyRow).where(StudyRow.id.between(11, 120)).values(backfill=True))
+        tx.execute(update(StudyRow).where(StudyRow.id > 120).values(verdict="skipped", flagged=False))
     client = console.person()
 
     assert client.get("/api/operating-point/preview").json()["recent"] == 10
@@ -242,8 +242,8 @@ def test_health_shows_drift_tries_destinations_and_tells_monitors_of_no_patient(
     assert "Resend what was given up" in client.get("/health").text
     assert [client.post(f"/health/{what}").status_code for what in ("resend", "acknowledge")] == [303, 303]
     assert "is silent" in str(console.events()[-1])
-    with console.site.writing.begin() as ledger:
-        ledger.record("trouble", None, "<i>", alert=True)
+    with console.site.writing.begin() as tx:
+        tx.record("trouble", None, "<i>", alert=True)
     assert "&lt;i&gt;" in client.get("/health").text
     text = monitor.get("/metrics").text
     gauges = {

@@ -1,12 +1,12 @@
 import pytest
 
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 from support import scans
 
 
 @pytest.fixture
 def body():
-    return scans.block()
+    return scans.roi()
 
 
 @pytest.fixture

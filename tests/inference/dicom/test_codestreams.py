@@ -247,7 +247,7 @@ def test_only_a_compressed_frame_loads_imagecodecs_and_none_needs_pydicoms_plugi
         paths.append(saved(tmp_path, images[2], syntax, FRAMES[name][1]()))
     code = """import sys, pathlib
 sys.modules.update(dict.fromkeys(["pylibjpeg", "openjpeg", "jpeg_ls"]))
-import mmga.scp.listener
+import mmga.scp.receive.listener
 from mmga.inference.dicom.reader import read_studies
 for path in sys.argv[1:]:
     read_studies([pathlib.Path(path)])[0][0].stacks[0].slices[0].hu()

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
 
+from mmga.inference.data.study import UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
-from mmga.inference.study import UnreadableImageError
 from support import scans
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")

@@ -4,9 +4,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from pydicom import Dataset, uid
 
+from mmga.inference.data.study import Kernel
 from mmga.inference.dicom.body_parts import elsewhere
 from mmga.inference.dicom.kernels import classify_kernel
-from mmga.inference.study import Kernel
 from support import scans
 
 
@@ -118,10 +118,10 @@ def test_kernel_and_body_part_are_found_in_functional_groups(read, images):
 
     (stack,) = read([whole]).stacks
 
-    assert (stack.kernel, stack.elsewhere) == (Kernel.BONE, "head")
+    assert (stack.kernel, stack.other_body_part) == (Kernel.BONE, "head")
 
 
 def test_a_stack_is_elsewhere_only_when_all_of_it_is(read, images):
     (stack,) = read(scans.changed(images[:3], BodyPartExamined="NECK") + images[3:]).stacks
 
-    assert stack.elsewhere is None
+    assert stack.other_body_part is None

@@ -14,12 +14,12 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, encapsulate_extended, generate_frames
 from pydicom.pixels import get_decoder
 
+from mmga.inference.data.study import UnreadableImageError
 from mmga.inference.dicom.frames import SLOPE_ASSUMED
 from mmga.inference.dicom.reader import read_studies
 from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
-from mmga.inference.study import UnreadableImageError
-from mmga.training.body import Body
-from mmga.training.dicom_export import export_series
+from mmga.training.data.body import Body
+from mmga.training.data.dicom_export import export_series
 from support import scans
 
 HTJ2K_RAMP = base64.b64decode("""
@@ -56,7 +56,7 @@ def test_the_syntaxes_offered_are_those_that_the_codecs_decode():
 def test_the_syntaxes_and_limits_load_no_codec_and_the_reader_no_torch():
     code = """import sys, mmga.inference.dicom.syntaxes, mmga.inference.dicom.limits
 assert not {"pydicom", "numpy"} & set(sys.modules)
-import mmga.inference.dicom.reader, mmga.training.phantom, mmga.training.dicom_export
+import mmga.inference.dicom.reader, mmga.training.phantom, mmga.training.data.dicom_export
 assert "torch" not in sys.modules"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

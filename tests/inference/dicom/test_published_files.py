@@ -4,8 +4,8 @@ import numpy as np
 import pydicom
 import pytest
 
+from mmga.inference.data.study import Kernel
 from mmga.inference.dicom.reader import find_files, read_studies
-from mmga.inference.study import Kernel
 from support import scans
 from support.shared import dicom_archive
 
@@ -23,7 +23,7 @@ def test_a_series_is_one_stack_with_the_hu_that_pydicom_gives(name, count, elsew
     (study,), problems = read_studies(find_files([dicom_archive(name)]))
 
     (stack,) = study.stacks
-    assert (len(stack.slices), stack.kernel, stack.elsewhere, problems) == (count, Kernel.SOFT, elsewhere, [])
+    assert (len(stack.slices), stack.kernel, stack.other_body_part, problems) == (count, Kernel.SOFT, elsewhere, [])
     assert (np.diff([each.plane.centre_mm[2] for each in stack.slices]) > 0).all()
     assert all(pydicom.uid.UID(text).is_valid for text in (study.uid, stack.series_uid, *scans.uids_in(stack)))
     middle = stack.slices[count // 2]

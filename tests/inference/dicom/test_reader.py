@@ -19,7 +19,7 @@ from mmga.inference.dicom.header import read_attributes
 from mmga.inference.dicom.identity import UIDS_ASSUMED
 from mmga.inference.dicom.limits import MAX_INFLATED_BYTES, MIB
 from mmga.inference.dicom.reader import find_files, read_studies
-from mmga.training.dicom_export import export_series
+from mmga.training.data.dicom_export import export_series
 from support import scans
 from support.scans import changed, uids_in, uids_of
 
@@ -157,7 +157,7 @@ def test_odd_values_reach_no_warning_or_log_and_stay_one_line(tmp_path, images, 
 
 
 def test_a_read_slice_costs_little_memory(tmp_path):
-    paths = scans.save(export_series(scans.block(100)), tmp_path)
+    paths = scans.save(export_series(scans.roi(100)), tmp_path)
     read_studies(paths[:2])
     tracemalloc.start()
     studies, _ = read_studies(find_files([tmp_path]))

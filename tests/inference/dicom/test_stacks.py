@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mmga.inference.study import Kernel
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.study import Kernel
+from mmga.training.data.dicom_export import export_series
 from support import scans
 from support.scans import changed, numbered, renewed, uids_in, uids_of
 
@@ -41,7 +41,7 @@ def test_every_pixel_lands_where_it_is_in_the_patient(read, body, images, rows, 
 @pytest.mark.parametrize("gantry", [True, False])
 @pytest.mark.parametrize("degrees", [-35, 3, 18.5])
 def test_a_tilted_stack_keeps_its_true_positions(read, degrees, gantry):
-    body = scans.block(24)
+    body = scans.roi(24)
     z, y, x = np.indices(body.hu.shape) * np.array(body.spacing_mm)[::-1, None, None, None]
     body = replace(body, hu=(3 * x + 5 * y + 11 * z).astype(np.float32))
 
@@ -67,7 +67,7 @@ def test_blocks_angled_to_each_disc_are_a_stack_each(read, body):
 
 
 def test_jitter_holes_and_a_change_of_spacing_keep_true_positions(read):
-    images = export_series(scans.block(12))
+    images = export_series(scans.roi(12))
     images = scans.jittered(images[:4] + changed(images[5::2], SliceThickness=5))
 
     (stack,) = read(scans.shuffled(images)).stacks

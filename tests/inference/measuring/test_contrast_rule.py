@@ -3,12 +3,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from mmga.inference.findings import Side
-from mmga.inference.grid import GLAND_GRID
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.data.measurements import Contrast
+from mmga.inference.data.study import ContrastTags
 from mmga.inference.measuring.contrast import judge_contrast, looks_enhanced
-from mmga.inference.measuring.results import Contrast
-from mmga.inference.study import ContrastTags
-from mmga.training.body import GLAND, Organ
+from mmga.training.data.body import GLAND, Organ
 from support import scans
 from support.shared import dicom_archive
 

@@ -1,8 +1,8 @@
 import pytest
 
+from mmga.inference.data.measurements import Contrast, Density, Measurement
 from mmga.inference.measuring.density import Core
 from mmga.inference.measuring.guideline import BENIGN, CATEGORIES, suggest
-from mmga.inference.measuring.results import Contrast, Density, Measurement
 
 
 def suggested(long_mm=25, short_mm=15, *, hu=30, error_hu=1, fat=0, age=60):

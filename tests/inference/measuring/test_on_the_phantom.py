@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.findings import Side
-from mmga.inference.measuring.results import Contrast
-from mmga.training.body import LESION
-from mmga.training.dicom_export import export_series
+from mmga.inference.data.findings import Side
+from mmga.inference.data.measurements import Contrast
+from mmga.training.data.body import LESION
+from mmga.training.data.dicom_export import export_series
 from support import scans
 from support.volumes import stack_of, study_of
 

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mmga.inference.findings import Side
-from mmga.inference.graph import GraphNetwork
+from mmga.inference.data.findings import Side
 from mmga.inference.measuring import refinement
-from mmga.inference.measuring.outlines import Outline, Sighting, find_outline
+from mmga.inference.measuring.outlines import LesionMask, LesionSeed, find_outline
+from mmga.inference.steps.graph import GraphNetwork
 from support.shapes import Ellipsoid, Scanner, outliner, sighted
 
 NODULE = Ellipsoid((20, 20, 20))
@@ -14,14 +14,14 @@ NODULE = Ellipsoid((20, 20, 20))
 
 def true_outline(shape=NODULE):
     volume, lesion = sighted(Scanner(noise_hu=10).stack(shape), shape)
-    return volume, find_outline(volume, Sighting.of(lesion, Side.LEFT, volume), outliner(volume, shape))
+    return volume, find_outline(volume, LesionSeed.of(lesion, Side.LEFT, volume), outliner(volume, shape))
 
 
 def test_a_doubtful_spill_into_fat_shrinks_the_same_way_each_time():
     volume, truth = true_outline()
-    spill = outliner(volume, Ellipsoid((12, 12, 12), centre_mm=(53, -7.6, 100.4)))(truth.block)
+    spill = outliner(volume, Ellipsoid((12, 12, 12), centre_mm=(53, -7.6, 100.4)))(truth.roi)
     expectation = np.maximum(truth.expectation, 0.55 * spill)
-    outline = Outline.of(truth.block, expectation, expectation, expectation > 0.5)
+    outline = LesionMask.of(truth.roi, expectation, expectation, expectation > 0.5)
 
     with torch.inference_mode():
         refined = refinement.refine(outline)
@@ -46,7 +46,7 @@ def test_with_no_doubt_or_nothing_sure_there_is_nothing_to_learn():
     _, truth = true_outline()
     for height in (1, 0.6):
         expectation = truth.mask * np.float32(height)
-        outline = Outline.of(truth.block, expectation, expectation, truth.mask)
+        outline = LesionMask.of(truth.roi, expectation, expectation, truth.mask)
         assert refinement.refine(outline) is outline
 
 

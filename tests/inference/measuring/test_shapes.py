@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmga.inference.findings import Side
+from mmga.inference.data.findings import Side
+from mmga.inference.data.measurements import Contrast
 from mmga.inference.measuring.guideline import BENIGN
-from mmga.inference.measuring.outlines import Sighting, find_outline
-from mmga.inference.measuring.results import Contrast
+from mmga.inference.measuring.outlines import LesionSeed, find_outline
 from support.shapes import Ellipsoid, Scanner, measure, outliner, points_of, sighted
 
 NODULE = Ellipsoid()
@@ -127,7 +127,7 @@ def test_only_the_piece_in_the_box_counts():
 def test_a_hole_in_the_outline_is_filled():
     volume, lesion = sighted(Scanner().stack(NODULE), NODULE)
     solid, hole = outliner(volume, NODULE), outliner(volume, Ellipsoid((8, 8, 8)))
-    sighting = Sighting.of(lesion, Side.LEFT, volume)
+    sighting = LesionSeed.of(lesion, Side.LEFT, volume)
 
     hollow = find_outline(volume, sighting, lambda block: solid(block) * (1 - hole(block)))
     assert np.array_equal(hollow.mask, find_outline(volume, sighting, solid).mask)

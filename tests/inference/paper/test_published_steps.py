@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 import torch
 
-from mmga.inference.detectors import Boxes, SideDetections
-from mmga.inference.findings import Side, Verdict
-from mmga.inference.networks import for_inference
+from mmga.inference.backend.loading import for_inference
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side, Verdict
+from mmga.inference.data.volume import Volume
 from mmga.inference.paper import method
 from mmga.inference.paper.detectors import best_boxes, build_yolov3
 from mmga.inference.paper.graph import Dgcnn, node_features
 from mmga.inference.paper.images import to_bytes, whole_field
 from mmga.inference.paper.localisation import localise, share_out
 from mmga.inference.paper.slices_of_interest import keep
-from mmga.inference.runtime import Runtime
-from mmga.inference.volume import Volume
-from mmga.training.body import GLAND
+from mmga.inference.steps.detectors import Boxes, SideDetections
+from mmga.training.data.body import GLAND
 from support.narrow_yolo import narrow_yolo
 from support.scans import block, phantom
 from support.volumes import THREADS, ramp_volume, stack_of, study_of

@@ -12,12 +12,13 @@ import pytest
 from pydicom.uid import RLELossless, SecondaryCaptureImageStorage
 from sqlalchemy import select
 
-from mmga.scp.backfill.choice import Plan
-from mmga.scp.backfill.listing import Selection
 from mmga.scp.backfill.run import run_backfill
-from mmga.scp.hand_in import Batch
+from mmga.scp.backfill.series_selection import Plan
+from mmga.scp.backfill.study_query import Selection
+from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import EventRow, SeriesRow, StudyRow
-from mmga.scp.status import read_audit, read_status, visit
+from mmga.scp.operations.status import read_audit, read_status
+from mmga.scp.workflow.local_import import ImportSession
 from support.backfill import RANGE, dicomweb, dimse, old_scan, read_rows, run_archive, running_node, write_config
 from support.commands import MMGA
 from support.node_hl7 import Ris
@@ -72,8 +73,8 @@ def ris():
 
 
 def fetched(settings):
-    with visit(settings) as ledger:
-        return {uid.removeprefix(f"{ROOT}.") for uid in ledger.scalars(select(SeriesRow.uid))}
+    with open_transaction(settings) as tx:
+        return {uid.removeprefix(f"{ROOT}.") for uid in tx.scalars(select(SeriesRow.uid))}
 
 
 @pytest.mark.parametrize(
@@ -160,12 +161,12 @@ def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
     with (
         running_node(settings),
         mock.patch("mmga.scp.backfill.run.is_short_of_room", lambda settings: now[0] < room_at),
-        mock.patch("mmga.scp.backfill.passage.plan", return_value=Plan([])),
+        mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=Plan([])),
     ):
         selection = Selection(date(2019, 12, 31), date(2020, 1, 2))
         run_backfill(settings, selection, csv=tmp_path / "a.csv", watcher=watcher, clock=lambda: now[0], sleep=sleep)
-    with visit(settings) as ledger:
-        times = ledger.scalars(select(EventRow.at).filter_by(action="marked as backfill").order_by(EventRow.id))
+    with open_transaction(settings) as tx:
+        times = tx.scalars(select(EventRow.at).filter_by(action="marked as backfill").order_by(EventRow.id))
         assert [f"{datetime.fromtimestamp(at):%d %H:%M}" for at in times] == ["01 23:30", "02 00:30", "02 23:00"]
     causes = {call.args[0] for call in watcher.waiting.call_args_list}
     assert causes == {None, "it works only 23:00-01:00", "the disk has under 2 MB free"}
@@ -178,22 +179,22 @@ def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_pat
     def sleep(seconds):
         now[0] += 1
 
-    with running_node(settings) as node, mock.patch("mmga.scp.backfill.passage.plan", return_value=Plan([])):
+    with running_node(settings) as node, mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=Plan([])):
         with association(node.port) as assoc:
             store(assoc, old_scan(40)[:4])
         wait_until(lambda: read_status(settings).studies)
-        with visit(settings) as ledger:
-            now = [came_at := ledger.scalar(select(StudyRow.owed_since))]
+        with open_transaction(settings) as tx:
+            now = [came_at := tx.scalar(select(StudyRow.owed_since))]
         selection = Selection(date(2020, 1, 1), date(2020, 1, 1))
         run_backfill(settings, selection, csv=tmp_path / "a.csv", watcher=watcher, clock=lambda: now[0], sleep=sleep)
-    with visit(settings) as ledger:
-        assert 9.9 < ledger.scalar(select(EventRow.at).filter_by(action="marked as backfill")) - came_at < 11.1
+    with open_transaction(settings) as tx:
+        assert 9.9 < tx.scalar(select(EventRow.at).filter_by(action="marked as backfill")) - came_at < 11.1
 
 
 @pytest.mark.parametrize(("source", "is_the_cause"), [(dimse, False), (dimse, True), (dicomweb, False)])
 def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypatch, source, is_the_cause):
     """It dies at an image of the first study: once, or whenever it is asked for that one."""
-    folder, keep, watcher, causes = tmp_path / "archive", Batch.store, mock.Mock(), set()
+    folder, keep, watcher, causes = tmp_path / "archive", ImportSession.store, mock.Mock(), set()
     with ExitStack() as stack:
         orthanc = stack.enter_context(run_archive(folder, node_port=free_port()))
         orthanc.store([*old_scan(1, left=20), *old_scan(2)])
@@ -212,8 +213,8 @@ def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypa
                 process = stack.enter_context(serving(command, folder=folder, ports=ports))
                 pids.extend([process.pid] * is_the_cause)
 
-        monkeypatch.setattr(Batch, "store", store_and_kill)
-        monkeypatch.setattr("mmga.scp.policy.back_off_s", lambda failures: 0)
+        monkeypatch.setattr(ImportSession, "store", store_and_kill)
+        monkeypatch.setattr("mmga.scp.policy.timing.back_off_s", lambda failures: 0)
         watcher.waiting = restart
         with running_node(settings := write_config(tmp_path, [source(orthanc)])):
             run_backfill(

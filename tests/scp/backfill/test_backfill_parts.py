@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mmga.common.errors import MmgaError
 from mmga.conf.backfill import Backfill
-from mmga.conf.errors import MmgaError
 from mmga.inference.dicom.syntaxes import CT_IMAGE, ENHANCED_CT_IMAGE
-from mmga.scp.backfill import sheet
-from mmga.scp.backfill.archive import Reply, is_uid
-from mmga.scp.backfill.choice import judge
-from mmga.scp.backfill.dicomweb import DicomwebArchive
-from mmga.scp.backfill.listing import Selection, list_studies
-from mmga.scp.backfill.pacing import is_within
-from mmga.scp.couriers.parcel import DeliveryError
+from mmga.scp.backfill import csv_report
+from mmga.scp.backfill.archive import FindResponse, is_uid
+from mmga.scp.backfill.qido_wado import DicomwebArchive
+from mmga.scp.backfill.rate_limit import is_within
+from mmga.scp.backfill.series_selection import judge
+from mmga.scp.backfill.study_query import Selection, list_studies
+from mmga.scp.net.errors import PeerError
 from support.backfill import RANGE, write_config
 
 YEAR = Selection(date(2019, 1, 1), date(2019, 12, 31))
@@ -39,7 +39,7 @@ class Table:
                 found = [study for study in found if low <= study[key] <= (high or low)]
             else:
                 found = [study for study in found if fnmatchcase(study[key], keys[key].replace("[", "[[]"))]
-        return Reply([], True) if self.refuses and len(found) > self.cap else Reply(found[: self.cap])
+        return FindResponse([], True) if self.refuses and len(found) > self.cap else FindResponse(found[: self.cap])
 
 
 def listed(archive, selection=YEAR):
@@ -74,7 +74,7 @@ def test_a_remainder_that_cannot_be_listed_is_named():
 def test_an_archive_that_refuses_a_long_reply_is_asked_for_less_but_not_for_ever():
     studies = [{"StudyDate": "20190304", "StudyTime": f"{hour:02}0000"} for hour in range(12)]
     assert len(listed(Table(studies, cap=4, refuses=True)).studies) == 12
-    with pytest.raises(DeliveryError, match="refuses even"):
+    with pytest.raises(PeerError, match="refuses even"):
         listed(Table([], cap=-1, refuses=True))
 
 
@@ -124,14 +124,14 @@ def test_series_are_chosen_by_what_little_the_archive_tells():
 
 
 def test_the_csv_is_private_inert_and_overwrites_only_its_like(tmp_path):
-    with sheet.open_sheet(path := tmp_path / "found.csv") as write:
+    with csv_report.open_sheet(path := tmp_path / "found.csv") as write:
         write({"patient_id": "\t@SUM(1)", "description": "a;=b\r\n-c", "left_mean_hu": "-5"})
     assert "' @SUM(1),,,,a;'=b  -c," in path.read_text() and ",-5," in path.read_text()
     assert path.stat().st_mode & 0o077 == 0
-    sheet.refuse_to_overwrite(path)
+    csv_report.refuse_to_overwrite(path)
     path.write_text(path.read_text().replace("sent_to", "sent_to,my notes"))
     with pytest.raises(MmgaError, match="left as it is"):
-        sheet.refuse_to_overwrite(path)
+        csv_report.refuse_to_overwrite(path)
 
 
 @pytest.mark.parametrize(

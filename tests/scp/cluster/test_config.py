@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import make_url
 
+from mmga.common.errors import MmgaError
 from mmga.conf.cluster import Cluster, shown
-from mmga.conf.errors import MmgaError
 from mmga.conf.settings import load_settings
 
 

@@ -2,7 +2,7 @@
 
 import signal
 
-from mmga.scp.status import read_audit
+from mmga.scp.operations.status import read_audit
 from support.node_peers import text_of
 from support.node_toy import Trick, scan
 from support.peers import wait_until

@@ -7,25 +7,25 @@ import numpy as np
 import pytest
 
 from mmga.conf.rules import Rule
-from mmga.inference.findings import Evidence, SeriesNote, Side, SideFinding, Verdict
-from mmga.inference.measuring.results import Change, Contrast, Density, Measurement, Suggestion
-from mmga.inference.study import Kernel
-from mmga.scp.cluster.job_folder import JobFolder, Reply
-from mmga.scp.folders import DataFolder
-from mmga.scp.job import Draft, Failure, Job, Outcome
-from mmga.scp.revision import KeptSlice, Place, Reported, Standing
-from mmga.scp.routing import Routing
-from mmga.sr_writer.earlier import EarlierReport
+from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict
+from mmga.inference.data.measurements import Change, Contrast, Density, Measurement, Suggestion
+from mmga.inference.data.study import Kernel
+from mmga.scp.cluster.job_folder import JobFolder, JobReply
+from mmga.scp.policy.revision import Reported, SliceReference, StoredLesion, StoredSideFinding
+from mmga.scp.policy.routing_rules import Routing
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workers.job import Draft, Failure, Job, JobResult
+from mmga.sr_writer.predecessor import PredecessorDocument
 from support.node_toy import ToyAnalyser
 
 LINE, CHANGE = ((1.0, 2.0), (3.0, 4.0)), Change("1.2", "20200101", 12.5)
-PLACE = Place(
+PLACE = StoredLesion(
     "1.2.3",
     2,
     (1.0, 2.0, 3.0, 4.0),
     (0.1, 0.2, 0.3),
     np.float32(20),
-    slices=(KeptSlice("1.2.3", None, None),),
+    slices=(SliceReference("1.2.3", None, None),),
     measurement=Measurement(20, 10, 3, LINE, LINE, Density(8, 2, 0.5)),
     contrast=Contrast.VIRTUAL,
     suggestion=Suggestion("ACR 2017", "benign", "No follow-up."),
@@ -33,8 +33,11 @@ PLACE = Place(
 )
 EVIDENCE = Evidence(np.float32(0.5), np.True_, (1.0,), ((0.5,),))
 FLAG = SideFinding(Verdict.FLAGGED, None, 0.9, "1.2", Kernel.BONE, opinions={"forest": 0.3}, evidence=EVIDENCE)
-SIDES = {Side.LEFT: Standing(FLAG, PLACE), Side.RIGHT: Standing(SideFinding(Verdict.NOT_ASSESSED, "cut off"))}
-EARLIER = EarlierReport(
+SIDES = {
+    Side.LEFT: StoredSideFinding(FLAG, PLACE),
+    Side.RIGHT: StoredSideFinding(SideFinding(Verdict.NOT_ASSESSED, "cut off")),
+}
+EARLIER = PredecessorDocument(
     study_uid="1",
     series_uid="2",
     series_number=3,
@@ -44,7 +47,7 @@ EARLIER = EarlierReport(
     key_slices={"left": {"series_uid": "1.2", "frame": None, "rows": 512, "slope": 1.5}},
 )
 DRAFT = Draft({"b.dcm": "sr", "a.dcm": "sc"}, EARLIER, ("One.", "Two."))
-OUTCOME = Outcome(
+OUTCOME = JobResult(
     Verdict.FLAGGED,
     ToyAnalyser.algorithm,
     SIDES,
@@ -86,7 +89,7 @@ def test_a_job_is_read_at_another_path(folder, tmp_path):
 
 @pytest.mark.parametrize("answer", [OUTCOME, replace(OUTCOME, draft=None), Failure("full", by_study=False)])
 def test_an_answer_comes_back_whole(folder, answer):
-    folder.write_reply(reply := Reply(answer, {"release": "1"}, ()))
+    folder.write_reply(reply := JobReply(answer, {"release": "1"}, ()))
     assert folder.read_reply() == reply
     assert not getattr(answer, "draft", None) or list(folder.read_reply().answer.draft.files) == ["b.dcm", "a.dcm"]
 

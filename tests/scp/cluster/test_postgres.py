@@ -9,12 +9,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, select
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 from mmga.scp.cluster.probe import probe_database
-from mmga.scp.folders import DataFolder
-from mmga.scp.ledger.database import ledger_of
-from mmga.scp.ledger.records import latest_analysis, standings
+from mmga.scp.ledger.connect import ledger_of
+from mmga.scp.ledger.mapping import latest_analysis, standings
 from mmga.scp.ledger.tables import EventRow, Row, SenderRow, StudyRow
+from mmga.scp.storage.data_dir import DataFolder
 from support.node_peers import cited_by
 from support.node_toy import scan
 from support.servers import PASSWORD
@@ -85,7 +85,7 @@ def test_a_node_takes_its_history_along_and_goes_on_from_it(rig, database, pacs)
 def test_a_move_that_was_cut_short_is_finished_by_the_next_start(rig, database, monkeypatch, committed):
     rig.send(scan(), then_s=1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pathlib.Path.rename" if committed else "mmga.scp.cluster.pairing.sync", interrupt)
+        patch.setattr("pathlib.Path.rename" if committed else "mmga.scp.ledger.data_dir_key.sync", interrupt)
         rig.start(cluster=database)
     assert rig.start(cluster=database).status().studies == {"reported": 1}
 

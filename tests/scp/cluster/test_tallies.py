@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import delete, select, update
 
-from mmga.scp.folders import DataFolder
 from mmga.scp.ledger import database
+from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, StudyRow, StudyState
-from mmga.scp.status import status_in
+from mmga.scp.operations.status import status_in
+from mmga.scp.storage.data_dir import DataFolder
 from support.console import fill
 
 
@@ -48,10 +49,10 @@ def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request
 
     with monkeypatch.context() as patch:
         patch.setattr(database, "VERSION", "5")
-        with database.ledger_of(idle_rig.configure(cluster=clusters[before])) as ledger:
+        with ledger_of(idle_rig.configure(cluster=clusters[before])) as ledger:
             churn(ledger)
             held = counted(ledger)
-    with database.ledger_of(idle_rig.configure(cluster=clusters[after]), moving=True) as ledger:
+    with ledger_of(idle_rig.configure(cluster=clusters[after]), moving=True) as ledger:
         assert told(ledger) == counted(ledger) == held
         churn(ledger)
         assert told(ledger) == counted(ledger) != held
@@ -62,13 +63,13 @@ def test_writers_that_count_in_opposite_orders_neither_deadlock_nor_miscount(idl
     settings = idle_rig.configure(cluster={"database_url": postgres.new_database()})
 
     def swing(number):
-        with database.ledger_of(settings) as ledger:
+        with ledger_of(settings) as ledger:
             for turn in range(number, number + 20):
                 state = (StudyState.WAITING, StudyState.ANALYSED)[turn % 2]
                 with ledger.begin() as transaction:
                     transaction.execute(update(StudyRow).filter_by(id=number).values(state=state))
 
-    with database.ledger_of(settings) as ledger, ThreadPoolExecutor(4) as pool:
+    with ledger_of(settings) as ledger, ThreadPoolExecutor(4) as pool:
         fill(SimpleNamespace(writing=ledger, points=SimpleNamespace(bundle=SimpleNamespace(hash="0"))), 4)
         list(pool.map(swing, range(1, 5)))
     assert idle_rig.status().studies == {"analysed": 2, "waiting": 2}

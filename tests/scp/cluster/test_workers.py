@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from mmga.conf.errors import MmgaError
+from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.cluster.broker import Broker, build_of, difference
 from mmga.scp.cluster.probe import probe_broker
-from mmga.scp.status import read_audit
+from mmga.scp.operations.status import read_audit
 from mmga.weights.manifest import Bundle
 from support.commands import MMGA
 from support.node_peers import cited_by, text_of

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmga.inference.findings import Side, Verdict
-from mmga.training.dataset import Source
+from mmga.inference.data.findings import Side, Verdict
+from mmga.training.data.dataset import Source
 from mmga.training.evaluation.outcomes import compare
 from mmga.training.simulation.cases import Case, SideTruth
 from mmga.training.simulation.scanner import Protocol, Scan

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from mmga.inference.detectors import SideDetections
-from mmga.inference.findings import Side
-from mmga.inference.grid import GLAND_GRID
-from mmga.inference.opinions.histogram import HistogramTest
-from mmga.inference.volume import Volume
-from mmga.training.body import GLAND, LESION
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.data.volume import Volume
+from mmga.inference.scoring.histogram import HistogramTest
+from mmga.inference.steps.detectors import SideDetections
+from mmga.training.data.body import GLAND, LESION
+from mmga.training.data.subject import Subject
 from mmga.training.learning.histogram_stage import fit_histogram_test
 from mmga.training.phantom import make_phantom
-from mmga.training.subject import Subject
 from support.volumes import THREADS, stack_of
 
 

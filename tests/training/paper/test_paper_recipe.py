@@ -5,21 +5,21 @@ import pytest
 import safetensors.torch
 import torch
 
-from mmga.conf.errors import MmgaError
-from mmga.inference.findings import Side, Verdict
+from mmga.common.errors import MmgaError
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side, Verdict
 from mmga.inference.paper.detectors import build_yolov3
 from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import VGG_NAME, YOLO_NAMES
 from mmga.inference.paper.slices_of_interest import Vgg16
 from mmga.inference.pipeline import Pipeline
-from mmga.inference.runtime import Runtime
-from mmga.training.dataset import Role, Source
-from mmga.training.paper import stages, starting
+from mmga.training.data.dataset import Source, Split
+from mmga.training.learning.workspace import Workspace
+from mmga.training.paper import initial_weights, stages
+from mmga.training.paper.initial_weights import starting_network
 from mmga.training.paper.recipe import PaperRecipe
 from mmga.training.paper.slices import Batch, Slices
-from mmga.training.paper.starting import starting_network
 from mmga.training.phantom import make_phantom
-from mmga.training.workspace import Workspace
 from mmga.weights.manifest import Bundle
 from support.jobs import jobs_in_this_process
 from support.narrow_yolo import narrow_yolo
@@ -34,7 +34,7 @@ def _quick_and_offline(monkeypatch):
 
     narrow_yolo(monkeypatch)
     jobs_in_this_process(monkeypatch)
-    monkeypatch.setattr(starting, "hf_hub_download", refuse)
+    monkeypatch.setattr(initial_weights, "hf_hub_download", refuse)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def data(tmp_path_factory):
     folder, body = tmp_path_factory.mktemp("data"), make_phantom(seed=10, spacing_mm=(2.5, 2.5, 2.5))
     body = body.crop(body.window((0, 30, 0), (100, 90, 55)))
     names = (f"phantom-{number}" for number in range(1000))
-    for role in (Role.DETECTORS, Role.TUNING, Role.TUNING, Role.TEST):
+    for role in (Split.DETECTORS, Split.TUNING, Split.TUNING, Split.TEST):
         save_nifti(body, folder, next(name for name in names if Source(name, folder, None).role is role))
     return folder
 

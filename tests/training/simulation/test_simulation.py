@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from mmga.inference.findings import Side
-from mmga.inference.grid import GLAND_GRID
-from mmga.training.body import GLAND, LESION, Organ
-from mmga.training.dataset import find_sources
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import GLAND_GRID
+from mmga.training.data.body import GLAND, LESION, Organ
+from mmga.training.data.dataset import find_sources
+from mmga.training.data.subject import Subject
 from mmga.training.learning.samples import take_view
 from mmga.training.simulation.cases import make_case
 from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, insert_nodule
 from mmga.training.simulation.patients import LesionPlan, simulate
-from mmga.training.subject import Subject
 from support.scans import phantom
 from support.shared import shared_path
 

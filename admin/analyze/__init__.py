@@ -1,0 +1,1 @@
+"""``mmga analyze``: files in, reports out, with no node."""

@@ -1,0 +1,92 @@
+"""A study's result as ``mmga analyze`` prints it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from mmga.inference.data.findings import Side, SideFinding, StudyFindings
+from mmga.sr_writer.wording import impression, lesion_facts, suggestion
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that is printed but where the report went, in plain values that can pass between processes."""
+
+    record: dict[str, object]
+    lines: list[str]
+
+    @classmethod
+    def of(cls, findings: StudyFindings) -> Self:
+        return cls(as_record(findings), as_lines(findings))
+
+    def printed(self, files: Sequence[Path], *, as_json: bool) -> list[str]:
+        if as_json:
+            return [json.dumps(self.record | {"files": list(map(str, files))})]
+        return [*self.lines, f"  Results in {files[0].parent}"] if files else self.lines
+
+
+def as_record(findings: StudyFindings) -> dict[str, object]:
+    """For ``--json``. Users' scripts rely on every key."""
+    return {
+        "study_uid": findings.study_uid,
+        "verdict": findings.verdict,
+        "reason": findings.reason,
+        "score": findings.score,
+        "operating_point": findings.algorithm.operating_point,
+        "threshold": findings.algorithm.threshold,
+        "files": [],
+        "sides": {side: _side_record(finding) for side, finding in findings.sides.items()},
+        "folder": str(findings.reference.path.parent),
+    }
+
+
+def as_lines(findings: StudyFindings) -> list[str]:
+    score = "" if findings.score is None else f", score {findings.score:.3f}"
+    return [
+        f"{findings.reference.path.parent}: {findings.verdict.replace('_', ' ')}{score}",
+        f"  {impression(findings)}",
+        *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding)),
+        f"  Study {findings.study_uid}",
+    ]
+
+
+def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
+    lesion = finding.lesion
+    facts = list(lesion_facts(lesion)) if lesion and lesion.measurement else []
+    if finding.gland_ml is not None:
+        facts.append(f"Gland{' with lesion' if lesion else ''} {finding.gland_ml:.1f} ml")
+    if finding.opinions:
+        facts.append("Second opinions: " + ", ".join(f"{name} {score:.3f}" for name, score in finding.opinions.items()))
+    if facts:
+        yield f"{side.capitalize()}: {'. '.join(facts)}."
+    if lesion and lesion.suggestion:
+        yield f"{side.capitalize()}: {suggestion(lesion.suggestion)}"
+
+
+def _side_record(finding: SideFinding) -> dict[str, object]:
+    lesion = finding.lesion
+    frame = lesion and lesion.key_slice.image.frame
+    measured = lesion and lesion.measurement
+    density = measured and measured.density
+    return {
+        "verdict": finding.verdict,
+        "score": finding.score,
+        "reason": finding.reason,
+        "series_uid": finding.series_uid,
+        "sop_instance_uid": lesion and lesion.key_slice.image.sop_instance_uid,
+        "box": lesion and [round(edge, 2) for edge in lesion.box_px],
+        "long_axis_mm": lesion and lesion.long_axis_mm and round(lesion.long_axis_mm, 1),
+        "mean_hu": density and round(density.mean_hu, 1),
+        "deviation_hu": density and round(density.deviation_hu, 1),
+        "fat_share": density and round(density.fat_share, 2),
+        "short_axis_mm": measured and round(measured.short_axis_mm, 1),
+        "volume_ml": measured and round(measured.volume_ml, 2),
+        "unmeasured": lesion and lesion.unmeasured,
+        "contrast": lesion and lesion.contrast,
+        "suggestion": lesion and lesion.suggestion and asdict(lesion.suggestion),
+        "gland_ml": finding.gland_ml and round(finding.gland_ml, 1),
+        "second_opinions": dict(finding.opinions),
+        **({"frame": frame} if frame else {}),
+    }

@@ -1,0 +1,1 @@
+"""``mmga calibrate``: thresholds from a site's own studies."""

@@ -1,0 +1,108 @@
+"""Read a table of studies and their truth, as a spreadsheet saves it. No message quotes a cell: it may be a name."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmga.common.errors import MmgaError
+
+_SEPARATORS = ",;\t|"
+_HEADINGS = {
+    "study UID": ("studyuid studyinstanceuid studyiuid", "uid"),
+    "accession number": ("accession accessionnumber accessionno accessionnr accessionnum", "acc accno accnum"),
+    "truth": ("truth groundtruth", "abnormal lesion adrenallesion label"),
+}
+"""For each column its names, and then those that count only where none of the first is present."""
+_TRUTHS = {
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "abnormal", "positive", "pos", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "normal", "negative", "neg", "falsch", "faux", "falso"), False),
+}
+
+
+@dataclass(frozen=True)
+class TruthRow:
+    number: int
+    """As a spreadsheet numbers it."""
+    study_uid: str
+    accession: str
+    abnormal: bool
+
+
+@dataclass(frozen=True)
+class TruthTable:
+    rows: list[TruthRow]
+    left_out: dict[int, str]
+    """Why, for the number of each row that cannot be read."""
+
+
+def read_truth(path: Path) -> TruthTable:
+    """All that matters is ASCII, so a name in another code page may turn to nonsense in its own column."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    separator, start, header = _find_header(text, path)
+    columns = [_column(header, kind, path) for kind in _HEADINGS]
+    table, number = TruthTable([], {}), 0
+    try:
+        for number, cells in _records(text, separator, strict=True):
+            if number <= start or not any(cells) or cells == header:
+                continue
+            uid, accession, truth = (cells[at] if at is not None and at < len(cells) else "" for at in columns)
+            abnormal = _TRUTHS.get(re.sub(r"^([01])[.,]0+$", r"\1", unicodedata.normalize("NFKC", truth).lower()))
+            if any(cells[len(header) :]):
+                table.left_out[number] = "it has more cells than the header, so they may have shifted"
+            elif not (uid or accession):
+                table.left_out[number] = "it has no study UID or accession number"
+            elif not truth:
+                table.left_out[number] = "its truth is blank"
+            elif abnormal is None:
+                table.left_out[number] = "its truth is none of 1/0, yes/no, true/false and abnormal/normal"
+            else:
+                table.rows.append(TruthRow(number, uid, accession, abnormal))
+    except csv.Error:
+        raise MmgaError(f"{path}: row {number + 1} has a quotation mark that does not enclose a whole cell") from None
+    if not (table.rows or table.left_out):
+        raise MmgaError(f"{path} has no rows below its header")
+    return table
+
+
+def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    return enumerate(([_plain(cell) for cell in cells] for cells in reader), 1)
+
+
+def _plain(cell: str) -> str:
+    """Without invisible characters, or the ``="007"`` and ``'007`` that make a spreadsheet keep a number as text."""
+    cell = re.sub("[\u200b-\u200f\u2060\ufeff]", "", cell).strip()
+    return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'").strip()
+
+
+def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
+    """The separator, and the first row that it splits into the needed headings. A title may come before it."""
+    lack = "has no header row with study_uid or accession, and truth. If it is a workbook or UTF-16, save as CSV UTF-8"
+    for separator in _SEPARATORS:
+        with suppress(csv.Error):
+            for number, cells in _records(text, separator, strict=False):
+                uid, accession, truth = (_named(cells, kind) for kind in _HEADINGS)
+                if (uid or accession) and truth:
+                    return separator, number, cells
+                if uid or accession:
+                    lack = f"has no column named truth in row {number}"
+    raise MmgaError(f"{path} {lack}")
+
+
+def _named(header: Sequence[str], kind: str) -> list[int]:
+    """Case, spaces, punctuation and a note in brackets make no difference to a heading."""
+    names = [re.sub(r"\(.*\)|\[.*\]|[^a-z0-9\x00]", "", cell.lower()) for cell in header]
+    found = ([at for at, name in enumerate(names) if name in known] for known in map(str.split, _HEADINGS[kind]))
+    return next(filter(None, found), [])
+
+
+def _column(header: Sequence[str], kind: str, path: Path) -> int | None:
+    found = _named(header, kind)
+    if len(found) > 1:
+        raise MmgaError(f"{path}: columns {found[0] + 1} and {found[1] + 1} could both be the {kind}. Rename one")
+    return found[0] if found else None

@@ -1,0 +1,160 @@
+"""The commands that set up, run and look after a node."""
+
+import gc
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from mmga.admin.cli.options import Config
+from mmga.common.errors import MmgaError
+from mmga.common.terminal import say, warn
+from mmga.conf import DEFAULT_FILE, LOCAL_FILE
+
+StudyUid = Annotated[str | None, typer.Argument(help="Only this Study Instance UID.")]
+
+
+def init(config: Config = None) -> None:
+    """Write a commented config file."""
+    path = config or LOCAL_FILE
+    try:
+        with path.open("xb") as file:
+            file.write(DEFAULT_FILE.read_bytes())
+    except FileExistsError:
+        raise MmgaError(f"{path} exists already, and is left as it is") from None
+    say(f"Wrote {path}. Name your PACS in it, then run `mmga check` and `mmga serve`.")
+    say("The first start prints a one-time link to the web console.")
+    say("The node starts in silent mode, and sends nothing until you set silent = false.")
+
+
+def serve(config: Config = None) -> None:
+    """Run the node and its console until it is stopped."""
+    from mmga.admin.console.process import beside_node
+    from mmga.conf.settings import load_settings
+    from mmga.scp import node
+
+    settings = load_settings(config)
+    with beside_node(settings):
+        node.serve(settings)
+
+
+def check(config: Config = None) -> None:
+    """Test the config, the weights and the peers."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations.check import check as run_checks
+    from mmga.scp.operations.check import check_console
+
+    settings, failed = load_settings(config), False
+    console = check_console(settings)
+    say(f"{'ok  ' if console.ok else 'warn'}  {console.name}: {console.detail}")  # The node runs without it.
+    for result in run_checks(settings):
+        say(f"{'ok  ' if result.ok else 'FAIL'}  {result.name}: {result.detail}")
+        failed |= not result.ok
+    raise typer.Exit(failed)
+
+
+def status(
+    config: Config = None, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
+) -> None:
+    """Show the queue. Fails if something needs an admin."""
+    with _without_collection():
+        from mmga.conf.settings import load_settings
+        from mmga.scp.ledger.node_state import SILENT
+        from mmga.scp.operations.status import read_status
+        from mmga.scp.storage.data_dir import DataFolder
+
+        found = read_status(settings := load_settings(config))
+    if not DataFolder(data_dir := settings.node.data_dir).has_ledger():
+        warn(f"no node has run in data_dir {data_dir}: if yours has, name its config file with --config")
+    if as_json:
+        say(json.dumps(asdict(found)))
+    else:
+        say(f"Node: {'running' if found.running else 'not running'}")
+        if found.silent:
+            say(f"Note: {SILENT}")
+        say(f"Studies: {_counts(found.studies)}")
+        for destination, states in found.deliveries.items():
+            say(f"Deliveries to {destination}: {_counts(states)}")
+        for problem in found.problems:
+            say(f"PROBLEM: {problem}")
+    raise typer.Exit(bool(found.problems))
+
+
+def resend(study_uid: StudyUid = None, config: Config = None) -> None:
+    """Send one study's report again, or all that were given up."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations import actions
+
+    say(f"Deliveries queued: {actions.resend(load_settings(config), study_uid=study_uid)}")
+
+
+def reanalyze(study_uid: Annotated[str, typer.Argument(help="Its Study Instance UID.")], config: Config = None) -> None:
+    """Have the node analyse a study again."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations import actions
+
+    say(f"Studies queued: {actions.analyse_again(load_settings(config), study_uid=study_uid)}")
+
+
+def operating_point(
+    point: Annotated[str | None, typer.Argument(help="A, B, C or a number between 0 and 1.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last change.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="List every change.")] = False,
+    config: Config = None,
+) -> None:
+    """Show or set the operating point, with no restart."""
+    from mmga.common.logs import timestamp
+    from mmga.conf.settings import load_settings
+    from mmga.scp.workflow import operating_point as points
+
+    if undo and point is not None:
+        raise typer.BadParameter("give a point or --undo, and not both")
+    settings = load_settings(config)
+    if undo:
+        points.undo(settings)
+    elif point is not None:
+        points.apply(settings, point)
+    say(f"Operating point {(in_force := points.current(settings))}")
+    if in_force.configured != (in_file := settings.inference.operating_point):
+        say(f"The config file has come to say {in_file}, which the running node has not read.")
+    for row in points.history(settings) if history else ():
+        ended = f", ended {timestamp(row.ended_at)} by {row.ended_by}" if row.ended_at else ""
+        say(f"{timestamp(row.set_at)}  {row.point} on bundle {row.bundle_hash[:12]}, by {row.actor}{ended}")
+
+
+def acknowledge(config: Config = None) -> None:
+    """Clear the problems in `status` that you have dealt with."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations import actions
+
+    say(f"Problems cleared: {actions.acknowledge(load_settings(config))}")
+
+
+def audit(study_uid: StudyUid = None, config: Config = None) -> None:
+    """Print the audit trail, one JSON object a line."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations.status import read_audit
+
+    for event in read_audit(load_settings(config), study_uid=study_uid):
+        say(json.dumps(event))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make many objects and little garbage, and the collector would go through them again and again.
+
+    Not ``kept_for_life``: importing ``mmga.inference`` needs a writable temp folder, and the disk may be full.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _counts(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in states.items() if count) or "none"

@@ -1,0 +1,177 @@
+"""The console's users, their sessions and one-time links, and the API's tokens. No secret is stored or logged."""
+
+import hashlib
+import re
+import secrets
+import threading
+import unicodedata
+from functools import cache
+from urllib.parse import urlencode
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from sqlalchemy import delete, select
+
+from mmga.common.errors import MmgaError
+from mmga.conf.console import Console
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, TokenRow, UserRow
+from mmga.scp.ledger.database import Transaction
+
+LINK_HOURS = 24
+SESSION_HOURS = 12
+"""However busy the session is."""
+SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+_HASHER = PasswordHasher()
+_HASHING = threading.Semaphore(2)
+"""Each hash takes 64 MB."""
+
+
+def hash_password(password: str) -> str:
+    """Slow on purpose, as is :func:`is_password`: call neither while the ledger is held."""
+    if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
+        raise MmgaError(f"a password takes {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
+    with _HASHING:
+        return _HASHER.hash(unicodedata.normalize("NFKC", password))
+
+
+def is_password(password: str, password_hash: str | None) -> bool:
+    """It takes as long with no hash, so that the time does not tell which users exist."""
+    against = password_hash or _decoy()
+    try:
+        with _HASHING:
+            return _HASHER.verify(against, unicodedata.normalize("NFKC", password))
+    except VerificationError:
+        return False
+
+
+@cache
+def _decoy() -> str:
+    return hash_password(secrets.token_urlsafe())
+
+
+def digest(secret: str) -> str:
+    """Of a secret that is random, and so needs no slow hash."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def user_name(typed: str) -> str:
+    return typed.strip().lower()
+
+
+def find_user(tx: Transaction, name: str) -> UserRow | None:
+    return tx.scalar(select(UserRow).filter_by(name=user_name(name))) if name.isprintable() else None
+
+
+def get_user(tx: Transaction, name: str) -> UserRow:
+    if not (user := find_user(tx, name)):
+        raise MmgaError(f"there is no user {name!r}")
+    return user
+
+
+def users(tx: Transaction) -> list[UserRow]:
+    return list(tx.scalars(select(UserRow).order_by(UserRow.name)))
+
+
+def add_user(tx: Transaction, name: str, role: Role, *, actor: str) -> UserRow:
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", name := user_name(name)):
+        raise MmgaError("a user's name takes up to 64 letters, digits and . @ _ -, and starts with a letter or a digit")
+    if find_user(tx, name):
+        raise MmgaError(f"there is a user {name!r} already")
+    tx.add(user := UserRow(name=name, role=role, created_at=tx.now))
+    tx.record("user added", None, f"{name}, as {role}", actor=actor)
+    return user
+
+
+def set_role(tx: Transaction, name: str, role: Role, *, actor: str) -> None:
+    user = get_user(tx, name)
+    if role is not user.role:
+        _keep_an_admin(tx, user)
+        user.role = role
+        tx.record("role changed", None, f"{user.name}, to {role}", actor=actor)
+
+
+def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
+    """Their sessions and links end. Their reads stay."""
+    user = get_user(tx, name)
+    _keep_an_admin(tx, user)
+    tx.execute(delete(CredentialRow).filter_by(user_id=user.id))
+    tx.delete(user)
+    tx.record("user removed", None, user.name, actor=actor)
+
+
+def _keep_an_admin(tx: Transaction, leaving: UserRow) -> None:
+    if [user for user in users(tx) if user.role is Role.ADMIN] == [leaving]:
+        raise MmgaError(f"{leaving.name} is the only admin: add another first")
+
+
+def set_password(tx: Transaction, user: UserRow, password_hash: str) -> None:
+    """Every session and link of the user's ends."""
+    user.password_hash = password_hash
+    tx.execute(delete(CredentialRow).filter_by(user_id=user.id))
+    tx.record("password set", None, actor=actor_of(user))
+
+
+def actor_of(user: UserRow) -> str:
+    return f"console {user.name}"
+
+
+def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) -> str:
+    """It replaces the user's earlier ones. The secret follows the #, so no browser puts it in a request's address."""
+    tx.flush()
+    tx.execute(delete(CredentialRow).filter_by(user_id=user.id, kind=PassKind.LINK))
+    secret = _new_pass(tx, user, PassKind.LINK, lasts_s=LINK_HOURS * 3600)
+    tx.record("link made", None, f"for {user.name}", actor=actor)
+    return f"{console.address}/welcome?{urlencode({'user': user.name})}#{secret}"
+
+
+def first_link(tx: Transaction, console: Console) -> str | None:
+    """For the user ``admin``, while no admin can log in."""
+    admins = [user for user in users(tx) if user.role is Role.ADMIN]
+    if any(user.password_hash or user.name != "admin" for user in admins):
+        return None
+    user = find_user(tx, "admin") or add_user(tx, "admin", Role.ADMIN, actor="node")
+    return new_link(tx, user, console, actor="node")
+
+
+def start_session(tx: Transaction, user: UserRow, console: Console, *, address: str) -> str:
+    tx.record("logged in", None, f"from {address}", actor=actor_of(user))
+    return _new_pass(tx, user, PassKind.SESSION, lasts_s=min(console.idle_minutes * 60, SESSION_HOURS * 3600))
+
+
+def _new_pass(tx: Transaction, user: UserRow, kind: PassKind, *, lasts_s: float) -> str:
+    tx.execute(delete(CredentialRow).where(CredentialRow.expires_at <= tx.now))
+    secret, times = secrets.token_urlsafe(32), {"created_at": tx.now, "expires_at": tx.now + lasts_s}
+    tx.add(CredentialRow(user=user, kind=kind, digest=digest(secret), **times))
+    return secret
+
+
+def find_pass(tx: Transaction, secret: str, kind: PassKind) -> CredentialRow | None:
+    query = select(CredentialRow).filter_by(digest=digest(secret), kind=kind)
+    return tx.scalar(query.where(CredentialRow.expires_at > tx.now))
+
+
+def tokens(tx: Transaction) -> list[TokenRow]:
+    return list(tx.scalars(select(TokenRow).order_by(TokenRow.name)))
+
+
+def add_token(tx: Transaction, name: str, role: Role, *, actor: str) -> str:
+    """Returns the token, which cannot be shown again. Its name stands as the AE title of what it sends."""
+    if not re.fullmatch(r"\w[\w.-]{0,15}", name := name.strip(), re.ASCII):
+        raise MmgaError("a token's name takes up to 16 ASCII letters, digits and . _ -")
+    if tx.scalar(select(TokenRow).filter_by(name=name)):
+        raise MmgaError(f"there is a token {name!r} already")
+    secret = f"mmga_{secrets.token_urlsafe(32)}"
+    tx.add(TokenRow(name=name, role=role, digest=digest(secret), created_at=tx.now, created_by=actor))
+    tx.record("token added", None, f"{name}, as {role}", actor=actor)
+    return secret
+
+
+def remove_token(tx: Transaction, name: str, *, actor: str) -> None:
+    if not (token := next((token for token in tokens(tx) if token.name == name), None)):
+        raise MmgaError(f"there is no token {name!r}")
+    tx.delete(token)
+    tx.record("token removed", None, name, actor=actor)
+
+
+def find_token(tx: Transaction, secret: str) -> TokenRow | None:
+    return tx.scalar(select(TokenRow).filter_by(digest=digest(secret)))

@@ -1,0 +1,131 @@
+"""What stands before every route. All that is not listed here as open needs a login."""
+
+import hmac
+import ipaddress
+from contextlib import suppress
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+from fastapi import HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+from sqlalchemy import update
+from starlette.middleware.base import RequestResponseEndpoint
+
+from mmga.admin.console import accounts
+from mmga.admin.console.dependencies import Caller, Site
+from mmga.admin.console.rendering import is_for_program, refusal
+from mmga.common import logs
+from mmga.conf.console import Console
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind
+
+_FOR_MONITORS = ("/healthz", "/metrics")
+_OPEN = ("/login", "/welcome")
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_LONGEST_BODY = 16_384
+_RENEW_AFTER_S = 60
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def cookie_name(console: Console) -> str:
+    """Browsers share cookies among a host's ports, and two nodes may have one host."""
+    return f"{'__Host-' * console.address.startswith('https')}mmga-{console.port}"
+
+
+async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    request.state.caller = None
+    try:
+        response = await _admit(request) or await call_next(request)
+    except HTTPException as error:
+        response = refusal(request, error.status_code, error.detail, error.headers)
+    except Exception:
+        logs.failure("console request failed", route=getattr(request.scope.get("route"), "path", None))
+        response = refusal(request, 500, "something went wrong, and the node's log says where")
+    response.headers.update(_HEADERS)
+    return response
+
+
+async def _admit(request: Request) -> Response | None:
+    """Raises, or gives the way to the login page, unless the request may go on."""
+    site: Site = request.app.state.site
+    path, console = request.scope["path"], site.settings.console
+    if path in _FOR_MONITORS:
+        return None
+    request.state.address = _address(request, console)
+    _check_host(request, console)
+    changes = request.method not in ("GET", "HEAD")
+    if changes:
+        _check_origin(request, console)
+    caller = None
+    if path not in _OPEN and not path.startswith("/static/"):
+        caller = request.state.caller = await run_in_threadpool(_identify, request, site)
+        if not caller and is_for_program(request):
+            raise HTTPException(401, "this needs a login or a token", {"WWW-Authenticate": "Bearer"})
+        if not caller:
+            back = "" if changes or path == "/" else f"?{urlencode({'next': path})}"
+            return RedirectResponse(f"/login{back}", 303)
+    if changes and not (caller and not caller.session and path.startswith("/dicom-web/")):
+        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _LONGEST_BODY:
+            raise HTTPException(413, f"the request must state its length, of at most {_LONGEST_BODY} bytes")
+        if caller and caller.session:
+            await _check_csrf(request, caller)
+    return None
+
+
+def _address(request: Request, console: Console) -> str:
+    """The browser's. Only the declared proxy is believed on that, and only for the entry that it added."""
+    peer = request.client.host if request.client else ""
+    if console.proxy and ipaddress.ip_address(peer) in ipaddress.ip_network(console.proxy, strict=False):
+        with suppress(ValueError):
+            forwarded = ",".join(request.headers.getlist("x-forwarded-for"))
+            return str(ipaddress.ip_address(forwarded.rpartition(",")[2].strip()))
+    elif not (console.on_loopback or console.certificate):
+        raise HTTPException(403, f"the console answers only through its proxy, at {console.address}")
+    return peer
+
+
+def _check_host(request: Request, console: Console) -> None:
+    """A page elsewhere could otherwise point its own name at this address, and so pass for the console's."""
+    names = (*_LOOPBACK_NAMES, console.host.lower(), urlsplit(console.address).hostname)
+    with suppress(ValueError):
+        if urlsplit(f"//{request.headers.get('host', '')}").hostname in names:
+            return
+    raise HTTPException(400, "the console does not go by this host name: see console.url")
+
+
+def _check_origin(request: Request, console: Console) -> None:
+    """This also guards the login, which has no session to tie a form to."""
+    ours = (None, console.address, f"{request.scope['scheme']}://{request.headers['host']}")
+    if request.headers.get("origin") not in ours:
+        raise HTTPException(403, "the request came from another site")
+
+
+async def _check_csrf(request: Request, caller: Caller) -> None:
+    given = (
+        request.headers.get("x-csrf-token") or parse_qs((await request.body()).decode("latin-1")).get("csrf", [""])[0]
+    )
+    if not hmac.compare_digest(given.encode(), caller.csrf.encode()):
+        raise HTTPException(403, "the form is not of this session: load its page again")
+
+
+def _identify(request: Request, site: Site) -> Caller | None:
+    console = site.settings.console
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    with site.reading.begin() as tx:
+        if scheme.lower() == "bearer" and (token := accounts.find_token(tx, secret.strip())):
+            return Caller(token.name, token.role, f"token {token.name}")
+        secret = request.cookies.get(cookie_name(console), "")
+        if not (session := accounts.find_pass(tx, secret, PassKind.SESSION)):
+            return None
+    ends_at = min(tx.now + console.idle_minutes * 60, session.created_at + accounts.SESSION_HOURS * 3600)
+    is_person = "x-unattended" not in request.headers  # A page that refreshes itself keeps no session alive.
+    if is_person and ends_at > session.expires_at + _RENEW_AFTER_S:
+        with site.writing.begin() as tx:
+            tx.execute(update(CredentialRow).filter_by(digest=session.digest).values(expires_at=ends_at))
+    return Caller(session.user.name, session.user.role, accounts.actor_of(session.user), secret)

@@ -1,0 +1,97 @@
+"""What every request shares, and who is making it."""
+
+import hmac
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Path, Request
+
+from mmga.admin.console.throttle import Throttle
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.connect import ledger_of
+from mmga.scp.ledger.console_tables import Role
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.node_state import Clock
+from mmga.scp.ledger.tables import StudyRow
+from mmga.scp.workflow.operating_point import OperatingPoints
+
+LARGEST_NUMBER = 2**63 - 1
+_ONE_VIEW_S = 600
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+    actor: str
+    """As the audit trail names it."""
+    session: str | None = field(default=None, repr=False)
+    """None for a token."""
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    @property
+    def csrf(self) -> str:
+        return hmac.new((self.session or "").encode(), b"csrf", "sha256").hexdigest()
+
+
+@dataclass(eq=False)
+class Site:
+    settings: Settings
+    reading: Ledger
+    writing: Ledger
+    """Its transactions hold the node up, so they are kept short."""
+    points: OperatingPoints
+    throttle: Throttle
+    node_pid: int | None
+    _views: dict[tuple[str, str, int | None], float] = field(default_factory=dict)
+
+    def audit(self, caller: Caller, action: str, study_id: int | None = None, detail: str = "") -> None:
+        with self.writing.begin() as tx:
+            tx.record(action, tx.get(StudyRow, study_id) if study_id else None, detail, actor=caller.actor)
+
+    def audit_view(self, caller: Caller, action: str, study_id: int | None = None) -> None:
+        """The same look within ten minutes counts once, or a live page would fill the trail."""
+        key, now = (caller.actor, action, study_id), self.reading.clock()
+        if self._views.get(key, 0) <= now:
+            self.audit(caller, action, study_id)
+            self._views = {key: end for key, end in self._views.items() if end > now} | {key: now + _ONE_VIEW_S}
+
+
+@contextmanager
+def open_site(settings: Settings, *, node_pid: int | None = None, clock: Clock = time.time) -> Iterator[Site]:
+    with ledger_of(settings, clock=clock) as writing, ledger_of(settings, clock=clock, writing=False) as reading:
+        yield Site(settings, reading, writing, OperatingPoints(settings), Throttle(clock), node_pid)
+
+
+def get_study(tx: Transaction, study_id: int) -> StudyRow:
+    if not (study := tx.get(StudyRow, study_id)):
+        raise HTTPException(404, f"there is no study {study_id}")
+    return study
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def _with_role(*roles: Role) -> object:
+    async def caller(request: Request) -> Caller:
+        found: Caller = request.state.caller
+        if found.role not in roles:
+            raise HTTPException(403, f"this needs the role {' or '.join(roles)}")
+        return found
+
+    return Depends(caller)
+
+
+SiteDep = Annotated[Site, Depends(_site)]
+Reader = Annotated[Caller, _with_role(Role.READER, Role.ADMIN)]
+Admin = Annotated[Caller, _with_role(Role.ADMIN)]
+Sender = Annotated[Caller, _with_role(Role.SENDER, Role.ADMIN)]
+Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]

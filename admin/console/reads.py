@@ -1,0 +1,81 @@
+"""What radiologists say of the verdicts that they were shown, and what that makes a study's truth."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+
+from mmga.common.errors import MmgaError
+from mmga.inference.data.findings import Side, Verdict
+from mmga.scp.ledger.console_tables import ReadRow
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, StudyState
+
+MEANINGS: dict[str, dict[bool, str]] = {
+    Verdict.FLAGGED: {True: "there is a lesion", False: "there is no lesion"},
+    Verdict.NOT_FLAGGED: {True: "there is no lesion", False: "a lesion was missed"},
+    Verdict.NOT_ASSESSED: {True: "it cannot be judged here", False: "it can be judged here"},
+}
+"""Of agreeing and of disagreeing with each verdict."""
+
+
+def record_read(
+    tx: Transaction, study: StudyRow, side: Side, *, analysis_id: int, agrees: bool | None, reader: str
+) -> None:
+    """Against the analysis that the reader saw, even if a newer one has come since. None withdraws the read."""
+    if study.state is StudyState.CORRECTED:
+        raise MmgaError("the study was corrected to another patient: read the one that replaces it")
+    of_study = select(SideRow).join(AnalysisRow).where(AnalysisRow.id == analysis_id, AnalysisRow.study_id == study.id)
+    if not (seen := tx.scalar(of_study.where(SideRow.side == side))):
+        raise MmgaError(f"study {study.id} has no analysis {analysis_id}")
+    key = {"study_id": study.id, "side": str(side), "reader": reader}
+    read = tx.scalar(select(ReadRow).filter_by(**key))
+    if agrees is not None:
+        read = read or ReadRow(**key)
+        read.analysis_id, read.verdict, read.agrees, read.at = analysis_id, seen.verdict, agrees, tx.now
+        tx.add(read)
+        said = "agrees" if agrees else "disagrees"
+        tx.record("read", study, f"{said} with {side} {seen.verdict} of analysis {analysis_id}", actor=reader)
+    elif read:
+        tx.delete(read)
+        tx.record("read withdrawn", study, str(side), actor=reader)
+
+
+@dataclass
+class ReadTruths:
+    abnormal: dict[int, bool] = field(default_factory=dict)
+    """By study."""
+    seen_flagged: dict[int, bool] = field(default_factory=dict)
+    """Whether the study was flagged when it was first read, which is what made it likely to be read."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many studies, for each reason."""
+
+
+def read_truths(tx: Transaction) -> ReadTruths:
+    """A study counts once each of its flagged sides is read. An unread side that was not flagged counts as normal.
+
+    Asking for that side too, but only where no lesion was confirmed, would keep true flags and drop false ones.
+    """
+    by_study: dict[int, list[ReadRow]] = defaultdict(list)
+    for read in tx.scalars(select(ReadRow).where(ReadRow.verdict != Verdict.NOT_ASSESSED).order_by(ReadRow.at)):
+        by_study[read.study_id].append(read)
+    flags: dict[int, set[str]] = defaultdict(set)
+    seen = select(SideRow.analysis_id, SideRow.side).where(SideRow.analysis_id.in_(select(ReadRow.analysis_id)))
+    for analysis_id, side in tx.execute(seen.where(SideRow.verdict == Verdict.FLAGGED)):
+        flags[analysis_id].add(side)
+    truths = ReadTruths()
+    for study_id, reads in by_study.items():
+        if reason := _objection(reads, flagged_sides=flags[reads[-1].analysis_id]):
+            truths.left_out[reason] += 1
+        else:
+            truths.abnormal[study_id] = any(read.lesion for read in reads)
+            truths.seen_flagged[study_id] = bool(flags[reads[0].analysis_id])
+    return truths
+
+
+def _objection(reads: Sequence[ReadRow], *, flagged_sides: set[str]) -> str | None:
+    read_sides = {read.side for read in reads}
+    if len({(read.side, read.lesion) for read in reads}) > len(read_sides):
+        return "readers disagree on a side"
+    return "a flagged side is not read" if flagged_sides - read_sides else None

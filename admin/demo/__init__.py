@@ -1,0 +1,1 @@
+"""``mmga demo``: a node and a PACS on loopback."""

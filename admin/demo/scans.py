@@ -1,0 +1,39 @@
+"""What the demo sends."""
+
+from pathlib import Path
+
+from pydicom import Dataset, dcmread
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from rich.progress import Progress
+
+from mmga.admin.analyze.run import find_studies
+from mmga.common.errors import MmgaError
+from mmga.inference.data.findings import Side
+from mmga.inference.data.study import ImageRef
+from mmga.training.data.dicom_export import export_series
+from mmga.training.phantom import make_phantom
+
+
+def phantom_scan() -> list[Dataset]:
+    return export_series(make_phantom(nodules={Side.LEFT: 25}))
+
+
+def own_scan(path: Path, bars: Progress) -> list[Dataset]:
+    """The instances of every axial CT stack at or below ``path``. A truncated one cannot be sent, and leaves a gap."""
+    studies, damaged = find_studies([path], bars)
+    images = ((study.uid, each.image) for study in studies for stack in study.stacks for each in stack.slices)
+    sources = {image.path: (study_uid, image) for study_uid, image in images if image.path not in damaged}
+    if not sources:
+        causes = dict.fromkeys(cause for study in studies for cause in (*study.unreadable, *study.declined))
+        raise MmgaError(f"no axial CT stack in {path}: {'; '.join(causes) or 'its images are truncated'}")
+    return [_read(study_uid, image) for study_uid, image in sources.values()]
+
+
+def _read(study_uid: str, image: ImageRef) -> Dataset:
+    """With the UIDs that the reader gave it, since an anonymiser may have blanked those that C-STORE needs."""
+    dataset = dcmread(image.path, force=True)
+    implicit, _ = dataset.original_encoding
+    dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian)
+    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = study_uid, image.series_uid
+    dataset.SOPClassUID, dataset.SOPInstanceUID = image.sop_class_uid, image.sop_instance_uid
+    return dataset

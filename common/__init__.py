@@ -1,0 +1,1 @@
+"""What every folder may use: errors, logs, files and processes. Imports nothing else of mmga."""

@@ -1,0 +1,1 @@
+"""Whether a gland was seen, and seen whole."""

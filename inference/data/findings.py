@@ -1,0 +1,204 @@
+"""What the pipeline gives back. Imports no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib.metadata import version
+from typing import Literal, Self
+
+from mmga.inference.data.geometry import Box, Point
+from mmga.inference.data.measurements import Change, Contrast, Measurement, OutlinedSlice, Suggestion
+from mmga.inference.data.study import ImageRef, Kernel, Slice, Study
+from mmga.weights.manifest import Bundle, Scorer
+
+OperatingPoint = Literal["A", "B", "C"] | float
+
+
+class Side(StrEnum):
+    """The patient's side."""
+
+    LEFT = "left"
+    RIGHT = "right"
+
+
+class Verdict(StrEnum):
+    FLAGGED = "flagged"
+    NOT_FLAGGED = "not_flagged"
+    NOT_ASSESSED = "not_assessed"
+    SKIPPED = "skipped"
+    """Of a study only."""
+
+
+def decide(side_score: float | None, *, clearable: bool, threshold: float) -> Verdict:
+    """A part of a gland is enough for a flag. Only a whole one, with a score that is a number, is called clear."""
+    if side_score is not None and side_score >= threshold:
+        return Verdict.FLAGGED
+    if side_score is not None and side_score < threshold and clearable:
+        return Verdict.NOT_FLAGGED
+    return Verdict.NOT_ASSESSED
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """The software, the weights and the threshold behind a result."""
+
+    version: str
+    bundle_hash: str
+    simulated_lesions: bool
+    operating_point: OperatingPoint
+    threshold: float
+
+    @classmethod
+    def of(cls, bundle: Bundle, operating_point: OperatingPoint) -> Self:
+        manifest = bundle.manifest
+        named = isinstance(operating_point, str)
+        threshold = getattr(manifest.thresholds, str(operating_point)) if named else float(operating_point)
+        return cls(version("mmga"), bundle.hash, manifest.simulated_lesions, operating_point, threshold)
+
+    @property
+    def notice(self) -> str:
+        """The words that every result carries."""
+        simulated = " These weights learnt from simulated lesions." if self.simulated_lesions else ""
+        return f"Research software, not a medical device.{simulated}"
+
+
+@dataclass(frozen=True)
+class BoxedSlice:
+    """A source slice near a lesion."""
+
+    slice: Slice
+    box_px: Box | None
+    """None on a neighbour that the lesion does not reach."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """What measuring adds to a lesion. It needs no pixels, so it outlives the images."""
+
+    measurement: Measurement | None = None
+    unmeasured: str | None = None
+    """Why an outline was sought and gave no measurement, as a phrase: "the lesion is cut off"."""
+    contrast: Contrast | None = None
+    """Of its stack. None if that was not judged."""
+    suggestion: Suggestion | None = None
+    change: Change | None = None
+
+
+@dataclass(frozen=True)
+class Lesion(Measured):
+    """Where a flagged anomaly is."""
+
+    key_slice: Slice
+    box_px: Box
+    """In the pixels of the key slice."""
+    above: tuple[BoxedSlice, ...]
+    """The key slice's neighbours towards the head, from the head down."""
+    below: tuple[BoxedSlice, ...]
+    """Its neighbours towards the feet, from the head down."""
+    centre_mm: Point
+    long_axis_mm: float | None
+    """The measurement's. With a bundle that draws no outlines, an estimate: the longer side of the box.
+
+    None when the lesion is cut off, or its outline is too uncertain.
+    """
+    outline: tuple[OutlinedSlice, ...] = ()
+    """From the feet up."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a verdict rests on, whatever the threshold. Plain values, fit for JSON."""
+
+    score: float
+    clearable: bool
+    """Below the threshold it would be called clear: see :func:`decide`."""
+    z_mm: tuple[float, ...]
+    confidence: tuple[tuple[float, ...], ...]
+    """For each detector, its confidence in a lesion at each of those heights."""
+
+
+@dataclass(frozen=True)
+class SideFinding:
+    """The verdict on one gland."""
+
+    verdict: Verdict
+    reason: str | None = None
+    """Why it was not assessed, as a phrase: "the gland is cut off by the top of the scan"."""
+    score: float | None = None
+    """None when it was not assessed."""
+    series_uid: str | None = None
+    kernel: Kernel = Kernel.UNKNOWN
+    seen_whole: bool = False
+    """All of it lies in the scan, with no gap. Always so when not flagged; a flag needs only a part."""
+    lesion: Lesion | None = None
+    """Present exactly when flagged."""
+    gland_ml: float | None = None
+    """With any lesion. Only of an assessed gland that was seen whole and could be outlined."""
+    opinions: Mapping[Scorer, float] = field(default_factory=dict)
+    """The scores of the second opinions that were asked for. Each has a scale of its own."""
+    evidence: Evidence | None = None
+    """None if no gland was found."""
+
+    @property
+    def view_quality(self) -> tuple[bool, bool, int]:
+        """Higher for the images that show the gland better: coverage first, then the softer kernel."""
+        return self.seen_whole, self.seen_whole or self.verdict is not Verdict.NOT_ASSESSED, -self.kernel
+
+
+@dataclass(frozen=True)
+class SeriesNote:
+    """What became of one stack."""
+
+    series_uid: str
+    slices: int
+    kernel: str
+    note: str
+    """A phrase: "used for both sides: it shows them whole, on the softest kernel"."""
+
+
+@dataclass(frozen=True)
+class StudyFindings:
+    """The verdicts on one study."""
+
+    study_uid: str
+    reference: ImageRef
+    """An instance whose patient and study attributes the results copy."""
+    algorithm: Algorithm
+    left: SideFinding
+    right: SideFinding
+    skipped: bool = False
+    assumptions: tuple[str, ...] = ()
+    series: tuple[SeriesNote, ...] = ()
+
+    @classmethod
+    def unassessed(cls, study: Study, algorithm: Algorithm, *, reason: str, skipped: bool = False) -> Self:
+        """The findings of a study that failed or was skipped."""
+        side = SideFinding(Verdict.NOT_ASSESSED, reason)
+        return cls(study.uid, study.reference, algorithm, side, side, skipped)
+
+    @property
+    def sides(self) -> dict[Side, SideFinding]:
+        return {Side.LEFT: self.left, Side.RIGHT: self.right}
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {self.left.verdict, self.right.verdict}
+        if self.skipped:
+            return Verdict.SKIPPED
+        if Verdict.FLAGGED in verdicts:
+            return Verdict.FLAGGED
+        return Verdict.NOT_FLAGGED if verdicts == {Verdict.NOT_FLAGGED} else Verdict.NOT_ASSESSED
+
+    @property
+    def score(self) -> float | None:
+        """The higher score of the sides that were assessed."""
+        return max((side.score for side in self.sides.values() if side.score is not None), default=None)
+
+    @property
+    def reason(self) -> str | None:
+        """Why the study was skipped or not assessed."""
+        if self.verdict in (Verdict.FLAGGED, Verdict.NOT_FLAGGED):
+            return None
+        if self.left.reason == self.right.reason:
+            return self.left.reason
+        return "; ".join(f"{side}: {finding.reason}" for side, finding in self.sides.items() if finding.reason)

@@ -1,0 +1,89 @@
+"""The fixed grids in mm on which the networks see a scan, whatever its matrix, field and orientation."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mmga.inference.data.geometry import AIR_HU, NO_DATA_HU, Box, Image, Plane
+
+_FIELD_MARGIN_MM = 5.0
+_WINDOW_HU = (-125.0, 225.0)
+"""Within the range that the most tightly clipped training volumes keep."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Square pixels along the patient's x and y, at levels ``step_mm`` apart."""
+
+    rows: int
+    columns: int
+    pixel_mm: float
+    step_mm: float
+    channels: tuple[int, ...]
+    """The levels, counted from a slice's own, that a network sees with it."""
+    centre_mm: tuple[float, float] = (0.0, 0.0)
+
+    def centred_on(self, x_mm: float, y_mm: float) -> Self:
+        return replace(self, centre_mm=(x_mm, y_mm))
+
+    def to_mm(self, xy_px: ArrayLike) -> NDArray[np.float64]:
+        """The patient's (x, y) at (..., 2) positions on the grid."""
+        from_centre = np.asarray(xy_px, np.float64) - np.array([self.columns, self.rows]) / 2
+        return np.asarray(from_centre * self.pixel_mm + self.centre_mm)
+
+    def project(self, hu: Image | NDArray[np.int16], plane: Plane) -> Image:
+        """Resample one slice onto the grid, with air where the slice does not reach."""
+        x, y, _ = plane.origin_mm
+        matrix, part, kernel, (sigma_x, sigma_y) = _sampling(self, replace(plane, origin_mm=(x, y, 0)))
+        smooth = cv2.GaussianBlur(np.asarray(hu[part], np.float32), kernel, sigma_x, sigmaY=sigma_y)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        warped = cv2.warpAffine(smooth, matrix, (self.columns, self.rows), flags=flags, borderValue=AIR_HU)
+        return np.asarray(warped, np.float32)
+
+    def neighbours(self, count: int) -> NDArray[np.intp]:
+        """(count, channels): the levels that a network sees with each. The last stands in for any beyond it."""
+        return np.asarray((np.arange(count)[:, None] + self.channels).clip(0, count - 1))
+
+    def with_neighbours(self, levels: Image) -> Image:
+        """(n, rows, columns) to (n, channels, rows, columns)."""
+        return levels[self.neighbours(len(levels))]
+
+
+@lru_cache(maxsize=16)
+def _sampling(grid: Grid, plane: Plane) -> tuple[NDArray[np.float64], tuple[slice, slice], list[int], list[float]]:
+    """The map to the part of a slice that the grid covers, that part, and its smoothing. Most slices share them."""
+    first, along_x, along_y = plane.to_pixels(grid.to_mm([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))
+    matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
+    sigmas = 0.4 * np.sqrt(np.maximum(np.hypot(matrix[:, 0], matrix[:, 1]) ** 2 - 1, 0.01))
+    radii, last = np.round(2 * sigmas).astype(int), np.array([plane.columns, plane.rows])
+    corners = matrix @ np.array([[0, grid.columns] * 2, [0, 0, grid.rows, grid.rows], [1] * 4])
+    x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, last - 1).astype(int)
+    x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, last).astype(int)
+    matrix[:, 2] -= (x0, y0)
+    return matrix, (slice(y0, y1), slice(x0, x1)), (2 * radii + 1).tolist(), sigmas.tolist()
+
+
+BODY_GRID = Grid(rows=96, columns=96, pixel_mm=3.5, step_mm=5.0, channels=(-2, 0, 2))
+"""The whole cross-section, for the slice classifier."""
+GLAND_GRID = Grid(rows=128, columns=160, pixel_mm=1.25, step_mm=2.5, channels=(-4, -2, 0, 2, 4))
+"""The region around the point midway between the glands, for the detectors."""
+
+
+def window(hu: Image) -> Image:
+    """HU to the networks' input, from -1 to 1."""
+    low, high = _WINDOW_HU
+    return np.asarray((np.clip(hu, low, high) - (low + high) / 2) * (2 / (high - low)), np.float32)
+
+
+def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
+    """Whether a box comes near the grid's edge, or the blank around a field of view. Gas in the bowel is neither."""
+    empty = np.pad(hu < NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
+    pieces = cv2.connectedComponents(empty, connectivity=4)[1]
+    x_mm, y_mm = grid.to_mm(np.argwhere(pieces == pieces[0, 0])[:, ::-1] - 0.5).T
+    beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])
+    distance_mm = np.hypot((beyond_x - box_mm.width / 2).clip(0), (beyond_y - box_mm.height / 2).clip(0))
+    return bool((distance_mm < _FIELD_MARGIN_MM).any())

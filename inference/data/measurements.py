@@ -1,0 +1,78 @@
+"""What measuring gives back. Imports no torch."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.data.study import Slice
+
+Line = tuple[tuple[float, float], tuple[float, float]]
+"""Two (x, y) ends."""
+Window = tuple[slice, slice]
+"""Some rows and columns of an image."""
+
+
+class Contrast(StrEnum):
+    UNENHANCED = "unenhanced"
+    ENHANCED = "enhanced"
+    VIRTUAL = "virtual non-contrast"
+    DOUBTFUL = "doubtful"
+
+
+@dataclass(frozen=True, eq=False)
+class OutlinedSlice:
+    slice: Slice
+    part: NDArray[np.bool_]
+    """The lesion, within ``window``."""
+    window: Window = np.s_[:, :]
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        """(rows, columns) of that slice: the lesion."""
+        mask = np.zeros((self.slice.plane.rows, self.slice.plane.columns), np.bool_)
+        mask[self.window] = self.part
+        return mask
+
+
+@dataclass(frozen=True)
+class Density:
+    """Of the source's own pixels, away from the lesion's rim."""
+
+    mean_hu: float
+    deviation_hu: float
+    fat_share: float
+    """From 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    long_axis_mm: float
+    short_axis_mm: float
+    volume_ml: float
+    long_axis_px: Line
+    short_axis_px: Line
+    """The calipers, in the pixels of the lesion's key slice."""
+    density: Density | None
+    """None when too little of the lesion is clear of its rim."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    guideline: str
+    """Its name, for people: "ACR 2017"."""
+    category: str
+    """A fixed key, for programs."""
+    text: str
+    """Whole sentences, worded on condition of the history that is not known."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """The same side's lesion in the patient's latest earlier study that measured it."""
+
+    study_uid: str
+    study_date: str
+    """As in DICOM: YYYYMMDD."""
+    earlier_long_axis_mm: float

@@ -1,0 +1,111 @@
+"""The forest-histogram scorer: a random forest outlines the gland, and its HU is compared with two learnt curves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+from scipy.special import expit
+
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Image
+from mmga.inference.scoring.box_features import BIN, Features, Region, searched, to_voxels, within_reach
+from mmga.inference.scoring.random_forest import Arrays, Forest
+from mmga.inference.steps.detectors import SideDetections
+
+FOREST_NAME = "forest"
+LABEL = {Side.RIGHT: 1, Side.LEFT: 2}
+"""The forest's classes. The background is 0."""
+
+Gaussians = NDArray[np.float64]
+"""(..., 2): a mean and a deviation, in HU."""
+Mask = NDArray[np.bool_]
+
+_HISTOGRAM_HU = (-125, 225)
+_SOFT_TISSUE_HU = (0, 200)
+_NARROWEST_HU = 3.0
+_SMOOTHING_VOXELS = 0.7
+
+
+def fit_gaussian(hu: Image) -> Gaussians:
+    """Air, bone and metal count as the ends of the histogram."""
+    values = hu.clip(*_HISTOGRAM_HU)
+    return np.array([values.mean(), max(values.std(), _NARROWEST_HU)], np.float64)
+
+
+def kl_distance(curve: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
+    """The Kullback-Leibler divergence of Gaussians from others, in nats."""
+    (mean, deviation), (other_mean, other_deviation) = (np.moveaxis(np.asarray(a), -1, 0) for a in (curve, reference))
+    spread = (deviation**2 + (mean - other_mean) ** 2) / (2 * other_deviation**2)
+    return np.asarray(np.log(other_deviation / deviation) + spread - 0.5)
+
+
+def soft_tissue_curve(voxels_hu: Image) -> Gaussians:
+    """Of all the organs around the glands, which tells a scan with contrast from one without."""
+    low, high = _SOFT_TISSUE_HU
+    soft = voxels_hu[(voxels_hu > low) & (voxels_hu < high)]
+    return fit_gaussian(soft if soft.size else voxels_hu)
+
+
+@dataclass(frozen=True)
+class VoxelForest:
+    forest: Forest
+    features: Features
+
+    def __post_init__(self) -> None:
+        fits = within_reach(self.features) and self.forest.feature.max() < len(self.features)
+        if not fits or self.forest.shares.shape[1] != len(LABEL) + 1:
+            raise ValueError("this forest does not label voxels")
+
+    def find(self, region: Region, side: Side) -> Mask:
+        """The largest piece that most of the vote gives to this side's gland, or lesion, on ``region.hu``."""
+        shares = self.forest.walk(region.voxels, region.reader(self.features))[:, LABEL[side]]
+        gland = ndimage.gaussian_filter(shares.reshape(region.hu.shape), _SMOOTHING_VOXELS) > 0.5
+        pieces, count = ndimage.label(gland)
+        return np.asarray(pieces == np.bincount(pieces[gland]).argmax() if count else gland)
+
+
+@dataclass(frozen=True)
+class HistogramTest:
+    voxel_forest: VoxelForest
+    phases: Gaussians
+    """(2, 2): the soft tissue's curve without contrast, and with it."""
+    curves: Gaussians
+    """(2, 2, 2): for each of those phases, the normal gland's curve and the abnormal one's."""
+
+    def __post_init__(self) -> None:
+        shaped = self.phases.shape == (2, 2) and self.curves.shape == (2, 2, 2)
+        if not shaped or not all(np.isfinite(a).all() and (a[..., 1] > 0).all() for a in (self.phases, self.curves)):
+            raise ValueError("these arrays are not the histogram test's curves")
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """Raises ``KeyError`` for an array that is missing, and ``ValueError`` for one that is damaged."""
+        return cls(VoxelForest(Forest.from_arrays(arrays), arrays["boxes"]), arrays["phases"], arrays["curves"])
+
+    def arrays(self) -> Arrays:
+        own: Arrays = {"boxes": self.voxel_forest.features, "phases": self.phases, "curves": self.curves}
+        return self.voxel_forest.forest.arrays() | own
+
+    def outline(self, seen: SideDetections) -> Mask:
+        """(levels, rows, columns), on ``seen.grid``."""
+        _, mask = self._find(seen)
+        return mask.repeat(BIN, axis=1).repeat(BIN, axis=2)
+
+    def score(self, seen: SideDetections) -> float:
+        """Above 0.5 if the gland's curve is nearer the abnormal one. With no outline it leans neither way."""
+        voxels_hu, mask = self._find(seen)
+        if not mask.any():
+            return 0.5
+        phase = kl_distance(soft_tissue_curve(voxels_hu), self.phases).argmin()
+        from_normal, from_abnormal = kl_distance(fit_gaussian(voxels_hu[mask]), self.curves[phase])
+        return float(expit(from_normal - from_abnormal))
+
+    def _find(self, seen: SideDetections) -> tuple[Image, Mask]:
+        voxels_hu = to_voxels(seen.hu)
+        height_mm = seen.z_mm - np.average(seen.z_mm, weights=seen.level_probability + 1e-9)
+        mask = np.zeros(voxels_hu.shape, np.bool_)
+        mask[searched(seen.side)] = self.voxel_forest.find(Region(voxels_hu, seen.side, height_mm), seen.side)
+        return voxels_hu, mask

@@ -1,0 +1,1 @@
+"""The U-Net, which outlines a gland and its lesion."""

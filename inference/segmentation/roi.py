@@ -1,0 +1,107 @@
+"""A small block of the scan around one gland or lesion, and what the U-Net makes of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.special import entr
+
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Image, Point
+from mmga.inference.data.grid import Grid, window
+from mmga.inference.data.volume import Heights, Volume
+from mmga.inference.segmentation.unet import UNet, peak
+
+LEVELS, PIXELS = 28, 56
+_PIXEL_MM, _STEP_MM = 1.25, 2.5
+_TRACE = 0.02
+_SMALLEST_ML = 1.0
+_FITS_MM = 42.0
+"""The block is a cube of 70 mm. For anything wider than this, it is zoomed out."""
+
+
+def roi_grid(size_mm: float) -> Grid:
+    zoom = max(size_mm / _FITS_MM, 1)
+    return Grid(PIXELS, PIXELS, _PIXEL_MM * zoom, _STEP_MM * zoom, channels=(0,))
+
+
+@dataclass(frozen=True)
+class Roi:
+    """Arrays on it are (levels, rows, columns), from the feet up."""
+
+    side: Side
+    grid: Grid
+    z_mm: Heights
+    """Heights as in :class:`Volume`. Beyond an end of the scan, the last slice repeats."""
+    hu: Image
+
+    @classmethod
+    def around(cls, volume: Volume, side: Side, centre_mm: Point, size_mm: float) -> Self:
+        """The centre's z is a height in the volume."""
+        grid = roi_grid(size_mm).centred_on(*centre_mm[:2])
+        z_mm = volume.z_mm[volume.index_at(centre_mm[2])] + (np.arange(LEVELS) - LEVELS // 2) * grid.step_mm
+        return cls(side, grid, z_mm, volume.slabs(grid, z_mm))
+
+    @property
+    def voxel_ml(self) -> float:
+        return self.grid.pixel_mm**2 * self.grid.step_mm / 1000
+
+
+@dataclass(frozen=True)
+class RoiSegmentation:
+    roi: Roi
+    gland: Image
+    """(samples, levels, rows, columns): the probability of the gland, its lesion included."""
+    lesion: Image
+    embedding: NDArray[np.float64]
+    logit: float
+    """That the block holds a lesion, from the embedding alone."""
+    peak: float = 0
+    """The same, from the lesion's map."""
+
+    @cached_property
+    def outline(self) -> NDArray[np.bool_]:
+        """The gland with its lesion: the largest piece."""
+        return largest_piece(self.gland.mean(axis=0) > 0.5)
+
+    @property
+    def gland_ml(self) -> float:
+        return float(np.count_nonzero(self.outline) * self.roi.voxel_ml)
+
+    @property
+    def sound_ml(self) -> float | None:
+        """The gland's volume, unless its outline is a mere speck or runs out of the block."""
+        return self.gland_ml if is_enclosed(self.outline) and self.gland_ml >= _SMALLEST_ML else None
+
+    @property
+    def doubt(self) -> float:
+        """The entropy of the lesion's map, in bits times ml: about how much tissue may or may not be a lesion."""
+        lesion = self.lesion.mean(axis=0)
+        unsure = lesion[lesion > _TRACE]
+        return float((entr(unsure) + entr(1 - unsure)).sum() / np.log(2) * self.roi.voxel_ml)
+
+
+def is_enclosed(mask: NDArray[np.bool_]) -> bool:
+    return bool(mask[1:-1, 1:-1, 1:-1].sum() == mask.sum())
+
+
+def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    return np.asarray(pieces == np.bincount(pieces[mask]).argmax()) if count else mask
+
+
+@torch.inference_mode()
+def segment(block: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiSegmentation:
+    """Monte Carlo samples under a fixed seed, or with none asked for, one pass without dropout."""
+    across = slice(None, None, 1 if block.side is Side.LEFT else -1)
+    fine, context = unet(torch.from_numpy(window(block.hu[None, ..., across])).to(runtime.device, runtime.dtype))
+    dropout = torch.Generator().manual_seed(0) if samples else None
+    logits = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout)
+    masks, embedding = logits.sigmoid().cpu().numpy()[..., across], unet.embedding(context)
+    beliefs = float(unet.classify(embedding)), float(peak(logits[:, 1]).mean())
+    return RoiSegmentation(block, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), *beliefs)

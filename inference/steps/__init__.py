@@ -1,0 +1,1 @@
+"""The four steps of the default recipe, one module each."""

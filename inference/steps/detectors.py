@@ -1,0 +1,187 @@
+"""Step 2: five YOLO detectors box the normal gland and the lesion on each side of each slice of interest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.backend.ultralytics_import import Conv, DetectionModel
+from mmga.inference.data.findings import Side
+from mmga.inference.data.geometry import Box, Image, overlap
+from mmga.inference.data.grid import GLAND_GRID, Grid, window
+from mmga.inference.data.volume import Heights, Volume
+from mmga.inference.steps.slices_of_interest import SlicesOfInterest
+
+DETECTORS = 5
+CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
+FINE_LAYER, NECK_LAYER = 2, 15
+"""The layers whose features, at strides 4 and 8, also learn organ masks in training."""
+BOX_MARGIN_PX = 4
+"""The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
+head where a mass holds ten, and count for a tenth as much in training."""
+_BATCH = 16
+_VIEWS = ((0, 1.0, (0, 0)), (7, 1.1, (-2, 2)), (-7, 1.1, (2, -3)), (4, 1.0, (4, 4)), (-4, 1.0, (-4, -1)))
+"""Each detector's turn in degrees, zoom, and shift in pixels. They share a trunk, so on one view they err alike."""
+
+
+def build_detector() -> nn.Module:
+    """A small YOLO with one head at stride 8, whose boxes can still span the whole grid.
+
+    Plain 3 x 3 convolutions with ReLU train half as fast again on a CPU as YOLOv8n's split blocks.
+    """
+
+    def conv(width: int, kernel: int = 3, stride: int = 1) -> list[object]:
+        return [-1, 1, "Conv", [width, kernel, stride]]
+
+    def stage(width: int) -> list[list[object]]:
+        return [conv(width, stride=2), [-1, 1, "Bottleneck", [width, True, 1, (3, 3), 1.0]]]
+
+    def merge(layer: int) -> list[list[object]]:
+        return [[-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, layer], 1, "Concat", [1]]]
+
+    definition = {
+        "nc": len(CLASSES),
+        "activation": "nn.ReLU(True)",
+        "backbone": [conv(16, stride=2), *stage(32), *stage(64), *stage(96), *stage(128)],
+        "head": [*merge(6), conv(96), *merge(4), conv(64, kernel=1), conv(64), [[-1], 1, "Detect", ["nc"]]],
+    }
+    detector = DetectionModel(definition, ch=len(GLAND_GRID.channels) + 2, verbose=False)
+    # The stock head would cost a quarter of the whole network's time.
+    head = detector.model[-1]
+    head.cv2[0] = nn.Sequential(Conv(64, 64, 1), head.cv2[0][-1])
+    head.cv3[0] = nn.Sequential(Conv(64, 64, 3), head.cv3[0][-1])
+    return cast(nn.Module, detector)
+
+
+def with_positions(images: Tensor) -> Tensor:
+    """Add each pixel's x and y from the middle as two channels: where a mass lies says much about whose it is."""
+    count, _, rows, columns = images.shape
+    x, y = ((torch.arange(size).to(images) + 0.5 - size / 2) / 32 for size in (columns, rows))
+    positions = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).expand(count, -1, -1, -1)
+    return torch.cat([images.permute(0, 2, 3, 1), positions], dim=3).permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The best box of one class, from each detector at each level."""
+
+    confidence: NDArray[np.float64]
+    """(levels, detectors)"""
+    box_mm: NDArray[np.float64]
+    """(levels, detectors, 4): x0, y0, x1, y1 in the patient."""
+
+    def fused(self, levels: slice) -> Box:
+        """The mean, by confidence, of the boxes on these levels that agree with the best supported one."""
+        boxes, weights = self.box_mm[levels].reshape(-1, 4), self.confidence[levels].ravel() + 1e-9
+        agree = (overlap(boxes[:, None], boxes) > 0.3) | np.eye(len(boxes), dtype=np.bool_)
+        best = (agree @ weights + weights).argmax()
+        return Box(*np.average(boxes, axis=0, weights=weights * agree[best]).tolist())
+
+
+@dataclass(frozen=True)
+class SideDetections:
+    """All that steps 1 and 2 saw of one side."""
+
+    side: Side
+    grid: Grid
+    z_mm: Heights
+    hu: Image
+    """(levels, rows, columns), on the grid."""
+    level_probability: NDArray[np.float64]
+    gland: Boxes
+    lesion: Boxes
+
+    @property
+    def either(self) -> Boxes:
+        """The gland in any state: a detector boxes it as a lesion where it is one, and as a gland elsewhere."""
+        gland, lesion = self.gland, self.lesion
+        box_mm = np.where((lesion.confidence > gland.confidence)[..., None], lesion.box_mm, gland.box_mm)
+        return Boxes(np.minimum(gland.confidence + lesion.confidence, 1), box_mm)
+
+    @property
+    def normal(self) -> Boxes:
+        """The gland, if it has no lesion. A detector that cannot decide what to call one box splits its confidence.
+
+        So the lesion's share counts too, but for no more than the gland's own: a mass alone is no gland.
+        """
+        gland, lesion = self.gland, self.lesion
+        split = np.minimum(gland.confidence, lesion.confidence) * (overlap(gland.box_mm, lesion.box_mm) > 0.3)
+        return Boxes(np.minimum(gland.confidence + split, 1), gland.box_mm)
+
+
+def detect(
+    volume: Volume, slices: SlicesOfInterest, detectors: Sequence[nn.Module], runtime: Runtime
+) -> dict[Side, SideDetections]:
+    """Run every detector on the levels that either side needs. A side that the scan does not reach is left out."""
+    if not slices.range_mm:
+        return {}
+    grid = GLAND_GRID.centred_on(*slices.midpoint_mm)
+    wanted = {side: volume.levels(grid.step_mm, *range_mm) for side, range_mm in slices.range_mm.items()}
+    z_mm = np.unique(np.concatenate(list(wanted.values())))
+    hu = volume.slabs(grid, z_mm)
+    confidence, box_px = best_boxes(window(hu), detectors, runtime)
+    box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
+
+    def of(side: Side) -> SideDetections:
+        own = np.isin(z_mm, wanted[side])
+        gland, lesion = (
+            Boxes(confidence[own, :, i], box_mm[own, :, i]) for i, (owner, _) in enumerate(CLASSES) if owner is side
+        )
+        return SideDetections(side, grid, z_mm[own], hu[own], slices.probability_at(side, z_mm[own]), gland, lesion)
+
+    return {side: of(side) for side in wanted}
+
+
+def best_boxes(
+    levels: Image, detectors: Sequence[nn.Module], runtime: Runtime
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """For windowed levels on the grid: confidences (levels, detectors, classes), and their boxes in its pixels."""
+    rows, columns = levels.shape[1:]
+    matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in _VIEWS])
+    matrices[..., 2] += [shift for _, _, shift in _VIEWS]
+    batches = np.split(GLAND_GRID.neighbours(len(levels)), range(_BATCH, len(levels), _BATCH))
+
+    def search(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> Tensor:
+        seen = levels[batch.min() : batch.max() + 1]
+        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in seen]
+        view = torch.from_numpy(np.stack(moved)).to(runtime.device, runtime.dtype)
+        return _best(detector, with_positions(view[torch.from_numpy(batch - batch.min())]))
+
+    views = zip(detectors, matrices, strict=True)
+    pending = [[runtime.threads.submit(search, *view, batch) for batch in batches] for view in views]
+    each_best = [torch.cat([part.result() for part in parts]) for parts in pending]
+    best = torch.stack(each_best, dim=1).cpu().double().numpy()
+    boxes = [_unmoved(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
+    return best[..., 0], np.stack(boxes, axis=1)
+
+
+def _unmoved(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Boxes on a view, put back on the grid. They keep their shape, since the turns are small."""
+    back = np.linalg.inv(matrix[:, :2])
+    centre = ((boxes[..., :2] + boxes[..., 2:]) / 2 - 0.5 - matrix[:, 2]) @ back.T + 0.5
+    half = (boxes[..., 2:] - boxes[..., :2]) / 2 * np.hypot(*back[0])
+    return np.concatenate([centre - half, centre + half], axis=-1)
+
+
+@torch.inference_mode()
+def _best(detector: nn.Module, images: Tensor) -> Tensor:
+    """Decode only the best cell of each class, in float32: bfloat16 cannot hold a position to better than a pixel."""
+    raw = detector(images)
+    rows, columns = raw["feats"][0].shape[-2:]
+    stride = images.shape[-1] / columns
+    cells = torch.arange(rows * columns, device=images.device)
+    xy = torch.stack([cells % columns, cells // columns], dim=1) + 0.5
+    # The patient's left is the grid's right half. No class may take a box from the other side.
+    own_half = torch.stack([(xy[:, 0] > columns / 2) == (side is Side.LEFT) for side, _ in CLASSES])
+    logit, cell = raw["scores"].float().masked_fill(~own_half, -torch.inf).max(dim=2)
+    bins = raw["boxes"].transpose(1, 2).take_along_dim(cell[..., None], dim=1).float().unflatten(2, (4, -1))
+    reach = (bins.softmax(dim=3) * torch.arange(bins.shape[3], device=images.device)).sum(dim=3)
+    centre = (xy[cell] + (reach[..., 2:] - reach[..., :2]) / 2) * stride
+    half = ((reach[..., :2] + reach[..., 2:]) / 2 * stride - BOX_MARGIN_PX).clamp(min=1)
+    return torch.cat([logit.sigmoid()[..., None], centre - half, centre + half], dim=2)

@@ -1,0 +1,78 @@
+"""Step 1: a slice classifier finds the levels of the glands, and the point midway between them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import BODY_GRID, window
+from mmga.inference.data.smoothing import moving_average, strongest_run
+from mmga.inference.data.volume import Heights, Volume
+
+_THRESHOLD = 0.25
+"""Low, because the detectors must still find a gland here before anything is said of it."""
+_SMOOTHING_MM = 15.0
+_MARGIN_MM = 20.0
+_BATCH = 16
+
+
+class SliceClassifier(nn.Module):
+    """Gives, for a slice on ``BODY_GRID``, a logit for each side's gland and the glands' midpoint in pixels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        before = len(BODY_GRID.channels)
+        for width, stride in ((16, 2), (32, 2), (32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (128, 1)):
+            layers += [nn.Conv2d(before, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+            before = width
+        self.features = nn.Sequential(*layers)
+        # Each cell votes: its weight, the way from it to the midpoint, both logits, and the height above the glands.
+        self.votes = nn.Conv2d(before, 6, 1)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits (n, sides), the midpoint (n, 2), and the height above the glands (n,), which only guides training."""
+        votes = self.votes(self.features(images)).float()
+        cell_px = images.shape[-1] / votes.shape[-1]
+        rows, columns = (torch.arange(size, device=votes.device) + 0.5 for size in votes.shape[-2:])
+        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy")).flatten(1)
+        votes = votes.flatten(2)
+        weights = votes[:, :1].softmax(dim=2)
+        means = (votes[:, 1:] * weights).sum(dim=2)
+        return means[:, 2:4], ((cells * weights).sum(dim=2) + means[:, :2]) * cell_px, means[:, 4]
+
+
+@dataclass(frozen=True)
+class SlicesOfInterest:
+    z_mm: Heights
+    probability: dict[Side, NDArray[np.float64]]
+    """Smoothed, at each height: that the gland or its lesion lies there."""
+    range_mm: dict[Side, tuple[float, float]]
+    """The heights to search, for each side that the scan seems to reach."""
+    midpoint_mm: tuple[float, float]
+
+    def probability_at(self, side: Side, z_mm: Heights) -> NDArray[np.float64]:
+        return np.interp(z_mm, self.z_mm, self.probability[side])
+
+
+def find_slices_of_interest(volume: Volume, classifier: SliceClassifier, runtime: Runtime) -> SlicesOfInterest:
+    """Keep each side's strongest run of slices, so that a stray peak cannot stretch the range."""
+    grid = BODY_GRID.centred_on(*volume.centre_mm)
+    z_mm = volume.levels(grid.step_mm)
+    images = runtime.images(grid.with_neighbours(window(volume.nearest(grid, z_mm))))
+    outputs = list(runtime.threads.map(torch.inference_mode()(classifier.forward), images.split(_BATCH)))
+    raw = torch.cat([logits for logits, _, _ in outputs]).sigmoid().cpu().double().numpy()
+    midpoints_mm = grid.to_mm(torch.cat([midpoint for _, midpoint, _ in outputs]).cpu().numpy())
+
+    probability = {side: moving_average(raw[:, i], round(_SMOOTHING_MM / grid.step_mm)) for i, side in enumerate(Side)}
+    runs = {side: run for side in Side if (run := strongest_run(probability[side], _THRESHOLD))}
+    weights = np.full(len(z_mm), 1e-9)
+    for side, run in runs.items():
+        weights[run] += probability[side][run]
+    x, y = np.average(midpoints_mm, axis=0, weights=weights)
+    range_mm = {side: (z_mm[run][0] - _MARGIN_MM, z_mm[run][-1] + _MARGIN_MM) for side, run in runs.items()}
+    return SlicesOfInterest(z_mm, probability, range_mm, (float(x), float(y)))

@@ -1,0 +1,89 @@
+"""The CSV of findings: a row for each study, whatever became of it."""
+
+import codecs
+import csv
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from mmga.common.csv_safety import as_text
+from mmga.common.errors import MmgaError
+from mmga.scp.backfill.study_query import StudyMatch
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.mapping import latest_analysis
+from mmga.scp.ledger.tables import PENDING_STATES, DeliveryState, SideRow, StudyRow
+
+BackfillOutcome = Literal["analysed", "live", "skipped", "failed"]
+CsvRow = dict[str, str]
+
+_OF_A_SIDE = ("verdict", "score", "long_axis_mm", "mean_hu", "reason")
+COLUMNS = (
+    *("study_date", "patient_id", "issuer", "patient_name", "accession", "description", "study_uid"),
+    *("outcome", "verdict", "score", "reason"),
+    *(f"{side}_{name}" for side in ("left", "right") for name in _OF_A_SIDE),
+    *("operating_point", "threshold", "bundle", "sent_to"),
+)
+_NUMBERS = ("score", "_mm", "_hu", "threshold")
+
+
+def bare_row(found: StudyMatch, outcome: BackfillOutcome, reason: str) -> CsvRow:
+    """Of a study that the node has no image of."""
+    patient = {"patient_id": found.patient_id, "patient_name": found.patient_name, "accession": found.accession}
+    study = {"study_date": found.day.isoformat(), "description": found.description, "study_uid": found.uid}
+    return patient | study | {"outcome": outcome, "reason": reason}
+
+
+def study_row(
+    tx: Transaction, found: StudyMatch, study: StudyRow, outcome: BackfillOutcome, notes: Sequence[str]
+) -> CsvRow:
+    """The patient is the one in the images that were analysed."""
+    analysis = None if study.state in PENDING_STATES else latest_analysis(tx, study)
+    notes = [
+        *notes,
+        "the node has not finished it" if study.state in PENDING_STATES else (analysis and analysis.reason) or "",
+    ]
+    row = bare_row(found, outcome, "; ".join(filter(None, notes)))
+    row |= {"patient_id": study.patient.id, "issuer": study.patient.issuer, "patient_name": study.patient_name}
+    deliveries = study.issued.deliveries if study.issued else ()
+    reached = {each.destination for each in deliveries if each.state is DeliveryState.DELIVERED and not each.retracts}
+    row |= {"accession": study.accession, "sent_to": ", ".join(sorted(reached))}
+    if analysis:
+        row |= {"verdict": study.verdict or "", "score": _number(study.score, 3), "bundle": analysis.bundle_hash}
+        row |= {"operating_point": analysis.operating_point, "threshold": _number(analysis.threshold, 3)}
+        for side in analysis.sides:
+            row |= {f"{side.side}_{name}": cell for name, cell in zip(_OF_A_SIDE, _cells(side), strict=True)}
+    return row
+
+
+def _cells(side: SideRow) -> tuple[str, ...]:
+    mean_hu = ((side.measurement or {}).get("density") or {}).get("mean_hu")
+    return side.verdict, _number(side.score, 3), _number(side.long_axis_mm, 1), _number(mean_hu, 0), side.reason or ""
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    """Only a file that this wrote is written again, and not once someone has added a column to it."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.readline(4096).removeprefix(codecs.BOM_UTF8).strip() != ",".join(COLUMNS).encode():
+                raise MmgaError(f"{path} exists and is no backfill's CSV, so it is left as it is: name another")
+    elif not path.absolute().parent.is_dir():
+        raise MmgaError(f"cannot write {path}: its folder does not exist")
+
+
+@contextmanager
+def open_sheet(path: Path) -> Iterator[Callable[[CsvRow], None]]:
+    """For its owner alone, since it names patients. Each row is in the file as soon as it is written."""
+    refuse_to_overwrite(path)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
+        writer = csv.DictWriter(file, COLUMNS)
+        writer.writeheader()
+        yield lambda row: writer.writerow(
+            {key: cell if key.endswith(_NUMBERS) else as_text(cell) for key, cell in row.items()}
+        )

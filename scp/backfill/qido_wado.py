@@ -1,0 +1,135 @@
+"""An archive that serves QIDO-RS and WADO-RS (PS3.18 sections 10.6 and 10.4)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from http import HTTPStatus
+from io import BytesIO
+from typing import Any, Literal
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset
+
+from mmga.common import logs
+from mmga.conf.destinations import DicomwebDestination
+from mmga.conf.settings import Settings
+from mmga.inference.dicom.tags import tag_of
+from mmga.scp.backfill.archive import FindResponse, Level, Match, Retrieval
+from mmga.scp.net.dicomweb_client import open_client
+from mmga.scp.net.dimse import DimseStatus
+from mmga.scp.net.errors import PeerError, PeerUnreachableError
+from mmga.scp.storage.data_dir import MB
+from mmga.scp.workflow.backfill_claims import SENDER
+from mmga.scp.workflow.local_import import hand_in
+
+_PAGE = 100
+"""Some services refuse a larger limit."""
+_UNIQUE = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
+
+
+class DicomwebArchive:
+    method: Literal["WADO-RS"] = "WADO-RS"
+
+    def __init__(self, source: DicomwebDestination, settings: Settings) -> None:
+        self._source, self._settings = source, settings
+        self._open = ExitStack()
+        self._kept: DICOMwebClient | None = None
+
+    def find(
+        self, level: Level, keys: Mapping[str, str], fields: Sequence[str], *, limit: int | None = None
+    ) -> FindResponse:
+        """Only an empty page ends it, since a service may give fewer than the limit and still have more."""
+        matches: dict[str, Match] = {}
+        offset, is_cut = 0, False
+        while (page := self._page(level, keys, fields, limit=limit or _PAGE, offset=offset)) is not None:
+            found = {match[_UNIQUE[level]]: match for match in page}
+            repeated = found.keys() & matches.keys()
+            if len(repeated) == len(found):  # That is also how a service ends that ignores the offset.
+                return FindResponse([*matches.values()], is_cut)
+            is_cut |= bool(repeated)  # Its order changes from page to page, so some matches were on none.
+            matches |= found
+            offset += len(page)
+            if limit:
+                return FindResponse([*matches.values()], len(page) >= limit)
+        return FindResponse([*matches.values()], True)
+
+    def _page(self, level: Level, keys: Mapping[str, str], fields: Sequence[str], **paging: int) -> list[Match] | None:
+        """None if it finds the matches too many."""
+        study_uid, series_uid = keys.get("StudyInstanceUID", ""), keys.get("SeriesInstanceUID")
+        options: dict[str, Any] = {"fields": [f"{tag_of(keyword):08X}" for keyword in fields], **paging}
+        with self._client() as client:
+            try:
+                if level == "STUDY":
+                    page = client.search_for_studies(search_filters=dict(keys), **options)
+                elif level == "SERIES":
+                    page = client.search_for_series(study_uid, **options)
+                else:
+                    page = client.search_for_instances(study_uid, series_uid, **options)
+                return [{keyword: _text(match, keyword) for keyword in fields} for match in page]
+            except requests.HTTPError as error:
+                if _status(error) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                    return None
+                raise
+            except (AttributeError, TypeError) as error:
+                raise ValueError from error
+
+    def retrieve(self, study_uid: str, series_uid: str) -> Retrieval:
+        count, refusal = 0, None
+        try:
+            with hand_in(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
+                for instance in self._instances(study_uid, series_uid):
+                    answer = batch.store(instance)
+                    count += answer.status is DimseStatus.SUCCESS
+                    refusal = refusal or (answer.comment and f"the node refused an instance: {answer.comment}")
+        except PeerUnreachableError:
+            raise
+        except PeerError as error:
+            return Retrieval(count, str(error))
+        return Retrieval(count, refusal or None)
+
+    def _instances(self, study_uid: str, series_uid: str) -> Iterator[BytesIO]:
+        """As they are stored, or else in the syntax that every service must offer."""
+        with self._client() as client:
+            try:
+                instances = client.iter_series(study_uid, series_uid, media_types=(("application/dicom", "*"),))
+            except requests.HTTPError as error:
+                if _status(error) not in (HTTPStatus.NOT_ACCEPTABLE, HTTPStatus.BAD_REQUEST):
+                    raise
+                instances = client.iter_series(study_uid, series_uid)
+            try:
+                yield from map(_as_file, instances)
+            except requests.RequestException:
+                raise
+            except Exception as error:  # pydicom has no one class for damage.
+                raise PeerError(f"it sent an instance that cannot be read ({logs.describe(error)})") from None
+
+    def rest(self) -> None:
+        self._kept = None
+        self._open.close()
+
+    @contextmanager
+    def _client(self) -> Iterator[DICOMwebClient]:
+        """It is kept from one request to the next. An error goes through its closing, which words it."""
+        with self._open:
+            if not self._kept:
+                self._kept = self._open.enter_context(open_client(self._source, self._settings.timing, chunk_bytes=MB))
+            client, self._kept = self._kept, None
+            yield client
+            self._kept, self._open = client, self._open.pop_all()
+
+
+def _status(error: requests.HTTPError) -> int | None:
+    return None if error.response is None else error.response.status_code
+
+
+def _text(match: Mapping[str, Any], keyword: str) -> str:
+    """PS3.18 Annex F, with no check of the value: one odd study must not spoil a page."""
+    values = match.get(f"{tag_of(keyword):08X}", {}).get("Value") or ()
+    texts = ("=".join(value.values()) if isinstance(value, dict) else value for value in values)
+    return "\\".join("" if text is None else str(text).strip(" \0") for text in texts)
+
+
+def _as_file(instance: Dataset) -> BytesIO:
+    instance.save_as(file := BytesIO(), enforce_file_format=True)
+    file.seek(0)
+    return file

@@ -1,0 +1,86 @@
+"""A ledger on PostgreSQL belongs to one data folder, since its numbers name that folder's studies.
+
+Both hold the same random key. It goes to a pending file, then into the database along with any history from SQLite, and
+then the file gets its real name. So a crash at any point leaves a state that the next start can finish.
+"""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import JSON, Connection, Integer, MetaData, Table, func, select
+from sqlalchemy.schema import AddConstraint, DropConstraint
+
+from mmga.common.errors import MmgaError
+from mmga.scp.ledger.data_dir_key_table import PairingRow
+from mmga.scp.ledger.database import Ledger, Transaction, open_ledger, refuse_if_behind
+from mmga.scp.storage.data_dir import DataFolder, sync
+
+_ROWS_A_PAGE = 2000
+
+
+def verify(ledger: Ledger, folder: DataFolder, name: str) -> None:
+    with ledger.begin() as transaction:
+        key = transaction.scalar(select(PairingRow.key))
+    if key != folder.read_key():
+        found = "another data folder's" if key else "empty"
+        raise MmgaError(f"the ledger {name} is {found}: name or restore the database of data_dir {folder.root}")
+
+
+def pair(ledger: Ledger, folder: DataFolder, name: str) -> None:
+    """If the folder has a ledger on SQLite, the caller must hold the folder's lock."""
+    folder.prepare()
+    with ledger.begin() as transaction:
+        if key := transaction.scalar(select(PairingRow.key)):
+            if key not in (folder.read_key(pending=True), folder.read_key()):
+                raise MmgaError(f"the ledger {name} is another data folder's: give each node an empty database")
+        else:
+            if folder.ledger.exists():
+                _take_history(transaction, folder.ledger)
+            refuse_if_behind(transaction, folder)
+            transaction.add(PairingRow(key=(key := secrets.token_hex(16))))
+            folder.pending_key.write_text(key)
+            sync(folder.pending_key)
+            sync(folder.root)
+    with suppress(FileNotFoundError):
+        folder.pending_key.rename(folder.key)
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            Path(f"{folder.ledger}{suffix}").rename(f"{folder.ledger}.moved{suffix}")
+    sync(folder.root)
+
+
+def _take_history(transaction: Transaction, path: Path) -> None:
+    with open_ledger(path) as old, old.engine.begin() as source:
+        count = copy_tables(source, transaction.connection())
+    transaction.record("ledger moved", None, f"{count} rows, from SQLite to PostgreSQL")
+
+
+def copy_tables(source: Connection, target: Connection) -> int:
+    """Every table that the source has, into the empty ones of a target at the same version. Returns the rows' count."""
+    old, new = MetaData(), MetaData()
+    old.reflect(source, only=lambda name, _: name != "alembic_version")
+    new.reflect(target, only=list(old.tables))
+    links = [link for table in new.tables.values() for link in table.foreign_key_constraints]
+    for link in links:  # A row may point to a later one. Adding them again checks every row.
+        target.execute(DropConstraint(link))
+    count = sum(_copy(source, table, target, new.tables[name]) for name, table in old.tables.items())
+    for link in links:
+        target.execute(AddConstraint(link))
+    return count
+
+
+def _copy(source: Connection, old: Table, target: Connection, new: Table) -> int:
+    for column in new.columns:
+        if isinstance(column.type, JSON):
+            column.type.none_as_null = bool(column.nullable)
+    count = 0
+    target.exec_driver_sql(f'ALTER TABLE "{new.name}" DISABLE TRIGGER USER')  # The tallies come as they are.
+    for page in source.execute(select(old)).mappings().partitions(_ROWS_A_PAGE):
+        target.execute(new.insert(), [dict(row) for row in page])
+        count += len(page)
+    target.exec_driver_sql(f'ALTER TABLE "{new.name}" ENABLE TRIGGER USER')
+    for column in new.primary_key:
+        if count and isinstance(column.type, Integer):
+            target.execute(select(func.setval(func.pg_get_serial_sequence(new.name, column.name), func.max(column))))
+    return count

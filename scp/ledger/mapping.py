@@ -1,0 +1,44 @@
+"""Between an analysis and its rows."""
+
+from dataclasses import fields
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import select
+
+from mmga.inference.data.findings import Evidence, Side, SideFinding, Verdict
+from mmga.inference.data.study import Kernel
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow
+from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
+
+_PLACE, _EVIDENCE = TypeAdapter(StoredLesion), TypeAdapter[Evidence | None](Evidence | None)
+
+
+def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
+    """Its sides are what stands. It is newer than the report's when images came again and changed nothing."""
+    return tx.scalar(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id.desc()).limit(1))
+
+
+def standings(analysis: AnalysisRow) -> dict[Side, StoredSideFinding]:
+    return {Side(row.side): _standing(row) for row in analysis.sides}
+
+
+def _standing(row: SideRow) -> StoredSideFinding:
+    opinions: Any = row.opinions
+    finding = SideFinding(
+        Verdict(row.verdict),
+        row.reason,
+        row.score,
+        row.series_uid,
+        Kernel[row.kernel.upper()],
+        row.seen_whole,
+        gland_ml=row.gland_ml,
+        opinions=opinions,
+        evidence=_EVIDENCE.validate_python(row.evidence),
+    )
+    if row.sop_instance_uid is None:
+        return StoredSideFinding(finding)
+    return StoredSideFinding(
+        finding, _PLACE.validate_python({each.name: getattr(row, each.name) for each in fields(StoredLesion)})
+    )

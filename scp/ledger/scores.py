@@ -1,0 +1,71 @@
+"""The studies in the ledger and their current scores, without their patients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ScalarSelect, func, select
+from sqlalchemy.orm import aliased
+
+from mmga.inference.data.findings import Verdict
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, SideRow, StudyRow, StudyState
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a study is known by."""
+
+    id: int
+    uid: str
+    accession: str
+    state: StudyState
+    backfill: bool = False
+
+
+class NoScoreError(Exception):
+    """The message says why, as a phrase."""
+
+
+def list_studies(tx: Transaction) -> list[Entry]:
+    query = select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state, StudyRow.backfill)
+    return [Entry(*row) for row in tx.execute(query)]
+
+
+def latest_analysis_id() -> ScalarSelect[Any]:
+    """Of each study in the query around it."""
+    each = aliased(AnalysisRow)
+    return select(func.max(each.id)).where(each.study_id == StudyRow.id).correlate(StudyRow).scalar_subquery()
+
+
+def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:
+    """The finished studies that stand as flagged or not flagged after that bundle's analysis, and which."""
+    query = select(StudyRow.id, StudyRow.flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
+    assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(PENDING_STATES)
+    return {row.id: row.flagged for row in tx.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))}
+
+
+def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
+    """The score of a study that stands as flagged or not flagged, if that bundle gave it.
+
+    It comes from the latest analysis, which is newer than the report when images came again and changed no verdict.
+    """
+    if study.state is StudyState.CORRECTED:
+        raise NoScoreError("the study was corrected since: its images came again as another patient's")
+    if study.state in PENDING_STATES:
+        raise NoScoreError("the node has not finished the study")
+    if study.state is StudyState.SKIPPED:
+        raise NoScoreError("the node skipped the study")
+    analyses = tx.scalars(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id)).all()
+    sides = analyses[-1].sides if analyses else []
+    # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.
+    foreign = {_mark(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
+    if any(_mark(side) in foreign for side in sides if side.score is not None):
+        raise NoScoreError("other weights scored the study. Send all of it to the node again")
+    verdicts = {Verdict(side.verdict) for side in sides}
+    if Verdict.FLAGGED not in verdicts and verdicts != {Verdict.NOT_FLAGGED}:
+        raise NoScoreError("the study failed" if study.state is StudyState.FAILED else "the study was not assessed")
+    return max(side.score for side in sides if side.score is not None)
+
+
+def _mark(side: SideRow) -> tuple[str, str | None, float | None]:
+    return side.side, side.series_uid, side.score

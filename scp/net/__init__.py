@@ -1,0 +1,1 @@
+"""Associations, DIMSE messages, TLS and DICOMweb clients. No database."""

@@ -1,0 +1,330 @@
+"""Everything that extends pynetdicom, and so everything that a new release of it can break.
+
+As an acceptor, pynetdicom gives an association two threads that poll each other, and negotiates each from the start.
+Here one thread waits on the socket, bounds what a peer can make it read or wait for, and hands the data to
+:class:`DimseSession`. pynetdicom still codes the PDUs and negotiates, once for each different request.
+"""
+
+import contextlib
+import io
+import socket
+import socketserver
+import ssl
+import struct
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+from pydicom.uid import UID
+from pynetdicom import AE, _config, evt
+from pynetdicom.association import Association
+from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
+
+from mmga.common import logs
+from mmga.conf.destinations import DimseDestination
+from mmga.scp.net import association
+from mmga.scp.net.dimse import DimseSession, PresentationContext, Receiver
+from mmga.scp.net.errors import PeerError, PeerUnreachableError
+
+MAX_PDU_BYTES = 1 << 20
+_PDU_HEADER = struct.Struct(">BxI")
+_ITEM_HEADER = struct.Struct(">BxH")
+_TITLES, _FIRST_ITEM = slice(4, 36), 68  # PS3.8 table 9-11
+_APPLICATION, _PRESENTATION, _USER, _MAXIMUM_LENGTH, _ROLE = 0x10, 0x20, 0x50, 0x51, 0x54
+_ASSOCIATE, _DATA, _RELEASE, _ABORT = 1, 4, 5, 7  # PS3.8 section 9.3
+_BY_USER, _BY_PROVIDER = 0, 2
+_TRANSFERRING = "Sta6"  # PS3.8 section 9.2
+_READ_BYTES = 1 << 18
+_REQUESTS_REMEMBERED = 32
+
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+
+
+class Rejection(NamedTuple):
+    """PS3.8 table 9-21."""
+
+    result: int
+    source: int
+    reason: int
+
+    def encode(self) -> bytes:
+        pdu = A_ASSOCIATE_RJ()
+        pdu.result, pdu.source, pdu.reason_diagnostic = self
+        return pdu.encode()
+
+
+_UNKNOWN_VERSION = Rejection(1, 2, 2)
+
+
+class AssociationPolicy(Protocol):
+    """Decides who is served."""
+
+    def opens_to(self, address: str, *, connections: int) -> bool: ...
+
+    def admit(self, *, address: str, calling: str, called: str) -> Receiver | Rejection: ...
+
+
+class _Negotiated(NamedTuple):
+    """What a request comes to, if its sender is let in."""
+
+    calling: str
+    called: str
+    contexts: Mapping[int, PresentationContext]
+    acceptance: bytes
+
+
+def _essentials(request: bytes) -> bytes:
+    """The body of an A-ASSOCIATE-RQ, less what the answer does not depend on.
+
+    So no password is remembered, and pynetdicom meets neither NULs that pad a title nor an item that it does not know
+    (PS3.8 section 9.3.1), for which it would turn the sender away.
+    """
+    start = bytearray(request[:_FIRST_ITEM])
+    start[_TITLES] = start[_TITLES].replace(b"\0", b" ")
+    return bytes(start) + b"".join(_items(request[_FIRST_ITEM:], _APPLICATION, _PRESENTATION, _USER))
+
+
+def _items(content: bytes, *wanted: int) -> Iterator[bytes]:
+    stream = io.BytesIO(content)
+    while header := stream.read(_ITEM_HEADER.size):
+        kind, length = _ITEM_HEADER.unpack(header)
+        if len(value := stream.read(length)) < length:
+            raise ValueError(f"an item of type {kind} is cut short")
+        if kind in wanted:
+            value = b"".join(_items(value, _MAXIMUM_LENGTH, _ROLE)) if kind == _USER else value
+            yield _ITEM_HEADER.pack(kind, len(value)) + value
+
+
+class _Inflow(io.RawIOBase):
+    """What a peer sends before a deadline."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._deadline = 0.0
+
+    def allow(self, seconds: float | None) -> None:
+        self._deadline = time.monotonic() + (seconds or 0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if (left_s := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        self._connection.settimeout(left_s)
+        # Or a sender that uses Nagle's algorithm waits 40 ms an instance.
+        self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        if not (count := self._connection.recv_into(buffer)):
+            raise ConnectionError
+        return count
+
+
+class _Handler(RequestHandler):
+    """One connection, from its first byte to its last."""
+
+    server: "Server"
+
+    def handle(self) -> None:
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.request.settimeout(self.ae.acse_timeout)
+        if isinstance(self.request, ssl.SSLSocket):
+            self.request.do_handshake()
+        self._inflow = _Inflow(self.request)
+        self._reader = io.BufferedReader(self._inflow, _READ_BYTES)
+        try:
+            self._answer_request()
+        except TimeoutError:
+            self._abort(_BY_USER)
+        except OSError:
+            pass  # The peer has gone.
+        except Exception as error:  # pynetdicom has no one class for damage.
+            logs.warning("protocol error", address=self.client_address[0], error=logs.describe(error))
+            self._abort(_BY_PROVIDER)
+
+    def finish(self) -> None:
+        self.server.shutdown_request(self.request)
+
+    def _answer_request(self) -> None:
+        _, body = self._read_pdu(_ASSOCIATE, within_s=self.ae.acse_timeout)
+        if not (terms := self.server.terms_of(_essentials(body))):
+            self.request.sendall(_UNKNOWN_VERSION.encode())
+            return
+        receiver = self.server.gate.admit(address=self.client_address[0], calling=terms.calling, called=terms.called)
+        if isinstance(receiver, Rejection):
+            self.request.sendall(receiver.encode())
+            return
+        released = False
+        try:
+            self.request.sendall(terms.acceptance)
+            self._transfer(DimseSession(terms.contexts, receiver), receiver)
+            released = True
+        finally:
+            receiver.close(released=released)
+        self.request.sendall(A_RELEASE_RP().encode())
+
+    def _transfer(self, exchange: DimseSession, receiver: Receiver) -> None:
+        """Until the peer asks for a release."""
+        while True:
+            kind, body = self._read_pdu(_DATA, _RELEASE, within_s=self.ae.network_timeout)
+            if kind == _RELEASE:
+                return
+            for response in exchange.feed(memoryview(body)):
+                self.request.sendall(response)
+                receiver.prepare()
+
+    def _read_pdu(self, *expected: int, within_s: float | None) -> tuple[int, bytes]:
+        self._inflow.allow(within_s)
+        kind, length = _PDU_HEADER.unpack(self._reader.read(_PDU_HEADER.size))
+        if kind == _ABORT:
+            raise ConnectionAbortedError
+        if kind not in expected:
+            raise ValueError(f"a PDU of type {kind} is out of place")
+        if length > MAX_PDU_BYTES:
+            raise ValueError(f"a PDU of {length} bytes is past the limit")
+        self._inflow.allow(within_s)
+        return kind, self._reader.read(length)
+
+    def _abort(self, source: int) -> None:
+        pdu = A_ABORT_RQ()
+        pdu.source, pdu.reason_diagnostic = source, 0
+        with contextlib.suppress(OSError):
+            self.request.setblocking(False)
+            self.request.send(pdu.encode())
+
+
+class Server(ThreadedAssociationServer):
+    """A storage SCP for ``ae``'s supported contexts. It is bound at once, and answers from ``serve_forever`` on."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(
+        self, ae: AE, address: tuple[str, int], *, gate: AssociationPolicy, tls: ssl.SSLContext | None
+    ) -> None:
+        self.gate = gate
+        self.connections: set[socket.socket] = set()
+        # A sender asks the same each time, and negotiating its 128 contexts takes as long as storing ten slices.
+        self.terms_of = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
+        super().__init__(ae, address, ae.ae_title, ae.supported_contexts, tls, request_handler=_Handler)
+
+    def _negotiate(self, body: bytes) -> _Negotiated | None:
+        """For the body of an A-ASSOCIATE-RQ. None if it is of another version of the protocol."""
+        request = A_ASSOCIATE_RQ()
+        request.decode(_PDU_HEADER.pack(_ASSOCIATE, len(body)) + body)
+        if not request.protocol_version & 1:
+            return None
+        assoc = Association(self.ae, "acceptor")  # It is never started, and has no socket.
+        assoc.requestor.primitive, ours = request.to_primitive(), assoc.acceptor
+        ours.maximum_length, ours.supported_contexts = MAX_PDU_BYTES, self.contexts
+        ours.implementation_class_uid = self.ae.implementation_class_uid
+        ours.implementation_version_name = self.ae.implementation_version_name
+        assoc.acse.negotiate_association()
+        contexts = {
+            accepted.context_id or 0: PresentationContext(str(accepted.abstract_syntax), accepted.transfer_syntax[0])
+            for accepted in assoc.accepted_contexts
+        }
+        acceptance = A_ASSOCIATE_AC(ours.primitive).encode()
+        return _Negotiated(request.calling_ae_title, request.called_ae_title, contexts, acceptance)
+
+    def get_request(self) -> tuple[socket.socket, tuple[str, int]]:
+        """Leaves the TLS handshake to the connection's thread, where a silent client holds up no other."""
+        connection, address = socketserver.TCPServer.get_request(self)
+        if self.ssl_context:
+            connection = self.ssl_context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self.connections.add(connection)
+        return connection, address
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self.gate.opens_to(client_address[0], connections=len(self.connections))
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        logs.failure("connection failed", address=client_address[0])
+
+    def shutdown_request(self, request: Any) -> None:
+        super().shutdown_request(request)
+        self.connections.discard(request)
+
+    def service_actions(self) -> None:
+        """pynetdicom runs a full garbage collection here, which stalls every association."""
+
+    def shutdown(self) -> None:
+        socketserver.TCPServer.shutdown(self)
+
+
+def cut(connections: set[socket.socket]) -> None:
+    """Break connections, so that the threads that wait on them end."""
+    for connection in connections.copy():
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+class _Dimse(DIMSEServiceProvider):
+    """Keeps the association's own thread away from messages, where it could take a response from a waiting sender."""
+
+    def get_msg(self, block: bool = False) -> Any:
+        return super().get_msg(block) if block else (None, None)
+
+
+def why_rejected(assoc: Association) -> str | None:
+    """pynetdicom takes a very quick rejection for a failure to connect, and leaves it unread."""
+    answer = assoc.acceptor.primitive or assoc.dul.peek_next_pdu()
+    return answer.reason_str if isinstance(answer, A_ASSOCIATE) and answer.result else None
+
+
+@contextlib.contextmanager
+def associate(
+    ae: AE,
+    address: tuple[str, int],
+    *,
+    called: str,
+    tls: ssl.SSLContext | None,
+    connections: set[socket.socket],
+    **options: Any,
+) -> Iterator[Association]:
+    """Request an association, and release it afterwards. While it is open, its socket is in ``connections``.
+
+    ``options`` are those of :meth:`pynetdicom.ae.ApplicationEntity.associate`.
+    """
+    opened: set[socket.socket] = set()
+
+    def tune(event: evt.Event) -> None:
+        assert event.assoc.dul.socket and event.assoc.dul.socket.socket
+        connection = event.assoc.dul.socket.socket
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(ae.network_timeout)  # pynetdicom would wait for ever on a peer that stops reading.
+        event.assoc.dimse = _Dimse(event.assoc)
+        opened.add(connection)
+        connections.add(connection)
+
+    tls_args = (tls, address[0]) if tls else None
+    try:
+        assoc = ae.associate(
+            *address, ae_title=called, tls_args=tls_args, evt_handlers=[(evt.EVT_CONN_OPEN, tune)], **options
+        )
+        try:
+            yield assoc
+        finally:
+            # Just after an abort pynetdicom may still count it as established, and would wait for a reply.
+            if not assoc.acse.is_aborted() and assoc.dul.state_machine.current_state == _TRANSFERRING:
+                assoc.release()
+    finally:
+        cut(opened)
+        connections -= opened
+
+
+def require_established(assoc: Association, peer: DimseDestination, needed: Iterable[str]) -> None:
+    if reason := association.why_rejected(assoc):
+        raise PeerUnreachableError(f"it rejected the association: {reason}")
+    if assoc.rejected_contexts and not assoc.accepted_contexts:
+        raise PeerError(refusal_of(needed))
+    if not assoc.is_established:
+        raise PeerUnreachableError(f"no {'TLS ' * peer.tls}association with {peer.host} port {peer.port}")
+
+
+def refusal_of(sop_classes: Iterable[str]) -> str:
+    return f"it refuses {' and '.join(UID(sop_class).name for sop_class in sop_classes)}"

@@ -1,0 +1,1 @@
+"""What an admin asks of a node: status, checks and actions."""

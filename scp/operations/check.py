@@ -1,0 +1,146 @@
+"""Try everything that the settings name, without starting a node."""
+
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.conf.console import Console
+from mmga.conf.destinations import Destination
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.node_state import SILENT
+from mmga.scp.net.errors import PeerError
+from mmga.scp.operations.status import read_status
+from mmga.scp.receive.listener import Listener
+from mmga.scp.send.transports import transport_for
+from mmga.scp.storage.data_dir import DataFolder, is_held, nearest_writable
+from mmga.scp.workflow import operating_point
+from mmga.weights.manifest import Bundle
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def check(settings: Settings) -> Iterator[Check]:
+    for name, trial in {"data folder": _data_folder, "port": _port, "weights": _weights}.items():
+        yield _attempt(name, partial(trial, _before_any_move(settings)))
+    yield from _cluster(settings)
+    for destination in settings.effective_destinations:
+        yield check_destination(destination, settings)
+    if _is_silent(settings):
+        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false, and restart the node")
+    elif settings.node.silent:
+        yield Check("mode", False, "the running node is live, and sends reports: restart it for silent = true to hold")
+
+
+def _is_silent(settings: Settings) -> bool:
+    """A running node is as it was started."""
+    with suppress(MmgaError, OSError):  # The check of the data folder names it.
+        return read_status(_before_any_move(settings)).silent
+    return settings.node.silent
+
+
+def _before_any_move(settings: Settings) -> Settings:
+    """A ledger on SQLite stays there until the node next starts, which a failed check must not prevent."""
+    with suppress(MmgaError):  # The check of the data folder names it.
+        if not DataFolder(settings.node.data_dir).read_key():
+            return settings.model_copy(update={"cluster": settings.cluster.model_copy(update={"database_url": None})})
+    return settings
+
+
+def _cluster(settings: Settings) -> Iterator[Check]:
+    if settings.cluster.database_url:
+        from mmga.scp.cluster.probe import probe_database
+
+        yield _attempt("database", partial(probe_database, settings))
+    if settings.cluster.broker_url:
+        from mmga.scp.cluster.probe import probe_broker
+
+        yield _attempt("broker", partial(probe_broker, settings))
+
+
+def check_destination(destination: Destination, settings: Settings) -> Check:
+    """It sends no result, so it is safe in silent mode too. It may take as long as the limits in ``[timing]``."""
+    return _attempt(f"destination {destination.name}", lambda: transport_for(destination, settings).probe())
+
+
+def check_console(settings: Settings) -> Check:
+    return _attempt("console", partial(_console, settings))
+
+
+def console_lock(settings: Settings) -> Path:
+    """A console that is running holds it."""
+    return settings.node.data_dir / "lock-console"
+
+
+def console_socket(console: Console) -> socket.socket:
+    """Listening, once any TLS files have proved sound."""
+    if console.certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(console.certificate, console.private_key, "")
+        except OSError as error:
+            why = (
+                "they need PEM, and to match, with no pass phrase"
+                if isinstance(error, ssl.SSLError)
+                else error.strerror
+            )
+            raise MmgaError(f"cannot use console.certificate with console.private_key: {why}") from None
+    try:
+        family = socket.AF_INET6 if ":" in console.host else socket.AF_INET
+        return socket.create_server((console.host, console.port), family=family)
+    except OSError as error:
+        why = (error.strerror or "").partition(" (while")[0]
+        raise MmgaError(f"cannot listen on {console.host} port {console.port} ({why}): see [console]") from None
+
+
+def _console(settings: Settings) -> str:
+    console, lock = settings.console, console_lock(settings)
+    if not console.enabled:
+        return "it is turned off"
+    if lock.exists() and is_held(lock):
+        return f"it is running at {console.address}"
+    console_socket(console).close()
+    if DataFolder(settings.node.data_dir).has_ledger() and DataFolder(settings.node.data_dir).is_locked():
+        raise MmgaError("the node is running without it: its log says why")
+    return f"its port is free, for {console.address}"
+
+
+def _attempt(name: str, trial: Callable[[], str]) -> Check:
+    logs.silence_libraries()
+    try:
+        return Check(name, True, trial())
+    except (MmgaError, PeerError) as error:
+        return Check(name, False, str(error))
+    except (OSError, UnicodeError) as error:
+        return Check(name, False, logs.describe(error))
+
+
+def _data_folder(settings: Settings) -> str:
+    folder = DataFolder(settings.node.data_dir)
+    folder.refuse_if_shared()
+    if DataFolder(nearest_writable(folder.root)).is_full(settings.limits.min_free_mb):
+        raise MmgaError(f"the disk of {folder.root} has under {settings.limits.min_free_mb} MB free")
+    return f"{folder.root}, with {sum(read_status(settings).studies.values())} studies"
+
+
+def _port(settings: Settings) -> str:
+    node, folder = settings.node, DataFolder(settings.node.data_dir)
+    if folder.has_ledger() and folder.is_locked():
+        return "a node is running on this data folder"
+    with closing(Listener(settings, full_series=(), post=lambda news: None)):
+        return f"{node.host} port {node.port} is free" + ", and the TLS files are sound" * node.tls
+
+
+def _weights(settings: Settings) -> str:
+    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    bundle.verify()
+    return f"bundle {bundle.hash[:12]} is intact, at operating point {operating_point.current(settings)}"

@@ -1,0 +1,1 @@
+"""The rules for timing, routing and revising reports, as pure functions."""

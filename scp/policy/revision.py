@@ -1,0 +1,139 @@
+"""Whether a new analysis replaces a study's report, and with what. Pure functions."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+from mmga.inference.data.findings import BoxedSlice, Measured, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.study import Kernel
+
+MOVED_MM = 10
+RESIZED_MM, RESIZED_SHARE = 3, 0.2
+FLAG_STANDS = "the images that were flagged in the earlier report could not be analysed again"
+
+
+@dataclass(frozen=True)
+class SliceReference:
+    """Enough to draw a slice again while its image is held."""
+
+    sop_instance_uid: str
+    frame: int | None
+    box_px: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, boxed: BoxedSlice) -> Self:
+        image, box_px = boxed.slice.image, boxed.box_px
+        return cls(image.sop_instance_uid, image.frame, None if box_px is None else tuple(map(float, box_px)))
+
+
+@dataclass(frozen=True)
+class StoredLesion(Measured):
+    """A lesion without its pixels."""
+
+    sop_instance_uid: str
+    frame: int | None
+    box_px: tuple[float, ...]
+    centre_mm: tuple[float, ...]
+    long_axis_mm: float | None
+    slices: tuple[SliceReference, ...] = ()
+    """The key slice among its neighbours, from the head down."""
+
+
+@dataclass(frozen=True)
+class StoredSideFinding:
+    """What holds for one gland, in a form that outlives the images."""
+
+    finding: SideFinding
+    """Without its lesion."""
+    place: StoredLesion | None = None
+
+    @classmethod
+    def of(cls, finding: SideFinding) -> Self:
+        if not (lesion := finding.lesion):
+            return cls(finding)
+        image = lesion.key_slice.image
+        box_px, centre_mm = tuple(map(float, lesion.box_px)), tuple(map(float, lesion.centre_mm))
+        run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
+        slices = tuple(map(SliceReference.of, run))
+        measured = {each.name: getattr(lesion, each.name) for each in fields(Measured)}
+        place = StoredLesion(
+            image.sop_instance_uid, image.frame, box_px, centre_mm, lesion.long_axis_mm, slices, **measured
+        )
+        return cls(replace(finding, lesion=None), place)
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.finding.verdict is Verdict.FLAGGED
+
+    @property
+    def is_seen_well(self) -> bool:
+        """No later series is likely to show it better."""
+        return self.finding.seen_whole and self.finding.kernel is not Kernel.BONE
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What a study's latest report says."""
+
+    sides: Mapping[Side, StoredSideFinding]
+    purged: bool = False
+    """Images of the study were deleted, so those that are here now may be a remnant."""
+    misfiled: bool = False
+    """A new report is owed whatever the verdicts, as when its accession number was corrected."""
+    undrawn: bool = False
+    """It could not show the flag that stands, so a new one is owed as soon as the images do."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    sides: Mapping[Side, StoredSideFinding]
+    report: StudyFindings | None
+    """What to report, if anything."""
+
+
+def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
+    fresh = {side: StoredSideFinding.of(finding) for side, finding in findings.sides.items()}
+    if reported is None:
+        return Revision(fresh, None if findings.skipped else findings)
+    sides, shown = dict(reported.sides), {}
+    for side, old in reported.sides.items():
+        if overrides(fresh[side], old, purged=reported.purged):
+            sides[side] = fresh[side]
+        shown[side] = _show(findings.sides[side], sides[side])
+    report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
+    changed = reported.undrawn or any(differs(sides[side], old) for side, old in reported.sides.items())
+    hides_flag = any(side.is_flagged for side in sides.values()) and report.verdict is not Verdict.FLAGGED
+    return Revision(sides, report if reported.misfiled or (changed and not hides_flag) else None)
+
+
+def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -> bool:
+    """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it.
+
+    Until a purge, the images that were clear are analysed again with the new ones. If together they no longer show
+    the gland whole, the earlier view was mistaken and not better.
+    """
+    if purged and old.is_flagged and not (new.is_flagged and new.finding.seen_whole):
+        return False
+    if not purged and old.finding.verdict is Verdict.NOT_FLAGGED and new.finding.series_uid:
+        return True
+    return new.finding.view_quality >= old.finding.view_quality
+
+
+def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
+    """In the verdict, or materially in the lesion's place or size."""
+    if not (new.place and old.place):
+        return new.finding.verdict is not old.finding.verdict
+    if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
+        return True
+    new_mm, old_mm = new.place.long_axis_mm, old.place.long_axis_mm
+    if new_mm is None or old_mm is None:
+        return new_mm != old_mm
+    return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)
+
+
+def _show(new: SideFinding, standing: StoredSideFinding) -> SideFinding:
+    """A flag can be drawn only on images that are at hand."""
+    if not standing.is_flagged:
+        return standing.finding
+    return new if new.lesion else SideFinding(Verdict.NOT_ASSESSED, FLAG_STANDS)

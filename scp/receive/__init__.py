@@ -1,0 +1,1 @@
+"""The store SCP: accept associations, and spool their instances."""

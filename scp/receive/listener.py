@@ -1,0 +1,102 @@
+"""The node's port: what it negotiates, and with whom. Imports no torch and decodes no pixel."""
+
+import threading
+from collections.abc import Callable, Container
+
+from pydicom import uid
+
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
+from mmga.scp.net import association, tls
+from mmga.scp.net.ae import DISCARDED_SOP_CLASSES, VERIFICATION, application_entity
+from mmga.scp.net.dimse import COMMITMENT
+from mmga.scp.receive.store_handler import AssociationClosed, AssociationInfo, ReceiveEvent, StoreHandler
+from mmga.scp.storage.data_dir import DataFolder
+
+_UNKNOWN_CALLING, _UNKNOWN_CALLED, _BUSY = (
+    association.Rejection(1, 1, 3),
+    association.Rejection(1, 1, 7),
+    association.Rejection(2, 3, 2),
+)
+_SPARE_CONNECTIONS = 256
+"""Beyond the limit on associations: room for peers that have yet to ask for one."""
+
+
+class Listener:
+    """Binds the port at once, and answers from :meth:`start` until :meth:`stop_accepting`."""
+
+    def __init__(
+        self, settings: Settings, *, full_series: Container[str], post: Callable[[ReceiveEvent], None]
+    ) -> None:
+        self._settings, self._full_series, self._post = settings, full_series, post
+        self._links: set[AssociationInfo] = set()
+        self._admitting = threading.Lock()
+        node, ae = settings.node, application_entity(settings)
+        for sop_class in (VERIFICATION, *SOP_CLASSES, *DISCARDED_SOP_CLASSES):
+            ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
+        if settings.asks_commitment:
+            syntaxes = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+            ae.add_supported_context(COMMITMENT, list(syntaxes), scu_role=True, scp_role=True)
+        context = tls.context(settings, server=True) if node.tls else None
+        try:
+            self._server = association.Server(ae, (node.host, node.port), gate=self, tls=context)
+        except (OSError, UnicodeError) as error:
+            raise MmgaError(f"cannot listen on {node.host} port {node.port}: {logs.describe(error)}") from None
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.1], name="listener", daemon=True)
+
+    @property
+    def port(self) -> int:
+        return self._server.server_address[1]
+
+    @property
+    def is_receiving(self) -> bool:
+        return bool(self._links)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop_accepting(self) -> None:
+        if self._thread.is_alive():
+            self._server.shutdown()
+        self._server.server_close()
+
+    def close(self) -> None:
+        self.stop_accepting()
+        association.cut(self._server.connections)
+
+    def opens_to(self, address: str, *, connections: int) -> bool:
+        senders = self._settings.senders
+        if senders and not any(sender.is_at(address) for sender in senders):
+            reason = "the address is not among [[senders]]"
+        elif connections > self._settings.limits.associations + _SPARE_CONNECTIONS:
+            reason = "too many connections are open"
+        else:
+            return True
+        logs.warning("connection refused", address=address, reason=reason)
+        return False
+
+    def admit(self, *, address: str, calling: str, called: str) -> StoreHandler | association.Rejection:
+        settings, link = self._settings, AssociationInfo(calling, address)
+        allowed = (sender.is_at(address) and sender.is_called(calling) for sender in settings.senders)
+        with self._admitting:
+            if settings.senders and not any(allowed):
+                rejection, reason = _UNKNOWN_CALLING, "the AE title is not among [[senders]] for this address"
+            elif called != settings.node.ae_title:
+                rejection, reason = _UNKNOWN_CALLED, f"it called {called}, and the node is {settings.node.ae_title}"
+            elif len(self._links) >= settings.limits.associations:
+                rejection, reason = _BUSY, "too many associations are open"
+            else:
+                self._links.add(link)
+                folder = DataFolder(settings.node.data_dir)
+                return StoreHandler(
+                    link, folder, limits=settings.limits, full_series=self._full_series, post=self._relay
+                )
+        logs.warning("association rejected", sender=calling, address=address, reason=reason)
+        return rejection
+
+    def _relay(self, news: ReceiveEvent) -> None:
+        self._post(news)
+        if isinstance(news, AssociationClosed):
+            self._links.discard(news.link)

@@ -1,0 +1,90 @@
+"""What a courier carries, and what it must do."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from pydicom import Dataset, dcmread
+from pydicom.uid import Comprehensive3DSRStorage
+from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
+
+from mmga.common import logs
+from mmga.scp.net.dimse import DimseStatus
+from mmga.scp.net.errors import PeerError
+from mmga.scp.net.storage_commitment import CommitmentResult
+from mmga.scp.policy.report_variant import ReportVariant
+from mmga.sr_writer.comprehensive_sr import as_comprehensive
+
+_DUPLICATE = 0x0111
+"""The peer has this instance already, as after a try whose answer was lost (PS3.7 Annex C)."""
+
+
+@dataclass
+class DeliveryAttempt:
+    """A report for one destination. A courier notes its progress here."""
+
+    paths: list[Path]
+    label: Path
+    """Where they go within a folder destination."""
+    edition: ReportVariant
+    issued_at: float
+    retracts: Mapping[str, str] | None = None
+    """For HL7: the report is not sent, but taken back from the order that these attributes name."""
+    stored: list[str] = field(default_factory=list)
+    """The names of those that the destination has acknowledged, in this try or an earlier one."""
+    plain_uid: str | None = None
+    """Of the Comprehensive SR that it took in place of the 3D one."""
+    transaction_uid: str | None = None
+    """Under which storage commitment is to be asked."""
+    receipts: list[CommitmentResult] = field(default_factory=list)
+    answered: threading.Event = field(default_factory=threading.Event)
+    """A receipt has come, on whichever association."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    has_left: bool = False
+
+    @property
+    def lacking(self) -> list[Path]:
+        return [path for path in self.paths if path.name not in self.stored]
+
+    def depart(self) -> None:
+        """Call before each file."""
+        if self.cancelled.is_set():
+            raise PeerError("the report was replaced on the way")
+        self.has_left = True
+
+
+class Transport(Protocol):
+    def deliver(self, parcel: DeliveryAttempt) -> None:
+        """Raise :class:`PeerError` or :class:`OSError` unless every file is stored."""
+
+    def probe(self) -> str:
+        """Try the destination, and leave nothing there. Says what was shown, or raises as :meth:`deliver` does."""
+
+    def close(self) -> None:
+        """Break off what is under way."""
+
+
+def store_each(parcel: DeliveryAttempt, store: Callable[[Dataset], int]) -> None:
+    """Offer all that is lacking, so that one refused object keeps back no other. ``store`` gives a DICOM status."""
+    errors = []
+    for path in parcel.lacking:
+        status = store(result := dcmread(path))
+        plain = None
+        if status == DimseStatus.CLASS_NOT_SUPPORTED and result.SOPClassUID == Comprehensive3DSRStorage:
+            status = store(plain := as_comprehensive(result))
+        if status == _DUPLICATE or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
+            parcel.stored.append(path.name)
+            if result.SOPClassUID == Comprehensive3DSRStorage:
+                parcel.plain_uid = str(plain.SOPInstanceUID) if plain else None
+        elif status == DimseStatus.CLASS_NOT_SUPPORTED:
+            errors.append(f"it refuses {result.SOPClassUID.name}")
+        else:
+            errors.append(f"it answered with status 0x{status:04X}")
+    if errors:
+        raise PeerError(errors[0])
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, PeerError) else logs.describe(error)

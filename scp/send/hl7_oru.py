@@ -1,0 +1,156 @@
+"""A report as an HL7 v2.5.1 ORU^R01, which can flag a worklist and can never pass for the radiologist's report."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from pydicom import Dataset
+
+from mmga.conf.destinations import Hl7Destination
+from mmga.scp.net.errors import PeerError
+from mmga.scp.policy.report_variant import ReportVariant
+
+_SYSTEM = "99MMGA"
+"""A local coding system (HL7 table 0396)."""
+_PRELIMINARY = "P"
+"""Of a correction too: F and C are what a RIS takes for the signed report and its amendment."""
+_SERVICE = f"MMGA-ADRENAL^Adrenal AI screening^{_SYSTEM}"
+_ORDER = (
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyDate",
+    "StudyInstanceUID",
+)
+_RETRACTED = (
+    "RETRACTION of an earlier AI result. Its images were filed under this patient or order in error, and have since"
+    " been corrected. Disregard that result: it says nothing of this order."
+)
+_ESCAPES = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"})
+
+
+def control_id(sr_uid: str) -> str:
+    """The same on every try, so that the receiver can tell a repeat."""
+    return hashlib.sha256(sr_uid.encode()).hexdigest()[:20]
+
+
+def control_id_of(text: str) -> str:
+    """MSH-10."""
+    return text.split("|", 10)[9]
+
+
+def message(sr: Dataset, edition: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float) -> str:
+    """The patient and the order are the SR's own."""
+    order = {keyword: _text(sr, keyword) for keyword in _ORDER}
+    mark = "CORRECTION of an earlier AI result." if edition.replaces_id else ""
+    earlier = [
+        study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+        for study in sr.get("PredecessorDocumentsSequence") or ()
+    ]
+    verdicts = edition.verdict, edition.citation["left"], edition.citation["right"]
+    observations = _observations(order, verdicts, [mark, *edition.sentences], replaces=earlier)
+    return _compose(order, observations, control_id(sr.SOPInstanceUID), sender=sender, to=to, issued_at=issued_at)
+
+
+def retraction(
+    order: Mapping[str, str], edition: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float
+) -> str:
+    """To the old patient and order. It is "not assessed", which lifts a flag and cannot be read as clear."""
+    sr_uid = edition.citation["sop_instance_uid"]
+    observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED], replaces=[sr_uid])
+    return _compose(order, observations, control_id(f"{sr_uid} retracted"), sender=sender, to=to, issued_at=issued_at)
+
+
+def _compose(
+    order: Mapping[str, str],
+    observations: list[dict[int, str]],
+    control: str,
+    *,
+    sender: str,
+    to: Hl7Destination,
+    issued_at: float,
+) -> str:
+    accession, patient_id = _value(order, "AccessionNumber"), _value(order, "PatientID")
+    if not (accession and patient_id):
+        raise PeerError("the study has no accession number or no patient ID")
+    now = datetime.fromtimestamp(issued_at, UTC).strftime("%Y%m%d%H%M%S%z")
+    sex, issuer = _value(order, "PatientSex"), _value(order, "IssuerOfPatientID")
+    patient = {1: "1", 3: f"{patient_id}^^^{issuer}".rstrip("^"), 5: _name(order), 7: _date(order, "PatientBirthDate")}
+    request = {
+        1: "1",
+        3: accession,
+        4: _SERVICE,
+        7: _date(order, "StudyDate"),
+        18: accession,
+        22: now,
+        25: _PRELIMINARY,
+    }
+    body = [_segment("PID", patient | {8: sex if sex in ("F", "M", "O") else ""}), _segment("OBR", request)]
+    for number, fields in enumerate(observations, start=1):
+        body.append(_segment("OBX", {1: str(number), 11: _PRELIMINARY, 14: now} | fields))
+    parties = map(_escape, (sender, to.sending_facility, to.receiving_application, to.receiving_facility))
+    head = "|".join(["MSH", "^~\\&", *parties, now, "", "ORU^R01^ORU_R01", control, "P", "2.5.1"])
+    if not "".join([head, *body]).isascii():
+        head += "||||||UNICODE UTF-8"
+    return "\r".join([head, *body, ""])
+
+
+def _observations(
+    order: Mapping[str, str], verdicts: Sequence[str], sentences: Sequence[str], *, replaces: Sequence[str]
+) -> list[dict[int, str]]:
+    """``verdicts`` are the study's, the left and the right. ``replaces`` are the UIDs of SRs."""
+
+    def observation(kind: str, code: str, meaning: str, value: str) -> dict[int, str]:
+        return {2: kind, 3: f"MMGA-{code}^{meaning}^{_SYSTEM}", 5: value}
+
+    def verdict(code: str, meaning: str, value: str) -> dict[int, str]:
+        """Never N for normal: a gland that is not flagged may still hold a lesion."""
+        coded = f"{value}^{value.replace('_', ' ').capitalize()}^{_SYSTEM}"
+        return observation("CWE", code, meaning, coded) | {8: "A" if value == "flagged" else ""}
+
+    both, left, right = verdicts
+    text = " ".join([*sentences, "This is an AI result, and not the radiologist's report."])
+    return [
+        verdict("ADRENAL", "Adrenal AI screening", both),
+        verdict("LEFT", "Left adrenal gland", left),
+        verdict("RIGHT", "Right adrenal gland", right),
+        observation("TX", "IMPRESSION", "AI impression", _escape(text)),
+        observation("ST", "STUDY", "Study Instance UID", _value(order, "StudyInstanceUID")),
+        *(observation("ST", "REPLACES", "Corrects the message", control_id(earlier)) for earlier in replaces),
+    ]
+
+
+def _segment(name: str, fields: dict[int, str]) -> str:
+    return "|".join([name, *(fields.get(number, "") for number in range(1, max(fields) + 1))]).rstrip("|")
+
+
+def _escape(text: str) -> str:
+    """Section 2.7. Control characters would end a segment or the frame, and ``""`` would erase the receiver's value."""
+    escaped = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text).strip().translate(_ESCAPES)
+    return "\\X22\\\\X22\\" if escaped == '""' else escaped
+
+
+def _text(sr: Dataset, keyword: str) -> str:
+    """A backslash in a value splits it in DICOM."""
+    if keyword not in sr or sr[keyword].is_empty:
+        return ""
+    return "\\".join(map(str, sr[keyword].value if sr[keyword].VM > 1 else [sr[keyword].value]))
+
+
+def _value(order: Mapping[str, str], keyword: str) -> str:
+    return _escape(order.get(keyword, ""))
+
+
+def _date(order: Mapping[str, str], keyword: str) -> str:
+    return date if re.fullmatch(r"[0-9]{8}", date := order[keyword]) else ""
+
+
+def _name(order: Mapping[str, str]) -> str:
+    """Its first spelling. DICOM has the prefix before the suffix, and HL7 after it."""
+    spelling = next((group for group in order["PatientName"].split("=") if group.strip("^ ")), "")
+    family, given, middle, prefix, suffix = [*spelling.split("^"), "", "", "", ""][:5]
+    return "^".join(map(_escape, (family, given, middle, suffix, prefix))).rstrip("^")

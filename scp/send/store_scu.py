@@ -1,0 +1,116 @@
+"""Reports by C-STORE, with storage commitment where it is wanted."""
+
+import socket
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pydicom import Dataset
+from pydicom.filereader import read_file_meta_info
+from pydicom.uid import Comprehensive3DSRStorage, ComprehensiveSRStorage
+from pydicom.uid import ExplicitVRLittleEndian as Explicit
+from pydicom.uid import ImplicitVRLittleEndian as Implicit
+from pynetdicom import evt
+from pynetdicom.association import Association
+
+from mmga.conf.destinations import DimseDestination
+from mmga.conf.settings import Settings
+from mmga.scp.net import association, storage_commitment, tls
+from mmga.scp.net.ae import VERIFICATION, application_entity
+from mmga.scp.net.association import refusal_of, require_established
+from mmga.scp.net.dimse import COMMITMENT, DimseStatus
+from mmga.scp.net.errors import PeerError
+from mmga.scp.send.delivery import DeliveryAttempt, store_each
+from mmga.sr_writer.sop_classes import SOP_CLASS
+
+LINGER_S = 2
+"""How long an association stays open for the answer to storage commitment, which may also come on a new one."""
+_NO_ANSWER = "it broke off or did not answer in time"
+
+
+class StoreScu:
+    def __init__(self, destination: DimseDestination, settings: Settings) -> None:
+        self._destination, self._settings = destination, settings
+        self._tls = tls.context(settings, server=False) if destination.tls else None
+        self._connections: set[socket.socket] = set()
+
+    def deliver(self, parcel: DeliveryAttempt) -> None:
+        classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in parcel.paths}
+        with self._associate({classes[path] for path in parcel.lacking}) as assoc:
+
+            def store(result: Dataset) -> int:
+                if result.SOPClassUID not in _accepted(assoc):
+                    return DimseStatus.CLASS_NOT_SUPPORTED
+                parcel.depart()
+                status = assoc.send_c_store(result).get("Status") if assoc.is_established else None
+                if status is None:
+                    raise PeerError(_NO_ANSWER)
+                return int(status)
+
+            store_each(parcel, store)
+            if parcel.transaction_uid:
+                held = [
+                    (ComprehensiveSRStorage, parcel.plain_uid)
+                    if parcel.plain_uid and sop_class == Comprehensive3DSRStorage
+                    else (sop_class, path.stem)
+                    for path, sop_class in classes.items()
+                ]
+                _ask_commitment(assoc, storage_commitment.request(parcel.transaction_uid, held), parcel)
+
+    def probe(self) -> str:
+        peer = self._destination
+        needed = [VERIFICATION, *(SOP_CLASS[kind] for kind in peer.objects)]
+        with self._associate(needed) as assoc:
+            accepted = _accepted(assoc)
+            plain = Comprehensive3DSRStorage not in accepted and ComprehensiveSRStorage in accepted
+            accepted |= {Comprehensive3DSRStorage} if plain else set()
+            if refused := [each for each in needed + [COMMITMENT] * peer.storage_commitment if each not in accepted]:
+                raise PeerError(refusal_of(refused))
+            if assoc.send_c_echo().get("Status") != 0:
+                raise PeerError("it does not answer C-ECHO")
+        notes = (
+            ", with the SR as Comprehensive SR" * plain + ", and offers storage commitment" * peer.storage_commitment
+        )
+        return f"{peer.ae_title} answers C-ECHO, and takes {', '.join(peer.objects)}{notes}"
+
+    @contextmanager
+    def _associate(self, sop_classes: Iterable[str]) -> Iterator[Association]:
+        peer, ae = self._destination, application_entity(self._settings)
+        needed = sorted({*sop_classes, *[COMMITMENT] * peer.storage_commitment})
+        for sop_class in needed + [ComprehensiveSRStorage] * (Comprehensive3DSRStorage in needed):
+            ae.add_requested_context(sop_class, [Explicit, Implicit])
+        address = (peer.host, peer.port)
+        with association.associate(
+            ae, address, called=peer.ae_title, tls=self._tls, connections=self._connections
+        ) as assoc:
+            require_established(assoc, peer, needed)
+            yield assoc
+
+    def close(self) -> None:
+        association.cut(self._connections)
+
+
+def _ask_commitment(assoc: Association, request: Dataset, parcel: DeliveryAttempt) -> None:
+    answering: list[threading.Thread] = []
+
+    def take_receipt(event: evt.Event) -> tuple[int, None]:
+        answering.append(threading.current_thread())
+        parcel.receipts.append(storage_commitment.CommitmentResult.of(event.event_information))
+        parcel.answered.set()
+        return DimseStatus.SUCCESS, None
+
+    if COMMITMENT not in _accepted(assoc):
+        raise PeerError(refusal_of([COMMITMENT]))
+    if not assoc.is_established:
+        raise PeerError(_NO_ANSWER)
+    assoc.bind(evt.EVT_N_EVENT_REPORT, take_receipt)
+    status = assoc.send_n_action(request, 1, COMMITMENT, storage_commitment.INSTANCE)[0].get("Status")
+    if status != DimseStatus.SUCCESS:
+        raise PeerError(_NO_ANSWER if status is None else f"it refused to commit, with status 0x{status:04X}")
+    parcel.answered.wait(LINGER_S)
+    for thread in answering:  # pynetdicom responds from a thread of its own, which a release must not overtake.
+        thread.join(LINGER_S)
+
+
+def _accepted(assoc: Association) -> set[str]:
+    return {str(context.abstract_syntax) for context in assoc.accepted_contexts}

@@ -1,0 +1,160 @@
+"""The data folder: its layout, its lock, and writing that survives a power cut."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from mmga.common.errors import MmgaError
+
+MB = 1 << 20
+SPOOLED = "[0-9]" * 20 + "-*"
+"""The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
+_OUR_NAMES = ("ledger.sqlite", "ledger.key", "lock", "incoming", "handed", "jobs", "studies", "results", "lost+found")
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    """Every name in it is a ledger number or is made by the node: none comes from a header."""
+
+    root: Path
+
+    @property
+    def ledger(self) -> Path:
+        return self.root / "ledger.sqlite"
+
+    @property
+    def key(self) -> Path:
+        """In place of that, when the ledger is on PostgreSQL: see :mod:`mmga.scp.ledger.data_dir_key`."""
+        return self.root / "ledger.key"
+
+    @property
+    def pending_key(self) -> Path:
+        return self.root / "ledger.key.pending"
+
+    @property
+    def jobs(self) -> Path:
+        """A folder for each analysis that is under way on another machine."""
+        return self.root / "jobs"
+
+    @property
+    def incoming(self) -> Path:
+        """Instances that are safe on disk, and not yet in the ledger."""
+        return self.root / "incoming"
+
+    @property
+    def handed(self) -> Path:
+        """The same, from other processes: see :mod:`mmga.scp.workflow.local_import`."""
+        return self.root / "handed"
+
+    def study(self, number: int) -> Path:
+        """A study's instances, and a folder for each of its reports."""
+        return self.root / "studies" / str(number)
+
+    def has_ledger(self) -> bool:
+        with self._explained():
+            return self.ledger.exists() or self.key.exists()
+
+    def read_key(self, *, pending: bool = False) -> str | None:
+        with self._explained(), suppress(FileNotFoundError):
+            return (self.pending_key if pending else self.key).read_text().strip()
+        return None
+
+    def forget_pending_key(self) -> None:
+        self.pending_key.unlink(missing_ok=True)
+
+    def last_study(self) -> int:
+        """The highest number that has a folder, or 0."""
+        names = (path.name for path in self.study(0).parent.glob("*"))
+        return max((int(name) for name in names if name.isdecimal()), default=0)
+
+    def unfiled_for_s(self) -> float:
+        """The age of the oldest instance that is not in the ledger, whose name starts with its time."""
+        paths = chain(self.incoming.glob(f"{SPOOLED}.dcm"), self.handed.glob(f"*/{SPOOLED}.dcm"))
+        oldest = min((path.name for path in paths), default=None)
+        return time.time() - int(oldest.partition("-")[0]) / 1e9 if oldest else 0
+
+    def is_full(self, min_free_mb: int) -> bool:
+        return shutil.disk_usage(self.root).free < min_free_mb * MB
+
+    def refuse_if_shared(self) -> None:
+        """Closing a folder that is also in other use, such as a home folder, would break that use."""
+        with self._explained():
+            is_open = self.root.is_dir() and self.root.stat().st_mode & 0o077
+            if is_open and any(not path.name.startswith(_OUR_NAMES) for path in self.root.iterdir()):
+                raise MmgaError(f"data_dir {self.root} holds other files and is open to others: name a new folder")
+
+    def prepare(self) -> None:
+        """Make the folder, for its owner alone."""
+        self.refuse_if_shared()
+        with self._explained():
+            make_folder(self.root)
+            self.root.chmod(0o700)
+            make_folder(self.incoming)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MmgaError(f"cannot use data_dir {self.root}: {error.strerror}") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other nodes out. The system lifts the lock however the process ends."""
+        with self._explained():
+            file = (self.root / "lock").open("a+")
+        with file:
+            for _ in range(10):  # `is_locked` holds it for an instant.
+                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                    break
+                time.sleep(0.05)
+            else:
+                raise MmgaError(f"another node is using data_dir {self.root}")
+            yield
+
+    def is_locked(self) -> bool:
+        with self._explained():
+            return is_held(self.root / "lock")
+
+
+def is_held(lock: Path) -> bool:
+    with lock.open("a+") as file:
+        return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+
+
+def nearest_writable(folder: Path) -> Path:
+    """The folder, or the nearest one above it that exists. Making it here would give it to the wrong user."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise MmgaError(f"cannot write in {nearest}")
+    return nearest
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def sync(path: Path) -> None:
+    """Put a file's content, or a folder's list of names, on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)

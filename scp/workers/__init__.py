@@ -1,0 +1,1 @@
+"""Analysis jobs, and the processes that run them. No database."""

@@ -1,0 +1,78 @@
+"""What a worker is asked, and what it answers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from mmga.conf.destinations import Extra
+from mmga.conf.settings import Settings
+from mmga.inference.data.findings import Algorithm, OperatingPoint, SeriesNote, Side, StudyFindings, Verdict
+from mmga.inference.data.measurements import Change
+from mmga.inference.data.study import Study
+from mmga.scp.policy.revision import Reported, StoredSideFinding
+from mmga.scp.policy.routing_rules import Routing
+from mmga.sr_writer.predecessor import PredecessorDocument
+
+
+class Analyser(Protocol):
+    @property
+    def algorithm(self) -> Algorithm: ...
+
+    def use(self, operating_point: OperatingPoint) -> None:
+        """From now on."""
+
+    def analyze(self, study: Study) -> StudyFindings: ...
+
+
+AnalyserFactory = Callable[[Settings], Analyser]
+"""Called once in each worker process, so it must be importable."""
+
+
+@dataclass(frozen=True)
+class Job:
+    files: tuple[Path, ...]
+    reference: Path
+    """An instance that bears the patient and the accession number that the report must bear."""
+    set_aside: str | None
+    """Why some of the study's images are not among ``files``."""
+    reported: Reported | None
+    replaces: PredecessorDocument | None
+    folder: Path | None
+    """Where a report goes. None for a trial, which only shows whether a series can be analysed."""
+    operating_point: OperatingPoint
+    other_editions: Mapping[str, PredecessorDocument | None] = field(default_factory=dict)
+    """What the report replaces at each destination where that is not ``replaces``."""
+    extras: tuple[Extra, ...] = ()
+    routing: Routing | None = None
+    earlier_sizes: Mapping[Side, Change] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Draft:
+    files: Mapping[str, str]
+    """The kind of each, in the order of sending."""
+    citation: PredecessorDocument
+    sentences: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class JobResult:
+    verdict: Verdict
+    algorithm: Algorithm
+    sides: Mapping[Side, StoredSideFinding]
+    draft: Draft | None
+    seconds: float
+    other_editions: Mapping[str, Draft] = field(default_factory=dict)
+    reason: str | None = None
+    series: tuple[SeriesNote, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    ruled_out: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """How many instances were left out, by series UID and rule."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    by_study: bool = True
+    """False when the node is at fault, as with a full disk: then the study is tried for as long as it takes."""

@@ -1,0 +1,68 @@
+"""Where jobs run: in the node's own worker processes, or on other machines."""
+
+import multiprocessing
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+from mmga.common.background_thread import BackgroundThread
+from mmga.conf.settings import Settings
+from mmga.scp.workers.job import AnalyserFactory, Failure, Job, JobResult
+from mmga.scp.workers.supervisor import Worker
+
+JobAnswer = JobResult | Failure | None
+"""None when a job came to nothing through its worker's fault: the study keeps its place and its tries."""
+DRAIN_S = 30
+"""How long a stopping node or worker waits for what is under way. Whatever is cut off then is still owed."""
+
+
+class Pool(Protocol):
+    @property
+    def free(self) -> int:
+        """How many jobs could start now. A pool queues none, so the ledger alone decides what is next."""
+
+    @property
+    def troubles(self) -> frozenset[str]:
+        """What needs an admin, one line each."""
+
+    def submit(self, job: Job) -> Future[JobAnswer]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    troubles: frozenset[str] = frozenset()
+
+    def __init__(self, workers: Sequence[Worker], wake: threading.Event) -> None:
+        self._lanes = {worker: BackgroundThread(wake) for worker in workers}
+        self._latest: dict[Worker, Future[JobAnswer]] = {}
+
+    def _idle(self) -> list[Worker]:
+        return [worker for worker in self._lanes if worker not in self._latest or self._latest[worker].done()]
+
+    @property
+    def free(self) -> int:
+        return len(self._idle())
+
+    def submit(self, job: Job) -> Future[JobAnswer]:
+        worker = self._idle()[-1]
+        self._latest[worker] = self._lanes[worker].submit(partial(worker.run, job))
+        return self._latest[worker]
+
+    def close(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+
+
+@contextmanager
+def warm_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) -> Iterator[list[Worker]]:
+    """This machine's. ``processes`` is a multiprocessing context, or None."""
+    context, count = processes or multiprocessing.get_context("spawn"), settings.node.workers
+    with ExitStack() as stack:
+        workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
+        for worker in workers:
+            worker.wait_until_warm()
+        yield workers

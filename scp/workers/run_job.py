@@ -1,0 +1,158 @@
+"""Inside a worker process: files in, a draft report on disk out."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from io import BytesIO
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from pydicom import Dataset
+
+from mmga.common import logs
+from mmga.common.errors import MmgaError
+from mmga.conf.settings import Settings
+from mmga.inference.data.findings import SeriesNote, Side, StudyFindings
+from mmga.inference.data.measurements import Change
+from mmga.inference.data.study import ImageRef, Study
+from mmga.inference.dicom.reader import read_studies
+from mmga.scp.policy.revision import Revision, revise
+from mmga.scp.policy.routing_rules import route
+from mmga.scp.storage.data_dir import make_folder, sync
+from mmga.scp.storage.spool import read_instance
+from mmga.scp.workers.job import Analyser, AnalyserFactory, Draft, Failure, Job, JobResult
+from mmga.sr_writer import wording
+from mmga.sr_writer.predecessor import PredecessorDocument
+from mmga.sr_writer.report import build_report, warm_up
+from mmga.sr_writer.sop_classes import KIND
+
+
+class _WriteError(Exception):
+    """The disk took no report, which is no fault of the study's."""
+
+
+def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
+    """Say None when warm, or why that failed. Then answer each job, until the node ends."""
+    logs.silence_libraries()
+    try:
+        analyser = factory(settings)
+        warm_up()
+    except Exception as error:
+        known = isinstance(error, MmgaError)
+        pipe.send(str(error) if known else f"a worker cannot start: {error!r}")
+        return
+    with contextlib.suppress(EOFError, ConnectionError):
+        pipe.send(None)
+        while True:
+            pipe.send(_attempt(pipe.recv(), analyser))
+
+
+def _attempt(job: Job, analyser: Analyser) -> JobResult | Failure:
+    try:
+        return run_job(job, analyser)
+    except _WriteError as error:
+        return Failure(f"the report cannot be written ({error})", by_study=False)
+    except Exception as error:
+        return Failure(f"the analysis failed ({logs.describe(error)})")
+
+
+def run_job(job: Job, analyser: Analyser) -> JobResult:
+    started = time.monotonic()
+    if job.operating_point != analyser.algorithm.operating_point:
+        analyser.use(job.operating_point)
+    files, ruled_out = route(job.files, job.routing) if job.routing else (job.files, {})
+    findings = _with_changes(_with_rules(_analyze(job, files, analyser), ruled_out), job.earlier_sizes)
+    revision = revise(findings, job.reported)
+    draft, other_editions = _write_report(revision, job)
+    return JobResult(
+        findings.verdict,
+        findings.algorithm,
+        revision.sides,
+        draft,
+        time.monotonic() - started,
+        other_editions=other_editions,
+        reason=findings.reason,
+        series=findings.series,
+        assumptions=findings.assumptions,
+        ruled_out=ruled_out,
+    )
+
+
+def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindings:
+    filed = read_instance(job.reference)
+    reference = ImageRef(filed.path, filed.header.series_uid, filed.sop_class_uid, filed.sop_uid)
+    studies, problems = read_studies(files)
+    if len(studies) > 1:
+        trouble: str | None = "the images differ in their patient details"
+    else:
+        trouble = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
+        findings = analyser.analyze(studies[0]) if studies else None
+        if findings and not (trouble and findings.skipped):
+            left_out = [f"Images were left out, as {job.set_aside}."] if job.set_aside else []
+            return replace(findings, reference=reference, assumptions=(*findings.assumptions, *left_out))
+    study = Study(filed.header.study_uid, reference, stacks=())
+    if job.files and not files and not trouble:
+        return StudyFindings.unassessed(study, analyser.algorithm, reason="no image is left", skipped=True)
+    return StudyFindings.unassessed(study, analyser.algorithm, reason=trouble or "no image could be read")
+
+
+def _with_rules(findings: StudyFindings, ruled_out: Mapping[tuple[str, str], int]) -> StudyFindings:
+    """Name each rule that left images out."""
+    notes = [
+        SeriesNote(series_uid, count, "unknown", f"not analysed: rule {rule!r} skips it")
+        for (series_uid, rule), count in ruled_out.items()
+    ]
+    if ruled_out and findings.skipped:
+        rules = " and ".join(dict.fromkeys(f"rule {rule!r}" for _, rule in ruled_out))
+        side = replace(findings.left, reason=f"after {rules}, {findings.reason}")
+        findings = replace(findings, left=side, right=side)
+    return replace(findings, series=(*findings.series, *notes))
+
+
+def _with_changes(findings: StudyFindings, earlier: Mapping[Side, Change]) -> StudyFindings:
+    """Only an outline's measurement is compared with another: a box gives a mere estimate."""
+    sides = findings.sides
+    for side, change in earlier.items():
+        if (lesion := sides[side].lesion) and lesion.measurement:
+            sides[side] = replace(sides[side], lesion=replace(lesion, change=change))
+    return replace(findings, left=sides[Side.LEFT], right=sides[Side.RIGHT])
+
+
+def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str, Draft]]:
+    """One edition for each earlier report that it replaces somewhere."""
+    report, folder = revision.report, job.folder
+    if not (report and folder):
+        return None, {}
+    left, right = (revision.sides[side].finding.verdict for side in (Side.LEFT, Side.RIGHT))
+
+    def write(replaces: PredecessorDocument | None) -> Draft:
+        objects = build_report(report, replaces=replaces, extras=job.extras)
+        named = {f"{result.SOPInstanceUID}.dcm": result for result in objects}
+        _save({name: _encode(result) for name, result in named.items()}, folder)
+        citation = replace(PredecessorDocument.of(report, objects, replaces=replaces), left=left, right=right)
+        corrections = wording.replacement(report, replaces) if replaces else []
+        sentences = (wording.impression(report), *corrections, report.algorithm.notice)
+        return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, citation, sentences)
+
+    wanted = [job.replaces, *job.other_editions.values()]
+    drafts = {index: write(each) for index, each in enumerate(wanted) if wanted.index(each) == index}
+    return drafts[0], {name: drafts[wanted.index(each)] for name, each in job.other_editions.items()}
+
+
+def _encode(result: Dataset) -> bytes:
+    """In memory, since pydicom raises a disk's error and a bad value's alike."""
+    buffer = BytesIO()
+    result.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def _save(files: dict[str, bytes], folder: Path) -> None:
+    try:
+        make_folder(folder)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        for path in (*folder.iterdir(), folder):
+            sync(path)
+    except OSError as error:
+        raise _WriteError(logs.describe(error)) from None

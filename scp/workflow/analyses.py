@@ -1,0 +1,200 @@
+"""A study's analysis in the ledger: the job that it needs, and what its answer changes."""
+
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from mmga.common import logs
+from mmga.common.verdict import joint_verdict
+from mmga.conf.rules import Rule
+from mmga.conf.settings import Settings
+from mmga.inference.data.findings import OperatingPoint, Side, Verdict
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.mapping import standings
+from mmga.scp.ledger.tables import (
+    AnalysisRow,
+    InstanceRow,
+    ReportRow,
+    ReportState,
+    SeriesRow,
+    SideRow,
+    StudyRow,
+    StudyState,
+)
+from mmga.scp.policy import timing
+from mmga.scp.policy.report_variant import ReportVariant
+from mmga.scp.policy.revision import Reported, StoredSideFinding
+from mmga.scp.policy.routing_rules import Routing
+from mmga.scp.policy.timing import RETRY_S
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workers.job import Draft, Failure, Job, JobResult
+from mmga.scp.workflow import report_routing, study_state
+from mmga.scp.workflow.priors import earlier_sizes
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """A job, and the state of the study that it was made from."""
+
+    job: Job
+    study_id: int
+    revision: int
+    series_ids: tuple[int, ...]
+    replaces_id: int | None
+    held_ids: Mapping[str, int | None]
+    """The latest report that each destination may hold."""
+
+
+def make_job_context(
+    tx: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint
+) -> JobContext:
+    folder, destinations = DataFolder(settings.node.data_dir).study(study.id), settings.effective_destinations
+    sent = {destination.name: report_routing.held_by(study, destination, destinations) for destination in destinations}
+    held_ids = {name: deliveries[0].report_id if deliveries else None for name, deliveries in sent.items()}
+    cited = {name: report_routing.citation(deliveries) for name, deliveries in sent.items()}
+    foremost = max(held_ids, key=lambda name: held_ids[name] or 0)
+    held = {series.id: series for series in study.series if series.instance_count}
+    sound = {series.id: series.failures for series in held.values() if not series.set_aside}
+    tried = timing.series_to_try(sound)
+    query = select(InstanceRow.file, InstanceRow.series_id).where(InstanceRow.series_id.in_(held))
+    files = {row.file: row.series_id for row in tx.execute(query.order_by(InstanceRow.file))}
+    bears_accession = {series.id: series.accession == study.accession for series in held.values()}
+    job = Job(
+        files=tuple(folder / file for file, series in files.items() if series in tried),
+        reference=folder / max(files, key=lambda file: (bears_accession[files[file]], files[file] in sound, file)),
+        set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
+        reported=_reported(study),
+        replaces=cited[foremost],
+        folder=folder / f"report-{secrets.token_hex(8)}" if len(tried) == len(sound) else None,
+        operating_point=operating_point,
+        other_editions={name: each for name, each in cited.items() if each != cited[foremost]},
+        extras=report_routing.extras_wanted(destinations),
+        routing=_routing(study, settings.rules),
+        earlier_sizes=earlier_sizes(tx, study),
+    )
+    return JobContext(job, study.id, study.revision, tuple(tried), held_ids[foremost], held_ids)
+
+
+def _reported(study: StudyRow) -> Reported | None:
+    if not (report := study.issued):
+        return None
+    owed = report.state is ReportState.MISFILED or study.reissue
+    sides, purged = standings(report.analysis), study.purged_at is not None
+    undrawn = any(side.is_flagged for side in sides.values()) and report.analysis.verdict != str(Verdict.FLAGGED)
+    return Reported(sides, purged=purged, misfiled=owed, undrawn=undrawn)
+
+
+def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
+    """A correction that is owed is never skipped, or the report under the wrong details would be the last word."""
+    reported = study.issued or study.published
+    if not rules or (reported and reported.state is ReportState.MISFILED):
+        return None
+    if study.backfill:  # Its sender and its age are left unknown, so only its headers can skip it.
+        return Routing(rules, None, {})
+    senders = {series.uid: tuple(series.senders) for series in study.series}
+    return Routing(rules, datetime.fromtimestamp(study.first_arrival_at).astimezone().date(), senders)
+
+
+def take_outcome(tx: Transaction, study: StudyRow, ticket: JobContext, outcome: JobResult) -> None:
+    for series in _tried(study, ticket):
+        series.failures = 0
+    if not ticket.job.folder:
+        return
+    analysis = analysis_row(outcome, study_id=study.id, now=tx.now)
+    tx.add(analysis)
+    for (series_uid, rule), count in outcome.ruled_out.items():
+        tx.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
+    tx.record("analysed", study, f"{outcome.verdict} in {outcome.seconds:.2f} s")
+    study.failures, study.overtaken = 0, False
+    skipped = outcome.verdict is Verdict.SKIPPED and not study.issued
+    score = max((side.score for side in analysis.sides if side.score is not None), default=None)
+    study.stand(str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score)
+    stands = study.issued and study.issued.state is ReportState.CURRENT
+    if outcome.draft is None or (study.reissue and stands and outcome.verdict is Verdict.SKIPPED):
+        study_state.conclude(tx, study)
+        return
+    editions = {name: _edition(each, ticket.held_ids[name]) for name, each in outcome.other_editions.items()}
+    drafts = (outcome.draft, *outcome.other_editions.values())
+    draft = ReportRow(
+        analysis=analysis,
+        state=ReportState.DRAFT,
+        folder=ticket.job.folder.name,
+        editions=editions,
+        kinds={name: kind for each in drafts for name, kind in each.files.items()},
+        **_edition(outcome.draft, ticket.replaces_id),
+    )
+    study.reports.append(draft)
+    study.state = StudyState.ANALYSED
+
+
+def _edition(draft: Draft, replaces_id: int | None) -> dict[str, Any]:
+    return ReportVariant(list(draft.files), asdict(draft.citation), list(draft.sentences), replaces_id)._asdict()
+
+
+def take_failure(tx: Transaction, study: StudyRow, ticket: JobContext, failure: Failure) -> None:
+    """The study goes to the back of the queue, without any series that has failed too often."""
+    if not failure.by_study:
+        logs.warning("analysis put off", study=study.id, reason=failure.reason)
+        study.due_at = tx.now + RETRY_S
+        return
+    tx.record("analysis failed", study, failure.reason)
+    study.due_at = tx.now
+    study.failures += bool(ticket.job.folder)
+    for series in _tried(study, ticket):
+        series.failures += 1
+        if series.failures >= timing.SERIES_TRIES or study.failures >= timing.STUDY_TRIES:
+            study_state.set_aside(tx, series, failure.reason)
+    if not ticket.series_ids and study.failures > timing.STUDY_TRIES:
+        tx.record("report failed", study, "not even a not_assessed report could be made", alert=not study.backfill)
+        if not study.issued:
+            study.stand(str(Verdict.NOT_ASSESSED))
+        study_state.conclude(tx, study, StudyState.FAILED)
+
+
+def _tried(study: StudyRow, ticket: JobContext) -> list[SeriesRow]:
+    return [series for series in study.series if series.id in ticket.series_ids]
+
+
+def analysis_row(outcome: JobResult, *, study_id: int, now: float) -> AnalysisRow:
+    algorithm = outcome.algorithm
+    return AnalysisRow(
+        study_id=study_id,
+        finished_at=now,
+        seconds=outcome.seconds,
+        verdict=str(outcome.verdict),
+        version=algorithm.version,
+        bundle_hash=algorithm.bundle_hash,
+        operating_point=str(algorithm.operating_point),
+        threshold=algorithm.threshold,
+        reason=outcome.reason,
+        series=_plain(outcome.series),
+        assumptions=list(outcome.assumptions),
+        sides=[_side_row(side, standing) for side, standing in outcome.sides.items()],
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Data classes as dictionaries, and NumPy's numbers as Python's."""
+    return json.loads(json.dumps(value, default=lambda it: it.tolist() if hasattr(it, "tolist") else asdict(it)))
+
+
+def _side_row(side: Side, standing: StoredSideFinding) -> SideRow:
+    finding = standing.finding
+    return SideRow(
+        side=str(side),
+        verdict=str(finding.verdict),
+        reason=finding.reason,
+        score=finding.score,
+        series_uid=finding.series_uid,
+        kernel=finding.kernel.name.lower(),
+        seen_whole=finding.seen_whole,
+        gland_ml=_plain(finding.gland_ml),
+        opinions=_plain(dict(finding.opinions)),
+        evidence=_plain(finding.evidence),
+        **(_plain(standing.place) or {}),
+    )

@@ -1,0 +1,137 @@
+"""The mark that makes a study backfill. It is in the ledger before the first image is asked for.
+
+While it is open the command paces the study, so the node makes one report however many series it takes.
+"""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+
+from sqlalchemy import select
+
+from mmga.conf.backfill import Backfill
+from mmga.conf.schema import Timing
+from mmga.conf.values import WILDCARD
+from mmga.inference.data.findings import Verdict
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import OPEN, PENDING_STATES, BackfillClaimRow, BackfillClaimState, StudyRow, StudyState
+from mmga.scp.policy.routing_rules import parse_date
+from mmga.scp.policy.timing import DAY_S
+from mmga.scp.workflow import study_state
+
+SENDER = "MMGA-BACKFILL"
+"""Under this title the command hands in what it got by C-GET or WADO-RS."""
+
+
+def find(tx: Transaction, study_uid: str) -> BackfillClaimRow | None:
+    return tx.scalar(select(BackfillClaimRow).filter_by(uid=study_uid))
+
+
+def studies_of(tx: Transaction, study_uid: str) -> list[StudyRow]:
+    """More than one only where patients share the UID."""
+    query = select(StudyRow).where(StudyRow.uid == study_uid, StudyRow.state != StudyState.CORRECTED)
+    return list(tx.scalars(query.order_by(StudyRow.id)))
+
+
+def is_taken_live(found: Sequence[StudyRow]) -> bool:
+    """One that the live route skipped, as a rule does with a prefetched prior, has yet to be screened."""
+    return any(not (study.backfill or _was_skipped(study)) for study in found)
+
+
+def _was_skipped(study: StudyRow) -> bool:
+    if study.reissue:  # Its report is still the one that a backfill made.
+        return study.state not in PENDING_STATES
+    return study.state is StudyState.SKIPPED and not study.published
+
+
+def is_recent(settings: Backfill, day: date, *, now: float) -> bool:
+    """Its images may yet come by the live route."""
+    return (datetime.fromtimestamp(now).date() - day).days < settings.recent_days
+
+
+def place(
+    tx: Transaction, study_uid: str, *, senders: list[str], send_to: list[str], actor: str
+) -> BackfillClaimRow | None:
+    """Open a study's mark, or go on with the one that is open. None if the study is live."""
+    if is_taken_live(found := studies_of(tx, study_uid)):
+        return None
+    mark = find(tx, study_uid) or BackfillClaimRow(uid=study_uid, senders=[], awaited=[])
+    if mark.state not in OPEN:
+        mark.state, mark.fetched, mark.note = BackfillClaimState.FETCHING, [], ""
+        for study in found:
+            study.backfill, study.reissue = True, False
+    mark.senders, mark.send_to, mark.updated_at = sorted({*mark.senders, *senders}), send_to, tx.now
+    tx.add(mark)
+    detail = f"study {study_uid}, to be sent {'to ' + ', '.join(send_to) if send_to else 'nowhere'}"
+    tx.record("marked as backfill", found[0] if found else None, detail, actor=actor)
+    return mark
+
+
+def claims(mark: BackfillClaimRow, *, sender: str, series_uid: str, now: float) -> bool:
+    """Whether images are the backfill's. An archive may answer a C-MOVE under a title that is not in the config."""
+    if mark.state is BackfillClaimState.LIVE:
+        return False
+    if sender == SENDER or sender in mark.senders:
+        return True
+    if now >= mark.updated_at + DAY_S:
+        return False
+    if series_uid in mark.awaited:
+        mark.senders = [*mark.senders, sender]
+        return True
+    return WILDCARD in mark.senders
+
+
+def expect_echo(tx: Transaction, study: StudyRow, settings: Backfill) -> None:
+    """A PACS that is given a report may forward its whole study, under a title that the node has never seen."""
+    day = parse_date(study.study_date)
+    if study.backfill and (mark := study.mark) and day and not is_recent(settings, day, now=tx.now):
+        mark.senders, mark.updated_at = sorted({*mark.senders, WILDCARD}), tx.now
+
+
+def go_live(tx: Transaction, mark: BackfillClaimRow, study: StudyRow, *, sender: str) -> None:
+    """Live images came for a marked study, which is now owed a report as though no backfill had run."""
+    if mark.state is not BackfillClaimState.LIVE:
+        tx.record("backfill taken over", study, "its images came live", actor=sender)
+    if study.backfill:
+        study.backfill, study.reissue = False, study.issued is not None
+        study.sender, study.first_arrival_at, study.owed_since = sender, tx.now, None
+        for series in study.series:  # Or what the backfill brought would pass a rule that skips this sender.
+            series.senders = [sender]
+    close(tx, mark, BackfillClaimState.LIVE)
+
+
+def pace(tx: Transaction, mark: BackfillClaimRow, state: BackfillClaimState, timing: Timing) -> None:
+    """Hold the study's analysis while a series comes, or let it go ahead."""
+    mark.state, mark.updated_at = state, tx.now
+    for study in _own(tx, mark):
+        study.released, study.overtaken = state is BackfillClaimState.ANALYSING, False
+        study_state.schedule(study, timing)
+        study.due_at = study.due_at and tx.now  # Behind those that are being analysed, which hold its places.
+
+
+def close(tx: Transaction, mark: BackfillClaimRow, state: BackfillClaimState, note: str = "") -> None:
+    """Let the report go. A study that failed is fetched again by the next run, so only a flag is reported of it."""
+    mark.state, mark.note, mark.updated_at = state, note, tx.now
+    for study in _own(tx, mark):
+        if study.state not in PENDING_STATES:
+            continue
+        if state is BackfillClaimState.FAILED and not (study.draft and study.flagged):
+            study_state.drop_draft(study)
+            study.revision += 1
+            study.stand(study.verdict or str(Verdict.NOT_ASSESSED), study.score)
+            study_state.conclude(tx, study, StudyState.FAILED)
+        else:
+            study.due_at = tx.now
+
+
+def close_abandoned(tx: Transaction) -> None:
+    """Those of a command that was killed and not run again, whose images would stay for ever."""
+    query = select(BackfillClaimRow).where(
+        BackfillClaimRow.state.in_(OPEN), BackfillClaimRow.updated_at < tx.now - DAY_S
+    )
+    for mark in tx.scalars(query).all():
+        close(tx, mark, BackfillClaimState.FAILED, "it was left unfinished for a day")
+        tx.record("backfill abandoned", None, f"study {mark.uid}")
+
+
+def _own(tx: Transaction, mark: BackfillClaimRow) -> list[StudyRow]:
+    return [study for study in studies_of(tx, mark.uid) if study.backfill]

@@ -1,0 +1,51 @@
+"""A draft becomes the study's one current report."""
+
+from collections.abc import Sequence
+
+from mmga.conf.destinations import Destination
+from mmga.conf.settings import Settings
+from mmga.conf.values import OperatingPoint
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
+from mmga.scp.workflow import report_routing, study_state
+
+
+def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint) -> None:
+    draft, destinations = study.draft, settings.effective_destinations
+    assert draft, "an analysed study has a draft"
+    if draft.analysis.operating_point != str(operating_point) or _fails_to_cite(draft, destinations):
+        study_state.reopen(tx, study)
+        return
+    if (current := study.issued) and current.state is ReportState.CURRENT:
+        study_state.supersede(tx, current, ReportState.REPLACED)
+    draft.state, draft.issued_at, study.reissue = ReportState.CURRENT, tx.now, False
+    replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
+    tx.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
+    if settings.node.silent:
+        advice = ". It replaces one that was sent: resend this study after going live" * bool(draft.replaces_id)
+        tx.record("withheld", study, f"report {draft.id}, in silent mode{advice}", alert=bool(advice))
+    else:
+        for destination in destinations:
+            if report_routing.takes(destination, draft):
+                queue_delivery(tx, draft, destination)
+    study_state.conclude(tx, study)
+
+
+def _fails_to_cite(draft: ReportRow, destinations: Sequence[Destination]) -> bool:
+    """A report left after the draft was built."""
+    return any(
+        held.report_id > (draft.edition(destination.name).replaces_id or 0)
+        for destination in destinations
+        for held in report_routing.held_by(draft.study, destination, destinations)
+    )
+
+
+def queue_delivery(tx: Transaction, report: ReportRow, destination: Destination) -> bool:
+    """What can never be delivered is not queued, and the admin is told."""
+    if obstacle := report_routing.obstacle(destination, report.study):
+        study = report.study
+        tx.record("not sent", study, f"report {report.id} to {destination.name}: {obstacle}", alert=not study.backfill)
+        return False
+    now, pending = tx.now, DeliveryState.PENDING
+    report.deliveries.append(DeliveryRow(destination=destination.name, state=pending, owed_since=now, due_at=now))
+    return True

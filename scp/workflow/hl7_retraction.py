@@ -1,0 +1,79 @@
+"""An HL7 message that went to the wrong patient or order is taken back there, through the outbox."""
+
+from collections.abc import Iterator, Sequence
+
+from mmga.conf.destinations import Destination, Hl7Destination
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, StudyRow
+from mmga.scp.policy.report_variant import ReportVariant
+from mmga.scp.workflow import report_routing, study_state
+
+
+def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], destinations: Sequence[Destination]) -> None:
+    """While ``study`` still bears the old details. They are copied, since the report's files may be gone."""
+    order = {
+        "PatientID": study.patient.id,
+        "IssuerOfPatientID": study.patient.issuer,
+        "PatientName": study.patient_name,
+        "PatientBirthDate": study.birth_date,
+        "AccessionNumber": study.accession,
+        "StudyDate": study.study_date,
+        "StudyInstanceUID": study.uid,
+    }
+    for destination in destinations:
+        sent = [each.report for each in _messages(study, destination, destinations) if each.report in misfiled]
+        if sent and not report_routing.obstacle(destination, study):
+            now, pending = tx.now, DeliveryState.PENDING
+            delivery = DeliveryRow(
+                destination=destination.name, state=pending, owed_since=now, due_at=now, retracts=order
+            )
+            sent[0].deliveries.append(delivery)
+            tx.record("retraction queued", study, f"report {sent[0].id} at {destination.name}")
+
+
+def taken_back(
+    retraction: DeliveryRow, destination: Destination, destinations: Sequence[Destination]
+) -> ReportVariant | None:
+    """None if the message was on its way when the correction came, and never left."""
+    for each in _messages(retraction.report.study, destination, destinations):
+        if each.report_id <= retraction.report_id:
+            return each.report.edition(each.destination)
+    return None
+
+
+def yield_to(tx: Transaction, delivered: DeliveryRow) -> None:
+    """A retraction that failed must not follow the right result to the same accession number, and wipe that out."""
+    study = delivered.report.study
+    for late in _owed(study, delivered.destination):
+        if late.retracts and late.retracts["AccessionNumber"] == study.accession:
+            late.state, wrong = DeliveryState.CANCELLED, late.report.study
+            advice = f"{late.destination} took the corrected result first: check there for one under the old details"
+            tx.record("not retracted", wrong, f"report {late.report_id}: {advice}", alert=True)
+            study_state.settle(tx, wrong)
+
+
+def receiver_of(destination: Destination) -> str | None:
+    """One port may serve many receivers, as an integration engine's does."""
+    if not isinstance(destination, Hl7Destination):
+        return None
+    return f"{destination.host}|{destination.port}|{destination.receiving_application}|{destination.receiving_facility}"
+
+
+def _messages(study: StudyRow, destination: Destination, destinations: Sequence[Destination]) -> list[DeliveryRow]:
+    """Those that may have reached it, the newest first. What took an image was no HL7 receiver.
+
+    A retraction names the old patient, so what went under a name that has left the config counts only at its receiver.
+    """
+    if not (receiver := receiver_of(destination)):
+        return []
+    own = (each for each in report_routing.held_by(study, destination, destinations) if each.report.study is study)
+    messages = (each for each in own if all(each.report.kinds[file] == "sr" for file in each.stored))
+    return [each for each in messages if each.destination == destination.name or each.receiver == receiver]
+
+
+def _owed(study: StudyRow | None, destination: str) -> Iterator[DeliveryRow]:
+    while study:
+        for delivery in (delivery for report in study.reports for delivery in report.deliveries):
+            if delivery.destination == destination and delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+                yield delivery
+        study = study.corrects

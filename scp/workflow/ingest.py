@@ -1,0 +1,103 @@
+"""From the listener's news to the ledger, in batches: one transaction for all that came of a series meanwhile."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from sqlalchemy import select
+
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import SenderRow, SeriesRow, StudyRow
+from mmga.scp.receive.store_handler import AssociationClosed, AssociationInfo, InstanceStored, too_long
+from mmga.scp.storage import spool
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow import study_state
+from mmga.scp.workflow.indexing import index_instances
+from mmga.scp.workflow.local_import import ImportWatcher
+
+_BATCH = 500
+
+
+class Ingest:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._ledger = settings, ledger
+        self._folder = DataFolder(settings.node.data_dir)
+        self.news: deque[InstanceStored | AssociationClosed] = deque(
+            InstanceStored(found, None) for found in spool.recover(self._folder.incoming)
+        )
+        """The listener's threads append to it."""
+        self.handed = ImportWatcher(self._folder)
+        self.full_series: set[str] = set()
+        self.unfiled: list[InstanceStored] = []
+        """Those that the ledger could not take yet. Their studies must wait for them."""
+        self._open: dict[AssociationInfo, set[int]] = defaultdict(set)
+
+    def step(self) -> bool:
+        """Returns whether an association had ended."""
+        news = [self.news.popleft() for _ in range(len(self.news))] + self.handed.collect()
+        arrivals, self.unfiled = self.unfiled + [item for item in news if isinstance(item, InstanceStored)], []
+        ended = [item for item in news if isinstance(item, AssociationClosed)]
+        stuck: set[str] = set()
+        for batch in _batches(arrivals):
+            study_uid = batch[0].instance.header.study_uid
+            if study_uid in stuck or not self._file(batch):
+                stuck.add(study_uid)
+                self.unfiled += [InstanceStored(arrival.instance, None) for arrival in batch]
+        self._release({study for end in ended for study in self._whole_after(end)})
+        return bool(ended)
+
+    def _file(self, batch: Sequence[InstanceStored]) -> bool:
+        with self._ledger.attempt() as tx:
+            instances = [arrival.instance for arrival in batch]
+            filing = index_instances(tx, instances, self._folder, self._settings.effective_destinations)
+            if filing.series:
+                self._note(tx, filing.series, batch)
+            tx.commit()
+            filing.move_files(self._folder)
+            return True
+        return False
+
+    def _note(self, tx: Transaction, series: SeriesRow, batch: Sequence[InstanceStored]) -> None:
+        study, link, sender = series.study, batch[0].link, batch[0].instance.sender
+        study_state.schedule(study, self._settings.timing)
+        actor = f"{sender} at {link.address}" if link else sender
+        tx.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
+        if (not link or link.watched) and not study.backfill:
+            seen = tx.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
+            seen.last_arrival_at = tx.now
+            tx.add(seen)
+        if series.instance_count > self._settings.limits.series_instances:
+            self.full_series.add(series.uid)
+            study_state.set_aside(tx, series, too_long(self._settings.limits))
+        for arrival in batch:
+            if arrival.link:
+                self._open[arrival.link].add(study.id)
+
+    def _whole_after(self, end: AssociationClosed) -> set[int]:
+        """The studies for which it was the last association, and ended cleanly."""
+        brought = self._open.pop(end.link, set())
+        return brought.difference(*self._open.values()) if end.complete else set()
+
+    def _release(self, numbers: set[int]) -> None:
+        if numbers:
+            with self._ledger.attempt() as tx:
+                for study in tx.scalars(select(StudyRow).where(StudyRow.id.in_(numbers))):
+                    study.released = True
+                    study_state.schedule(study, self._settings.timing)
+
+
+def _batches(arrivals: list[InstanceStored]) -> Iterator[list[InstanceStored]]:
+    """Runs that share a header and a source, in however many associations. A study's keep the order of arrival."""
+    by_study = defaultdict(list)
+    for arrival in arrivals:
+        by_study[arrival.instance.header.study_uid].append(arrival)
+    for of_study in by_study.values():
+        for _, group in groupby(of_study, key=_likeness):
+            run = list(group)
+            yield from (run[start : start + _BATCH] for start in range(0, len(run), _BATCH))
+
+
+def _likeness(arrival: InstanceStored) -> object:
+    instance, link = arrival.instance, arrival.link
+    return instance.header, instance.sender, link and (link.address, link.watched)

@@ -1,0 +1,135 @@
+"""The operating point in force.
+
+The latest decision holds. A point that is set here overrides the config file's, for the weights that it was set on,
+until it is undone or the node starts with another value in the file.
+"""
+
+import re
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from mmga.common.errors import MmgaError
+from mmga.common.os_user import local_user
+from mmga.conf.settings import Settings
+from mmga.conf.values import OperatingPoint, parse_operating_point
+from mmga.scp.ledger.connect import open_transaction
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.node_state import Clock
+from mmga.scp.ledger.tables import EventRow, OperatingPointRow, StudyRow
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.weights.manifest import Bundle
+
+_STANDING = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
+_LAST_START = select(EventRow.detail).filter_by(action="started").order_by(EventRow.id.desc()).limit(1)
+_STARTED_WITH = re.compile(r"over the config's ([^\s;]+);|^operating point (\S+) \S+ \S+ from the config;")
+"""Finds the file's value in the :class:`InForce` that a node records as it starts."""
+
+
+@dataclass(frozen=True)
+class InForce:
+    point: OperatingPoint
+    threshold: float
+    configured: OperatingPoint
+    """What the config file said when the node started, or says now if none is running."""
+    set_by: str | None = None
+    """None when the point is the config file's."""
+    set_at: float | None = None
+
+    def __str__(self) -> str:
+        source = f"set by {self.set_by} over the config's {self.configured}" if self.set_by else "from the config"
+        return f"{self.point} (threshold {self.threshold:.3f}), {source}"
+
+
+class OperatingPoints:
+    """Of one config and its weights, within a transaction of the caller's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._in_file = self._configured = settings.inference.operating_point
+        self._folder, self._standing = DataFolder(settings.node.data_dir), _STANDING
+        self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+        self._hash = self.bundle.hash
+
+    def follow_node(self, tx: Transaction) -> None:
+        """For a command, which reads a file that may have been edited since the node last started."""
+        if not self._folder.is_locked():
+            self._standing = _STANDING.filter_by(configured=str(self._in_file))  # The next start ends the others.
+        elif found := _STARTED_WITH.search(tx.scalar(_LAST_START) or ""):
+            self._configured = parse_operating_point(found[1] or found[2])
+
+    def in_force(self, tx: Transaction | None) -> InForce:
+        row = self._latest(tx) if tx else None
+        point = parse_operating_point(row.point) if row else self._configured
+        threshold = getattr(self.bundle.manifest.thresholds, point) if isinstance(point, str) else point
+        return InForce(point, threshold, self._configured, *((row.actor, row.set_at) if row else ()))
+
+    def for_study(self, tx: Transaction, study: StudyRow) -> OperatingPoint:
+        """A study whose report has left keeps that report's point, or a mere resend of its images could change it."""
+        if (published := study.published) and not study.rerun:
+            analysis = (study.issued or published).analysis
+            point = parse_operating_point(analysis.operating_point)
+            if isinstance(point, str) or analysis.bundle_hash == self._hash:
+                return point
+        return self.in_force(tx).point
+
+    def set(self, tx: Transaction, point: OperatingPoint, *, actor: str) -> None:
+        """Choosing the point that is in force changes nothing, unless the next start would have ended it."""
+        before, row = self.in_force(tx).point, self._latest(tx)
+        if point != before or (row.configured if row else str(self._configured)) != str(self._in_file):
+            values = {"point": str(point), "configured": str(self._in_file), "bundle_hash": self._hash}
+            tx.add(OperatingPointRow(set_at=tx.now, actor=actor, **values))
+            tx.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
+
+    def undo(self, tx: Transaction, *, actor: str) -> None:
+        if not (row := self._latest(tx)):
+            raise MmgaError(f"there is nothing to undo: operating point {self._configured} is the config file's")
+        row.ended_at, row.ended_by = tx.now, actor
+        tx.record("operating point undone", None, f"from {row.point} to {self.in_force(tx).point}", actor=actor)
+
+    def yield_to_config(self, tx: Transaction) -> None:
+        """As the node starts: a value that has changed in the file since a point was set is the later decision."""
+        for row in tx.scalars(_STANDING.where(OperatingPointRow.configured != str(self._configured))).all():
+            row.ended_at, row.ended_by = tx.now, "config file"
+            detail = f"{row.point}, as the config file went from {row.configured} to {self._configured}"
+            tx.record("operating point ended", None, detail)
+
+    def _latest(self, tx: Transaction) -> OperatingPointRow | None:
+        return tx.scalar(self._standing.filter_by(bundle_hash=self._hash).limit(1))
+
+
+def current(settings: Settings) -> InForce:
+    points = OperatingPoints(settings)
+    if not DataFolder(settings.node.data_dir).has_ledger():
+        return points.in_force(None)
+    with open_transaction(settings) as tx:
+        points.follow_node(tx)
+        return points.in_force(tx)
+
+
+def apply(settings: Settings, point: str | float, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
+    """Set it. A running node uses it from its next analysis on, and analyses its unissued drafts again."""
+    try:
+        parsed = parse_operating_point(point)
+    except ValueError as error:
+        raise MmgaError(f"operating point {point!r} {error}") from None
+    points = OperatingPoints(settings)
+    with open_transaction(settings, clock=clock, writing=True) as tx:
+        points.follow_node(tx)
+        points.set(tx, parsed, actor=actor or local_user())
+        return points.in_force(tx)
+
+
+def undo(settings: Settings, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
+    """Go back one step, and at last to the config file's."""
+    points = OperatingPoints(settings)
+    with open_transaction(settings, clock=clock, writing=True) as tx:
+        points.follow_node(tx)
+        points.undo(tx, actor=actor or local_user())
+        return points.in_force(tx)
+
+
+def history(settings: Settings) -> list[OperatingPointRow]:
+    """Every point that was ever set, the newest first."""
+    with open_transaction(settings) as tx:
+        return list(tx.scalars(select(OperatingPointRow).order_by(OperatingPointRow.id.desc())))

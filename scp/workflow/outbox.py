@@ -1,0 +1,206 @@
+"""Deliveries, with back-off. Each destination has one under way at most, which orders them, and waits for no other."""
+
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydicom.uid import generate_uid
+from sqlalchemy import select
+
+from mmga.common import logs
+from mmga.common.background_thread import BackgroundThread
+from mmga.conf.destinations import DicomwebDestination, DimseDestination
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.node_state import IS_BACKFILL
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportState
+from mmga.scp.net import storage_commitment
+from mmga.scp.net.storage_commitment import CommitmentResult
+from mmga.scp.policy import timing
+from mmga.scp.send.delivery import DeliveryAttempt, explain
+from mmga.scp.send.transports import transport_for
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow import backfill_claims, hl7_retraction, report_routing, study_state
+
+_PENDING = select(DeliveryRow).filter_by(state=DeliveryState.PENDING)
+_UNCONFIRMED = "it has not answered storage commitment: it must know the node's address, and be among [[senders]]"
+_IS_URGENT = ~IS_BACKFILL & DeliveryRow.error.is_distinct_from(_UNCONFIRMED)
+"""Asking again for commitment takes seconds for each report, which the PACS already shows."""
+
+
+@dataclass(frozen=True)
+class _InFlight:
+    delivery_id: int
+    parcel: DeliveryAttempt
+    future: Future[None]
+
+
+class Outbox:
+    def __init__(self, settings: Settings, ledger: Ledger, *, wake: threading.Event) -> None:
+        self._settings, self._ledger = settings, ledger
+        self._destinations = (
+            {}
+            if settings.node.silent
+            else {destination.name: destination for destination in settings.effective_destinations}
+        )
+        self._couriers = {
+            name: transport_for(destination, settings) for name, destination in self._destinations.items()
+        }
+        self._lanes = {name: BackgroundThread(wake) for name in self._couriers}
+        self._trips: dict[str, _InFlight] = {}
+        self.receipts: deque[CommitmentResult] = deque()
+        """The listener's threads append to it. One that a crash loses is asked for again."""
+        cause = "silent mode was turned on" if settings.node.silent else "the destination is no longer in the config"
+        with ledger.begin() as transaction:
+            for delivery in transaction.scalars(_PENDING.where(DeliveryRow.destination.not_in(self._couriers))).all():
+                delivery.error = cause
+                _expire(transaction, delivery)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._trips or self.receipts)
+
+    def start(self) -> None:
+        for name in self._couriers:
+            with self._ledger.attempt() as tx:
+                if trip := self._trips.get(name):
+                    if tx.get_one(DeliveryRow, trip.delivery_id).state is not DeliveryState.PENDING:
+                        trip.parcel.cancelled.set()
+                    continue
+                due = _PENDING.filter_by(destination=name).where(DeliveryRow.due_at <= tx.now)
+                due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
+                if first := tx.scalar(due):
+                    self._depart(tx, tx.scalar(due.where(_IS_URGENT)) or first)
+
+    def _depart(self, tx: Transaction, delivery: DeliveryRow) -> None:
+        report, name = delivery.report, delivery.destination
+        destination, destinations = self._destinations[name], self._settings.effective_destinations
+        edition = (
+            hl7_retraction.taken_back(delivery, destination, destinations)
+            if delivery.retracts
+            else report.edition(name)
+        )
+        if not edition:
+            delivery.state = DeliveryState.CANCELLED
+            tx.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
+            study_state.settle(tx, report.study)
+            return
+        if not (files := self._files(delivery)):
+            delivery.error = "the destination now takes none of the report's objects"
+            _expire(tx, delivery)
+            return
+        folder = DataFolder(self._settings.node.data_dir).study(report.study_id) / str(report.folder)
+        parcel = DeliveryAttempt(
+            [folder / file for file in files],
+            Path(f"study-{report.study_id}", f"report-{report.id}"),
+            edition,
+            issued_at=delivery.owed_since if delivery.retracts else report.issued_at or tx.now,
+            retracts=delivery.retracts,
+            stored=list(delivery.stored),
+            plain_uid=delivery.plain_uid,
+        )
+        if isinstance(destination, DimseDestination) and destination.storage_commitment:
+            delivery.commitment_root = delivery.commitment_root or str(generate_uid(None))
+            parcel.transaction_uid = storage_commitment.transaction_uid(delivery.commitment_root)
+        elif not parcel.lacking:  # The config asks for less than it did.
+            _fulfil(tx, delivery, "all that it now takes")
+            return
+        if isinstance(destination, DimseDestination | DicomwebDestination):
+            backfill_claims.expect_echo(tx, report.study, self._settings.backfill)
+        delivery.sends += 1
+        delivery.receiver = hl7_retraction.receiver_of(destination)
+        tx.commit()  # First, so that after a crash the report counts as one that may have left.
+        future = self._lanes[name].submit(partial(self._couriers[name].deliver, parcel))
+        self._trips[name] = _InFlight(delivery.id, parcel, future)
+
+    def _files(self, delivery: DeliveryRow) -> list[str]:
+        return report_routing.files_for(delivery.report, self._destinations[delivery.destination])
+
+    def collect(self) -> None:
+        for name, trip in list(self._trips.items()):
+            if trip.future.done():
+                del self._trips[name]
+                with self._ledger.attempt() as tx:
+                    self._arrive(tx, tx.get_one(DeliveryRow, trip.delivery_id), trip)
+                self.receipts.extend(trip.parcel.receipts)
+        while self.receipts:
+            receipt = self.receipts.popleft()
+            with self._ledger.attempt() as tx:
+                self._take_receipt(tx, receipt)
+
+    def _arrive(self, tx: Transaction, delivery: DeliveryRow, trip: _InFlight) -> None:
+        parcel, error = trip.parcel, trip.future.exception()
+        progressed = len(parcel.stored) > len(delivery.stored)
+        delivery.sends -= not parcel.has_left
+        delivery.stored, delivery.plain_uid = list(parcel.stored), parcel.plain_uid
+        delivery.error = explain(error) if error else None
+        count = f"{len(parcel.paths) - len(parcel.lacking)} of {len(parcel.paths)} objects"
+        if not (parcel.lacking or parcel.transaction_uid):
+            _fulfil(tx, delivery, count)
+            return
+        if progressed:
+            action = "stored" if parcel.transaction_uid else "delivered"
+            tx.record(action, delivery.report.study, f"{_name(delivery)}: {count}")
+        if delivery.state is DeliveryState.PENDING and error:
+            self._retry(tx, delivery)
+        elif delivery.state is DeliveryState.PENDING:
+            delivery.error = _UNCONFIRMED
+            self._put_off(tx, delivery, self._settings.timing.commitment_wait_s)
+
+    def _take_receipt(self, tx: Transaction, receipt: CommitmentResult) -> None:
+        """What was not committed is stored again."""
+        delivery = tx.scalar(select(DeliveryRow).filter_by(commitment_root=receipt.root))
+        if not delivery or delivery.destination not in self._destinations:
+            logs.warning("storage commitment result for no known request")
+        elif (trip := self._trips.get(delivery.destination)) and trip.delivery_id == delivery.id:
+            trip.parcel.receipts.append(receipt)
+            trip.parcel.answered.set()
+        elif delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+            files = self._files(delivery)
+            delivery.stored = [file for file in files if _uid_sent(delivery, file) in receipt.committed]
+            if delivery.stored == files:
+                _fulfil(tx, delivery, f"{len(files)} of {len(files)} objects, committed")
+            elif delivery.state is DeliveryState.PENDING:
+                reasons = "".join(f", reason 0x{reason:04X}" for reason in receipt.reasons[:3])
+                delivery.error = f"it committed to {len(delivery.stored)} of {len(files)} objects{reasons}"
+                self._retry(tx, delivery)
+
+    def _retry(self, tx: Transaction, delivery: DeliveryRow) -> None:
+        delivery.failures += 1
+        logs.warning("delivery failed", study=delivery.report.study_id, to=delivery.destination, reason=delivery.error)
+        self._put_off(tx, delivery, timing.back_off_s(delivery.failures))
+
+    def _put_off(self, tx: Transaction, delivery: DeliveryRow, seconds: float) -> None:
+        delivery.due_at = tx.now + seconds
+        if timing.is_expired(self._settings.timing, owed_s=tx.now - delivery.owed_since):
+            _expire(tx, delivery)
+
+    def close(self) -> None:
+        for name, courier in self._couriers.items():
+            courier.close()
+            self._lanes[name].close()
+
+
+def _uid_sent(delivery: DeliveryRow, file: str) -> str:
+    return (delivery.plain_uid if delivery.report.kinds[file] == "sr" else None) or Path(file).stem
+
+
+def _name(delivery: DeliveryRow) -> str:
+    return f"{'retraction of ' * bool(delivery.retracts)}report {delivery.report_id} to {delivery.destination}"
+
+
+def _fulfil(tx: Transaction, delivery: DeliveryRow, detail: str) -> None:
+    delivery.state, delivery.error = DeliveryState.DELIVERED, None
+    tx.record("delivered", delivery.report.study, f"{_name(delivery)}: {detail}")
+    if not delivery.retracts and delivery.report.state is not ReportState.MISFILED:
+        hl7_retraction.yield_to(tx, delivery)
+    study_state.settle(tx, delivery.report.study)
+
+
+def _expire(tx: Transaction, delivery: DeliveryRow) -> None:
+    delivery.state = DeliveryState.EXPIRED
+    tx.record("delivery given up", delivery.report.study, f"{_name(delivery)}: {delivery.error}")
+    study_state.settle(tx, delivery.report.study)

@@ -1,0 +1,49 @@
+"""The patient's earlier measurements, for the change in a lesion's size."""
+
+from sqlalchemy import select
+
+from mmga.inference.data.findings import Side
+from mmga.inference.data.measurements import Change
+from mmga.inference.dicom.demographics import true_date
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.mapping import latest_analysis, standings
+from mmga.scp.ledger.tables import ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.policy.routing_rules import parse_date
+
+
+def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
+    """For each side, the latest earlier study that measured a lesion there from its outline."""
+    patient = study.patient
+    if not (patient.id and patient.name_key and parse_date(study.study_date)):
+        return {}
+    query = select(StudyRow).where(
+        StudyRow.patient == patient,
+        StudyRow.uid != study.uid,
+        StudyRow.study_date < study.study_date,
+        StudyRow.state != StudyState.CORRECTED,
+    )
+    sizes: dict[Side, Change] = {}
+    for prior in tx.scalars(query.order_by(StudyRow.study_date.desc(), StudyRow.id.desc())).all():
+        if not (parse_date(prior.study_date) and _born_alike(study, prior)) or _is_in_doubt(tx, prior):
+            continue
+        analysis = latest_analysis(tx, prior)
+        for side, standing in standings(analysis).items() if analysis else ():
+            if standing.place and (measured := standing.place.measurement):
+                sizes.setdefault(side, Change(prior.uid, prior.study_date, measured.long_axis_mm))
+    return sizes
+
+
+def _born_alike(study: StudyRow, prior: StudyRow) -> bool:
+    """With no issuer, two hospitals may have given out one ID, so a true birth date must vouch for the match."""
+    if study.birth_date and prior.birth_date and study.birth_date != prior.birth_date:
+        return False
+    return bool(study.patient.issuer or (true_date(study.birth_date) and prior.birth_date))
+
+
+def _is_in_doubt(tx: Transaction, prior: StudyRow) -> bool:
+    """It was misfiled, or its images have since come in another study, which may be another patient's."""
+    if prior.issued and prior.issued.state is ReportState.MISFILED:
+        return True
+    elsewhere = select(SeriesRow.id).where(SeriesRow.uid.in_([series.uid for series in prior.series]))
+    others = elsewhere.join(StudyRow).where(StudyRow.id != prior.id, StudyRow.state != StudyState.CORRECTED)
+    return tx.scalar(others.limit(1)) is not None

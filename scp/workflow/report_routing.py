@@ -1,0 +1,90 @@
+"""Which destinations a report goes to, which of its objects, and which earlier report it replaces at each.
+
+A destination that may hold a report of a study gets every later one, whatever its verdicts. One that holds none gets
+an edition that speaks of no earlier report.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from mmga.conf.destinations import Destination, Extra, Hl7Destination
+from mmga.inference.data.findings import Side, Verdict
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
+from mmga.sr_writer.predecessor import PredecessorDocument
+
+_EXTRAS: tuple[Extra, ...] = ("gsps", "kos", "seg")
+
+
+def extras_wanted(destinations: Sequence[Destination]) -> tuple[Extra, ...]:
+    wanted = {kind for destination in destinations for kind in _kinds(destination)}
+    return tuple(kind for kind in _EXTRAS if kind in wanted)
+
+
+def files_for(report: ReportRow, destination: Destination) -> list[str]:
+    """In the order of sending."""
+    return [name for name in report.edition(destination.name).files if report.kinds[name] in _kinds(destination)]
+
+
+def _kinds(destination: Destination) -> Sequence[str]:
+    """An HL7 message is made from the SR."""
+    return ("sr",) if isinstance(destination, Hl7Destination) else destination.objects
+
+
+def takes(destination: Destination, report: ReportRow) -> bool:
+    return wants(destination, report) and is_open_to(destination, report.study)
+
+
+def wants(destination: Destination, report: ReportRow) -> bool:
+    """By its own settings."""
+    edition = report.edition(destination.name)
+    return bool((edition.verdict in destination.verdicts or edition.replaces_id) and files_for(report, destination))
+
+
+def is_open_to(destination: Destination, study: StudyRow) -> bool:
+    """A backfill's report goes only where that named, and where an earlier report of the study may be."""
+    if not (study.backfill or study.reissue) or (study.mark and destination.name in study.mark.send_to):
+        return True
+    return any(delivery.destination == destination.name for delivery in _departures(study))
+
+
+def obstacle(destination: Destination, study: StudyRow) -> str | None:
+    """Why no try could succeed."""
+    if isinstance(destination, Hl7Destination) and not (study.accession and study.patient.id):
+        return f"HL7 needs {'a patient ID' if study.accession else 'an accession number'}, and the study has none"
+    return None
+
+
+def held_by(study: StudyRow, destination: Destination, destinations: Sequence[Destination]) -> list[DeliveryRow]:
+    """What may have reached it, under this identity or an earlier, the newest first.
+
+    A name that has left the config may be its former one.
+    """
+    others = {other.name for other in destinations} - {destination.name}
+    return [delivery for delivery in _departures(study) if delivery.destination not in others]
+
+
+def _departures(study: StudyRow) -> Iterator[DeliveryRow]:
+    for report in reversed(study.reports):
+        sent = (delivery for delivery in report.deliveries if delivery.sends and not delivery.retracts)
+        yield from sorted(sent, key=lambda delivery: delivery.state is not DeliveryState.DELIVERED)
+    if study.corrects:
+        yield from _departures(study.corrects)
+
+
+def citation(held: Sequence[DeliveryRow]) -> PredecessorDocument | None:
+    """Where the newest did not arrive for sure, the one before it still shows, so its flags are withdrawn again."""
+    if not held:
+        return None
+    newest, report = held[0], held[0].report
+    cited = PredecessorDocument(**report.edition(newest.destination).citation)
+    cited = replace(cited, identity_corrected=report.state is ReportState.MISFILED)
+    if newest.state is DeliveryState.DELIVERED or not (older := citation(held[1:])):
+        return cited
+    left, right = (
+        Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]
+        for side in (Side.LEFT, Side.RIGHT)
+    )
+    corrected = cited.identity_corrected or older.identity_corrected
+    return replace(
+        cited, left=left, right=right, identity_corrected=corrected, key_slices=older.key_slices | cited.key_slices
+    )

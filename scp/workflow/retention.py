@@ -1,0 +1,71 @@
+"""Delete a study's files once nothing has been owed for it for long enough. Its rows stay."""
+
+import shutil
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, delete, select
+
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import OPEN, BackfillClaimRow, DeliveryState, InstanceRow, StudyRow
+from mmga.scp.policy.timing import DAY_S
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow import backfill_claims
+
+_STUDIES_A_STEP = 8
+
+
+def purge_due(settings: Settings, ledger: Ledger) -> bool:
+    """Returns whether it purged any, so that more may be due."""
+    numbers, purged = [], False
+    with ledger.attempt() as transaction:
+        old = StudyRow.settled_at <= transaction.now - settings.timing.keep_images_days * DAY_S
+        due = old | _is_spent_backfill(settings, now=transaction.now)
+        numbers = list(transaction.scalars(select(StudyRow.id).where(due).limit(_STUDIES_A_STEP)))
+        backfill_claims.close_abandoned(transaction)
+    for number in numbers:
+        with ledger.attempt() as transaction:
+            study = transaction.get_one(StudyRow, number)
+            if study.settled_at is not None:  # A resend may just have come between.
+                _purge(transaction, study, DataFolder(settings.node.data_dir))
+                transaction.commit()
+                purged = True
+    return purged
+
+
+def is_short_of_room(settings: Settings) -> bool:
+    """The disk has no room for old studies: what is left is for the live ones."""
+    return DataFolder(settings.node.data_dir).is_full(settings.limits.min_free_mb + int(settings.backfill.reserve_mb))
+
+
+def _is_spent_backfill(settings: Settings, *, now: float) -> ColumnElement[bool]:
+    """The archive still has an old study, so only a flagged one is kept a while, for someone to look at."""
+    keep_s = 0 if is_short_of_room(settings) else settings.backfill.keep_flagged_hours * 3600
+    is_open = StudyRow.uid.in_(select(BackfillClaimRow.uid).where(BackfillClaimRow.state.in_(OPEN)))
+    is_due = ~StudyRow.flagged | (StudyRow.settled_at <= now - keep_s)
+    return (StudyRow.settled_at <= now) & StudyRow.backfill & is_due & ~is_open
+
+
+def _purge(tx: Transaction, study: StudyRow, data: DataFolder) -> None:
+    """The files go first, since on a full disk the ledger can note nothing. After a crash the study is still due."""
+    deliveries = (delivery for report in study.reports for delivery in report.deliveries)
+    kept = {delivery.report.folder for delivery in deliveries if delivery.state is DeliveryState.EXPIRED}
+    _delete(data.study(study.id), but_for=kept)
+    for report in study.reports:
+        if report.folder not in kept:
+            report.folder = None
+    tx.execute(delete(InstanceRow).where(InstanceRow.series_id.in_([series.id for series in study.series])))
+    for series in study.series:
+        series.instance_count = 0
+    study.purged_at, study.settled_at = tx.now, None
+    tx.record("purged", study, "but for a report that was not delivered" if kept else "")
+
+
+def _delete(folder: Path, *, but_for: set[str | None]) -> None:
+    for path in folder.glob("*"):
+        if path.is_file():
+            path.unlink()
+        elif path.name not in but_for:
+            shutil.rmtree(path)
+    if folder.exists() and not but_for:
+        folder.rmdir()

@@ -1,0 +1,90 @@
+"""Hand the studies that are due to the workers that are free."""
+
+import shutil
+from collections.abc import Collection
+from concurrent.futures import Future
+
+from sqlalchemy import select
+
+from mmga.conf.settings import Settings
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import EventRow, StudyRow, StudyState
+from mmga.scp.policy.timing import RETRY_S
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workers.job import Failure, JobResult
+from mmga.scp.workers.pool import JobAnswer, Pool
+from mmga.scp.workflow import study_state
+from mmga.scp.workflow.analyses import JobContext, make_job_context, take_failure, take_outcome
+from mmga.scp.workflow.operating_point import OperatingPoints
+
+_TROUBLE = "workers"
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, ledger: Ledger, pool: Pool, *, points: OperatingPoints) -> None:
+        self._settings, self._ledger, self._pool, self._points = settings, ledger, pool, points
+        self._data = DataFolder(settings.node.data_dir)
+        self._running: dict[Future[JobAnswer], JobContext] = {}
+        self._put_off: dict[int, float] = {}
+        """Until when, for a study whose last step failed. Tried again at once, it would hold up all the others."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def start(self, *, held_uids: Collection[str]) -> None:
+        free = self._pool.free
+        self._put_off = {number: until for number, until in self._put_off.items() if until > self._ledger.clock()}
+        taken = {ticket.study_id for ticket in self._running.values()} | set(self._put_off)
+        count = free + len(taken) + len(held_uids)
+        for number in study_state.due(self._ledger, StudyState.WAITING, count=count) if free else ():
+            if not free or number in taken:
+                continue
+            with self._ledger.attempt() as tx:
+                if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
+                    self._put_off[number] = tx.now + RETRY_S
+                    self._drop_old_drafts(study)
+                    ticket = make_job_context(tx, study, self._settings, self._points.for_study(tx, study))
+                    self._running[self._pool.submit(ticket.job)] = ticket
+                    free -= 1
+
+    def collect(self) -> None:
+        for future in [future for future in self._running if future.done()]:
+            ticket = self._running.pop(future)
+            self._put_off[ticket.study_id] = self._ledger.clock() + RETRY_S
+            with self._ledger.attempt() as tx:
+                if answer := future.result():
+                    self._take(tx, ticket, answer)
+                    tx.commit()
+                del self._put_off[ticket.study_id]
+
+    def _drop_old_drafts(self, study: StudyRow) -> None:
+        kept = {report.folder for report in study.reports}
+        for folder in self._data.study(study.id).glob("report-*"):
+            if folder.name not in kept:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _take(self, tx: Transaction, ticket: JobContext, answer: JobResult | Failure) -> None:
+        study = tx.get_one(StudyRow, ticket.study_id)
+        stale = study.revision != ticket.revision
+        if ticket.job.folder and (stale or isinstance(answer, Failure)):
+            shutil.rmtree(ticket.job.folder, ignore_errors=True)
+        if stale:
+            study.overtaken = True
+            study_state.schedule(study, self._settings.timing)
+        elif isinstance(answer, Failure):
+            take_failure(tx, study, ticket, answer)
+        else:
+            take_outcome(tx, study, ticket, answer)
+            study_state.schedule(study, self._settings.timing)
+
+
+def post_alerts(tx: Transaction, troubles: frozenset[str]) -> None:
+    """Each is an alert for as long as it lasts."""
+    posted = tx.scalars(select(EventRow).filter_by(alert=True, action=_TROUBLE)).all()
+    for event in posted:
+        if event.detail not in troubles:
+            event.alert = False
+            tx.record("alert ended", None, event.detail)
+    for trouble in sorted(troubles - {event.detail for event in posted}):
+        tx.record(_TROUBLE, None, trouble, alert=True)

@@ -1,0 +1,118 @@
+"""A study's passage through the ledger: the moves that several parts of the node share."""
+
+from sqlalchemy import func, select
+
+from mmga.conf.schema import Timing
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.mapping import standings
+from mmga.scp.ledger.tables import (
+    PENDING_STATES,
+    BackfillClaimState,
+    DeliveryState,
+    EventRow,
+    ReportRow,
+    ReportState,
+    SeriesRow,
+    StudyRow,
+    StudyState,
+)
+from mmga.scp.policy.timing import analysis_delay_s, report_delay_s
+
+_PARTIAL = "correction may be partial"
+
+
+def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[int]:
+    """The studies in ``state`` whose time has come: the live ones, the longest waiting first, and then the old.
+
+    Of ``count`` places, old studies leave one for each live study in that state, even one whose images are still
+    coming, and one more unless there is only one.
+    """
+    with ledger.attempt() as transaction:
+        query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= transaction.now)
+        query = query.order_by(StudyRow.due_at, StudyRow.id)
+        live = list(transaction.scalars(query.where(~StudyRow.backfill).limit(count)))
+        old = list(transaction.scalars(query.where(StudyRow.backfill).limit(count)))
+        if old and count is not None:
+            waiting = transaction.scalar(select(func.count()).where(StudyRow.state == state, ~StudyRow.backfill)) or 0
+            old = old[: max(max(count - 1, 1) - waiting, 0)]
+        return live + old
+    return []
+
+
+def reopen(tx: Transaction, study: StudyRow) -> None:
+    """It needs a new analysis."""
+    drop_draft(study)
+    study.state, study.settled_at = StudyState.WAITING, None
+    study.revision += 1
+    study.owed_since = study.owed_since or tx.now
+
+
+def schedule(study: StudyRow, timing: Timing) -> None:
+    """Set when its next step is due."""
+    pace = study.mark.state if study.backfill and study.mark else None
+    if pace is BackfillClaimState.FETCHING or (pace is BackfillClaimState.ANALYSING and study.draft):
+        study.due_at = None
+        return
+    if study.state is StudyState.WAITING:
+        delay_s = analysis_delay_s(timing, released=study.released, overtaken=study.overtaken)
+    elif study.draft:
+        seen_well = all(side.is_seen_well for side in standings(study.draft.analysis).values())
+        delay_s = report_delay_s(timing, released=study.released, seen_well=seen_well)
+    else:
+        return
+    study.due_at = study.quiet_since + delay_s
+
+
+def conclude(tx: Transaction, study: StudyRow, state: StudyState | None = None) -> None:
+    """No analysis and no report is owed any more."""
+    if any(series.set_aside for series in study.series):
+        study.state = state or StudyState.FAILED
+    else:
+        study.state = state or (StudyState.REPORTED if study.issued else StudyState.SKIPPED)
+    study.owed_since = study.due_at = None
+    study.rerun = False
+    if study.corrects and study.state is not StudyState.CORRECTED:
+        _warn_of_partial_correction(tx, study)
+    settle(tx, study)
+
+
+def _warn_of_partial_correction(tx: Transaction, study: StudyRow) -> None:
+    """Only what came again under the right patient was analysed, so a flag on the rest would vanish unseen."""
+    if tx.scalar(select(EventRow.id).filter_by(study_id=study.id, action=_PARTIAL).limit(1)):
+        return
+    wrong = study.corrects
+    while wrong:
+        had, has = (sum(series.instance_count for series in each.series) for each in (wrong, study))
+        was_flagged = wrong.issued and "flagged" in (wrong.issued.citation[side] for side in ("left", "right"))
+        if had > has or (was_flagged and not study.flagged):
+            lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
+            advice = f"study {wrong.id}, which it corrects, {lost}: send the whole study again"
+            tx.record(_PARTIAL, study, advice, alert=not study.backfill or wrong.published is not None)
+            return
+        wrong = wrong.corrects
+
+
+def settle(tx: Transaction, study: StudyRow) -> None:
+    """Start the time for which its files are kept, or stop it if something is owed."""
+    deliveries = (delivery for report in study.reports for delivery in report.deliveries)
+    owed = study.state in PENDING_STATES or any(delivery.state is DeliveryState.PENDING for delivery in deliveries)
+    study.settled_at = None if owed else tx.now
+
+
+def drop_draft(study: StudyRow) -> None:
+    if draft := study.draft:
+        study.reports.remove(draft)
+
+
+def supersede(tx: Transaction, report: ReportRow, state: ReportState) -> None:
+    """What has not left yet never does."""
+    report.state = state
+    for delivery in report.deliveries:
+        if delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+            delivery.state = DeliveryState.CANCELLED
+            tx.record("delivery cancelled", report.study, f"report {report.id} to {delivery.destination}: {state}")
+
+
+def set_aside(tx: Transaction, series: SeriesRow, reason: str) -> None:
+    series.set_aside = reason
+    tx.record("series set aside", series.study, f"{series.uid}: {reason}", alert=not series.study.backfill)

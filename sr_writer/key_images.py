@@ -1,0 +1,153 @@
+"""What the Secondary Captures show. Most viewers draw no SR, so each picture has to stand alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from textwrap import shorten
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from mmga.inference.data.findings import BoxedSlice, Lesion, Side, StudyFindings
+from mmga.inference.data.geometry import Box
+from mmga.inference.data.measurements import Measurement
+from mmga.inference.data.study import ImageRef, UnreadableImageError
+from mmga.sr_writer import wording
+from mmga.sr_writer.canvas import CYAN, GREY, MARGIN_PX, WHITE, YELLOW, new_page, text_height_px, write
+from mmga.sr_writer.predecessor import PredecessorDocument
+from mmga.sr_writer.source import locate
+from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU, View, blur_needed_mm, blurred
+
+WHOLE_PX, WHOLE_AT = 512, (MARGIN_PX, 44)
+INSET_PX, INSET_AT = 384, (532, 44)
+_INSET_FIELD_MM = 100
+_BOX_MARGIN_MM = 2.5
+_FACTS_AT_Y, _FOOT_AT_Y = 466, 566
+_FRAME = (70, 70, 70)
+
+
+@dataclass(frozen=True)
+class Picture:
+    page: Image.Image
+    caption: str
+    source: ImageRef | None = None
+
+
+def lesion_pictures(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterator[Picture]:
+    """The key slice, then its neighbours from the head down."""
+    key = lesion.key_slice
+    key_hu = key.hu()
+    blur_mm = blur_needed_mm(key_hu, key.plane)
+    template = _template(findings, side, lesion, smoothed=blur_mm > 0)
+    key_caption = ", ".join(filter(None, ["Key image", locate(key.image)]))
+    for boxed in (BoxedSlice(key, lesion.box_px), *lesion.above, *lesion.below):
+        is_key = boxed.slice is key
+        try:
+            hu = blurred(key_hu if is_key else boxed.slice.hu(), boxed.slice.plane, sigma_mm=blur_mm)
+        except UnreadableImageError:
+            continue  # A damaged neighbour must not cost the report.
+        page = template.copy()
+        for view, corner_px in views_of(boxed, lesion):
+            panel = draw_panel(view, Image.fromarray(view.show(hu)), boxed.box_px)
+            if is_key and corner_px == INSET_AT and lesion.measurement:
+                draw_calipers(panel, view, lesion.measurement)
+            page.paste(panel, corner_px)
+        caption = key_caption if is_key else _neighbour_caption(boxed, lesion)
+        write(page, caption, (INSET_AT[0], 436), size_px=18, colour=YELLOW if is_key else WHITE)
+        yield Picture(page, f"{caption} ({side} adrenal gland)", boxed.slice.image)
+
+
+def replacement_picture(findings: StudyFindings, earlier: PredecessorDocument) -> Picture:
+    page = new_page("EARLIER MMGA RESULTS ARE REPLACED", findings.algorithm)
+    y = 80
+    for sentence in wording.replacement(findings, earlier):
+        y = write(page, sentence, (MARGIN_PX, y), size_px=24) + 12
+    y = write(page, "Current result", (MARGIN_PX, y + 24), size_px=24, colour=YELLOW) + 12
+    write(page, wording.impression(findings), (MARGIN_PX, y), size_px=22)
+    return Picture(page, "Earlier MMGA results are replaced")
+
+
+def of_one_size(pictures: list[Picture]) -> list[Picture]:
+    """Padded with black to the tallest, since some viewers split a series whose images differ in size."""
+    height_px = max((picture.page.height for picture in pictures), default=0)
+    return [replace(each, page=each.page.crop((0, 0, each.page.width, height_px))) for each in pictures]
+
+
+def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: bool) -> Image.Image:
+    """All that is the same on each slice of one lesion. The page grows to hold its words."""
+    (other,) = set(Side) - {side}
+    facts = list(wording.lesion_facts(lesion))
+    paragraphs = [
+        wording.comparison(lesion),
+        wording.suggestion(lesion.suggestion) if lesion.suggestion else None,
+        wording.basis(findings.sides[side], findings.algorithm),
+        shorten(wording.side_summary(other, findings.sides[other]), 240),
+    ]
+    foot = [paragraph for paragraph in paragraphs if paragraph]
+    facts_px = sum(text_height_px(line, x_px=INSET_AT[0], size_px=18) for line in facts)
+    foot_y = max(_FOOT_AT_Y, _FACTS_AT_Y + facts_px + 28)
+    filled_px = foot_y + sum(text_height_px(paragraph, x_px=MARGIN_PX) + 4 for paragraph in foot)
+    title = f"Possible {side.upper()} adrenal lesion: flagged for review"
+    page = new_page(title, findings.algorithm, filled_px=filled_px)
+    y = _FACTS_AT_Y
+    for line in facts:
+        y = write(page, line, (INSET_AT[0], y), size_px=18)
+    display = f"Window {WIDTH_HU}, level {LEVEL_HU}{', smoothed for noise' if smoothed else ''}"
+    write(page, display, (INSET_AT[0], y + 2), colour=GREY)
+    y = foot_y
+    for paragraph in foot:
+        y = write(page, paragraph, (MARGIN_PX, y)) + 4
+    return page
+
+
+def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, int]]]:
+    """The whole slice, and beside it the inset: twice the scale or more, unless the lesion would not fit."""
+    plane, key_plane = boxed.slice.plane, lesion.key_slice.plane
+    whole = View.of_whole(plane, size_px=WHOLE_PX)
+    corners_mm = key_plane.to_patient([lesion.box_px[:2], lesion.box_px[2:]])
+    twice_mm = INSET_PX / whole.px_per_mm / 2
+    field_mm = max(min(_INSET_FIELD_MM, twice_mm), float(np.linalg.norm(corners_mm[1] - corners_mm[0])) + 15)
+    centre_mm = plane.to_patient(plane.to_pixels(corners_mm.mean(axis=0)[:2]))
+    return [(whole, WHOLE_AT), (View(plane, centre_mm, field_mm, INSET_PX), INSET_AT)]
+
+
+def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
+    panel = grey.convert("RGB")
+    pen = ImageDraw.Draw(panel)
+    if box_px:
+        corners = np.round(view.outline(box_px, margin_mm=_BOX_MARGIN_MM) - 0.5).tolist()
+        pen.line([*corners, *corners[:2]], fill=YELLOW, width=2, joint="curve")
+    edge, bar_px = view.size_px - 1, round(20 * view.px_per_mm)
+    for mark, x in (("R", 0), ("L", edge - 24)):
+        pen.rectangle((x, edge - 27, x + 24, edge), fill="black")
+        write(panel, mark, (x + 6, edge - 27), size_px=22)
+    pen.rectangle((0, 0, bar_px + 62, 20), fill="black")
+    pen.rectangle((6, 10, 5 + bar_px, 11), fill=WHITE)
+    write(panel, "20 mm", (bar_px + 13, 2), size_px=14)
+    pen.rectangle((0, 0, edge, edge), outline=_FRAME)
+    return panel
+
+
+def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None:
+    """A jaw at each end of each axis, with its stem outwards: no line crosses the lesion."""
+    pen = ImageDraw.Draw(panel)
+    axes = (measured.long_axis_px, measured.long_axis_mm), (measured.short_axis_px, measured.short_axis_mm)
+    for line_px, length_mm in axes:
+        ends = view.from_source(line_px) - 0.5
+        ends = ends[ends.sum(axis=1).argsort()]
+        along = (ends[1] - ends[0]) / max(np.linalg.norm(ends[1] - ends[0]), 1e-6)
+        across = along[::-1] * (1, -1)
+        for end, outwards in zip(ends, (-along, along), strict=True):
+            jaw = end + outwards
+            for stroke in ((jaw - 5 * across, jaw + 5 * across), (jaw, jaw + 20 * outwards)):
+                pen.line(np.round(stroke).tolist(), fill=CYAN, width=2)
+        text = f"{length_mm:.0f}"
+        size_px = np.array([10 * len(text) + 4, 20])
+        x, y = np.clip(ends[1] + 38 * along - size_px / 2, 22, view.size_px - size_px - 2).round().astype(int).tolist()
+        pen.rectangle((x, y, x + size_px[0], y + size_px[1]), fill="black")
+        write(panel, text, (x + 3, y), colour=CYAN)
+
+
+def _neighbour_caption(boxed: BoxedSlice, lesion: Lesion) -> str:
+    xy_mm = lesion.centre_mm[:2]
+    rise_mm = boxed.slice.plane.z_at(xy_mm) - lesion.key_slice.plane.z_at(xy_mm)
+    return f"{round(abs(rise_mm), 1):g} mm {'above' if rise_mm > 0 else 'below'} the key image"

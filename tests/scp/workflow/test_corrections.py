@@ -1,0 +1,144 @@
+"""The same images under another identity."""
+
+import pytest
+from pydicom import dcmread
+
+from mmga.scp.operations.actions import acknowledge
+from support.node_peers import cited_by, text_of
+from support.node_toy import ROOT, scan
+
+CORRECTIONS = [{"PatientID": "SECRET-2"}, {"IssuerOfPatientID": "OTHER"}, {"AccessionNumber": "A2"}]
+
+
+def bears(result, details):
+    return all(result.get(keyword) == value for keyword, value in details.items())
+
+
+@pytest.mark.parametrize("details", CORRECTIONS)
+@pytest.mark.parametrize("after_s", [1, 4 * 86400], ids=["held", "purged"])
+def test_a_correction_is_reported_again_and_the_admin_is_told(rig, pacs, details, after_s):
+    rig.send(scan(left=20), then_s=1)
+    rig.advance(after_s)
+    before = len(pacs.stored)
+    rig.send(scan(left=20, **details), then_s=1)
+    wrong, right = pacs.reports
+    assert all(bears(result, details) for result in pacs.stored[before:])
+    assert "Possible left" in text_of(right)
+    assert "details were corrected" in text_of(right)
+    (alert,) = rig.status().problems
+    assert f"SR {wrong.SOPInstanceUID} at pacs" in alert
+    assert acknowledge(rig.settings, clock=rig.clock) == 1
+    assert rig.status().problems == ()
+
+
+@pytest.mark.parametrize("details", CORRECTIONS)
+def test_a_correction_cancels_what_is_unsent(rig, pacs, details):
+    pacs.stop()
+    rig.send(scan(), then_s=1)
+    rig.send(scan(**details))
+    pacs.start()
+    rig.advance(100)
+    (report,) = pacs.reports
+    assert bears(report, details)
+    assert (cited_by(report), rig.status().problems) == (None, ())
+
+
+def test_a_copy_with_a_blanked_id_does_not_cancel_the_patients_report(rig, pacs):
+    pacs.stop()
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="", PatientName=""), then_s=1)
+    pacs.start()
+    rig.advance(100)
+    assert {report.PatientID: "Possible left" in text_of(report) for report in pacs.reports} == {
+        "SECRET-1": True,
+        "": True,
+    }
+    (alert,) = rig.status().problems
+    assert "UID shared: study 1 " in alert
+
+
+def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, pacs):
+    rig.send(scan(series=1, left=20) + scan(series=2))
+    rig.send(scan(series=2, PatientID="SECRET-2"), then_s=1)
+    assert "send the rest again" in rig.status().problems[0]
+    rig.send(scan(series=1, left=20), then_s=1)
+    flagged = [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports]
+    assert flagged == [("SECRET-2", False), ("SECRET-1", True)]
+
+
+def test_a_correction_that_is_undone_ends_under_the_first_patient(rig, pacs):
+    assert set(rig.store(scan() + scan(PatientID="SECRET-2") + scan(left=20))) == {0}
+    rig.advance(0)
+    rig.advance(1)
+    (report,) = pacs.reports
+    assert (report.PatientID, "Possible left" in text_of(report)) == ("SECRET-1", True)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"PatientID": "SECRET-1"}, {"PatientID": "SECRET-2"}),
+        ({"PatientName": "Secret^A"}, {"PatientName": "Secret^B"}),
+        ({"PatientName": ""}, {"PatientName": "", "PatientBirthDate": "19800101"}),
+    ],
+    ids=["two IDs", "blank IDs", "blank IDs and names"],
+)
+def test_two_patients_under_one_study_and_series_uid_are_never_merged(rig, pacs, one, other):
+    blank = {"PatientID": ""}
+    rig.send(scan(left=20, **blank | one)[:4] + scan(**blank | other)[4:], then_s=60)
+    first, second = sorted(pacs.reports, key=lambda report: bears(report, other))
+    assert "Possible left" in text_of(first) and "right adrenal gland not assessed" in text_of(first)
+    assert "Left adrenal gland not assessed" in text_of(second) and "Possible" not in text_of(second)
+    (alert,) = rig.status().problems
+    assert "UID shared: study 1 " in alert
+
+
+def test_a_series_that_is_moved_to_another_patients_study_is_reported_there_and_the_admin_is_told(rig, pacs):
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="SECRET-2", StudyInstanceUID=f"{ROOT}.2"), then_s=1)
+    assert [report.PatientID for report in pacs.reports] == ["SECRET-1", "SECRET-2"]
+    (alert,) = rig.status().problems
+    assert f"UID shared: study 1 ({ROOT}.1)" in alert
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [
+            ("ISO_IR 100", "Secret^Jörg"),
+            ("ISO_IR 192", "Secret^Jörg^^^"),
+            ("ISO_IR 192", "Secret^Jo\u0308rg=="),
+            ("ISO_IR 100", " SECRET ^ JÖRG ^ ^"),
+            ("", "SECRET, JORG"),
+        ],
+        [
+            ("ISO_IR 13", "ﾔﾏﾀﾞ^ﾀﾛｳ"),
+            ("ISO_IR 192", "ヤマダ^タロウ=山田^太郎"),
+            (["", "ISO 2022 IR 87"], "==ヤマダ^タロウ"),
+        ],
+    ],
+    ids=["latin", "japanese"],
+)
+def test_the_forms_of_one_name_neither_split_a_study_nor_correct_it(rig, pacs, forms):
+    copies = [scan(SpecificCharacterSet=character_set, PatientName=name) for character_set, name in forms]
+    rig.send([copies[index % len(copies)][index] for index in range(8)], then_s=1)
+    rig.send([copy[1] for copy in copies], then_s=60)
+    assert "Neither adrenal gland is flagged" in text_of(*pacs.reports)
+    assert (rig.status().studies, rig.status().problems) == ({"reported": 1}, ())
+
+
+@pytest.mark.parametrize("after_s", [0, 1], ids=["draft", "unsent"])
+def test_a_partial_correction_drops_no_flag_in_silence(rig, pacs, after_s):
+    pacs.stop()
+    rig.send(scan(left=20), then_s=after_s)
+    rig.send(scan(left=20, PatientID="SECRET-2")[4:], then_s=60)
+    (alert,) = rig.status().problems
+    assert "had 8 images, and 4 came again" in alert
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_truncated_copy_does_not_replace_a_whole_one(rig, together):
+    (cut := scan(left=20)[2]).PixelData = bytes(10)
+    for images in [[*scan(left=20), cut]] if together else [scan(left=20), [cut]]:
+        rig.send(images)
+    assert [len(dcmread(path).PixelData) for path in rig.images()] == [512] * 8

@@ -1,0 +1,1 @@
+"""Find, read and split the training volumes."""

@@ -1,1 +1,0 @@
-"""A site's own studies: DICOM folders with boxes drawn in CVAT."""

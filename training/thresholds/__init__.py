@@ -1,0 +1,1 @@
+"""Operating points, derived from scores and their truth."""
