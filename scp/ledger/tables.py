@@ -142,7 +142,7 @@ class StudyRow(Row):
 
     corrects: Mapped["StudyRow | None"] = relationship(remote_side="StudyRow.id")
     mark: Mapped["BackfillClaimRow | None"] = relationship(
-        primaryjoin="foreign(StudyRow.uid) == MarkRow.uid", viewonly=True
+        primaryjoin="foreign(StudyRow.uid) == BackfillClaimRow.uid", viewonly=True
     )
     series: Mapped[list["SeriesRow"]] = relationship(back_populates="study", order_by="SeriesRow.id")
     reports: Mapped[list["ReportRow"]] = relationship(

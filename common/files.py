@@ -1,0 +1,44 @@
+"""Write files so that no reader sees half of one, and so that they survive a power cut where that matters."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def write_then_rename(path: Path, *, durable: bool = False, suffix: str = ".part") -> Iterator[Path]:
+    """Yield a hidden path beside ``path`` to write to. When the block ends, that file replaces ``path``.
+
+    If the block raises, the hidden file is removed and ``path`` stays as it was. With ``durable``, the content and the
+    new name are on the disk before this returns. ``suffix`` is for libraries that choose a format by the file's ending.
+    Raises :class:`OSError` if the file cannot be synced or renamed.
+    """
+    temporary = path.with_name(f".{path.stem}.{secrets.token_hex(4)}{suffix}")
+    try:
+        yield temporary
+        if durable:
+            sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    if durable:
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Put a file's content, or a folder's list of names, on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    """Make a folder and any missing parents, and put their names on the disk."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
