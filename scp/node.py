@@ -34,8 +34,8 @@ from mmga.scp.workflow.outbox import Outbox
 from mmga.scp.workflow.retention import purge_due
 from mmga.scp.workflow.scheduler import Scheduler, post_alerts
 
-_LONGEST_REST_S = 1.0
-_SHORTEST_REST_S = 0.01
+_LONGEST_IDLE_S = 1.0
+_SHORTEST_IDLE_S = 0.01
 _GATHER_S = 0.2
 """Associations that follow one another this closely share a step, as when each image has its own."""
 _M_ARENA_MAX = -8
@@ -65,18 +65,18 @@ class Node:
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
             self._ledger = ledger = stack.enter_context(ledger_of(settings, clock=clock, moving=True))
-            with ledger.begin() as transaction:
-                refuse_if_behind(transaction, folder)
+            with ledger.begin() as tx:
+                refuse_if_behind(tx, folder)
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
-            self._intake = Ingest(settings, ledger)
+            self._ingest = Ingest(settings, ledger)
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
-            listener = Listener(settings, full_series=self._intake.full_series, post=self._post)
+            listener = Listener(settings, full_series=self._ingest.full_series, post=self._post)
             self._listener = stack.enter_context(closing(listener))
             shutil.rmtree(folder.jobs, ignore_errors=True)  # Their studies are still owed.
             self._pool = stack.enter_context(open_pool(settings, analyser, processes, self.wake))
-            self._troubles: frozenset[str] | None = None
+            self._alerts: frozenset[str] | None = None
             self._points = OperatingPoints(settings)
-            self._dispatch = Scheduler(settings, ledger, self._pool, points=self._points)
+            self._scheduler = Scheduler(settings, ledger, self._pool, points=self._points)
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
@@ -91,14 +91,14 @@ class Node:
     @property
     def is_busy(self) -> bool:
         """An analysis or a delivery is under way, or the listener has news."""
-        return self._dispatch.is_busy or self._outbox.is_busy or bool(self._intake.news)
+        return self._scheduler.is_busy or self._outbox.is_busy or bool(self._ingest.events)
 
-    def _post(self, news: ReceiveEvent) -> None:
-        if isinstance(news, CommitmentResult):
-            self._outbox.receipts.append(news)
+    def _post(self, event: ReceiveEvent) -> None:
+        if isinstance(event, CommitmentResult):
+            self._outbox.commitments.append(event)
         else:
-            self._intake.news.append(news)
-        if isinstance(news, AssociationClosed | CommitmentResult):
+            self._ingest.events.append(event)
+        if isinstance(event, AssociationClosed | CommitmentResult):
             self.wake.set()
 
     def _resume(self) -> None:
@@ -116,50 +116,50 @@ class Node:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
         now = self._ledger.clock()
         self._collect()
-        held_uids = {arrival.instance.header.study_uid for arrival in self._intake.unfiled}
+        held_uids = {arrival.instance.header.study_uid for arrival in self._ingest.unindexed}
         for number in study_state.due(self._ledger, StudyState.ANALYSED):
             with self._ledger.attempt() as tx:
                 if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
                     finalise_report(tx, study, self._settings, self._points.for_study(tx, study))
-        self._dispatch.start(held_uids=held_uids)
+        self._scheduler.start(held_uids=held_uids)
         self._outbox.start()
-        self._post_troubles()
-        has_more = purge_due(self._settings, self._ledger) or self._intake.handed.has_more
-        return 0 if has_more else self._rest_s(now)
+        self._post_alerts()
+        has_more = purge_due(self._settings, self._ledger) or self._ingest.imports.has_more
+        return 0 if has_more else self._idle_s(now)
 
     def _collect(self) -> None:
-        if self._intake.step():
+        if self._ingest.step():
             self._gathering_until = time.monotonic() + _GATHER_S
-        self._dispatch.collect()
+        self._scheduler.collect()
         self._outbox.collect()
 
-    def _post_troubles(self) -> None:
-        if (troubles := self._pool.troubles) != self._troubles:
+    def _post_alerts(self) -> None:
+        if (alerts := self._pool.alerts) != self._alerts:
             with self._ledger.attempt() as tx:
-                post_alerts(tx, troubles)
+                post_alerts(tx, alerts)
                 tx.commit()
-                self._troubles = troubles
+                self._alerts = alerts
 
-    def _rest_s(self, began_at: float) -> float:
-        rests = [_LONGEST_REST_S]
+    def _idle_s(self, began_at: float) -> float:
+        waits_s = [_LONGEST_IDLE_S]
         with self._ledger.attempt() as tx:
             for due_at, owed in (
                 (StudyRow.due_at, StudyRow.state.in_(PENDING_STATES)),
                 (DeliveryRow.due_at, DeliveryRow.state == DeliveryState.PENDING),
             ):
                 if soonest := tx.scalar(select(func.min(due_at)).where(owed, due_at > began_at)):
-                    rests.append(max(soonest - tx.now, 0))
-        return min(rests)
+                    waits_s.append(max(soonest - tx.now, 0))
+        return min(waits_s)
 
     def run(self) -> None:
         # Each association has a new thread, which glibc spreads over many heaps that each keep their peak.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         while not self._stopping:
             self.wake.clear()
-            rest_s = self.step()
-            time.sleep(_SHORTEST_REST_S)  # News gathers meanwhile, and shares a transaction.
-            self.wake.wait(0 if self._stopping else rest_s - _SHORTEST_REST_S)
-            if self._intake.news:
+            idle_s = self.step()
+            time.sleep(_SHORTEST_IDLE_S)  # News gathers meanwhile, and shares a transaction.
+            self.wake.wait(0 if self._stopping else idle_s - _SHORTEST_IDLE_S)
+            if self._ingest.events:
                 time.sleep(max(self._gathering_until - time.monotonic(), 0))
         self._drain()
 

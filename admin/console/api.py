@@ -22,7 +22,7 @@ from mmga.admin.console.operating_point import Preview, preview
 from mmga.admin.console.reads import record_read
 from mmga.conf.values import OperatingPoint
 from mmga.inference.data.findings import Side
-from mmga.scp.ledger.mapping import latest_analysis, standings
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, ReportRow, StudyState
 from mmga.scp.operations import actions
 from mmga.scp.operations.check import Check, check_destination
@@ -127,7 +127,7 @@ def show_image(
         analysis = latest_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")
-        standing = standings(analysis)[side]
+        standing = stored_sides(analysis)[side]
         files = images.source_files(tx, study, standing, DataFolder(site.settings.node.data_dir).study(study_id))
     site.audit_view(me, "viewed", study_id)
     return Response(images.draw(files, standing, index, boxes=boxes), media_type="image/png")

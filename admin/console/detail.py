@@ -11,7 +11,7 @@ from mmga.admin.console.listing import StudySummary, summarise
 from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import latest_analysis, standings
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import EventRow, ReportRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
@@ -118,7 +118,7 @@ class StudyDetail:
 
 def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
     (summary,), analysis = summarise(tx, [study]), latest_analysis(tx, study)
-    found = standings(analysis) if analysis and summary.sides else {}
+    found = stored_sides(analysis) if analysis and summary.sides else {}
     reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
     order = sorted(found, key=lambda side: (_URGENCY.index(found[side].finding.verdict), side))
     notes = analysis.series if analysis else []

@@ -18,7 +18,7 @@ from mmga.conf.settings import Settings
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.storage.data_dir import MB, DataFolder
 from mmga.scp.storage.identifiers import META_BYTES, HeaderError, read_header, read_meta
-from mmga.scp.workflow.local_import import Answer, ImportSession, hand_in
+from mmga.scp.workflow.local_import import ImportSession, StoreResult, local_import
 
 router = APIRouter(prefix="/dicom-web", tags=["DICOMweb"], dependencies=[BEARER])
 _IN_MEMORY_BYTES = 4 * MB
@@ -52,8 +52,8 @@ async def _store(request: Request, settings: Settings, *, sender: str, study_uid
             return await anext(stream, None)
         return None
 
-    def take() -> list[Answer]:
-        with hand_in(settings, sender=sender, origin=f"{request.state.address} by STOW-RS") as batch:
+    def take() -> list[StoreResult]:
+        with local_import(settings, sender=sender, origin=f"{request.state.address} by STOW-RS") as batch:
             upload = _Upload(batch, settings, study_uid)
             upload.read(iter(lambda: from_thread.run(next_chunk), None), options[b"boundary"])
             return upload.answers
@@ -68,7 +68,7 @@ class _Upload:
         self._batch, self._limits, self._study_uid = batch, settings.limits, study_uid
         self._folder = DataFolder(settings.node.data_dir)
         self._ended = False
-        self.answers: list[Answer] = []
+        self.answers: list[StoreResult] = []
 
     def read(self, chunks: Iterator[bytes], boundary: bytes) -> None:
         """A body that breaks off is an abort: the parts before it stay."""
@@ -100,7 +100,7 @@ class _Upload:
         self._part.seek(0)
         self._part.truncate()
 
-    def _stray(self) -> Answer | None:
+    def _stray(self) -> StoreResult | None:
         """The refusal of an instance that is not of the study which the address names.
 
         It is read as the node reads it, so a deflated one is not inflated whole, and damage is left to the batch.
@@ -118,13 +118,13 @@ class _Upload:
         except HeaderError:
             return None
         is_ours = header.study_uid == self._study_uid
-        return None if is_ours else Answer(DimseStatus.PROCESSING_FAILURE, "", meta.sop_class_uid, sop_uid)
+        return None if is_ours else StoreResult(DimseStatus.PROCESSING_FAILURE, "", meta.sop_class_uid, sop_uid)
 
     def _end(self) -> None:
         self._ended = True
 
 
-def _response(answers: list[Answer]) -> Response:
+def _response(answers: list[StoreResult]) -> Response:
     """PS3.18 table 10.5.3-1 and Annex I. A refusal for want of room is a 503, which senders try again."""
     result = Dataset()
     for answer in answers:

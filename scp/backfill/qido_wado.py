@@ -20,7 +20,7 @@ from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
 from mmga.scp.storage.data_dir import MB
 from mmga.scp.workflow.backfill_claims import SENDER
-from mmga.scp.workflow.local_import import hand_in
+from mmga.scp.workflow.local_import import local_import
 
 _PAGE = 100
 """Some services refuse a larger limit."""
@@ -76,7 +76,7 @@ class DicomwebArchive:
     def retrieve(self, study_uid: str, series_uid: str) -> Retrieval:
         count, refusal = 0, None
         try:
-            with hand_in(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
+            with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
                 for instance in self._instances(study_uid, series_uid):
                     answer = batch.store(instance)
                     count += answer.status is DimseStatus.SUCCESS

@@ -25,7 +25,7 @@ from mmga.scp.net.association import require_established
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import PeerError
 from mmga.scp.workflow.backfill_claims import SENDER
-from mmga.scp.workflow.local_import import hand_in
+from mmga.scp.workflow.local_import import local_import
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
 _PLAIN = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
@@ -81,7 +81,7 @@ class DimseArchive:
         if self.method == "C-MOVE":
             return self._outcome(assoc.send_c_move(request, self._title, MOVE, priority=_LOW_PRIORITY))
         refusals = []
-        with hand_in(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
+        with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
 
             def store(event: evt.Event) -> int:
                 answer = batch.store(BytesIO(event.encoded_dataset()))

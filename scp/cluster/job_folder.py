@@ -56,7 +56,7 @@ class JobFolder:
     def move_report(self, outcome: JobResult, *, to: Path) -> None:
         """Raise unless each of its files is there."""
         if outcome.draft:
-            named = {name for draft in (outcome.draft, *outcome.other_editions.values()) for name in draft.files}
+            named = {name for draft in (outcome.draft, *outcome.other_variants.values()) for name in draft.files}
             if not named <= {path.name for path in self._report.iterdir()}:
                 raise ValueError("the report lacks a file")
             make_folder(to.parent)

@@ -48,7 +48,7 @@ class RemotePool:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._sender = BackgroundThread(threading.Event())
         self._heard_broker_at, self._swept_at = time.monotonic(), 0.0
-        self.troubles: frozenset[str] = frozenset()
+        self.alerts: frozenset[str] = frozenset()
         self._listener = threading.Thread(target=self._listen, name="workers", daemon=True)
         self._listener.start()
 
@@ -116,7 +116,7 @@ class RemotePool:
                     logs.warning("broker lost", reason=self._broker.complaint(error))
                 complaint = self._broker.complaint(error)
                 if time.monotonic() - self._heard_broker_at > self._roster.silence_s:
-                    self.troubles = frozenset([f"studies wait, as the node {complaint}"])
+                    self.alerts = frozenset([f"studies wait, as the node {complaint}"])
             except Exception:
                 logs.failure("step failed")
             self._closed.wait(_REVIEW_S)
@@ -186,7 +186,7 @@ class RemotePool:
                 elif member.heard_at - errand.sent_at > _RESEND_S:
                     errand.sent_at = now
                     self._sender.submit(partial(self._send, errand))
-        self.troubles = roster.troubles(now)
+        self.alerts = roster.troubles(now)
         if now - self._swept_at > _SWEEP_S:
             self._swept_at = now
             self._sender.submit(self._sweep)

@@ -54,5 +54,5 @@ def open_transaction(settings: Settings, *, clock: Clock = time.time, writing: b
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
         raise MmgaError(f"no node has run in data_dir {folder.root}")
-    with ledger_of(settings, clock=clock, writing=writing) as ledger, ledger.begin() as transaction:
-        yield transaction
+    with ledger_of(settings, clock=clock, writing=writing) as ledger, ledger.begin() as tx:
+        yield tx

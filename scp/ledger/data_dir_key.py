@@ -20,8 +20,8 @@ _ROWS_A_PAGE = 2000
 
 
 def verify(ledger: Ledger, folder: DataFolder, name: str) -> None:
-    with ledger.begin() as transaction:
-        key = transaction.scalar(select(PairingRow.key))
+    with ledger.begin() as tx:
+        key = tx.scalar(select(PairingRow.key))
     if key != folder.read_key():
         found = "another data folder's" if key else "empty"
         raise MmgaError(f"the ledger {name} is {found}: name or restore the database of data_dir {folder.root}")
@@ -30,15 +30,15 @@ def verify(ledger: Ledger, folder: DataFolder, name: str) -> None:
 def pair(ledger: Ledger, folder: DataFolder, name: str) -> None:
     """If the folder has a ledger on SQLite, the caller must hold the folder's lock."""
     folder.prepare()
-    with ledger.begin() as transaction:
-        if key := transaction.scalar(select(PairingRow.key)):
+    with ledger.begin() as tx:
+        if key := tx.scalar(select(PairingRow.key)):
             if key not in (folder.read_key(pending=True), folder.read_key()):
                 raise MmgaError(f"the ledger {name} is another data folder's: give each node an empty database")
         else:
             if folder.ledger.exists():
-                _take_history(transaction, folder.ledger)
-            refuse_if_behind(transaction, folder)
-            transaction.add(PairingRow(key=(key := secrets.token_hex(16))))
+                _take_history(tx, folder.ledger)
+            refuse_if_behind(tx, folder)
+            tx.add(PairingRow(key=(key := secrets.token_hex(16))))
             folder.pending_key.write_text(key)
             sync(folder.pending_key)
             sync(folder.root)
@@ -50,10 +50,10 @@ def pair(ledger: Ledger, folder: DataFolder, name: str) -> None:
     sync(folder.root)
 
 
-def _take_history(transaction: Transaction, path: Path) -> None:
+def _take_history(tx: Transaction, path: Path) -> None:
     with open_ledger(path) as old, old.engine.begin() as source:
-        count = copy_tables(source, transaction.connection())
-    transaction.record("ledger moved", None, f"{count} rows, from SQLite to PostgreSQL")
+        count = copy_tables(source, tx.connection())
+    tx.record("ledger moved", None, f"{count} rows, from SQLite to PostgreSQL")
 
 
 def copy_tables(source: Connection, target: Connection) -> int:
@@ -61,12 +61,12 @@ def copy_tables(source: Connection, target: Connection) -> int:
     old, new = MetaData(), MetaData()
     old.reflect(source, only=lambda name, _: name != "alembic_version")
     new.reflect(target, only=list(old.tables))
-    links = [link for table in new.tables.values() for link in table.foreign_key_constraints]
-    for link in links:  # A row may point to a later one. Adding them again checks every row.
-        target.execute(DropConstraint(link))
+    foreign_keys = [foreign_key for table in new.tables.values() for foreign_key in table.foreign_key_constraints]
+    for foreign_key in foreign_keys:  # A row may point to a later one. Adding them again checks every row.
+        target.execute(DropConstraint(foreign_key))
     count = sum(_copy(source, table, target, new.tables[name]) for name, table in old.tables.items())
-    for link in links:
-        target.execute(AddConstraint(link))
+    for foreign_key in foreign_keys:
+        target.execute(AddConstraint(foreign_key))
     return count
 
 

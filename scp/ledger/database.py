@@ -62,7 +62,9 @@ def _sqlite_engine(path: Path, *, writing: bool) -> Engine:
     """A writer's transactions take the lock as they begin, so the node and an admin's command never cross."""
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
     event.listen(engine, "connect", _configure)
-    event.listen(engine, "begin", lambda link: link.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN"))
+    event.listen(
+        engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+    )
     return engine
 
 
@@ -114,15 +116,15 @@ class Ledger:
 
     @contextmanager
     def begin(self) -> Iterator[Transaction]:
-        with Transaction(self.engine, now=self.clock()) as transaction:
-            yield transaction
-            transaction.commit()
+        with Transaction(self.engine, now=self.clock()) as tx:
+            yield tx
+            tx.commit()
 
     @contextmanager
     def attempt(self) -> Iterator[Transaction]:
         """As :meth:`begin`, but an error is only logged: what was owed still is, and the rest goes on."""
         try:
-            with self.begin() as transaction:
-                yield transaction
+            with self.begin() as tx:
+                yield tx
         except Exception:
             logs.failure("step failed")

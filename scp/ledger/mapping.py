@@ -12,7 +12,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
-_PLACE, _EVIDENCE = TypeAdapter(StoredLesion), TypeAdapter[Evidence | None](Evidence | None)
+_LESION, _EVIDENCE = TypeAdapter(StoredLesion), TypeAdapter[Evidence | None](Evidence | None)
 
 
 def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
@@ -20,11 +20,11 @@ def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
     return tx.scalar(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id.desc()).limit(1))
 
 
-def standings(analysis: AnalysisRow) -> dict[Side, StoredSideFinding]:
-    return {Side(row.side): _standing(row) for row in analysis.sides}
+def stored_sides(analysis: AnalysisRow) -> dict[Side, StoredSideFinding]:
+    return {Side(row.side): _stored_side(row) for row in analysis.sides}
 
 
-def _standing(row: SideRow) -> StoredSideFinding:
+def _stored_side(row: SideRow) -> StoredSideFinding:
     opinions: Any = row.opinions
     finding = SideFinding(
         Verdict(row.verdict),
@@ -40,5 +40,5 @@ def _standing(row: SideRow) -> StoredSideFinding:
     if row.sop_instance_uid is None:
         return StoredSideFinding(finding)
     return StoredSideFinding(
-        finding, _PLACE.validate_python({each.name: getattr(row, each.name) for each in fields(StoredLesion)})
+        finding, _LESION.validate_python({each.name: getattr(row, each.name) for each in fields(StoredLesion)})
     )

@@ -11,7 +11,12 @@ from sqlalchemy import Connection, Engine, create_engine, event, make_url
 from mmga.common.errors import MmgaError
 
 _WRITERS_LOCK = int.from_bytes(b"mmga")
-_LINK = {"connect_timeout": "10", "keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
+_CONNECTION_OPTIONS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
 _SESSION = "SET lock_timeout = '30s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2"
 """The server drops the lock of a writer whose machine has died, once its probes go unanswered."""
 
@@ -20,7 +25,9 @@ def make_engine(url: SecretStr, *, writing: bool) -> Engine:
     """Writers go one at a time, and each sees all that came before it. A reader sees one moment, and waits for none."""
     parsed = make_url(url.get_secret_value())
     engine = create_engine(
-        parsed.set(drivername="postgresql+psycopg", query={**_LINK, **parsed.query, "client_encoding": "utf8"}),
+        parsed.set(
+            drivername="postgresql+psycopg", query={**_CONNECTION_OPTIONS, **parsed.query, "client_encoding": "utf8"}
+        ),
         isolation_level="READ COMMITTED" if writing else "REPEATABLE READ",
         pool_pre_ping=True,
         hide_parameters=True,
@@ -32,8 +39,8 @@ def make_engine(url: SecretStr, *, writing: bool) -> Engine:
     return engine
 
 
-def _take_lock(link: Connection) -> None:
-    link.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+def _take_lock(connection: Connection) -> None:
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
 
 
 class _WithoutNul(StrDumperUnknown):

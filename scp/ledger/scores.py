@@ -58,8 +58,8 @@ def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
     analyses = tx.scalars(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id)).all()
     sides = analyses[-1].sides if analyses else []
     # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.
-    foreign = {_mark(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
-    if any(_mark(side) in foreign for side in sides if side.score is not None):
+    foreign = {_score_key(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
+    if any(_score_key(side) in foreign for side in sides if side.score is not None):
         raise NoScoreError("other weights scored the study. Send all of it to the node again")
     verdicts = {Verdict(side.verdict) for side in sides}
     if Verdict.FLAGGED not in verdicts and verdicts != {Verdict.NOT_FLAGGED}:
@@ -67,5 +67,5 @@ def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
     return max(side.score for side in sides if side.score is not None)
 
 
-def _mark(side: SideRow) -> tuple[str, str | None, float | None]:
+def _score_key(side: SideRow) -> tuple[str, str | None, float | None]:
     return side.side, side.series_uid, side.score

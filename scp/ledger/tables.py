@@ -141,7 +141,7 @@ class StudyRow(Row):
     purged_at: Mapped[float | None]
 
     corrects: Mapped["StudyRow | None"] = relationship(remote_side="StudyRow.id")
-    mark: Mapped["BackfillClaimRow | None"] = relationship(
+    claim: Mapped["BackfillClaimRow | None"] = relationship(
         primaryjoin="foreign(StudyRow.uid) == BackfillClaimRow.uid", viewonly=True
     )
     series: Mapped[list["SeriesRow"]] = relationship(back_populates="study", order_by="SeriesRow.id")
@@ -149,7 +149,7 @@ class StudyRow(Row):
         back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
     )
 
-    def stand(self, verdict: str | None, score: float | None = None) -> None:
+    def set_verdict(self, verdict: str | None, score: float | None = None) -> None:
         self.verdict, self.score, self.flagged = verdict, score, verdict == "flagged"
 
     @property
@@ -298,7 +298,7 @@ class ReportRow(Row):
     analysis: Mapped[AnalysisRow] = relationship()
     deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
 
-    def edition(self, destination: str) -> ReportVariant:
+    def variant(self, destination: str) -> ReportVariant:
         if other := self.editions.get(destination):
             return ReportVariant(**other)
         return ReportVariant(self.files, self.citation, self.sentences, self.replaces_id)

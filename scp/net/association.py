@@ -151,29 +151,31 @@ class _Handler(RequestHandler):
 
     def _answer_request(self) -> None:
         _, body = self._read_pdu(_ASSOCIATE, within_s=self.ae.acse_timeout)
-        if not (terms := self.server.terms_of(_essentials(body))):
+        if not (negotiated := self.server.negotiate(_essentials(body))):
             self.request.sendall(_UNKNOWN_VERSION.encode())
             return
-        receiver = self.server.gate.admit(address=self.client_address[0], calling=terms.calling, called=terms.called)
+        receiver = self.server.policy.admit(
+            address=self.client_address[0], calling=negotiated.calling, called=negotiated.called
+        )
         if isinstance(receiver, Rejection):
             self.request.sendall(receiver.encode())
             return
         released = False
         try:
-            self.request.sendall(terms.acceptance)
-            self._transfer(DimseSession(terms.contexts, receiver), receiver)
+            self.request.sendall(negotiated.acceptance)
+            self._transfer(DimseSession(negotiated.contexts, receiver), receiver)
             released = True
         finally:
             receiver.close(released=released)
         self.request.sendall(A_RELEASE_RP().encode())
 
-    def _transfer(self, exchange: DimseSession, receiver: Receiver) -> None:
+    def _transfer(self, session: DimseSession, receiver: Receiver) -> None:
         """Until the peer asks for a release."""
         while True:
             kind, body = self._read_pdu(_DATA, _RELEASE, within_s=self.ae.network_timeout)
             if kind == _RELEASE:
                 return
-            for response in exchange.feed(memoryview(body)):
+            for response in session.feed(memoryview(body)):
                 self.request.sendall(response)
                 receiver.prepare()
 
@@ -204,12 +206,12 @@ class Server(ThreadedAssociationServer):
     request_queue_size = 128
 
     def __init__(
-        self, ae: AE, address: tuple[str, int], *, gate: AssociationPolicy, tls: ssl.SSLContext | None
+        self, ae: AE, address: tuple[str, int], *, policy: AssociationPolicy, tls: ssl.SSLContext | None
     ) -> None:
-        self.gate = gate
+        self.policy = policy
         self.connections: set[socket.socket] = set()
         # A sender asks the same each time, and negotiating its 128 contexts takes as long as storing ten slices.
-        self.terms_of = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
+        self.negotiate = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
         super().__init__(ae, address, ae.ae_title, ae.supported_contexts, tls, request_handler=_Handler)
 
     def _negotiate(self, body: bytes) -> _Negotiated | None:
@@ -240,7 +242,7 @@ class Server(ThreadedAssociationServer):
         return connection, address
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self.gate.opens_to(client_address[0], connections=len(self.connections))
+        return self.policy.opens_to(client_address[0], connections=len(self.connections))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         logs.failure("connection failed", address=client_address[0])

@@ -11,7 +11,7 @@ from pydicom.uid import ImplicitVRLittleEndian
 from pynetdicom.dsutils import decode
 
 INSTANCE = "1.2.840.10008.1.20.1.1"
-MAX_RECEIPT_BYTES = 1 << 20
+MAX_RESULT_BYTES = 1 << 20
 
 
 def transaction_uid(root: str) -> str:

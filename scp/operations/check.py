@@ -136,7 +136,7 @@ def _port(settings: Settings) -> str:
     node, folder = settings.node, DataFolder(settings.node.data_dir)
     if folder.has_ledger() and folder.is_locked():
         return "a node is running on this data folder"
-    with closing(Listener(settings, full_series=(), post=lambda news: None)):
+    with closing(Listener(settings, full_series=(), post=lambda event: None)):
         return f"{node.host} port {node.port} is free" + ", and the TLS files are sound" * node.tls
 
 

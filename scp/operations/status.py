@@ -11,7 +11,7 @@ from mmga.common.logs import timestamp
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.node_state import _LAST_START_OR_STOP, IS_BACKFILL, Clock, is_silent
+from mmga.scp.ledger.node_state import IS_BACKFILL, LAST_START_OR_STOP, Clock, is_silent
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
     DeliveryRow,
@@ -51,14 +51,14 @@ def status_in(tx: Transaction, settings: Settings) -> NodeStatus:
     folder, problems = DataFolder(settings.node.data_dir), []
     running = folder.is_locked()
     counts: dict[str, dict[str, int]] = defaultdict(dict)
-    for tally in tx.scalars(select(StateCountRow).where(StateCountRow.count > 0).order_by(StateCountRow.state)):
-        counts[tally.destination][tally.state] = tally.count
+    for row in tx.scalars(select(StateCountRow).where(StateCountRow.count > 0).order_by(StateCountRow.state)):
+        counts[row.destination][row.state] = row.count
     if folder.is_full(settings.limits.min_free_mb):
         problems.append(f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
     if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
         problems.append(f"images have waited over {minutes:g} minutes to enter the ledger")
     problems += [*_backlog(tx, settings), *_given_up(tx), *_silence(tx, settings), *_alerts(tx)]
-    if not running and (last := tx.scalar(_LAST_START_OR_STOP)) and last.action == "started":
+    if not running and (last := tx.scalar(LAST_START_OR_STOP)) and last.action == "started":
         problems.append("the node has ended without being stopped, and has not started again")
     studies = counts.pop("", {})
     return NodeStatus(running, studies, dict(counts), tuple(map(_printable, problems)), is_silent(tx, settings))

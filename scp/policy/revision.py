@@ -132,8 +132,8 @@ def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
     return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)
 
 
-def _show(new: SideFinding, standing: StoredSideFinding) -> SideFinding:
+def _show(new: SideFinding, stored: StoredSideFinding) -> SideFinding:
     """A flag can be drawn only on images that are at hand."""
-    if not standing.is_flagged:
-        return standing.finding
+    if not stored.is_flagged:
+        return stored.finding
     return new if new.lesion else SideFinding(Verdict.NOT_ASSESSED, FLAG_STANDS)

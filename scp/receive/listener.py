@@ -31,7 +31,7 @@ class Listener:
         self, settings: Settings, *, full_series: Container[str], post: Callable[[ReceiveEvent], None]
     ) -> None:
         self._settings, self._full_series, self._post = settings, full_series, post
-        self._links: set[AssociationInfo] = set()
+        self._associations: set[AssociationInfo] = set()
         self._admitting = threading.Lock()
         node, ae = settings.node, application_entity(settings)
         for sop_class in (VERIFICATION, *SOP_CLASSES, *DISCARDED_SOP_CLASSES):
@@ -41,7 +41,7 @@ class Listener:
             ae.add_supported_context(COMMITMENT, list(syntaxes), scu_role=True, scp_role=True)
         context = tls.context(settings, server=True) if node.tls else None
         try:
-            self._server = association.Server(ae, (node.host, node.port), gate=self, tls=context)
+            self._server = association.Server(ae, (node.host, node.port), policy=self, tls=context)
         except (OSError, UnicodeError) as error:
             raise MmgaError(f"cannot listen on {node.host} port {node.port}: {logs.describe(error)}") from None
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.1], name="listener", daemon=True)
@@ -52,7 +52,7 @@ class Listener:
 
     @property
     def is_receiving(self) -> bool:
-        return bool(self._links)
+        return bool(self._associations)
 
     def start(self) -> None:
         self._thread.start()
@@ -78,25 +78,25 @@ class Listener:
         return False
 
     def admit(self, *, address: str, calling: str, called: str) -> StoreHandler | association.Rejection:
-        settings, link = self._settings, AssociationInfo(calling, address)
+        settings, info = self._settings, AssociationInfo(calling, address)
         allowed = (sender.is_at(address) and sender.is_called(calling) for sender in settings.senders)
         with self._admitting:
             if settings.senders and not any(allowed):
                 rejection, reason = _UNKNOWN_CALLING, "the AE title is not among [[senders]] for this address"
             elif called != settings.node.ae_title:
                 rejection, reason = _UNKNOWN_CALLED, f"it called {called}, and the node is {settings.node.ae_title}"
-            elif len(self._links) >= settings.limits.associations:
+            elif len(self._associations) >= settings.limits.associations:
                 rejection, reason = _BUSY, "too many associations are open"
             else:
-                self._links.add(link)
+                self._associations.add(info)
                 folder = DataFolder(settings.node.data_dir)
                 return StoreHandler(
-                    link, folder, limits=settings.limits, full_series=self._full_series, post=self._relay
+                    info, folder, limits=settings.limits, full_series=self._full_series, post=self._relay
                 )
         logs.warning("association rejected", sender=calling, address=address, reason=reason)
         return rejection
 
-    def _relay(self, news: ReceiveEvent) -> None:
-        self._post(news)
-        if isinstance(news, AssociationClosed):
-            self._links.discard(news.link)
+    def _relay(self, event: ReceiveEvent) -> None:
+        self._post(event)
+        if isinstance(event, AssociationClosed):
+            self._associations.discard(event.association)

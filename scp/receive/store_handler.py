@@ -9,7 +9,7 @@ from mmga.common import logs
 from mmga.conf.schema import Limits
 from mmga.inference.dicom.syntaxes import SOP_CLASSES
 from mmga.scp.net.dimse import COMMITMENT, DimseStatus, PresentationContext, StoreResponse
-from mmga.scp.net.storage_commitment import MAX_RECEIPT_BYTES, CommitmentResult
+from mmga.scp.net.storage_commitment import MAX_RESULT_BYTES, CommitmentResult
 from mmga.scp.storage.data_dir import MB, DataFolder
 from mmga.scp.storage.identifiers import HeaderError
 from mmga.scp.storage.spool import Instance, Part, Upload
@@ -31,13 +31,13 @@ class AssociationInfo:
 @dataclass(frozen=True)
 class InstanceStored:
     instance: Instance
-    link: AssociationInfo | None
+    association: AssociationInfo | None
     """None for an instance that an earlier run received."""
 
 
 @dataclass(frozen=True)
 class AssociationClosed:
-    link: AssociationInfo
+    association: AssociationInfo
     complete: bool
     """It was released, and nothing in it was refused."""
 
@@ -47,7 +47,7 @@ ReceiveEvent = InstanceStored | AssociationClosed | CommitmentResult
 
 class _StoreRefusedError(Exception):
     def __init__(self, status: DimseStatus, comment: str) -> None:
-        self.reply = StoreResponse(status, comment)
+        self.response = StoreResponse(status, comment)
 
 
 class StoreHandler:
@@ -55,7 +55,7 @@ class StoreHandler:
 
     def __init__(
         self,
-        link: AssociationInfo,
+        association: AssociationInfo,
         folder: DataFolder,
         *,
         limits: Limits,
@@ -63,13 +63,19 @@ class StoreHandler:
         post: Callable[[ReceiveEvent], None],
         into: Path | None = None,
     ) -> None:
-        self._link, self._folder, self._limits, self._full_series, self._post = link, folder, limits, full_series, post
+        self._association, self._folder, self._limits, self._full_series, self._post = (
+            association,
+            folder,
+            limits,
+            full_series,
+            post,
+        )
         self._into = into or folder.incoming
         self._upload: Upload | None = None
         self._spare: Part | None = None
         self._kept = self._last_bytes = 0
-        self._receipt: tuple[bytearray, str] | None = None
-        self._reply = StoreResponse()
+        self._commitment: tuple[bytearray, str] | None = None
+        self._response = StoreResponse()
         self._refusals: set[StoreResponse] = set()
 
     @property
@@ -78,19 +84,19 @@ class StoreHandler:
 
     def begin(self, context: PresentationContext, sop_instance_uid: bytes) -> None:
         self._discard()
-        self._reply = StoreResponse()
+        self._response = StoreResponse()
         if context.sop_class_uid == COMMITMENT:
-            self._receipt = bytearray(), context.transfer_syntax_uid
+            self._commitment = bytearray(), context.transfer_syntax_uid
         elif context.sop_class_uid in SOP_CLASSES:
             with self._refusing():
                 self._require_room()
                 part, self._spare = self._spare or Part(self._into), None
-                self._upload = Upload(part, context, sop_uid=sop_instance_uid, sender=self._link.ae_title)
+                self._upload = Upload(part, context, sop_uid=sop_instance_uid, sender=self._association.ae_title)
 
     def write(self, fragment: memoryview) -> None:
-        if self._receipt:
-            self._receipt[0].extend(fragment)
-            if len(self._receipt[0]) > MAX_RECEIPT_BYTES:
+        if self._commitment:
+            self._commitment[0].extend(fragment)
+            if len(self._commitment[0]) > MAX_RESULT_BYTES:
                 raise ValueError("a storage commitment result is too long")
         if not self._upload:
             return
@@ -105,8 +111,8 @@ class StoreHandler:
             self._upload.write(fragment)
 
     def finish(self) -> StoreResponse:
-        if self._receipt:
-            (content, syntax), self._receipt = self._receipt, None
+        if self._commitment:
+            (content, syntax), self._commitment = self._commitment, None
             try:
                 self._post(CommitmentResult.decode(bytes(content), syntax))
             except Exception:  # pydicom has no one class for damage.
@@ -116,10 +122,10 @@ class StoreHandler:
                 sop_uid, header = self._upload.end()
                 if header.series_uid in self._full_series:
                     raise _StoreRefusedError(DimseStatus.PAST_LIMIT, too_long(self._limits))
-                self._post(InstanceStored(self._upload.keep(sop_uid, header), self._link))
+                self._post(InstanceStored(self._upload.keep(sop_uid, header), self._association))
                 self._kept, self._last_bytes = self._kept + 1, self._upload.size_bytes
                 self._upload = None
-        return self._reply
+        return self._response
 
     def prepare(self) -> None:
         """Make the next file while nobody waits for it, unless each instance may have an association of its own."""
@@ -132,7 +138,7 @@ class StoreHandler:
         self._discard()
         if self._spare:
             self._spare.discard()
-        self._post(AssociationClosed(self._link, complete))
+        self._post(AssociationClosed(self._association, complete))
 
     def _require_room(self) -> None:
         if self._folder.is_full(self._limits.min_free_mb):
@@ -143,18 +149,18 @@ class StoreHandler:
         try:
             yield
         except _StoreRefusedError as error:
-            self._refuse(error.reply)
+            self._refuse(error.response)
         except HeaderError as error:
             self._refuse(StoreResponse(DimseStatus.CANNOT_UNDERSTAND, str(error)))
         except OSError as error:
             self._refuse(StoreResponse(DimseStatus.OUT_OF_RESOURCES, logs.describe(error)))
 
-    def _refuse(self, reply: StoreResponse) -> None:
+    def _refuse(self, response: StoreResponse) -> None:
         self._discard()
-        self._reply = reply
-        if reply not in self._refusals:
-            self._refusals.add(reply)
-            logs.warning("instance refused", sender=self._link.ae_title, reason=reply.comment)
+        self._response = response
+        if response not in self._refusals:
+            self._refusals.add(response)
+            logs.warning("instance refused", sender=self._association.ae_title, reason=response.comment)
 
     def _discard(self) -> None:
         upload, self._upload = self._upload, None

@@ -28,7 +28,7 @@ class DeliveryAttempt:
     paths: list[Path]
     label: Path
     """Where they go within a folder destination."""
-    edition: ReportVariant
+    variant: ReportVariant
     issued_at: float
     retracts: Mapping[str, str] | None = None
     """For HL7: the report is not sent, but taken back from the order that these attributes name."""
@@ -38,25 +38,25 @@ class DeliveryAttempt:
     """Of the Comprehensive SR that it took in place of the 3D one."""
     transaction_uid: str | None = None
     """Under which storage commitment is to be asked."""
-    receipts: list[CommitmentResult] = field(default_factory=list)
+    commitments: list[CommitmentResult] = field(default_factory=list)
     answered: threading.Event = field(default_factory=threading.Event)
     """A receipt has come, on whichever association."""
     cancelled: threading.Event = field(default_factory=threading.Event)
-    has_left: bool = False
+    may_have_been_sent: bool = False
 
     @property
     def lacking(self) -> list[Path]:
         return [path for path in self.paths if path.name not in self.stored]
 
-    def depart(self) -> None:
+    def mark_sending(self) -> None:
         """Call before each file."""
         if self.cancelled.is_set():
             raise PeerError("the report was replaced on the way")
-        self.has_left = True
+        self.may_have_been_sent = True
 
 
 class Transport(Protocol):
-    def deliver(self, parcel: DeliveryAttempt) -> None:
+    def deliver(self, attempt: DeliveryAttempt) -> None:
         """Raise :class:`PeerError` or :class:`OSError` unless every file is stored."""
 
     def probe(self) -> str:
@@ -66,18 +66,18 @@ class Transport(Protocol):
         """Break off what is under way."""
 
 
-def store_each(parcel: DeliveryAttempt, store: Callable[[Dataset], int]) -> None:
+def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int]) -> None:
     """Offer all that is lacking, so that one refused object keeps back no other. ``store`` gives a DICOM status."""
     errors = []
-    for path in parcel.lacking:
+    for path in attempt.lacking:
         status = store(result := dcmread(path))
         plain = None
         if status == DimseStatus.CLASS_NOT_SUPPORTED and result.SOPClassUID == Comprehensive3DSRStorage:
             status = store(plain := as_comprehensive(result))
         if status == _DUPLICATE or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
-            parcel.stored.append(path.name)
+            attempt.stored.append(path.name)
             if result.SOPClassUID == Comprehensive3DSRStorage:
-                parcel.plain_uid = str(plain.SOPInstanceUID) if plain else None
+                attempt.plain_uid = str(plain.SOPInstanceUID) if plain else None
         elif status == DimseStatus.CLASS_NOT_SUPPORTED:
             errors.append(f"it refuses {result.SOPClassUID.name}")
         else:

@@ -11,17 +11,17 @@ class FolderWriter:
     def __init__(self, destination: FolderDestination) -> None:
         self._root = destination.path
 
-    def deliver(self, parcel: DeliveryAttempt) -> None:
+    def deliver(self, attempt: DeliveryAttempt) -> None:
         """A file gets its ``.dcm`` name only when it is whole."""
-        folder, paths = self._root / parcel.label, parcel.lacking
+        folder, paths = self._root / attempt.label, attempt.lacking
         make_folder(folder)
         for path in paths:
             part = shutil.copyfile(path, folder / f".{path.stem}.part")
             sync(part)
-            parcel.depart()
+            attempt.mark_sending()
             part.rename(folder / path.name)
         sync(folder)
-        parcel.stored += [path.name for path in paths]
+        attempt.stored += [path.name for path in paths]
 
     def probe(self) -> str:
         nearest_writable(self._root)

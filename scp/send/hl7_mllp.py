@@ -29,20 +29,20 @@ class MllpClient:
         self._tls = tls.context(settings, server=False) if destination.tls else None
         self._connections: set[socket.socket] = set()
 
-    def deliver(self, parcel: DeliveryAttempt) -> None:
+    def deliver(self, attempt: DeliveryAttempt) -> None:
         """The parcel's one file is the SR."""
-        (path,), sender = parcel.paths, self._settings.node.ae_title
-        edition, to, issued_at = parcel.edition, self._destination, parcel.issued_at
-        if parcel.retracts:
-            text = hl7_oru.retraction(parcel.retracts, edition, sender=sender, to=to, issued_at=issued_at)
+        (path,), sender = attempt.paths, self._settings.node.ae_title
+        variant, to, issued_at = attempt.variant, self._destination, attempt.issued_at
+        if attempt.retracts:
+            text = hl7_oru.retraction(attempt.retracts, variant, sender=sender, to=to, issued_at=issued_at)
         else:
-            text = hl7_oru.message(dcmread(path), edition, sender=sender, to=to, issued_at=issued_at)
+            text = hl7_oru.message(dcmread(path), variant, sender=sender, to=to, issued_at=issued_at)
         with self._connect() as connection:
-            parcel.depart()
+            attempt.mark_sending()
             connection.sendall(_START + text.encode() + _END)
             answer = _receive(connection, timeout_s=self._settings.timing.idle_timeout_s)
         _require_acceptance(answer, hl7_oru.control_id_of(text))
-        parcel.stored.append(path.name)
+        attempt.stored.append(path.name)
 
     def probe(self) -> str:
         with self._connect():

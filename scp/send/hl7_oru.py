@@ -43,24 +43,24 @@ def control_id_of(text: str) -> str:
     return text.split("|", 10)[9]
 
 
-def message(sr: Dataset, edition: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float) -> str:
+def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float) -> str:
     """The patient and the order are the SR's own."""
     order = {keyword: _text(sr, keyword) for keyword in _ORDER}
-    mark = "CORRECTION of an earlier AI result." if edition.replaces_id else ""
+    correction = "CORRECTION of an earlier AI result." if variant.replaces_id else ""
     earlier = [
         study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID
         for study in sr.get("PredecessorDocumentsSequence") or ()
     ]
-    verdicts = edition.verdict, edition.citation["left"], edition.citation["right"]
-    observations = _observations(order, verdicts, [mark, *edition.sentences], replaces=earlier)
+    verdicts = variant.verdict, variant.citation["left"], variant.citation["right"]
+    observations = _observations(order, verdicts, [correction, *variant.sentences], replaces=earlier)
     return _compose(order, observations, control_id(sr.SOPInstanceUID), sender=sender, to=to, issued_at=issued_at)
 
 
 def retraction(
-    order: Mapping[str, str], edition: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float
+    order: Mapping[str, str], variant: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float
 ) -> str:
     """To the old patient and order. It is "not assessed", which lifts a flag and cannot be read as clear."""
-    sr_uid = edition.citation["sop_instance_uid"]
+    sr_uid = variant.citation["sop_instance_uid"]
     observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED], replaces=[sr_uid])
     return _compose(order, observations, control_id(f"{sr_uid} retracted"), sender=sender, to=to, issued_at=issued_at)
 

@@ -34,28 +34,28 @@ class StoreScu:
         self._tls = tls.context(settings, server=False) if destination.tls else None
         self._connections: set[socket.socket] = set()
 
-    def deliver(self, parcel: DeliveryAttempt) -> None:
-        classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in parcel.paths}
-        with self._associate({classes[path] for path in parcel.lacking}) as assoc:
+    def deliver(self, attempt: DeliveryAttempt) -> None:
+        classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in attempt.paths}
+        with self._associate({classes[path] for path in attempt.lacking}) as assoc:
 
             def store(result: Dataset) -> int:
                 if result.SOPClassUID not in _accepted(assoc):
                     return DimseStatus.CLASS_NOT_SUPPORTED
-                parcel.depart()
+                attempt.mark_sending()
                 status = assoc.send_c_store(result).get("Status") if assoc.is_established else None
                 if status is None:
                     raise PeerError(_NO_ANSWER)
                 return int(status)
 
-            store_each(parcel, store)
-            if parcel.transaction_uid:
+            store_each(attempt, store)
+            if attempt.transaction_uid:
                 held = [
-                    (ComprehensiveSRStorage, parcel.plain_uid)
-                    if parcel.plain_uid and sop_class == Comprehensive3DSRStorage
+                    (ComprehensiveSRStorage, attempt.plain_uid)
+                    if attempt.plain_uid and sop_class == Comprehensive3DSRStorage
                     else (sop_class, path.stem)
                     for path, sop_class in classes.items()
                 ]
-                _ask_commitment(assoc, storage_commitment.request(parcel.transaction_uid, held), parcel)
+                _ask_commitment(assoc, storage_commitment.request(attempt.transaction_uid, held), attempt)
 
     def probe(self) -> str:
         peer = self._destination
@@ -90,24 +90,24 @@ class StoreScu:
         association.cut(self._connections)
 
 
-def _ask_commitment(assoc: Association, request: Dataset, parcel: DeliveryAttempt) -> None:
+def _ask_commitment(assoc: Association, request: Dataset, attempt: DeliveryAttempt) -> None:
     answering: list[threading.Thread] = []
 
-    def take_receipt(event: evt.Event) -> tuple[int, None]:
+    def take_commitment(event: evt.Event) -> tuple[int, None]:
         answering.append(threading.current_thread())
-        parcel.receipts.append(storage_commitment.CommitmentResult.of(event.event_information))
-        parcel.answered.set()
+        attempt.commitments.append(storage_commitment.CommitmentResult.of(event.event_information))
+        attempt.answered.set()
         return DimseStatus.SUCCESS, None
 
     if COMMITMENT not in _accepted(assoc):
         raise PeerError(refusal_of([COMMITMENT]))
     if not assoc.is_established:
         raise PeerError(_NO_ANSWER)
-    assoc.bind(evt.EVT_N_EVENT_REPORT, take_receipt)
+    assoc.bind(evt.EVT_N_EVENT_REPORT, take_commitment)
     status = assoc.send_n_action(request, 1, COMMITMENT, storage_commitment.INSTANCE)[0].get("Status")
     if status != DimseStatus.SUCCESS:
         raise PeerError(_NO_ANSWER if status is None else f"it refused to commit, with status 0x{status:04X}")
-    parcel.answered.wait(LINGER_S)
+    attempt.answered.wait(LINGER_S)
     for thread in answering:  # pynetdicom responds from a thread of its own, which a release must not overtake.
         thread.join(LINGER_S)
 

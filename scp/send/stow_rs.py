@@ -19,12 +19,12 @@ class StowRsClient:
     def __init__(self, destination: DicomwebDestination, settings: Settings) -> None:
         self._destination, self._timing = destination, settings.timing
 
-    def deliver(self, parcel: DeliveryAttempt) -> None:
+    def deliver(self, attempt: DeliveryAttempt) -> None:
         with open_client(self._destination, self._timing) as client:
 
             def store(result: Dataset) -> int:
-                had_left = parcel.has_left
-                parcel.depart()
+                sent_before = attempt.may_have_been_sent
+                attempt.mark_sending()
                 try:
                     return _status(client.store_instances([result]), result.SOPInstanceUID)
                 except requests.HTTPError as error:
@@ -35,10 +35,10 @@ class StowRsClient:
                     raise
                 except requests.ConnectionError as error:
                     if never_connected(error):
-                        parcel.has_left = had_left
+                        attempt.may_have_been_sent = sent_before
                     raise
 
-            store_each(parcel, store)
+            store_each(attempt, store)
 
     def probe(self) -> str:
         """STOW-RS has no request that stores nothing, so this searches for a study that does not exist."""

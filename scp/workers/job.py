@@ -41,7 +41,7 @@ class Job:
     folder: Path | None
     """Where a report goes. None for a trial, which only shows whether a series can be analysed."""
     operating_point: OperatingPoint
-    other_editions: Mapping[str, PredecessorDocument | None] = field(default_factory=dict)
+    other_variants: Mapping[str, PredecessorDocument | None] = field(default_factory=dict)
     """What the report replaces at each destination where that is not ``replaces``."""
     extras: tuple[Extra, ...] = ()
     routing: Routing | None = None
@@ -63,7 +63,7 @@ class JobResult:
     sides: Mapping[Side, StoredSideFinding]
     draft: Draft | None
     seconds: float
-    other_editions: Mapping[str, Draft] = field(default_factory=dict)
+    other_variants: Mapping[str, Draft] = field(default_factory=dict)
     reason: str | None = None
     series: tuple[SeriesNote, ...] = ()
     assumptions: tuple[str, ...] = ()

@@ -25,7 +25,7 @@ class Pool(Protocol):
         """How many jobs could start now. A pool queues none, so the ledger alone decides what is next."""
 
     @property
-    def troubles(self) -> frozenset[str]:
+    def alerts(self) -> frozenset[str]:
         """What needs an admin, one line each."""
 
     def submit(self, job: Job) -> Future[JobAnswer]: ...
@@ -34,14 +34,14 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    troubles: frozenset[str] = frozenset()
+    alerts: frozenset[str] = frozenset()
 
     def __init__(self, workers: Sequence[Worker], wake: threading.Event) -> None:
-        self._lanes = {worker: BackgroundThread(wake) for worker in workers}
+        self._threads = {worker: BackgroundThread(wake) for worker in workers}
         self._latest: dict[Worker, Future[JobAnswer]] = {}
 
     def _idle(self) -> list[Worker]:
-        return [worker for worker in self._lanes if worker not in self._latest or self._latest[worker].done()]
+        return [worker for worker in self._threads if worker not in self._latest or self._latest[worker].done()]
 
     @property
     def free(self) -> int:
@@ -49,12 +49,12 @@ class LocalPool:
 
     def submit(self, job: Job) -> Future[JobAnswer]:
         worker = self._idle()[-1]
-        self._latest[worker] = self._lanes[worker].submit(partial(worker.run, job))
+        self._latest[worker] = self._threads[worker].submit(partial(worker.run, job))
         return self._latest[worker]
 
     def close(self) -> None:
-        for lane in self._lanes.values():
-            lane.close()
+        for thread in self._threads.values():
+            thread.close()
 
 
 @contextmanager

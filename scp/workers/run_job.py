@@ -64,14 +64,14 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
     files, ruled_out = route(job.files, job.routing) if job.routing else (job.files, {})
     findings = _with_changes(_with_rules(_analyze(job, files, analyser), ruled_out), job.earlier_sizes)
     revision = revise(findings, job.reported)
-    draft, other_editions = _write_report(revision, job)
+    draft, other_variants = _write_report(revision, job)
     return JobResult(
         findings.verdict,
         findings.algorithm,
         revision.sides,
         draft,
         time.monotonic() - started,
-        other_editions=other_editions,
+        other_variants=other_variants,
         reason=findings.reason,
         series=findings.series,
         assumptions=findings.assumptions,
@@ -84,17 +84,17 @@ def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindin
     reference = ImageRef(filed.path, filed.header.series_uid, filed.sop_class_uid, filed.sop_uid)
     studies, problems = read_studies(files)
     if len(studies) > 1:
-        trouble: str | None = "the images differ in their patient details"
+        problem_text: str | None = "the images differ in their patient details"
     else:
-        trouble = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
+        problem_text = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
         findings = analyser.analyze(studies[0]) if studies else None
-        if findings and not (trouble and findings.skipped):
+        if findings and not (problem_text and findings.skipped):
             left_out = [f"Images were left out, as {job.set_aside}."] if job.set_aside else []
             return replace(findings, reference=reference, assumptions=(*findings.assumptions, *left_out))
     study = Study(filed.header.study_uid, reference, stacks=())
-    if job.files and not files and not trouble:
+    if job.files and not files and not problem_text:
         return StudyFindings.unassessed(study, analyser.algorithm, reason="no image is left", skipped=True)
-    return StudyFindings.unassessed(study, analyser.algorithm, reason=trouble or "no image could be read")
+    return StudyFindings.unassessed(study, analyser.algorithm, reason=problem_text or "no image could be read")
 
 
 def _with_rules(findings: StudyFindings, ruled_out: Mapping[tuple[str, str], int]) -> StudyFindings:
@@ -130,14 +130,14 @@ def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str,
         objects = build_report(report, replaces=replaces, extras=job.extras)
         named = {f"{result.SOPInstanceUID}.dcm": result for result in objects}
         _save({name: _encode(result) for name, result in named.items()}, folder)
-        citation = replace(PredecessorDocument.of(report, objects, replaces=replaces), left=left, right=right)
+        document = replace(PredecessorDocument.of(report, objects, replaces=replaces), left=left, right=right)
         corrections = wording.replacement(report, replaces) if replaces else []
         sentences = (wording.impression(report), *corrections, report.algorithm.notice)
-        return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, citation, sentences)
+        return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, document, sentences)
 
-    wanted = [job.replaces, *job.other_editions.values()]
+    wanted = [job.replaces, *job.other_variants.values()]
     drafts = {index: write(each) for index, each in enumerate(wanted) if wanted.index(each) == index}
-    return drafts[0], {name: drafts[wanted.index(each)] for name, each in job.other_editions.items()}
+    return drafts[0], {name: drafts[wanted.index(each)] for name, each in job.other_variants.items()}
 
 
 def _encode(result: Dataset) -> bytes:

@@ -15,7 +15,7 @@ from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.inference.data.findings import OperatingPoint, Side, Verdict
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import standings
+from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import (
     AnalysisRow,
     InstanceRow,
@@ -56,7 +56,7 @@ def make_job_context(
     folder, destinations = DataFolder(settings.node.data_dir).study(study.id), settings.effective_destinations
     sent = {destination.name: report_routing.held_by(study, destination, destinations) for destination in destinations}
     held_ids = {name: deliveries[0].report_id if deliveries else None for name, deliveries in sent.items()}
-    cited = {name: report_routing.citation(deliveries) for name, deliveries in sent.items()}
+    cited = {name: report_routing.predecessor(deliveries) for name, deliveries in sent.items()}
     foremost = max(held_ids, key=lambda name: held_ids[name] or 0)
     held = {series.id: series for series in study.series if series.instance_count}
     sound = {series.id: series.failures for series in held.values() if not series.set_aside}
@@ -72,7 +72,7 @@ def make_job_context(
         replaces=cited[foremost],
         folder=folder / f"report-{secrets.token_hex(8)}" if len(tried) == len(sound) else None,
         operating_point=operating_point,
-        other_editions={name: each for name, each in cited.items() if each != cited[foremost]},
+        other_variants={name: each for name, each in cited.items() if each != cited[foremost]},
         extras=report_routing.extras_wanted(destinations),
         routing=_routing(study, settings.rules),
         earlier_sizes=earlier_sizes(tx, study),
@@ -84,7 +84,7 @@ def _reported(study: StudyRow) -> Reported | None:
     if not (report := study.issued):
         return None
     owed = report.state is ReportState.MISFILED or study.reissue
-    sides, purged = standings(report.analysis), study.purged_at is not None
+    sides, purged = stored_sides(report.analysis), study.purged_at is not None
     undrawn = any(side.is_flagged for side in sides.values()) and report.analysis.verdict != str(Verdict.FLAGGED)
     return Reported(sides, purged=purged, misfiled=owed, undrawn=undrawn)
 
@@ -100,43 +100,45 @@ def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
     return Routing(rules, datetime.fromtimestamp(study.first_arrival_at).astimezone().date(), senders)
 
 
-def take_outcome(tx: Transaction, study: StudyRow, ticket: JobContext, outcome: JobResult) -> None:
-    for series in _tried(study, ticket):
+def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: JobResult) -> None:
+    for series in _tried(study, context):
         series.failures = 0
-    if not ticket.job.folder:
+    if not context.job.folder:
         return
-    analysis = analysis_row(outcome, study_id=study.id, now=tx.now)
+    analysis = analysis_row(result, study_id=study.id, now=tx.now)
     tx.add(analysis)
-    for (series_uid, rule), count in outcome.ruled_out.items():
+    for (series_uid, rule), count in result.ruled_out.items():
         tx.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
-    tx.record("analysed", study, f"{outcome.verdict} in {outcome.seconds:.2f} s")
+    tx.record("analysed", study, f"{result.verdict} in {result.seconds:.2f} s")
     study.failures, study.overtaken = 0, False
-    skipped = outcome.verdict is Verdict.SKIPPED and not study.issued
+    skipped = result.verdict is Verdict.SKIPPED and not study.issued
     score = max((side.score for side in analysis.sides if side.score is not None), default=None)
-    study.stand(str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score)
-    stands = study.issued and study.issued.state is ReportState.CURRENT
-    if outcome.draft is None or (study.reissue and stands and outcome.verdict is Verdict.SKIPPED):
+    study.set_verdict(
+        str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score
+    )
+    has_current_report = study.issued and study.issued.state is ReportState.CURRENT
+    if result.draft is None or (study.reissue and has_current_report and result.verdict is Verdict.SKIPPED):
         study_state.conclude(tx, study)
         return
-    editions = {name: _edition(each, ticket.held_ids[name]) for name, each in outcome.other_editions.items()}
-    drafts = (outcome.draft, *outcome.other_editions.values())
+    editions = {name: _variant(each, context.held_ids[name]) for name, each in result.other_variants.items()}
+    drafts = (result.draft, *result.other_variants.values())
     draft = ReportRow(
         analysis=analysis,
         state=ReportState.DRAFT,
-        folder=ticket.job.folder.name,
+        folder=context.job.folder.name,
         editions=editions,
         kinds={name: kind for each in drafts for name, kind in each.files.items()},
-        **_edition(outcome.draft, ticket.replaces_id),
+        **_variant(result.draft, context.replaces_id),
     )
     study.reports.append(draft)
     study.state = StudyState.ANALYSED
 
 
-def _edition(draft: Draft, replaces_id: int | None) -> dict[str, Any]:
+def _variant(draft: Draft, replaces_id: int | None) -> dict[str, Any]:
     return ReportVariant(list(draft.files), asdict(draft.citation), list(draft.sentences), replaces_id)._asdict()
 
 
-def take_failure(tx: Transaction, study: StudyRow, ticket: JobContext, failure: Failure) -> None:
+def take_failure(tx: Transaction, study: StudyRow, context: JobContext, failure: Failure) -> None:
     """The study goes to the back of the queue, without any series that has failed too often."""
     if not failure.by_study:
         logs.warning("analysis put off", study=study.id, reason=failure.reason)
@@ -144,37 +146,37 @@ def take_failure(tx: Transaction, study: StudyRow, ticket: JobContext, failure: 
         return
     tx.record("analysis failed", study, failure.reason)
     study.due_at = tx.now
-    study.failures += bool(ticket.job.folder)
-    for series in _tried(study, ticket):
+    study.failures += bool(context.job.folder)
+    for series in _tried(study, context):
         series.failures += 1
         if series.failures >= timing.SERIES_TRIES or study.failures >= timing.STUDY_TRIES:
             study_state.set_aside(tx, series, failure.reason)
-    if not ticket.series_ids and study.failures > timing.STUDY_TRIES:
+    if not context.series_ids and study.failures > timing.STUDY_TRIES:
         tx.record("report failed", study, "not even a not_assessed report could be made", alert=not study.backfill)
         if not study.issued:
-            study.stand(str(Verdict.NOT_ASSESSED))
+            study.set_verdict(str(Verdict.NOT_ASSESSED))
         study_state.conclude(tx, study, StudyState.FAILED)
 
 
-def _tried(study: StudyRow, ticket: JobContext) -> list[SeriesRow]:
-    return [series for series in study.series if series.id in ticket.series_ids]
+def _tried(study: StudyRow, context: JobContext) -> list[SeriesRow]:
+    return [series for series in study.series if series.id in context.series_ids]
 
 
-def analysis_row(outcome: JobResult, *, study_id: int, now: float) -> AnalysisRow:
-    algorithm = outcome.algorithm
+def analysis_row(result: JobResult, *, study_id: int, now: float) -> AnalysisRow:
+    algorithm = result.algorithm
     return AnalysisRow(
         study_id=study_id,
         finished_at=now,
-        seconds=outcome.seconds,
-        verdict=str(outcome.verdict),
+        seconds=result.seconds,
+        verdict=str(result.verdict),
         version=algorithm.version,
         bundle_hash=algorithm.bundle_hash,
         operating_point=str(algorithm.operating_point),
         threshold=algorithm.threshold,
-        reason=outcome.reason,
-        series=_plain(outcome.series),
-        assumptions=list(outcome.assumptions),
-        sides=[_side_row(side, standing) for side, standing in outcome.sides.items()],
+        reason=result.reason,
+        series=_plain(result.series),
+        assumptions=list(result.assumptions),
+        sides=[_side_row(side, stored) for side, stored in result.sides.items()],
     )
 
 
@@ -183,8 +185,8 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda it: it.tolist() if hasattr(it, "tolist") else asdict(it)))
 
 
-def _side_row(side: Side, standing: StoredSideFinding) -> SideRow:
-    finding = standing.finding
+def _side_row(side: Side, stored: StoredSideFinding) -> SideRow:
+    finding = stored.finding
     return SideRow(
         side=str(side),
         verdict=str(finding.verdict),
@@ -196,5 +198,5 @@ def _side_row(side: Side, standing: StoredSideFinding) -> SideRow:
         gland_ml=_plain(finding.gland_ml),
         opinions=_plain(dict(finding.opinions)),
         evidence=_plain(finding.evidence),
-        **(_plain(standing.place) or {}),
+        **(_plain(stored.place) or {}),
     )

@@ -54,70 +54,70 @@ def place(
     """Open a study's mark, or go on with the one that is open. None if the study is live."""
     if is_taken_live(found := studies_of(tx, study_uid)):
         return None
-    mark = find(tx, study_uid) or BackfillClaimRow(uid=study_uid, senders=[], awaited=[])
-    if mark.state not in OPEN:
-        mark.state, mark.fetched, mark.note = BackfillClaimState.FETCHING, [], ""
+    claim = find(tx, study_uid) or BackfillClaimRow(uid=study_uid, senders=[], awaited=[])
+    if claim.state not in OPEN:
+        claim.state, claim.fetched, claim.note = BackfillClaimState.FETCHING, [], ""
         for study in found:
             study.backfill, study.reissue = True, False
-    mark.senders, mark.send_to, mark.updated_at = sorted({*mark.senders, *senders}), send_to, tx.now
-    tx.add(mark)
+    claim.senders, claim.send_to, claim.updated_at = sorted({*claim.senders, *senders}), send_to, tx.now
+    tx.add(claim)
     detail = f"study {study_uid}, to be sent {'to ' + ', '.join(send_to) if send_to else 'nowhere'}"
     tx.record("marked as backfill", found[0] if found else None, detail, actor=actor)
-    return mark
+    return claim
 
 
-def claims(mark: BackfillClaimRow, *, sender: str, series_uid: str, now: float) -> bool:
+def claims(claim: BackfillClaimRow, *, sender: str, series_uid: str, now: float) -> bool:
     """Whether images are the backfill's. An archive may answer a C-MOVE under a title that is not in the config."""
-    if mark.state is BackfillClaimState.LIVE:
+    if claim.state is BackfillClaimState.LIVE:
         return False
-    if sender == SENDER or sender in mark.senders:
+    if sender == SENDER or sender in claim.senders:
         return True
-    if now >= mark.updated_at + DAY_S:
+    if now >= claim.updated_at + DAY_S:
         return False
-    if series_uid in mark.awaited:
-        mark.senders = [*mark.senders, sender]
+    if series_uid in claim.awaited:
+        claim.senders = [*claim.senders, sender]
         return True
-    return WILDCARD in mark.senders
+    return WILDCARD in claim.senders
 
 
 def expect_echo(tx: Transaction, study: StudyRow, settings: Backfill) -> None:
     """A PACS that is given a report may forward its whole study, under a title that the node has never seen."""
     day = parse_date(study.study_date)
-    if study.backfill and (mark := study.mark) and day and not is_recent(settings, day, now=tx.now):
-        mark.senders, mark.updated_at = sorted({*mark.senders, WILDCARD}), tx.now
+    if study.backfill and (claim := study.claim) and day and not is_recent(settings, day, now=tx.now):
+        claim.senders, claim.updated_at = sorted({*claim.senders, WILDCARD}), tx.now
 
 
-def go_live(tx: Transaction, mark: BackfillClaimRow, study: StudyRow, *, sender: str) -> None:
+def go_live(tx: Transaction, claim: BackfillClaimRow, study: StudyRow, *, sender: str) -> None:
     """Live images came for a marked study, which is now owed a report as though no backfill had run."""
-    if mark.state is not BackfillClaimState.LIVE:
+    if claim.state is not BackfillClaimState.LIVE:
         tx.record("backfill taken over", study, "its images came live", actor=sender)
     if study.backfill:
         study.backfill, study.reissue = False, study.issued is not None
         study.sender, study.first_arrival_at, study.owed_since = sender, tx.now, None
         for series in study.series:  # Or what the backfill brought would pass a rule that skips this sender.
             series.senders = [sender]
-    close(tx, mark, BackfillClaimState.LIVE)
+    close(tx, claim, BackfillClaimState.LIVE)
 
 
-def pace(tx: Transaction, mark: BackfillClaimRow, state: BackfillClaimState, timing: Timing) -> None:
+def pace(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, timing: Timing) -> None:
     """Hold the study's analysis while a series comes, or let it go ahead."""
-    mark.state, mark.updated_at = state, tx.now
-    for study in _own(tx, mark):
+    claim.state, claim.updated_at = state, tx.now
+    for study in _own(tx, claim):
         study.released, study.overtaken = state is BackfillClaimState.ANALYSING, False
         study_state.schedule(study, timing)
         study.due_at = study.due_at and tx.now  # Behind those that are being analysed, which hold its places.
 
 
-def close(tx: Transaction, mark: BackfillClaimRow, state: BackfillClaimState, note: str = "") -> None:
+def close(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, note: str = "") -> None:
     """Let the report go. A study that failed is fetched again by the next run, so only a flag is reported of it."""
-    mark.state, mark.note, mark.updated_at = state, note, tx.now
-    for study in _own(tx, mark):
+    claim.state, claim.note, claim.updated_at = state, note, tx.now
+    for study in _own(tx, claim):
         if study.state not in PENDING_STATES:
             continue
         if state is BackfillClaimState.FAILED and not (study.draft and study.flagged):
             study_state.drop_draft(study)
             study.revision += 1
-            study.stand(study.verdict or str(Verdict.NOT_ASSESSED), study.score)
+            study.set_verdict(study.verdict or str(Verdict.NOT_ASSESSED), study.score)
             study_state.conclude(tx, study, StudyState.FAILED)
         else:
             study.due_at = tx.now
@@ -128,10 +128,10 @@ def close_abandoned(tx: Transaction) -> None:
     query = select(BackfillClaimRow).where(
         BackfillClaimRow.state.in_(OPEN), BackfillClaimRow.updated_at < tx.now - DAY_S
     )
-    for mark in tx.scalars(query).all():
-        close(tx, mark, BackfillClaimState.FAILED, "it was left unfinished for a day")
-        tx.record("backfill abandoned", None, f"study {mark.uid}")
+    for claim in tx.scalars(query).all():
+        close(tx, claim, BackfillClaimState.FAILED, "it was left unfinished for a day")
+        tx.record("backfill abandoned", None, f"study {claim.uid}")
 
 
-def _own(tx: Transaction, mark: BackfillClaimRow) -> list[StudyRow]:
-    return [study for study in studies_of(tx, mark.uid) if study.backfill]
+def _own(tx: Transaction, claim: BackfillClaimRow) -> list[StudyRow]:
+    return [study for study in studies_of(tx, claim.uid) if study.backfill]

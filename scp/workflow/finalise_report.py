@@ -34,7 +34,7 @@ def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operat
 def _fails_to_cite(draft: ReportRow, destinations: Sequence[Destination]) -> bool:
     """A report left after the draft was built."""
     return any(
-        held.report_id > (draft.edition(destination.name).replaces_id or 0)
+        held.report_id > (draft.variant(destination.name).replaces_id or 0)
         for destination in destinations
         for held in report_routing.held_by(draft.study, destination, destinations)
     )

@@ -37,7 +37,7 @@ def taken_back(
     """None if the message was on its way when the correction came, and never left."""
     for each in _messages(retraction.report.study, destination, destinations):
         if each.report_id <= retraction.report_id:
-            return each.report.edition(each.destination)
+            return each.report.variant(each.destination)
     return None
 
 

@@ -57,41 +57,41 @@ def index_instances(
     tx: Transaction, instances: Sequence[Instance], data: DataFolder, destinations: Sequence[Destination] = ()
 ) -> IndexResult:
     """``instances`` share a header and a sender, and are in the order of their arrival."""
-    header, paths, filing = instances[0].header, _latest(instances), IndexResult()
+    header, paths, indexed = instances[0].header, _latest(instances), IndexResult()
     studies_with_uid = list(tx.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
     known = _known(tx, studies_with_uid, paths)
     for row in known:
         if row.uid in paths and paths[row.uid].name == row.file:
-            filing.moves[paths.pop(row.uid)] = row.series.study_id
+            indexed.moves[paths.pop(row.uid)] = row.series.study_id
     _drop_damaged_copies(tx, paths, known, header, data)
-    mark, sender = backfill_claims.find(tx, header.study_uid), instances[0].sender
-    is_old = bool(mark and backfill_claims.claims(mark, sender=sender, series_uid=header.series_uid, now=tx.now))
+    claim, sender = backfill_claims.find(tx, header.study_uid), instances[0].sender
+    is_old = bool(claim and backfill_claims.claims(claim, sender=sender, series_uid=header.series_uid, now=tx.now))
     if (
         sender == backfill_claims.SENDER and not is_old
     ):  # The study is live by now, or the archive sent another than was asked.
         while paths:
             paths.popitem()[1].unlink(missing_ok=True)
     if not paths:
-        return filing
+        return indexed
     known = [row for row in known if row.uid in paths]
     studies_with_uid = [study for study in studies_with_uid if study.state is not StudyState.CORRECTED]
     study = next((study for study in studies_with_uid if study.patient == header.patient), None)
     study = study or _new_study(tx, instances[0], backfill=is_old)
-    if mark and not is_old:
-        backfill_claims.go_live(tx, mark, study, sender=sender)
+    if claim and not is_old:
+        backfill_claims.go_live(tx, claim, study, sender=sender)
     for other in studies_with_uid:
         loses_id = other.patient.id and not study.patient.id  # As in an anonymised copy, which corrects nothing.
         if other is not study and not loses_id and _had(other, known, header):
             _correct_patient(tx, other, study, destinations)
     if all(series.uid != header.series_uid for series in study.series):
         _warn_of_shared_uids(tx, study, header)
-    series = filing.series = _series(tx, study, header, destinations)
+    series = indexed.series = _series(tx, study, header, destinations)
     _describe(series, sender, next(iter(paths.values())))
-    filing.replaced = _enter(tx, series, paths, [row for row in known if row.series is series])
-    filing.moves |= dict.fromkeys(paths.values(), study.id)
+    indexed.replaced = _enter(tx, series, paths, [row for row in known if row.series is series])
+    indexed.moves |= dict.fromkeys(paths.values(), study.id)
     study.quiet_since, study.released, study.failures = tx.now, False, 0
     study_state.reopen(tx, study)
-    return filing
+    return indexed
 
 
 def _latest(instances: Sequence[Instance]) -> dict[str, Path]:
@@ -185,7 +185,7 @@ def _warn_of_shared_uids(tx: Transaction, study: StudyRow, header: SeriesIdentif
     for other in sorted(sharing, key=lambda other: other.id):
         if other.patient != study.patient and other.state is not StudyState.CORRECTED:
             advice = f"study {other.id} ({other.uid}) has its study or series UID, under other patient details"
-            is_sent = not all(each.backfill and each.mark and not each.mark.send_to for each in (study, other))
+            is_sent = not all(each.backfill and each.claim and not each.claim.send_to for each in (study, other))
             tx.record("UID shared", study, f"{advice}: check that both are reported in the right place", alert=is_sent)
 
 
@@ -197,7 +197,7 @@ def _series(
         study.series.append(series := SeriesRow(uid=header.series_uid, accession=header.accession))
         tx.flush()
     elif series.accession == study.accession != header.accession:
-        _mark_misfiled(tx, study, "its images came again with another accession number", destinations)
+        _set_misfiled(tx, study, "its images came again with another accession number", destinations)
         study.accession = header.accession
     series.accession, series.failures, series.set_aside = header.accession, 0, None
     return series
@@ -219,15 +219,15 @@ def _correct_patient(tx: Transaction, wrong: StudyRow, right: StudyRow, destinat
     right.corrects = right.corrects or wrong
     study_state.drop_draft(wrong)
     wrong.revision += 1
-    wrong.stand(None)
-    _mark_misfiled(tx, wrong, f"its images came again as another patient's, and are now study {right.id}", destinations)
+    wrong.set_verdict(None)
+    _set_misfiled(tx, wrong, f"its images came again as another patient's, and are now study {right.id}", destinations)
     if len(wrong.series) > 1:
         advice = "if only some of its series were another patient's, send the rest again to have them reported"
         tx.record("study closed", wrong, advice, alert=not wrong.backfill or wrong.published is not None)
     study_state.conclude(tx, wrong, StudyState.CORRECTED)
 
 
-def _mark_misfiled(tx: Transaction, study: StudyRow, why: str, destinations: Sequence[Destination]) -> None:
+def _set_misfiled(tx: Transaction, study: StudyRow, why: str, destinations: Sequence[Destination]) -> None:
     reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
     sent = [
         f"SR {_sr_uid(delivery)} at {delivery.destination}"
@@ -243,4 +243,4 @@ def _mark_misfiled(tx: Transaction, study: StudyRow, why: str, destinations: Seq
 
 
 def _sr_uid(delivery: DeliveryRow) -> str:
-    return delivery.plain_uid or str(delivery.report.edition(delivery.destination).citation["sop_instance_uid"])
+    return delivery.plain_uid or str(delivery.report.variant(delivery.destination).citation["sop_instance_uid"])

@@ -23,47 +23,47 @@ class Ingest:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings, self._ledger = settings, ledger
         self._folder = DataFolder(settings.node.data_dir)
-        self.news: deque[InstanceStored | AssociationClosed] = deque(
+        self.events: deque[InstanceStored | AssociationClosed] = deque(
             InstanceStored(found, None) for found in spool.recover(self._folder.incoming)
         )
         """The listener's threads append to it."""
-        self.handed = ImportWatcher(self._folder)
+        self.imports = ImportWatcher(self._folder)
         self.full_series: set[str] = set()
-        self.unfiled: list[InstanceStored] = []
+        self.unindexed: list[InstanceStored] = []
         """Those that the ledger could not take yet. Their studies must wait for them."""
         self._open: dict[AssociationInfo, set[int]] = defaultdict(set)
 
     def step(self) -> bool:
         """Returns whether an association had ended."""
-        news = [self.news.popleft() for _ in range(len(self.news))] + self.handed.collect()
-        arrivals, self.unfiled = self.unfiled + [item for item in news if isinstance(item, InstanceStored)], []
-        ended = [item for item in news if isinstance(item, AssociationClosed)]
+        events = [self.events.popleft() for _ in range(len(self.events))] + self.imports.collect()
+        arrivals, self.unindexed = self.unindexed + [item for item in events if isinstance(item, InstanceStored)], []
+        ended = [item for item in events if isinstance(item, AssociationClosed)]
         stuck: set[str] = set()
         for batch in _batches(arrivals):
             study_uid = batch[0].instance.header.study_uid
-            if study_uid in stuck or not self._file(batch):
+            if study_uid in stuck or not self._index(batch):
                 stuck.add(study_uid)
-                self.unfiled += [InstanceStored(arrival.instance, None) for arrival in batch]
+                self.unindexed += [InstanceStored(arrival.instance, None) for arrival in batch]
         self._release({study for end in ended for study in self._whole_after(end)})
         return bool(ended)
 
-    def _file(self, batch: Sequence[InstanceStored]) -> bool:
+    def _index(self, batch: Sequence[InstanceStored]) -> bool:
         with self._ledger.attempt() as tx:
             instances = [arrival.instance for arrival in batch]
-            filing = index_instances(tx, instances, self._folder, self._settings.effective_destinations)
-            if filing.series:
-                self._note(tx, filing.series, batch)
+            indexed = index_instances(tx, instances, self._folder, self._settings.effective_destinations)
+            if indexed.series:
+                self._note(tx, indexed.series, batch)
             tx.commit()
-            filing.move_files(self._folder)
+            indexed.move_files(self._folder)
             return True
         return False
 
     def _note(self, tx: Transaction, series: SeriesRow, batch: Sequence[InstanceStored]) -> None:
-        study, link, sender = series.study, batch[0].link, batch[0].instance.sender
+        study, association, sender = series.study, batch[0].association, batch[0].instance.sender
         study_state.schedule(study, self._settings.timing)
-        actor = f"{sender} at {link.address}" if link else sender
+        actor = f"{sender} at {association.address}" if association else sender
         tx.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
-        if (not link or link.watched) and not study.backfill:
+        if (not association or association.watched) and not study.backfill:
             seen = tx.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
             seen.last_arrival_at = tx.now
             tx.add(seen)
@@ -71,12 +71,12 @@ class Ingest:
             self.full_series.add(series.uid)
             study_state.set_aside(tx, series, too_long(self._settings.limits))
         for arrival in batch:
-            if arrival.link:
-                self._open[arrival.link].add(study.id)
+            if arrival.association:
+                self._open[arrival.association].add(study.id)
 
     def _whole_after(self, end: AssociationClosed) -> set[int]:
         """The studies for which it was the last association, and ended cleanly."""
-        brought = self._open.pop(end.link, set())
+        brought = self._open.pop(end.association, set())
         return brought.difference(*self._open.values()) if end.complete else set()
 
     def _release(self, numbers: set[int]) -> None:
@@ -93,11 +93,11 @@ def _batches(arrivals: list[InstanceStored]) -> Iterator[list[InstanceStored]]:
     for arrival in arrivals:
         by_study[arrival.instance.header.study_uid].append(arrival)
     for of_study in by_study.values():
-        for _, group in groupby(of_study, key=_likeness):
+        for _, group in groupby(of_study, key=_batch_key):
             run = list(group)
             yield from (run[start : start + _BATCH] for start in range(0, len(run), _BATCH))
 
 
-def _likeness(arrival: InstanceStored) -> object:
-    instance, link = arrival.instance, arrival.link
-    return instance.header, instance.sender, link and (link.address, link.watched)
+def _batch_key(arrival: InstanceStored) -> object:
+    instance, association = arrival.instance, arrival.association
+    return instance.header, instance.sender, association and (association.address, association.watched)

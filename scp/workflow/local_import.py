@@ -41,7 +41,7 @@ from mmga.scp.storage.identifiers import META_BYTES, HeaderError, read_meta
 _FILES_A_STEP = 500
 
 
-class Answer(NamedTuple):
+class StoreResult(NamedTuple):
     """What C-STORE would have said. The UIDs are blank if the file meta cannot be read."""
 
     status: DimseStatus
@@ -51,18 +51,18 @@ class Answer(NamedTuple):
 
 
 @contextmanager
-def hand_in(settings: Settings, *, sender: str, origin: str, watched: bool = True) -> Iterator["ImportSession"]:
+def local_import(settings: Settings, *, sender: str, origin: str, watched: bool = True) -> Iterator["ImportSession"]:
     """Leaving the block is a release, and an exception or a crash is an abort. What was stored stays either way.
 
     ``sender`` is an AE title, for the routing rules and the ledger. The caller decides who may send: ``[[senders]]``
     does not apply. ``origin`` goes in the audit trail. Unless ``watched``, the sender's silence is no problem.
 
-    >>> with hand_in(settings, sender="WEB", origin="10.1.2.3") as batch:  # doctest: +SKIP
+    >>> with local_import(settings, sender="WEB", origin="10.1.2.3") as batch:  # doctest: +SKIP
     ...     batch.store(path.open("rb")).status
     <Status.SUCCESS: 0>
     """
     try:
-        link = AssociationInfo(TypeAdapter(AETitle).validate_python(sender), origin, watched)
+        association = AssociationInfo(TypeAdapter(AETitle).validate_python(sender), origin, watched)
     except ValidationError:
         raise MmgaError(f"sender {sender!r} should be 1 to 16 ASCII characters, with no backslash") from None
     data, name = DataFolder(settings.node.data_dir), spool.new_stem()
@@ -70,61 +70,61 @@ def hand_in(settings: Settings, *, sender: str, origin: str, watched: bool = Tru
     make_folder(hidden := data.handed / f".{name}")
     with (hidden / "link").open("x") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(json.dumps(asdict(link)))
+        file.write(json.dumps(asdict(association)))
         file.flush()
         sync(hidden / "link")
         folder = hidden.rename(data.handed / name)
         sync(data.handed)
-        batch, released = ImportSession(settings, link, folder), False
+        session, released = ImportSession(settings, association, folder), False
         try:
-            yield batch
+            yield session
             released = True
         finally:
-            batch.close(released=released)
+            session.close(released=released)
 
 
 class ImportSession:
     """For one thread at a time."""
 
-    def __init__(self, settings: Settings, link: AssociationInfo, folder: Path) -> None:
+    def __init__(self, settings: Settings, association: AssociationInfo, folder: Path) -> None:
         self._folder, self._full = folder, _FullSeries(settings)
         self._damaged = False
         data = DataFolder(settings.node.data_dir)
-        self._reception = StoreHandler(
-            link, data, limits=settings.limits, full_series=self._full, post=self._note, into=folder
+        self._handler = StoreHandler(
+            association, data, limits=settings.limits, full_series=self._full, post=self._note, into=folder
         )
 
-    def store(self, file: BinaryIO) -> Answer:
+    def store(self, file: BinaryIO) -> StoreResult:
         """Take a Part 10 file, a piece at a time. On success it is synced to disk, or of a class that is not kept."""
         head = file.read(META_BYTES)
         try:
             meta = read_meta(head)
         except HeaderError as error:
             self._damaged = True
-            return Answer(DimseStatus.CANNOT_UNDERSTAND, str(error))
+            return StoreResult(DimseStatus.CANNOT_UNDERSTAND, str(error))
         context, sop_uid = PresentationContext(meta.sop_class_uid, meta.transfer_syntax_uid), meta.sop_instance_uid
         if context.sop_class_uid not in (*SOP_CLASSES, *DISCARDED_SOP_CLASSES):
-            reply = StoreResponse(DimseStatus.CLASS_NOT_SUPPORTED, "the SOP class is not accepted")
+            response = StoreResponse(DimseStatus.CLASS_NOT_SUPPORTED, "the SOP class is not accepted")
         elif context.transfer_syntax_uid not in TRANSFER_SYNTAXES:
             self._damaged = True
-            reply = StoreResponse(DimseStatus.SYNTAX_NOT_SUPPORTED, "the transfer syntax is not accepted")
+            response = StoreResponse(DimseStatus.SYNTAX_NOT_SUPPORTED, "the transfer syntax is not accepted")
         else:
             damaged, self._damaged = self._damaged, True  # Reading ``file`` may fail halfway.
-            self._reception.begin(context, sop_uid.encode("ascii", "replace")[:64])
+            self._handler.begin(context, sop_uid.encode("ascii", "replace")[:64])
             piece = head[meta.end :] or file.read(MB)
-            while piece and self._reception.is_spooling:
-                self._reception.write(memoryview(piece))
+            while piece and self._handler.is_spooling:
+                self._handler.write(memoryview(piece))
                 piece = file.read(MB)
-            reply, self._damaged = self._reception.finish(), damaged
-        return Answer(*reply, context.sop_class_uid, sop_uid)
+            response, self._damaged = self._handler.finish(), damaged
+        return StoreResult(*response, context.sop_class_uid, sop_uid)
 
     def close(self, *, released: bool) -> None:
-        self._reception.close(released=released and not self._damaged)
+        self._handler.close(released=released and not self._damaged)
 
-    def _note(self, news: ReceiveEvent) -> None:
-        if isinstance(news, InstanceStored):
-            self._full.counted[news.instance.header.series_uid].add(news.instance.sop_uid)
-        elif isinstance(news, AssociationClosed) and news.complete:
+    def _note(self, events: ReceiveEvent) -> None:
+        if isinstance(events, InstanceStored):
+            self._full.counted[events.instance.header.series_uid].add(events.instance.sop_uid)
+        elif isinstance(events, AssociationClosed) and events.complete:
             (self._folder / "complete").touch()
             sync(self._folder)
 
@@ -147,7 +147,7 @@ class _FullSeries:
 
 @dataclass
 class _Watch:
-    link: AssociationInfo
+    association: AssociationInfo
     seen: set[str] = field(default_factory=set)
     ended: bool = False
 
@@ -161,16 +161,16 @@ class ImportWatcher:
         self.has_more = False
 
     def collect(self) -> list[InstanceStored | AssociationClosed]:
-        news: list[InstanceStored | AssociationClosed] = []
+        events: list[InstanceStored | AssociationClosed] = []
         self.has_more = False
         for folder in sorted(self._root.glob(SPOOLED)):
             try:
-                self._look(folder, news)
+                self._look(folder, events)
             except Exception:
-                logs.failure("hand-in failed", batch=folder.name)
-        return news
+                logs.failure("hand-in failed", session=folder.name)
+        return events
 
-    def _look(self, folder: Path, news: list[InstanceStored | AssociationClosed]) -> None:
+    def _look(self, folder: Path, events: list[InstanceStored | AssociationClosed]) -> None:
         if not (folder / "link").exists():  # Its removal was cut short.
             return self._remove(folder)
         if folder not in self._watches:
@@ -180,15 +180,15 @@ class ImportWatcher:
             return self._remove(folder)
         closed = not is_held(folder / "link")  # First: once it is closed, the listing is final.
         for path in sorted(path for path in folder.glob(f"{SPOOLED}.dcm") if path.name not in watch.seen):
-            if len(news) >= _FILES_A_STEP:
+            if len(events) >= _FILES_A_STEP:
                 self.has_more = True
                 return None
             if instance := spool.read_if_whole(path):
-                news.append(InstanceStored(instance, watch.link))
+                events.append(InstanceStored(instance, watch.association))
             watch.seen.add(path.name)
         if closed:
             watch.ended = True
-            news.append(AssociationClosed(watch.link, (folder / "complete").exists()))
+            events.append(AssociationClosed(watch.association, (folder / "complete").exists()))
         return None
 
     def _remove(self, folder: Path) -> None:

@@ -21,7 +21,7 @@ from mmga.scp.ledger.tables import EventRow, OperatingPointRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.weights.manifest import Bundle
 
-_STANDING = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
+_NOT_ENDED = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
 _LAST_START = select(EventRow.detail).filter_by(action="started").order_by(EventRow.id.desc()).limit(1)
 _STARTED_WITH = re.compile(r"over the config's ([^\s;]+);|^operating point (\S+) \S+ \S+ from the config;")
 """Finds the file's value in the :class:`InForce` that a node records as it starts."""
@@ -47,14 +47,14 @@ class OperatingPoints:
 
     def __init__(self, settings: Settings) -> None:
         self._in_file = self._configured = settings.inference.operating_point
-        self._folder, self._standing = DataFolder(settings.node.data_dir), _STANDING
+        self._folder, self._not_ended = DataFolder(settings.node.data_dir), _NOT_ENDED
         self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
         self._hash = self.bundle.hash
 
     def follow_node(self, tx: Transaction) -> None:
         """For a command, which reads a file that may have been edited since the node last started."""
         if not self._folder.is_locked():
-            self._standing = _STANDING.filter_by(configured=str(self._in_file))  # The next start ends the others.
+            self._not_ended = _NOT_ENDED.filter_by(configured=str(self._in_file))  # The next start ends the others.
         elif found := _STARTED_WITH.search(tx.scalar(_LAST_START) or ""):
             self._configured = parse_operating_point(found[1] or found[2])
 
@@ -89,13 +89,13 @@ class OperatingPoints:
 
     def yield_to_config(self, tx: Transaction) -> None:
         """As the node starts: a value that has changed in the file since a point was set is the later decision."""
-        for row in tx.scalars(_STANDING.where(OperatingPointRow.configured != str(self._configured))).all():
+        for row in tx.scalars(_NOT_ENDED.where(OperatingPointRow.configured != str(self._configured))).all():
             row.ended_at, row.ended_by = tx.now, "config file"
             detail = f"{row.point}, as the config file went from {row.configured} to {self._configured}"
             tx.record("operating point ended", None, detail)
 
     def _latest(self, tx: Transaction) -> OperatingPointRow | None:
-        return tx.scalar(self._standing.filter_by(bundle_hash=self._hash).limit(1))
+        return tx.scalar(self._not_ended.filter_by(bundle_hash=self._hash).limit(1))
 
 
 def current(settings: Settings) -> InForce:

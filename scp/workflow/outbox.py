@@ -34,7 +34,7 @@ _IS_URGENT = ~IS_BACKFILL & DeliveryRow.error.is_distinct_from(_UNCONFIRMED)
 @dataclass(frozen=True)
 class _InFlight:
     delivery_id: int
-    parcel: DeliveryAttempt
+    attempt: DeliveryAttempt
     future: Future[None]
 
 
@@ -46,44 +46,44 @@ class Outbox:
             if settings.node.silent
             else {destination.name: destination for destination in settings.effective_destinations}
         )
-        self._couriers = {
+        self._transports = {
             name: transport_for(destination, settings) for name, destination in self._destinations.items()
         }
-        self._lanes = {name: BackgroundThread(wake) for name in self._couriers}
-        self._trips: dict[str, _InFlight] = {}
-        self.receipts: deque[CommitmentResult] = deque()
+        self._threads = {name: BackgroundThread(wake) for name in self._transports}
+        self._in_flight: dict[str, _InFlight] = {}
+        self.commitments: deque[CommitmentResult] = deque()
         """The listener's threads append to it. One that a crash loses is asked for again."""
         cause = "silent mode was turned on" if settings.node.silent else "the destination is no longer in the config"
-        with ledger.begin() as transaction:
-            for delivery in transaction.scalars(_PENDING.where(DeliveryRow.destination.not_in(self._couriers))).all():
+        with ledger.begin() as tx:
+            for delivery in tx.scalars(_PENDING.where(DeliveryRow.destination.not_in(self._transports))).all():
                 delivery.error = cause
-                _expire(transaction, delivery)
+                _expire(tx, delivery)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._trips or self.receipts)
+        return bool(self._in_flight or self.commitments)
 
     def start(self) -> None:
-        for name in self._couriers:
+        for name in self._transports:
             with self._ledger.attempt() as tx:
-                if trip := self._trips.get(name):
-                    if tx.get_one(DeliveryRow, trip.delivery_id).state is not DeliveryState.PENDING:
-                        trip.parcel.cancelled.set()
+                if in_flight := self._in_flight.get(name):
+                    if tx.get_one(DeliveryRow, in_flight.delivery_id).state is not DeliveryState.PENDING:
+                        in_flight.attempt.cancelled.set()
                     continue
                 due = _PENDING.filter_by(destination=name).where(DeliveryRow.due_at <= tx.now)
                 due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
                 if first := tx.scalar(due):
-                    self._depart(tx, tx.scalar(due.where(_IS_URGENT)) or first)
+                    self._start_attempt(tx, tx.scalar(due.where(_IS_URGENT)) or first)
 
-    def _depart(self, tx: Transaction, delivery: DeliveryRow) -> None:
+    def _start_attempt(self, tx: Transaction, delivery: DeliveryRow) -> None:
         report, name = delivery.report, delivery.destination
         destination, destinations = self._destinations[name], self._settings.effective_destinations
-        edition = (
+        variant = (
             hl7_retraction.taken_back(delivery, destination, destinations)
             if delivery.retracts
-            else report.edition(name)
+            else report.variant(name)
         )
-        if not edition:
+        if not variant:
             delivery.state = DeliveryState.CANCELLED
             tx.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
             study_state.settle(tx, report.study)
@@ -93,10 +93,10 @@ class Outbox:
             _expire(tx, delivery)
             return
         folder = DataFolder(self._settings.node.data_dir).study(report.study_id) / str(report.folder)
-        parcel = DeliveryAttempt(
+        attempt = DeliveryAttempt(
             [folder / file for file in files],
             Path(f"study-{report.study_id}", f"report-{report.id}"),
-            edition,
+            variant,
             issued_at=delivery.owed_since if delivery.retracts else report.issued_at or tx.now,
             retracts=delivery.retracts,
             stored=list(delivery.stored),
@@ -104,8 +104,8 @@ class Outbox:
         )
         if isinstance(destination, DimseDestination) and destination.storage_commitment:
             delivery.commitment_root = delivery.commitment_root or str(generate_uid(None))
-            parcel.transaction_uid = storage_commitment.transaction_uid(delivery.commitment_root)
-        elif not parcel.lacking:  # The config asks for less than it did.
+            attempt.transaction_uid = storage_commitment.transaction_uid(delivery.commitment_root)
+        elif not attempt.lacking:  # The config asks for less than it did.
             _fulfil(tx, delivery, "all that it now takes")
             return
         if isinstance(destination, DimseDestination | DicomwebDestination):
@@ -113,36 +113,36 @@ class Outbox:
         delivery.sends += 1
         delivery.receiver = hl7_retraction.receiver_of(destination)
         tx.commit()  # First, so that after a crash the report counts as one that may have left.
-        future = self._lanes[name].submit(partial(self._couriers[name].deliver, parcel))
-        self._trips[name] = _InFlight(delivery.id, parcel, future)
+        future = self._threads[name].submit(partial(self._transports[name].deliver, attempt))
+        self._in_flight[name] = _InFlight(delivery.id, attempt, future)
 
     def _files(self, delivery: DeliveryRow) -> list[str]:
         return report_routing.files_for(delivery.report, self._destinations[delivery.destination])
 
     def collect(self) -> None:
-        for name, trip in list(self._trips.items()):
-            if trip.future.done():
-                del self._trips[name]
+        for name, in_flight in list(self._in_flight.items()):
+            if in_flight.future.done():
+                del self._in_flight[name]
                 with self._ledger.attempt() as tx:
-                    self._arrive(tx, tx.get_one(DeliveryRow, trip.delivery_id), trip)
-                self.receipts.extend(trip.parcel.receipts)
-        while self.receipts:
-            receipt = self.receipts.popleft()
+                    self._record_result(tx, tx.get_one(DeliveryRow, in_flight.delivery_id), in_flight)
+                self.commitments.extend(in_flight.attempt.commitments)
+        while self.commitments:
+            commitment = self.commitments.popleft()
             with self._ledger.attempt() as tx:
-                self._take_receipt(tx, receipt)
+                self._take_commitment(tx, commitment)
 
-    def _arrive(self, tx: Transaction, delivery: DeliveryRow, trip: _InFlight) -> None:
-        parcel, error = trip.parcel, trip.future.exception()
-        progressed = len(parcel.stored) > len(delivery.stored)
-        delivery.sends -= not parcel.has_left
-        delivery.stored, delivery.plain_uid = list(parcel.stored), parcel.plain_uid
+    def _record_result(self, tx: Transaction, delivery: DeliveryRow, in_flight: _InFlight) -> None:
+        attempt, error = in_flight.attempt, in_flight.future.exception()
+        progressed = len(attempt.stored) > len(delivery.stored)
+        delivery.sends -= not attempt.may_have_been_sent
+        delivery.stored, delivery.plain_uid = list(attempt.stored), attempt.plain_uid
         delivery.error = explain(error) if error else None
-        count = f"{len(parcel.paths) - len(parcel.lacking)} of {len(parcel.paths)} objects"
-        if not (parcel.lacking or parcel.transaction_uid):
+        count = f"{len(attempt.paths) - len(attempt.lacking)} of {len(attempt.paths)} objects"
+        if not (attempt.lacking or attempt.transaction_uid):
             _fulfil(tx, delivery, count)
             return
         if progressed:
-            action = "stored" if parcel.transaction_uid else "delivered"
+            action = "stored" if attempt.transaction_uid else "delivered"
             tx.record(action, delivery.report.study, f"{_name(delivery)}: {count}")
         if delivery.state is DeliveryState.PENDING and error:
             self._retry(tx, delivery)
@@ -150,21 +150,21 @@ class Outbox:
             delivery.error = _UNCONFIRMED
             self._put_off(tx, delivery, self._settings.timing.commitment_wait_s)
 
-    def _take_receipt(self, tx: Transaction, receipt: CommitmentResult) -> None:
+    def _take_commitment(self, tx: Transaction, commitment: CommitmentResult) -> None:
         """What was not committed is stored again."""
-        delivery = tx.scalar(select(DeliveryRow).filter_by(commitment_root=receipt.root))
+        delivery = tx.scalar(select(DeliveryRow).filter_by(commitment_root=commitment.root))
         if not delivery or delivery.destination not in self._destinations:
             logs.warning("storage commitment result for no known request")
-        elif (trip := self._trips.get(delivery.destination)) and trip.delivery_id == delivery.id:
-            trip.parcel.receipts.append(receipt)
-            trip.parcel.answered.set()
+        elif (in_flight := self._in_flight.get(delivery.destination)) and in_flight.delivery_id == delivery.id:
+            in_flight.attempt.commitments.append(commitment)
+            in_flight.attempt.answered.set()
         elif delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
             files = self._files(delivery)
-            delivery.stored = [file for file in files if _uid_sent(delivery, file) in receipt.committed]
+            delivery.stored = [file for file in files if _uid_sent(delivery, file) in commitment.committed]
             if delivery.stored == files:
                 _fulfil(tx, delivery, f"{len(files)} of {len(files)} objects, committed")
             elif delivery.state is DeliveryState.PENDING:
-                reasons = "".join(f", reason 0x{reason:04X}" for reason in receipt.reasons[:3])
+                reasons = "".join(f", reason 0x{reason:04X}" for reason in commitment.reasons[:3])
                 delivery.error = f"it committed to {len(delivery.stored)} of {len(files)} objects{reasons}"
                 self._retry(tx, delivery)
 
@@ -179,9 +179,9 @@ class Outbox:
             _expire(tx, delivery)
 
     def close(self) -> None:
-        for name, courier in self._couriers.items():
-            courier.close()
-            self._lanes[name].close()
+        for name, transport in self._transports.items():
+            transport.close()
+            self._threads[name].close()
 
 
 def _uid_sent(delivery: DeliveryRow, file: str) -> str:

@@ -6,7 +6,7 @@ from mmga.inference.data.findings import Side
 from mmga.inference.data.measurements import Change
 from mmga.inference.dicom.demographics import true_date
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import latest_analysis, standings
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import ReportState, SeriesRow, StudyRow, StudyState
 from mmga.scp.policy.routing_rules import parse_date
 
@@ -27,8 +27,8 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
         if not (parse_date(prior.study_date) and _born_alike(study, prior)) or _is_in_doubt(tx, prior):
             continue
         analysis = latest_analysis(tx, prior)
-        for side, standing in standings(analysis).items() if analysis else ():
-            if standing.place and (measured := standing.place.measurement):
+        for side, stored in stored_sides(analysis).items() if analysis else ():
+            if stored.place and (measured := stored.place.measurement):
                 sizes.setdefault(side, Change(prior.uid, prior.study_date, measured.long_axis_mm))
     return sizes
 

@@ -22,7 +22,7 @@ def extras_wanted(destinations: Sequence[Destination]) -> tuple[Extra, ...]:
 
 def files_for(report: ReportRow, destination: Destination) -> list[str]:
     """In the order of sending."""
-    return [name for name in report.edition(destination.name).files if report.kinds[name] in _kinds(destination)]
+    return [name for name in report.variant(destination.name).files if report.kinds[name] in _kinds(destination)]
 
 
 def _kinds(destination: Destination) -> Sequence[str]:
@@ -36,15 +36,15 @@ def takes(destination: Destination, report: ReportRow) -> bool:
 
 def wants(destination: Destination, report: ReportRow) -> bool:
     """By its own settings."""
-    edition = report.edition(destination.name)
-    return bool((edition.verdict in destination.verdicts or edition.replaces_id) and files_for(report, destination))
+    variant = report.variant(destination.name)
+    return bool((variant.verdict in destination.verdicts or variant.replaces_id) and files_for(report, destination))
 
 
 def is_open_to(destination: Destination, study: StudyRow) -> bool:
     """A backfill's report goes only where that named, and where an earlier report of the study may be."""
-    if not (study.backfill or study.reissue) or (study.mark and destination.name in study.mark.send_to):
+    if not (study.backfill or study.reissue) or (study.claim and destination.name in study.claim.send_to):
         return True
-    return any(delivery.destination == destination.name for delivery in _departures(study))
+    return any(delivery.destination == destination.name for delivery in _sent_deliveries(study))
 
 
 def obstacle(destination: Destination, study: StudyRow) -> str | None:
@@ -60,25 +60,25 @@ def held_by(study: StudyRow, destination: Destination, destinations: Sequence[De
     A name that has left the config may be its former one.
     """
     others = {other.name for other in destinations} - {destination.name}
-    return [delivery for delivery in _departures(study) if delivery.destination not in others]
+    return [delivery for delivery in _sent_deliveries(study) if delivery.destination not in others]
 
 
-def _departures(study: StudyRow) -> Iterator[DeliveryRow]:
+def _sent_deliveries(study: StudyRow) -> Iterator[DeliveryRow]:
     for report in reversed(study.reports):
         sent = (delivery for delivery in report.deliveries if delivery.sends and not delivery.retracts)
         yield from sorted(sent, key=lambda delivery: delivery.state is not DeliveryState.DELIVERED)
     if study.corrects:
-        yield from _departures(study.corrects)
+        yield from _sent_deliveries(study.corrects)
 
 
-def citation(held: Sequence[DeliveryRow]) -> PredecessorDocument | None:
+def predecessor(held: Sequence[DeliveryRow]) -> PredecessorDocument | None:
     """Where the newest did not arrive for sure, the one before it still shows, so its flags are withdrawn again."""
     if not held:
         return None
     newest, report = held[0], held[0].report
-    cited = PredecessorDocument(**report.edition(newest.destination).citation)
+    cited = PredecessorDocument(**report.variant(newest.destination).citation)
     cited = replace(cited, identity_corrected=report.state is ReportState.MISFILED)
-    if newest.state is DeliveryState.DELIVERED or not (older := citation(held[1:])):
+    if newest.state is DeliveryState.DELIVERED or not (older := predecessor(held[1:])):
         return cited
     left, right = (
         Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]

@@ -14,10 +14,10 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import Failure, JobResult
 from mmga.scp.workers.pool import JobAnswer, Pool
 from mmga.scp.workflow import study_state
-from mmga.scp.workflow.analyses import JobContext, make_job_context, take_failure, take_outcome
+from mmga.scp.workflow.analyses import JobContext, make_job_context, take_failure, take_result
 from mmga.scp.workflow.operating_point import OperatingPoints
 
-_TROUBLE = "workers"
+_WORKER_ALERT = "workers"
 
 
 class Scheduler:
@@ -35,7 +35,7 @@ class Scheduler:
     def start(self, *, held_uids: Collection[str]) -> None:
         free = self._pool.free
         self._put_off = {number: until for number, until in self._put_off.items() if until > self._ledger.clock()}
-        taken = {ticket.study_id for ticket in self._running.values()} | set(self._put_off)
+        taken = {context.study_id for context in self._running.values()} | set(self._put_off)
         count = free + len(taken) + len(held_uids)
         for number in study_state.due(self._ledger, StudyState.WAITING, count=count) if free else ():
             if not free or number in taken:
@@ -44,19 +44,19 @@ class Scheduler:
                 if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
                     self._put_off[number] = tx.now + RETRY_S
                     self._drop_old_drafts(study)
-                    ticket = make_job_context(tx, study, self._settings, self._points.for_study(tx, study))
-                    self._running[self._pool.submit(ticket.job)] = ticket
+                    context = make_job_context(tx, study, self._settings, self._points.for_study(tx, study))
+                    self._running[self._pool.submit(context.job)] = context
                     free -= 1
 
     def collect(self) -> None:
         for future in [future for future in self._running if future.done()]:
-            ticket = self._running.pop(future)
-            self._put_off[ticket.study_id] = self._ledger.clock() + RETRY_S
+            context = self._running.pop(future)
+            self._put_off[context.study_id] = self._ledger.clock() + RETRY_S
             with self._ledger.attempt() as tx:
                 if answer := future.result():
-                    self._take(tx, ticket, answer)
+                    self._take(tx, context, answer)
                     tx.commit()
-                del self._put_off[ticket.study_id]
+                del self._put_off[context.study_id]
 
     def _drop_old_drafts(self, study: StudyRow) -> None:
         kept = {report.folder for report in study.reports}
@@ -64,27 +64,27 @@ class Scheduler:
             if folder.name not in kept:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _take(self, tx: Transaction, ticket: JobContext, answer: JobResult | Failure) -> None:
-        study = tx.get_one(StudyRow, ticket.study_id)
-        stale = study.revision != ticket.revision
-        if ticket.job.folder and (stale or isinstance(answer, Failure)):
-            shutil.rmtree(ticket.job.folder, ignore_errors=True)
+    def _take(self, tx: Transaction, context: JobContext, answer: JobResult | Failure) -> None:
+        study = tx.get_one(StudyRow, context.study_id)
+        stale = study.revision != context.revision
+        if context.job.folder and (stale or isinstance(answer, Failure)):
+            shutil.rmtree(context.job.folder, ignore_errors=True)
         if stale:
             study.overtaken = True
             study_state.schedule(study, self._settings.timing)
         elif isinstance(answer, Failure):
-            take_failure(tx, study, ticket, answer)
+            take_failure(tx, study, context, answer)
         else:
-            take_outcome(tx, study, ticket, answer)
+            take_result(tx, study, context, answer)
             study_state.schedule(study, self._settings.timing)
 
 
-def post_alerts(tx: Transaction, troubles: frozenset[str]) -> None:
+def post_alerts(tx: Transaction, alerts: frozenset[str]) -> None:
     """Each is an alert for as long as it lasts."""
-    posted = tx.scalars(select(EventRow).filter_by(alert=True, action=_TROUBLE)).all()
+    posted = tx.scalars(select(EventRow).filter_by(alert=True, action=_WORKER_ALERT)).all()
     for event in posted:
-        if event.detail not in troubles:
+        if event.detail not in alerts:
             event.alert = False
             tx.record("alert ended", None, event.detail)
-    for trouble in sorted(troubles - {event.detail for event in posted}):
-        tx.record(_TROUBLE, None, trouble, alert=True)
+    for alert in sorted(alerts - {event.detail for event in posted}):
+        tx.record(_WORKER_ALERT, None, alert, alert=True)

@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from mmga.conf.schema import Timing
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.mapping import standings
+from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
     BackfillClaimState,
@@ -27,13 +27,13 @@ def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[
     Of ``count`` places, old studies leave one for each live study in that state, even one whose images are still
     coming, and one more unless there is only one.
     """
-    with ledger.attempt() as transaction:
-        query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= transaction.now)
+    with ledger.attempt() as tx:
+        query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= tx.now)
         query = query.order_by(StudyRow.due_at, StudyRow.id)
-        live = list(transaction.scalars(query.where(~StudyRow.backfill).limit(count)))
-        old = list(transaction.scalars(query.where(StudyRow.backfill).limit(count)))
+        live = list(tx.scalars(query.where(~StudyRow.backfill).limit(count)))
+        old = list(tx.scalars(query.where(StudyRow.backfill).limit(count)))
         if old and count is not None:
-            waiting = transaction.scalar(select(func.count()).where(StudyRow.state == state, ~StudyRow.backfill)) or 0
+            waiting = tx.scalar(select(func.count()).where(StudyRow.state == state, ~StudyRow.backfill)) or 0
             old = old[: max(max(count - 1, 1) - waiting, 0)]
         return live + old
     return []
@@ -49,14 +49,14 @@ def reopen(tx: Transaction, study: StudyRow) -> None:
 
 def schedule(study: StudyRow, timing: Timing) -> None:
     """Set when its next step is due."""
-    pace = study.mark.state if study.backfill and study.mark else None
+    pace = study.claim.state if study.backfill and study.claim else None
     if pace is BackfillClaimState.FETCHING or (pace is BackfillClaimState.ANALYSING and study.draft):
         study.due_at = None
         return
     if study.state is StudyState.WAITING:
         delay_s = analysis_delay_s(timing, released=study.released, overtaken=study.overtaken)
     elif study.draft:
-        seen_well = all(side.is_seen_well for side in standings(study.draft.analysis).values())
+        seen_well = all(side.is_seen_well for side in stored_sides(study.draft.analysis).values())
         delay_s = report_delay_s(timing, released=study.released, seen_well=seen_well)
     else:
         return

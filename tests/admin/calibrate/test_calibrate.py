@@ -52,7 +52,7 @@ def enter(ledger, accession, *analyses, state=StudyState.REPORTED):
         algorithm = replace(ToyAnalyser.algorithm, bundle_hash=bundle_hash)
         outcome = JobResult(Verdict.FLAGGED, algorithm, dict(zip(Side, map(standing, scores), strict=True)), None, 0)
         ledger.add(analysis := analysis_row(outcome, study_id=study.id, now=0))
-        study.stand(joint_verdict(side.verdict for side in analysis.sides))
+        study.set_verdict(joint_verdict(side.verdict for side in analysis.sides))
 
 
 def write_truth(*more, cases=CASES):

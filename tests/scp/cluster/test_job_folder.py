@@ -53,7 +53,7 @@ OUTCOME = JobResult(
     SIDES,
     DRAFT,
     1.5,
-    other_editions={"cloud": DRAFT},
+    other_variants={"cloud": DRAFT},
     series=(SeriesNote("1.2", 8, "soft", "used"),),
     ruled_out={("1.3", "odd"): 8},
 )
@@ -69,7 +69,7 @@ def job_in(root):
         EARLIER,
         root / "jobs/a/report",
         0.25,
-        other_editions={"cloud": None, "archive": EARLIER},
+        other_variants={"cloud": None, "archive": EARLIER},
         extras=("gsps",),
         routing=Routing((rule,), date(2024, 2, 29), {"1.2": ["CT"]}),
         earlier_sizes={Side.LEFT: CHANGE},

@@ -12,7 +12,7 @@ from sqlalchemy import MetaData, select
 from mmga.common.errors import MmgaError
 from mmga.scp.cluster.probe import probe_database
 from mmga.scp.ledger.connect import ledger_of
-from mmga.scp.ledger.mapping import latest_analysis, standings
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import EventRow, Row, SenderRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 from support.node_peers import cited_by
@@ -121,7 +121,7 @@ def test_it_stores_the_odd_values_that_sqlite_does(idle_rig, database):
                 side.evidence = {"score": math.nan, "clearable": False, "z_mm": [], "confidence": []}
         with ledger.begin() as transaction:
             assert transaction.scalar(select(EventRow.detail).filter_by(action="odd")) == "a\ufffdb"
-            assert math.isnan(standings(latest_analysis(transaction, study))["left"].finding.evidence.score)
+            assert math.isnan(stored_sides(latest_analysis(transaction, study))["left"].finding.evidence.score)
 
 
 def test_a_database_that_cannot_be_used_is_named_without_its_password(idle_rig, postgres, database):

@@ -124,12 +124,12 @@ def test_old_images_go_even_while_the_ledger_can_note_nothing(rig, monkeypatch):
 
 
 def test_a_study_whose_answer_the_ledger_refuses_holds_up_no_other(rig, pacs, monkeypatch):
-    rig.may_fail, take = True, scheduler.take_outcome
+    rig.may_fail, take = True, scheduler.take_result
     with monkeypatch.context() as patch:
         patch.setattr(
             scheduler,
-            "take_outcome",
-            lambda ledger, study, *rest: (fail if study.id == 1 else take)(ledger, study, *rest),
+            "take_result",
+            lambda tx, study, *rest: (fail if study.id == 1 else take)(tx, study, *rest),
         )
         rig.send(scan(1) + scan(2), then_s=1)
     assert [report.PatientID for report in pacs.reports] == ["SECRET-2"]
@@ -137,7 +137,7 @@ def test_a_study_whose_answer_the_ledger_refuses_holds_up_no_other(rig, pacs, mo
     assert (len(pacs.reports), len(list(rig.data_dir.glob("studies/1/report-*")))) == (2, 1)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(ingest, "enter_instances"), (IndexResult, "move_files")])
+@pytest.mark.parametrize(("owner", "name"), [(ingest, "index_instances"), (IndexResult, "move_files")])
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_fault_before_or_after_the_commit_loses_nothing(rig, pacs, monkeypatch, owner, name, restart):
     rig.may_fail = True

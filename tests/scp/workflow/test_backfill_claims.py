@@ -164,7 +164,7 @@ def test_old_studies_leave_the_workers_to_live_ones(rig):
 
     assert next_up() == [[1], [1], [1, 2, 3]]
     rig.store(old_scan(4)[:1])
-    rig.node._intake.step()
+    rig.node._ingest.step()
     assert [[number for number in due if number < 4] for due in next_up()] == [[], [], [1, 2]]
 
 
