@@ -4,7 +4,6 @@ import multiprocessing
 import multiprocessing.forkserver
 import os
 from functools import cache
-from pathlib import Path
 from unittest import mock
 
 from mmga.conf.settings import Settings
@@ -13,8 +12,9 @@ from mmga.scp.operations.status import read_status
 from support.node_peers import association, store
 from support.node_toy import ToyAnalyser
 from support.peers import wait_until
+from support.shared import CHECKOUT, IMPORT_PATH
 
-TESTS = Path(__file__).parents[1]
+TESTS = CHECKOUT / "tests"
 
 
 @cache
@@ -22,7 +22,7 @@ def warm_processes():
     """Workers that are forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["mmga.scp.workers.run_job", "support.node", "alembic.command"])
-    with mock.patch.dict(os.environ, PYTHONPATH=str(TESTS)):
+    with mock.patch.dict(os.environ, PYTHONPATH=IMPORT_PATH):
         multiprocessing.forkserver.ensure_running()
     return context
 

@@ -9,7 +9,8 @@ import pickle
 import pkgutil
 import subprocess
 import sys
-from pathlib import Path
+
+from support.shared import IMPORT_PATH
 
 HEAVY = {"torch", "imagecodecs", "highdicom", "cv2", "scipy", "fastapi", "celery"}
 
@@ -21,7 +22,7 @@ class Toy:
 
 def start_node(settings, *, env=None, **options):
     """``options`` are those of :class:`subprocess.Popen`."""
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | (env or {})
+    env = os.environ | {"PYTHONPATH": IMPORT_PATH} | (env or {})
     command = [sys.executable, "-m", __name__, pickle.dumps(settings).hex()]
     return subprocess.Popen(command, env=env, text=True, **options)
 

@@ -1,6 +1,7 @@
 """The public CT data in ``../shared``, beside the checkout. A test that needs it skips without it, and says so."""
 
 import functools
+import os
 import tarfile
 import tempfile
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+IMPORT_PATH = os.pathsep.join([str(CHECKOUT), str(CHECKOUT / "tests")])
+"""The PYTHONPATH with which a child process imports this checkout and its test support."""
 SHARED = CHECKOUT.parent / "shared"
 
 
