@@ -12,7 +12,7 @@ from mmga.inference.segmentation.unet import UNet
 from mmga.inference.steps.detectors import DETECTORS, build_detector
 from mmga.inference.steps.graph import GraphNetwork
 from mmga.inference.steps.slices_of_interest import SliceClassifier
-from mmga.weights.manifest import Bundle
+from mmga.weights.manifest import Bundle, too_old_error
 
 CLASSIFIER_NAME = "slice-classifier"
 DETECTOR_NAMES = [f"detector-{number + 1}" for number in range(DETECTORS)]
@@ -22,19 +22,24 @@ UNET_NAME = "unet"
 
 @dataclass(frozen=True)
 class Networks:
+    """The networks of the default recipe. A bundle of the paper's recipe holds them too, to check coverage."""
+
     classifier: SliceClassifier
     detectors: tuple[nn.Module, ...]
     graph: GraphNetwork
     """Always on the CPU in float32: it is tiny."""
-    unet: UNet | None
-    """None in a bundle of format 1."""
+    unet: UNet
 
     @classmethod
     def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
+        """Load them, ready to run. Raises :class:`BundleError` if one is missing or damaged."""
+        if UNET_NAME not in bundle.manifest.sha256:  # Release 0.3.0 marked its calibrated copies of format 1 as 2.
+            raise too_old_error(bundle.folder)
         blank = build_detector()  # Building one runs it, to find its stride. A copy is quicker.
+        detectors = [load_network(deepcopy(blank), bundle, name) for name in DETECTOR_NAMES]
         return cls(
-            runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
-            tuple(for_inference(load_network(deepcopy(blank), bundle, name), runtime) for name in DETECTOR_NAMES),
-            load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
-            runtime.place(load_network(UNet(), bundle, UNET_NAME)) if UNET_NAME in bundle.manifest.sha256 else None,
+            classifier=runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
+            detectors=tuple(for_inference(detector, runtime) for detector in detectors),
+            graph=load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
+            unet=runtime.place(load_network(UNet(), bundle, UNET_NAME)),
         )

@@ -8,39 +8,29 @@ import torch
 
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.backend.runtime import CORES, Runtime
-from mmga.inference.coverage.checks import Coverage
-from mmga.inference.coverage.glands import DetectedGland, find_glands
-from mmga.inference.data.findings import Algorithm, Lesion, OperatingPoint, Side, SideFinding, StudyFindings
+from mmga.inference.data.findings import Algorithm, OperatingPoint, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.study import Stack, Study
 from mmga.inference.data.volume import Volume
+from mmga.inference.default_method import DefaultMethod
 from mmga.inference.measuring.measure import Measurer
+from mmga.inference.method import Method, MethodResult
 from mmga.inference.networks import Networks
-from mmga.inference.paper import localisation as published
 from mmga.inference.paper.method import PaperMethod
-from mmga.inference.scoring.ensemble import Ensemble, SideScores
+from mmga.inference.scoring.ensemble import Ensemble
 from mmga.inference.series_selection import choose
-from mmga.inference.steps.detectors import SideDetections, best_boxes, detect
-from mmga.inference.steps.localisation import localise, with_nodule
-from mmga.inference.steps.slices_of_interest import SlicesOfInterest, find_slices_of_interest
-from mmga.inference.verdict import judge, unseen
+from mmga.inference.steps.detectors import best_boxes
+from mmga.inference.verdict import judge
 from mmga.weights.manifest import Bundle
 
 
-@dataclass(frozen=True)
-class Examination:
+@dataclass(frozen=True, kw_only=True)
+class Examination(MethodResult):
     """The findings on one stack, with the steps' outputs that led to them."""
 
     stack: Stack
     volume: Volume
-    slices: SlicesOfInterest
-    detections: dict[Side, SideDetections]
-    coverage: dict[Side, Coverage]
-    opinions: dict[Side, SideScores]
-    """Of the sides on which a gland was found."""
     sides: dict[Side, SideFinding]
-    glands: dict[Side, SideDetections]
-    """What coverage was judged on: the ``detections``, or under the paper's recipe those of the borrowed detectors."""
 
     @property
     def surely_abdomen(self) -> bool:
@@ -50,67 +40,68 @@ class Examination:
 
 
 class Pipeline:
-    """Holds warm networks. Analyse one study at a time with it.
+    """Holds a bundle's networks, ready to run. Analyse one study at a time with it.
 
-    >>> findings = Pipeline(Bundle.open()).analyze(study, "A")  # doctest: +SKIP
+    Raises :class:`BundleError` if the bundle is damaged or lacks a scorer that the settings name, and
+    :class:`MmgaError` if their device is not on this machine.
     """
 
     def __init__(self, bundle: Bundle, settings: InferenceSettings | None = None) -> None:
         # Whole batches go to each thread. Torch's own threads spin on one another when the cores are shared.
         torch.set_num_threads(1)
         self.bundle = bundle
-        self._settings = settings = settings or InferenceSettings()
-        self._runtime = runtime = Runtime.choose(settings.device, threads=settings.threads or CORES)
-        self._networks = networks = Networks.load(bundle, runtime)
-        self._panel = Ensemble(bundle, networks.graph, settings.second_opinions)
-        self._paper = PaperMethod.load(bundle, runtime) if bundle.manifest.recipe == "paper" else None
-        self.measurer = Measurer(networks.unet, runtime, settings) if networks.unet else None
-        best_boxes(np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32), networks.detectors, runtime)
+        self._settings = settings or InferenceSettings()
+        self._runtime = Runtime.choose(self._settings.device, threads=self._settings.threads or CORES)
+        self.networks = Networks.load(bundle, self._runtime)
+        self.method = self._load_method()
+        self.measurer = Measurer(self.networks.unet, self._runtime, self._settings)
+        self._warm_up()
 
     def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
+        """Give the study's findings. Each side comes from the stack that shows it best, with its lesion measured."""
         algorithm = Algorithm.of(self.bundle, operating_point)
-        best, notes = choose(study, lambda stack: self.examine(stack, algorithm.threshold))
+        best, notes = choose(study, partial(self.examine, threshold=algorithm.threshold))
         if not best:
             return replace(_without_abdomen(study, algorithm), series=notes)
-        left, right = (_with_cause(self.measured(best[side], side), study) for side in (Side.LEFT, Side.RIGHT))
-        assumptions = tuple(dict.fromkeys(text for each in best.values() for text in each.stack.assumptions))
-        return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=assumptions, series=notes)
+        left = _with_cause(self.measured(best[Side.LEFT], Side.LEFT), study)
+        right = _with_cause(self.measured(best[Side.RIGHT], Side.RIGHT), study)
+        assumptions = [text for examination in best.values() for text in examination.stack.assumptions]
+        distinct = tuple(dict.fromkeys(assumptions))
+        return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=distinct, series=notes)
 
     @torch.inference_mode()
     def examine(self, stack: Stack, threshold: float) -> Examination:
-        """The four steps, on one stack."""
-        volume, networks = Volume(stack, threads=self._runtime.threads), self._networks
-        slices = find_slices_of_interest(volume, networks.classifier, self._runtime)
-        glands = detections = detect(volume, slices, networks.detectors, self._runtime)
-        paper = self._paper.read(volume) if self._paper else None  # First: it may come on unreadable slices.
-        coverage, detected_glands = find_glands(glands, volume, networks.unet, self._runtime)
-        opinions = {side: self._panel.ask(detected_gland, stack) for side, detected_gland in detected_glands.items()}
-        locate = {
-            side: partial(localise_gland, detected_gland, volume) for side, detected_gland in detected_glands.items()
-        }
-        if paper:  # Its steps stand in for those above, all but the check of coverage and the outline.
-            slices, detections = paper.slices, paper.detections
-            coverage = {side: paper.limit(coverage[side], glands.get(side)) for side in Side}
-            opinions = {side: paper.overrule(said, side) for side, said in opinions.items() if coverage[side].found}
-            locate = {side: partial(published.localise, seen, volume) for side, seen in detections.items()}
-        rule = partial(judge, stack, threshold=threshold, shown=self._settings.second_opinions)
+        """Run the bundle's method on one stack, and judge each side at ``threshold``. Lesions are not yet measured."""
+        volume = Volume(stack, threads=self._runtime.threads)
+        result = self.method.run(stack, volume, threshold)
+        second_opinions = self._settings.second_opinions
         sides = {
-            side: rule(coverage[side], detections[side], opinions[side], locate=locate[side])
-            if side in opinions
-            else unseen(stack, coverage[side])
-            for side in Side
+            side: judge(side, result, stack, threshold=threshold, second_opinions=second_opinions) for side in Side
         }
-        return Examination(stack, volume, slices, detections, coverage, opinions, sides, glands)
+        return Examination(**vars(result), stack=stack, volume=volume, sides=sides)
 
     def measured(self, examination: Examination, side: Side) -> SideFinding:
-        """That side's finding, with any lesion outlined and measured."""
+        """Give that side's finding, with any lesion outlined and measured."""
         finding = examination.sides[side]
-        if not (finding.lesion and self.measurer):
+        if finding.lesion is None:
             return finding
-        seen, stack, volume = examination.glands[side], examination.stack, examination.volume
-        lesion = self.measurer.measure(finding.lesion, seen, stack, volume, whole=finding.seen_whole)
-        holds_it = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
-        return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_it else None)
+        lesion = self.measurer.measure(
+            finding.lesion, examination.glands[side], examination.stack, examination.volume, whole=finding.seen_whole
+        )
+        # The gland's volume includes its lesion. One that is smaller than the lesion is wrong.
+        holds_lesion = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
+        return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_lesion else None)
+
+    def _load_method(self) -> Method:
+        self.bundle.require_scorers(self._settings.second_opinions)
+        if self.bundle.manifest.recipe == "paper":
+            return PaperMethod.load(self.bundle, self.networks, self._runtime)
+        ensemble = Ensemble(self.bundle, self.networks.graph, self._settings.second_opinions)
+        return DefaultMethod(self.networks, ensemble, self._runtime)
+
+    def _warm_up(self) -> None:
+        blank = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
+        best_boxes(blank, self.networks.detectors, self._runtime)
 
 
 def _with_cause(finding: SideFinding, study: Study) -> SideFinding:
@@ -129,7 +120,3 @@ def _without_abdomen(study: Study, algorithm: Algorithm) -> StudyFindings:
     else:
         reason = f"there is no axial CT stack, only {', '.join(study.declined) or 'other objects'}"
     return StudyFindings.unassessed(study, algorithm, reason=reason, skipped=True)
-
-
-def localise_gland(detected_gland: DetectedGland, volume: Volume) -> Lesion:
-    return localise(with_nodule(detected_gland.seen, detected_gland.segmentation), volume)

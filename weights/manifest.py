@@ -1,6 +1,7 @@
 """A bundle's manifest: what its files are, and the thresholds that were measured on them. Imports no torch."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -50,9 +51,9 @@ class ScorerCalibration(_Record):
 
 
 class Manifest(_Record):
-    """The content of ``manifest.json``. Version 1 has none of the keys that have defaults."""
+    """The content of ``manifest.json``."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[2]
     recipe: Literal["default", "paper"]
     simulated_lesions: bool
     sha256: dict[NetworkName, str]
@@ -65,15 +66,18 @@ class Manifest(_Record):
     """Each scorer's weight in the mean of logits that is the score."""
     scorers: dict[Scorer, ScorerCalibration] = {}
     most_doubt: float | None = None
-    """With more doubt than this, a side is never called clear."""
+    """A side whose lesion map has a higher ``entropy_ml`` than this is never called clear."""
 
 
 @dataclass(frozen=True)
 class Bundle:
     """A folder of networks with its manifest.
 
-    >>> Bundle.open().manifest.thresholds.A  # doctest: +SKIP
-    0.41
+    >>> bundle = Bundle.open()
+    >>> bundle.manifest.recipe
+    'default'
+    >>> bundle.manifest.thresholds.C <= bundle.manifest.thresholds.B
+    True
     """
 
     folder: Path
@@ -81,33 +85,43 @@ class Bundle:
 
     @classmethod
     def open(cls, folder: Path | None = None, scorer: Scorer | Literal["default"] = "default") -> Self:
-        """Read the manifest in ``folder``, or that of the shipped bundle. A scorer brings its own thresholds."""
+        """Read the manifest in ``folder``, or that of the shipped bundle.
+
+        With a ``scorer``, that one alone gives the score, and its own thresholds hold. Raises :class:`BundleError` if
+        the manifest is missing, damaged or of another format, or has no such scorer.
+        """
         folder = folder or SHIPPED_BUNDLE
-        path = folder / MANIFEST_NAME
-        try:
-            bundle = cls(folder, Manifest.model_validate_json(_read(path)))
-        except ValidationError as error:
-            first = error.errors()[0]
-            where = "".join(f"{part}: " for part in first["loc"])
-            raise BundleError(f"{path} is damaged or from a newer release: {where}{first['msg']}") from None
+        bundle = cls(folder, _read_manifest(folder))
         return bundle if scorer == "default" else bundle._scored_by(scorer)
 
     def _scored_by(self, scorer: Scorer) -> Self:
         if list(self.manifest.blend) == [scorer]:
             return self
-        if not (tuning := self.manifest.scorers.get(scorer)):
-            raise BundleError(f"the bundle in {self.folder} has no scorer {scorer!r}")
-        changes = {"blend": {scorer: 1}, "thresholds": tuning.thresholds, "curve": tuning.curve}
+        calibration = self.manifest.scorers.get(scorer)
+        if calibration is None:
+            raise self._no_scorer_error(scorer)
+        changes = {"blend": {scorer: 1}, "thresholds": calibration.thresholds, "curve": calibration.curve}
         return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    def require_scorers(self, scorers: Iterable[Scorer]) -> None:
+        """Raise :class:`BundleError` unless the bundle has all of these. Every bundle has "mmga"."""
+        for scorer in sorted(scorers):
+            if scorer != "mmga" and scorer not in self.manifest.scorers:
+                raise self._no_scorer_error(scorer)
+
+    def _no_scorer_error(self, scorer: Scorer) -> BundleError:
+        return BundleError(f"the bundle in {self.folder} has no scorer {scorer!r}")
 
     @property
     def hash(self) -> str:
         """Names what gives the scores: it changes with any network and with the scorer, but not with the thresholds."""
-        blend = [] if list(self.manifest.blend) == ["mmga"] else [(k, float(v)) for k, v in self.manifest.blend.items()]
-        return hashlib.sha256(repr(sorted(self.manifest.sha256.items()) + sorted(blend)).encode()).hexdigest()
+        parts: list[tuple[str, str | float]] = [*sorted(self.manifest.sha256.items())]
+        if list(self.manifest.blend) != ["mmga"]:
+            parts += sorted((scorer, float(weight)) for scorer, weight in self.manifest.blend.items())
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def read(self, network: str) -> bytes:
-        """The safetensors bytes of one network, checked against the manifest."""
+        """Give one network's safetensors bytes. Raises :class:`BundleError` unless they match the manifest's hash."""
         if network not in self.manifest.sha256:
             raise BundleError(f"{self.folder / MANIFEST_NAME} is damaged: it lists no {network!r}")
         path = network_path(self.folder, network)
@@ -123,7 +137,27 @@ class Bundle:
 
 
 def network_path(folder: Path, network: str) -> Path:
+    """Give the path of a network's file in a bundle's folder."""
     return folder / f"{network}.safetensors"
+
+
+def too_old_error(folder: Path) -> BundleError:
+    """Give the error for a bundle of format 1, which has no U-Net."""
+    return BundleError(
+        f"the bundle in {folder} is too old (format 1): use the shipped weights, or make a new one with `mmga train`"
+    )
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_NAME
+    try:
+        return Manifest.model_validate_json(_read(path))
+    except ValidationError as error:
+        faults = error.errors()
+    if any(fault["loc"] == ("format_version",) and fault["input"] == 1 for fault in faults):
+        raise too_old_error(folder)
+    where = "".join(f"{part}: " for part in faults[0]["loc"])
+    raise BundleError(f"{path} is damaged or from a newer release: {where}{faults[0]['msg']}")
 
 
 def _read(path: Path) -> bytes:

@@ -28,7 +28,7 @@ def write_calibrated(
     """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MmgaError(f"{out} exists already, and is left as it is: name a new folder with --out")
-    manifest = bundle.manifest.model_copy(update={"format_version": 2, "thresholds": thresholds, "curve": curve})
+    manifest = bundle.manifest.model_copy(update={"thresholds": thresholds, "curve": curve})
     files = {network_path(out, network): bundle.read(network) for network in manifest.sha256}
     files[out / _CARD_NAME] = _card(bundle, figures).encode()
     files[out / MANIFEST_NAME] = f"{manifest.model_dump_json(indent=2)}\n".encode()

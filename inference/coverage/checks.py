@@ -41,17 +41,22 @@ class Coverage:
     """The detectors followed a normal gland from one of its ends to the other, however near an edge."""
 
 
-def check_coverage(seen: SideDetections | None, volume: Volume) -> Coverage:
-    if seen is None:
+def check_coverage(detections: SideDetections | None, volume: Volume) -> Coverage:
+    if detections is None:
         return Coverage(False, False, _hiding_place(volume) or NOT_IN_SCAN)
-    if gland_levels(either := seen.either) is None:
-        return Coverage(False, False, _not_found(seen, volume))
-    whole_with_lesion = _shortfall(either, seen, volume) in (None, _INDISTINCT)
-    return Coverage(True, whole_with_lesion, _shortfall(seen.normal, seen, volume), _is_distinct(seen.normal, seen))
+    if gland_levels(either := detections.either) is None:
+        return Coverage(False, False, _not_found(detections, volume))
+    whole_with_lesion = _shortfall(either, detections, volume) in (None, _INDISTINCT)
+    return Coverage(
+        True,
+        whole_with_lesion,
+        _shortfall(detections.normal, detections, volume),
+        _is_distinct(detections.normal, detections),
+    )
 
 
 def refine_coverage(
-    coverage: Coverage, seen: SideDetections, segmentation: RoiSegmentation, volume: Volume
+    coverage: Coverage, detections: SideDetections, segmentation: RoiSegmentation, volume: Volume
 ) -> Coverage:
     """The U-Net's outline can show that a gland runs into an edge, or that it only comes near one."""
     if not segmentation.outline.any():
@@ -63,20 +68,20 @@ def refine_coverage(
     faint = ndimage.binary_propagation(
         segmentation.outline, np.ones((3, 3, 3)), segmentation.gland.mean(axis=0) > _FAINT
     )
-    settled = _has_room(segmentation, faint, volume) and _is_in_view(faint, segmentation.roi, seen)
+    settled = _has_room(segmentation, faint, volume) and _is_in_view(faint, segmentation.roi, detections)
     return replace(coverage, reason=None) if settled else coverage
 
 
 def _cut_off(segmentation: RoiSegmentation, volume: Volume) -> str | None:
-    outline, block = segmentation.outline, segmentation.roi
-    z_mm = block.z_mm[outline.any(axis=(1, 2))]
+    outline, roi = segmentation.outline, segmentation.roi
+    z_mm = roi.z_mm[outline.any(axis=(1, 2))]
     if z_mm[-1] >= volume.z_mm[-1]:
         return _CUT_AT_TOP
     if z_mm[0] <= volume.z_mm[0]:
         return _CUT_AT_BOTTOM
     if gap := _gap(volume, z_mm[0], z_mm[-1]):
         return gap
-    at_blank = ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & (block.hu < NO_DATA_HU)
+    at_blank = ndimage.binary_dilation(outline, np.ones((1, 5, 5))) & (roi.hu < NO_DATA_HU)
     return _CUT_BY_FIELD if at_blank.any() else None
 
 
@@ -89,33 +94,35 @@ def _has_room(segmentation: RoiSegmentation, outline: NDArray[np.bool_], volume:
     return bool(plain and within)
 
 
-def _is_in_view(outline: NDArray[np.bool_], block: Roi, seen: SideDetections) -> bool:
+def _is_in_view(outline: NDArray[np.bool_], roi: Roi, detections: SideDetections) -> bool:
     """All of it lies in the block, and in the detectors' region, away from that region's edge and from any blank."""
-    z_mm, grid = block.z_mm[outline.any(axis=(1, 2))], seen.grid
-    if not is_enclosed(outline) or z_mm[0] < seen.z_mm[0] or z_mm[-1] > seen.z_mm[-1]:
+    z_mm, grid = roi.z_mm[outline.any(axis=(1, 2))], detections.grid
+    if not is_enclosed(outline) or z_mm[0] < detections.z_mm[0] or z_mm[-1] > detections.z_mm[-1]:
         return False
-    levels = (seen.z_mm >= z_mm[0]) & (seen.z_mm <= z_mm[-1])
-    blank = np.pad((seen.hu[levels] < NO_DATA_HU).any(axis=0), 1, constant_values=True)
-    xy_mm = block.grid.to_mm(np.argwhere(outline.any(axis=0))[:, ::-1] + 0.5)
+    levels = (detections.z_mm >= z_mm[0]) & (detections.z_mm <= z_mm[-1])
+    blank = np.pad((detections.hu[levels] < NO_DATA_HU).any(axis=0), 1, constant_values=True)
+    xy_mm = roi.grid.to_mm(np.argwhere(outline.any(axis=0))[:, ::-1] + 0.5)
     column, row = ((xy_mm - grid.to_mm((-0.5, -0.5))) / grid.pixel_mm).T
     away_px = ndimage.map_coordinates(ndimage.distance_transform_edt(~blank), [row, column], order=1)
     return bool(away_px.min() * grid.pixel_mm >= _FAINT_FIELD_MARGIN_MM)
 
 
-def extent(seen: SideDetections) -> tuple[Point, float]:
+def extent(detections: SideDetections) -> tuple[Point, float]:
     """The middle and the width of a gland that was found, with any nodule.
 
     A wide box counts only if no gland is seen beside it: it may be a fatty liver, and draw the eye from the gland.
     """
-    narrow = (seen.lesion.box_mm[..., 2:] - seen.lesion.box_mm[..., :2]).max(axis=2) < _NODULE_MM
-    boxes = replace(seen, lesion=replace(seen.lesion, confidence=seen.lesion.confidence * narrow)).either
-    boxes = boxes if gland_levels(boxes) else seen.either
+    narrow = (detections.lesion.box_mm[..., 2:] - detections.lesion.box_mm[..., :2]).max(axis=2) < _NODULE_MM
+    boxes = replace(
+        detections, lesion=replace(detections.lesion, confidence=detections.lesion.confidence * narrow)
+    ).either
+    boxes = boxes if gland_levels(boxes) else detections.either
     run = gland_levels(boxes)
     assert run is not None
     weights, box_mm = boxes.confidence[run], boxes.box_mm[run]
     widths_mm = (box_mm[..., 2:] - box_mm[..., :2]).max(axis=2)
     x, y = np.average((box_mm[..., :2] + box_mm[..., 2:]) / 2, axis=(0, 1), weights=weights * widths_mm).tolist()
-    z = float(np.average(seen.z_mm[run], weights=(weights * widths_mm).sum(axis=1)))
+    z = float(np.average(detections.z_mm[run], weights=(weights * widths_mm).sum(axis=1)))
     widest_mm = np.average(widths_mm, axis=1, weights=weights + 1e-9)[weights.mean(axis=1) >= _TRACE].max()
     return (x, y, z), float(widest_mm)
 
@@ -126,37 +133,39 @@ def gland_levels(boxes: Boxes) -> slice | None:
     return run if run and run.stop - run.start >= 3 and moving_average(confidence, 3)[run].max() >= _CLEARLY else None
 
 
-def _not_found(seen: SideDetections, volume: Volume) -> str:
-    return _gap(volume, seen.z_mm[0], seen.z_mm[-1]) or NOT_IN_SCAN
+def _not_found(detections: SideDetections, volume: Volume) -> str:
+    return _gap(volume, detections.z_mm[0], detections.z_mm[-1]) or NOT_IN_SCAN
 
 
-def _shortfall(boxes: Boxes, seen: SideDetections, volume: Volume) -> str | None:
+def _shortfall(boxes: Boxes, detections: SideDetections, volume: Volume) -> str | None:
     """Why what these boxes follow was not seen whole."""
     if (run := gland_levels(boxes)) is None:
-        return _not_found(seen, volume)
+        return _not_found(detections, volume)
     confidence = boxes.confidence.mean(axis=1)
-    low_mm, high_mm = seen.z_mm[run.start] - _END_MARGIN_MM, seen.z_mm[run.stop - 1] + _END_MARGIN_MM
+    low_mm, high_mm = detections.z_mm[run.start] - _END_MARGIN_MM, detections.z_mm[run.stop - 1] + _END_MARGIN_MM
     clear_levels = [i for i in range(run.start, run.stop) if confidence[i] >= _TRACE]
     if gap := _gap(volume, low_mm, high_mm):
         return gap
-    if high_mm > volume.z_mm[-1] or _goes_on(seen, -1, volume.z_mm[-1] - high_mm):
+    if high_mm > volume.z_mm[-1] or _goes_on(detections, -1, volume.z_mm[-1] - high_mm):
         return _CUT_AT_TOP
-    if low_mm < volume.z_mm[0] or _goes_on(seen, 0, low_mm - volume.z_mm[0]):
+    if low_mm < volume.z_mm[0] or _goes_on(detections, 0, low_mm - volume.z_mm[0]):
         return _CUT_AT_BOTTOM
-    if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), seen.hu[i], seen.grid) for i in clear_levels):
+    if any(at_edge_of_field(boxes.fused(slice(i, i + 1)), detections.hu[i], detections.grid) for i in clear_levels):
         return _CUT_BY_FIELD
-    return None if _is_distinct(boxes, seen) else _INDISTINCT
+    return None if _is_distinct(boxes, detections) else _INDISTINCT
 
 
-def _is_distinct(boxes: Boxes, seen: SideDetections) -> bool:
-    if (run := gland_levels(boxes)) is None or run.start == 0 or run.stop == len(seen.z_mm):
+def _is_distinct(boxes: Boxes, detections: SideDetections) -> bool:
+    if (run := gland_levels(boxes)) is None or run.start == 0 or run.stop == len(detections.z_mm):
         return False
-    return bool(np.count_nonzero(boxes.confidence[run].mean(axis=1) >= _TRACE) * seen.grid.step_mm >= _SHORTEST_MM)
+    return bool(
+        np.count_nonzero(boxes.confidence[run].mean(axis=1) >= _TRACE) * detections.grid.step_mm >= _SHORTEST_MM
+    )
 
 
-def _goes_on(seen: SideDetections, end: int, room_mm: float) -> bool:
+def _goes_on(detections: SideDetections, end: int, room_mm: float) -> bool:
     """The slice classifier still sees the gland at an end of the scan, not far from where the detectors lost it."""
-    return room_mm < 10 and bool(seen.level_probability[end] >= 0.3)
+    return room_mm < 10 and bool(detections.level_probability[end] >= 0.3)
 
 
 def _gap(volume: Volume, low_mm: float, high_mm: float) -> str | None:

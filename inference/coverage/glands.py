@@ -15,26 +15,25 @@ from mmga.inference.steps.detectors import SideDetections
 
 @dataclass(frozen=True)
 class DetectedGland:
-    """Of a gland that was found."""
+    """A gland that was found: the detectors' boxes, and the U-Net's segmentation around them."""
 
-    seen: SideDetections
-    segmentation: RoiSegmentation | None
-    """None without a U-Net."""
+    detections: SideDetections
+    segmentation: RoiSegmentation
 
 
 def find_glands(
-    detections: Mapping[Side, SideDetections], volume: Volume, unet: UNet | None, runtime: Runtime
+    detections: Mapping[Side, SideDetections], volume: Volume, unet: UNet, runtime: Runtime
 ) -> tuple[dict[Side, Coverage], dict[Side, DetectedGland]]:
-    """The sides take a thread each, once their blocks are cut, which itself needs the threads."""
+    """Give the coverage of both sides, and the glands that were found."""
     coverage = {side: check_coverage(detections.get(side), volume) for side in Side}
     found = [side for side in Side if coverage[side].found]
-    segmentations: dict[Side, RoiSegmentation] = {}
-    if unet:
-        blocks = [Roi.around(volume, side, *extent(detections[side])) for side in found]
-        segmentations = {
-            it.roi.side: it for it in runtime.threads.map(partial(segment, unet=unet, runtime=runtime), blocks)
-        }
-    coverage |= {
-        side: refine_coverage(coverage[side], detections[side], it, volume) for side, it in segmentations.items()
-    }
-    return coverage, {side: DetectedGland(detections[side], segmentations.get(side)) for side in found}
+
+    # Cutting out a region needs the threads, so all are cut before each side takes a thread.
+    rois = [Roi.around(volume, side, *extent(detections[side])) for side in found]
+    segmentations = list(runtime.threads.map(partial(segment, unet=unet, runtime=runtime), rois))
+
+    glands = {}
+    for side, segmentation in zip(found, segmentations, strict=True):
+        coverage[side] = refine_coverage(coverage[side], detections[side], segmentation, volume)
+        glands[side] = DetectedGland(detections[side], segmentation)
+    return coverage, glands

@@ -42,22 +42,24 @@ class Measurer:
     runtime: Runtime
     settings: InferenceSettings
 
-    def measure(self, lesion: Lesion, seen: SideDetections, stack: Stack, volume: Volume, *, whole: bool) -> Lesion:
+    def measure(
+        self, lesion: Lesion, detections: SideDetections, stack: Stack, volume: Volume, *, whole: bool
+    ) -> Lesion:
         """``whole``: the gland with its lesion lies in the scan, with no gap."""
         guideline = self.settings.guideline != "none"
         try:
-            lesion = replace(lesion, contrast=judge_contrast(stack.contrast, seen.hu))
-            outline = self.outline(LesionSeed.of(lesion, seen.side, volume), volume)
+            lesion = replace(lesion, contrast=judge_contrast(stack.contrast, detections.hu))
+            outline = self.outline(LesionSeed.of(lesion, detections.side, volume), volume)
             return measure_outline(lesion, outline, stack, volume, whole=whole, guideline=guideline)
         except Exception as error:  # It must not cost the flag. Its message may quote a patient's data.
             return replace(lesion, long_axis_mm=None, unmeasured=f"measuring failed ({type(error).__name__})")
 
-    def outline(self, sighting: LesionSeed, volume: Volume) -> LesionMask | None:
-        outline = find_outline(volume, sighting, self._expectation)
+    def outline(self, seed: LesionSeed, volume: Volume) -> LesionMask | None:
+        outline = find_outline(volume, seed, self._expectation)
         return refine(outline) if outline and self.settings.refine_outlines else outline
 
-    def _expectation(self, block: Roi) -> Image:
-        return np.asarray(segment(block, self.unet, self.runtime, samples=SAMPLES).lesion.mean(axis=0))
+    def _expectation(self, roi: Roi) -> Image:
+        return np.asarray(segment(roi, self.unet, self.runtime, samples=SAMPLES).lesion.mean(axis=0))
 
 
 def measure_outline(
@@ -77,7 +79,7 @@ def measure_outline(
         return unmeasured(f"the lesion is cut off by {cause}")
     if not whole and lesion.long_axis_mm is None:  # The detectors follow it to an edge that the outline stops short of.
         return unmeasured("the lesion is cut off")
-    if doubt or outline.leaves_block:
+    if doubt or outline.leaves_roi:
         return unmeasured(doubt or "its outline has no clear end")
 
     key, axes = _widest(sections)
@@ -99,10 +101,10 @@ def measure_outline(
     return replace(_moved_to(lesion, key, sections, axes.long_mm), measurement=measurement, suggestion=advice)
 
 
-def _doubt(outline: LesionMask, sighting: LesionSeed) -> str | None:
+def _doubt(outline: LesionMask, seed: LesionSeed) -> str | None:
     if outline.certainty < LEAST_CERTAINTY:
         return "its outline is too uncertain"
-    return "its outline and its box disagree" if outline.agreement(sighting) < LEAST_AGREEMENT else None
+    return "its outline and its box disagree" if outline.agreement(seed) < LEAST_AGREEMENT else None
 
 
 def _widest(sections: list[SliceMask]) -> tuple[SliceMask, Axes]:

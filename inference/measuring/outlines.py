@@ -17,7 +17,7 @@ from mmga.inference.segmentation.roi import Roi
 
 Mask = NDArray[np.bool_]
 
-MOST_LOOKS = 3
+MOST_ATTEMPTS = 3
 _WIDER = 1.5
 _NEAR_KEY_MM = 5.0
 _DOUBT_VOXELS = 3
@@ -51,13 +51,13 @@ class LesionMask:
     """Above one half exactly inside the outline, and graded at its edge, which therefore lies between voxels."""
 
     @classmethod
-    def of(cls, block: Roi, expectation: Image, probability: Image, piece: Mask) -> Self:
+    def of(cls, roi: Roi, expectation: Image, probability: Image, piece: Mask) -> Self:
         """Around one piece of a map of probability, with its holes filled: a dead or fatty centre is lesion too."""
         solid = np.stack([_filled(level) for level in piece])
         field = np.where(piece, probability.clip(0.5 + _HAIR), solid)
         fringe = _grown(solid, 1) & ~solid
         field[fringe] = probability[fringe].clip(max=0.5 - _HAIR)
-        return cls(block, expectation, field.astype(np.float32))
+        return cls(roi, expectation, field.astype(np.float32))
 
     @cached_property
     def mask(self) -> Mask:
@@ -70,7 +70,7 @@ class LesionMask:
         return np.column_stack([self.roi.grid.to_mm(np.column_stack([columns, rows]) + 0.5), self.roi.z_mm[levels]])
 
     @property
-    def leaves_block(self) -> bool:
+    def leaves_roi(self) -> bool:
         return bool(np.count_nonzero(self.mask[1:-1, 1:-1, 1:-1]) < np.count_nonzero(self.mask))
 
     @property
@@ -79,11 +79,11 @@ class LesionMask:
         near = self.expectation[_grown(self.mask, _DOUBT_VOXELS)]
         return float(2 * self.expectation[self.mask].sum() / (near.sum() + np.count_nonzero(self.mask)))
 
-    def agreement(self, sighting: LesionSeed) -> float:
+    def agreement(self, seed: LesionSeed) -> float:
         """The IoU of the detectors' box with that around the outline near their key slice."""
-        shadow = np.asarray(self.mask[_near_key(self.roi, sighting)].any(axis=0), np.uint8)
+        shadow = np.asarray(self.mask[_near_key(self.roi, seed)].any(axis=0), np.uint8)
         x, y, width, height = cv2.boundingRect(shadow)
-        return float(overlap(self.roi.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), sighting.box_mm))
+        return float(overlap(self.roi.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), seed.box_mm))
 
     def level_at(self, z_mm: float) -> Image:
         """The field at any height."""
@@ -92,36 +92,36 @@ class LesionMask:
         return np.asarray(self.field[below] * (below + 1 - at) + self.field[below + 1] * (at - below), np.float32)
 
 
-def find_outline(volume: Volume, sighting: LesionSeed, expect: Callable[[Roi], Image]) -> LesionMask | None:
+def find_outline(volume: Volume, seed: LesionSeed, expect: Callable[[Roi], Image]) -> LesionMask | None:
     """None if nothing is outlined there. One that reaches the block's edge is sought again in a wider block."""
-    centre_mm: Point = (*sighting.box_mm.centre, sighting.z_mm)
-    size_mm = max(sighting.box_mm.width, sighting.box_mm.height)
+    centre_mm: Point = (*seed.box_mm.centre, seed.z_mm)
+    size_mm = max(seed.box_mm.width, seed.box_mm.height)
     outline = None
-    for _ in range(MOST_LOOKS):
-        block = Roi.around(volume, sighting.side, centre_mm, size_mm)
-        expectation = expect(block)
-        if (piece := _piece_at(expectation > 0.5, block, sighting)) is None:
+    for _ in range(MOST_ATTEMPTS):
+        roi = Roi.around(volume, seed.side, centre_mm, size_mm)
+        expectation = expect(roi)
+        if (piece := _piece_at(expectation > 0.5, roi, seed)) is None:
             break
-        outline = LesionMask.of(block, expectation, expectation, piece)
+        outline = LesionMask.of(roi, expectation, expectation, piece)
         low, high = outline.bounds_mm
-        if not outline.leaves_block or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
+        if not outline.leaves_roi or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
             break
         x, y, z = ((low + high) / 2).tolist()
         centre_mm, size_mm = (x, y, z), max(float((high - low).max()), size_mm * _WIDER)
     return outline
 
 
-def _piece_at(mask: Mask, block: Roi, sighting: LesionSeed) -> Mask | None:
+def _piece_at(mask: Mask, roi: Roi, seed: LesionSeed) -> Mask | None:
     """The piece that has most in the detectors' box."""
     pieces, _ = ndimage.label(mask)
-    x_mm, y_mm = block.grid.to_mm(np.arange(block.grid.rows)[:, None] + (0.5, 0.5)).T
-    x0, y0, x1, y1 = sighting.box_mm
-    boxed = pieces[np.ix_(_near_key(block, sighting), (y_mm >= y0) & (y_mm <= y1), (x_mm >= x0) & (x_mm <= x1))]
+    x_mm, y_mm = roi.grid.to_mm(np.arange(roi.grid.rows)[:, None] + (0.5, 0.5)).T
+    x0, y0, x1, y1 = seed.box_mm
+    boxed = pieces[np.ix_(_near_key(roi, seed), (y_mm >= y0) & (y_mm <= y1), (x_mm >= x0) & (x_mm <= x1))]
     return np.asarray(pieces == np.bincount(boxed[boxed > 0]).argmax()) if boxed.any() else None
 
 
-def _near_key(block: Roi, sighting: LesionSeed) -> Mask:
-    return np.asarray(np.abs(block.z_mm - sighting.z_mm) <= max(_NEAR_KEY_MM, block.grid.step_mm))
+def _near_key(roi: Roi, seed: LesionSeed) -> Mask:
+    return np.asarray(np.abs(roi.z_mm - seed.z_mm) <= max(_NEAR_KEY_MM, roi.grid.step_mm))
 
 
 def _grown(mask: Mask, voxels: int) -> Mask:

@@ -59,21 +59,21 @@ class _Gcn(nn.Module):
 
 def refine(outline: LesionMask) -> LesionMask:
     """Of a gland or a lesion. It stays as it is where there is no doubt, or nothing sure to learn from."""
-    block, expectation = outline.roi, outline.expectation
+    roi, expectation = outline.roi, outline.expectation
     entropy = (entr(expectation) + entr(1 - expectation)) / np.log(2)
     nodes = _region(outline.mask, entropy > UNSURE_BITS)
     sure, inside = entropy[nodes] <= UNSURE_BITS, outline.mask[nodes]
     if sure.all() or len(np.unique(inside[sure])) < 2:
         return outline
-    features = np.column_stack([window(block.hu[nodes]), expectation[nodes], entropy[nodes]])
+    features = np.column_stack([window(roi.hu[nodes]), expectation[nodes], entropy[nodes]])
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
     edges = connect(nodes)
-    places_mm = np.argwhere(nodes).astype(np.float64) * (block.grid.step_mm, block.grid.pixel_mm, block.grid.pixel_mm)
+    places_mm = np.argwhere(nodes).astype(np.float64) * (roi.grid.step_mm, roi.grid.pixel_mm, roi.grid.pixel_mm)
     weights = _weigh(edges, features[:, 0], expectation[nodes].astype(np.float64), places_mm)
     probability = outline.field.copy()
     probability[nodes] = _relabel(features, edges, weights, sure, inside)
     piece = largest_piece(probability > 0.5)
-    return LesionMask.of(block, expectation, probability, piece) if piece.any() else outline
+    return LesionMask.of(roi, expectation, probability, piece) if piece.any() else outline
 
 
 def _region(mask: Mask, unsure: Mask) -> Mask:

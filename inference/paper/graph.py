@@ -47,6 +47,11 @@ class Dgcnn(nn.Module):
         return logits[:, 0]
 
 
+def score_scan(boxes: NDArray[np.float64], network: Dgcnn) -> float:
+    """Give the probability that the scan is abnormal, from the boxes of :func:`detect_boxes` on at least one slice."""
+    return float(network([node_features(boxes)]).sigmoid())
+
+
 def _layers(*widths: int) -> nn.Module:
     return nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.BatchNorm1d(b), nn.ReLU()) for a, b in pairwise(widths)))
 

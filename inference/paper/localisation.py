@@ -20,25 +20,25 @@ _AROUND = 2
 
 def share_out(score: float, detections: Mapping[Side, SideDetections]) -> dict[Side, float]:
     """The side with the better best slice takes the scan's score, and the other less, in the ratio of the two."""
-    peaks = np.array([_smoothed(seen).max() for seen in detections.values()]) + 1e-12
+    peaks = np.array([_smoothed(of_side).max() for of_side in detections.values()]) + 1e-12
     return dict(zip(detections, (score * (peaks / peaks.max())).tolist(), strict=True))
 
 
-def localise(seen: SideDetections, volume: Volume) -> Lesion:
-    key = volume.nearest_readable(seen.z_mm[_smoothed(seen).argmax()])
-    level = int(np.abs(seen.z_mm - volume.z_mm[key]).argmin())
+def localise(detections: SideDetections, volume: Volume) -> Lesion:
+    key = volume.nearest_readable(detections.z_mm[_smoothed(detections).argmax()])
+    level = int(np.abs(detections.z_mm - volume.z_mm[key]).argmin())
     near = slice(max(level - WINDOW // 2, 0), level + WINDOW // 2 + 1)
-    confidence = seen.lesion.confidence[near]
+    confidence = detections.lesion.confidence[near]
     # A low threshold can flag a side on which no box counts as found. Its likeliest box stands in.
-    box_mm = Box(*seen.lesion.box_mm[near][confidence >= min(FOUND, confidence.max())].mean(axis=0).tolist())
-    boxed_mm = seen.z_mm[(seen.lesion.confidence >= FOUND).any(axis=1)]
+    box_mm = Box(*detections.lesion.box_mm[near][confidence >= min(FOUND, confidence.max())].mean(axis=0).tolist())
+    boxed_mm = detections.z_mm[(detections.lesion.confidence >= FOUND).any(axis=1)]
 
     def neighbours(indices: range) -> tuple[BoxedSlice, ...]:
         slices = [(volume.slices[i], volume.z_mm[i] in boxed_mm) for i in indices if volume.is_readable(i)]
         return tuple(BoxedSlice(each, each.plane.box_to_pixels(box_mm) if boxed else None) for each, boxed in slices)
 
     plane, (x, y) = volume.slices[key].plane, box_mm.centre
-    cut_off = at_edge_of_field(box_mm, volume.nearest(seen.grid, volume.z_mm[[key]])[0], seen.grid)
+    cut_off = at_edge_of_field(box_mm, volume.nearest(detections.grid, volume.z_mm[[key]])[0], detections.grid)
     return Lesion(
         key_slice=volume.slices[key],
         box_px=plane.box_to_pixels(box_mm),
@@ -49,5 +49,5 @@ def localise(seen: SideDetections, volume: Volume) -> Lesion:
     )
 
 
-def _smoothed(seen: SideDetections) -> NDArray[np.float64]:
-    return moving_average(seen.lesion.confidence.mean(axis=1), WINDOW)
+def _smoothed(detections: SideDetections) -> NDArray[np.float64]:
+    return moving_average(detections.lesion.confidence.mean(axis=1), WINDOW)

@@ -1,31 +1,29 @@
-"""The published steps in order, and what the borrowed check of coverage makes of them."""
+"""The four steps as they were published, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from scipy.special import expit
 from torch import nn
 
 from mmga.inference.backend.loading import for_inference, load_network
 from mmga.inference.backend.runtime import Runtime
-from mmga.inference.coverage.checks import Coverage, gland_levels
+from mmga.inference.coverage.checks import Coverage
+from mmga.inference.coverage.glands import DetectedGland, find_glands
 from mmga.inference.data.findings import Side
-from mmga.inference.data.grid import Grid
+from mmga.inference.data.study import Stack
 from mmga.inference.data.volume import Volume
-from mmga.inference.paper.detectors import best_boxes, build_yolov3
-from mmga.inference.paper.graph import Dgcnn, node_features
-from mmga.inference.paper.images import run_on_slices, whole_field
-from mmga.inference.paper.localisation import share_out
-from mmga.inference.paper.slices_of_interest import Vgg16, keep
-from mmga.inference.scoring.ensemble import SideScores
-from mmga.inference.steps.detectors import DETECTORS, Boxes, SideDetections
-from mmga.inference.steps.slices_of_interest import SlicesOfInterest
+from mmga.inference.method import MethodResult
+from mmga.inference.networks import Networks
+from mmga.inference.paper.coverage import limit_to_kept_slices
+from mmga.inference.paper.detectors import build_yolov3, detect_boxes, split_by_side
+from mmga.inference.paper.graph import Dgcnn, score_scan
+from mmga.inference.paper.localisation import localise, share_out
+from mmga.inference.paper.slices_of_interest import Vgg16, select_slices
+from mmga.inference.scoring.ensemble import SideScores, is_uncertain
+from mmga.inference.steps.detectors import DETECTORS, SideDetections, detect
+from mmga.inference.steps.slices_of_interest import find_slices_of_interest
 from mmga.weights.manifest import Bundle
 
 VGG_NAME = "vgg16"
@@ -34,84 +32,68 @@ DGCNN_NAME = "dgcnn"
 
 
 @dataclass(frozen=True)
-class Search:
-    """Steps 1 and 2 on one stack."""
-
-    grid: Grid
-    probability: NDArray[np.float64]
-    kept: slice
-    boxes: NDArray[np.float64] | None
-    """Of :func:`best_boxes`, on the kept slices. None if there are none."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the published steps made of one stack, in the terms of the default ones. Empty if no slice was kept."""
-
-    slices: SlicesOfInterest
-    detections: dict[Side, SideDetections]
-    scores: dict[Side, float]
-
-    def limit(self, coverage: Coverage, borrowed: SideDetections | None) -> Coverage:
-        """A gland that lies whole in the scan is still unseen where VGG-16 kept the detectors from it."""
-        if borrowed is None or not coverage.found:
-            return coverage
-        if not self.detections:
-            return Coverage(False, False, coverage.reason or "the slice classifier kept no slice")
-        seen, gland_mm = self.detections[borrowed.side], borrowed.z_mm[gland_levels(borrowed.either)]
-        slack_mm = max(seen.grid.step_mm, borrowed.grid.step_mm)
-        if seen.z_mm[0] - slack_mm <= gland_mm[0] and gland_mm[-1] <= seen.z_mm[-1] + slack_mm:
-            return coverage
-        reason = coverage.reason or "the slice classifier did not keep all of the gland's slices"
-        return replace(coverage, whole_with_lesion=False, reason=reason)
-
-    def overrule(self, borrowed: SideScores, side: Side) -> SideScores:
-        """The borrowed networks' outline of the gland stands, and their score does not."""
-        return replace(borrowed, score=self.scores[side], scores={"mmga": self.scores[side]})
-
-
-@dataclass(frozen=True)
 class PaperMethod:
+    """The :class:`Method` for a bundle whose recipe is "paper".
+
+    The published detectors box no normal gland, so they cannot tell whether a gland was seen. The default recipe's
+    networks do that, and outline the gland. They have no part in the score or the box.
+    """
+
     classifier: Vgg16
     detectors: Sequence[nn.Module]
     graph: Dgcnn
+    default_networks: Networks
+    entropy_limit_ml: float | None
     runtime: Runtime
 
     @classmethod
-    def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
+    def load(cls, bundle: Bundle, default_networks: Networks, runtime: Runtime) -> Self:
+        """Load the published networks. Raises :class:`BundleError` if one is missing or damaged."""
         blank = build_yolov3()
         return cls(
-            runtime.place(load_network(Vgg16(), bundle, VGG_NAME)),
-            [for_inference(load_network(deepcopy(blank), bundle, name), runtime) for name in YOLO_NAMES],
-            load_network(Dgcnn(), bundle, DGCNN_NAME).eval(),
-            runtime,
+            classifier=runtime.place(load_network(Vgg16(), bundle, VGG_NAME)),
+            detectors=[for_inference(load_network(deepcopy(blank), bundle, name), runtime) for name in YOLO_NAMES],
+            graph=load_network(Dgcnn(), bundle, DGCNN_NAME).eval(),
+            default_networks=default_networks,
+            entropy_limit_ml=bundle.manifest.most_doubt,
+            runtime=runtime,
         )
 
-    @torch.inference_mode()
-    def read(self, volume: Volume) -> Reading:
-        found = search(volume, self.classifier, self.detectors, self.runtime)
-        slices = SlicesOfInterest(volume.z_mm, dict.fromkeys(Side, found.probability), {}, volume.centre_mm)
-        if found.boxes is None:
-            return Reading(slices, {}, {})
-        score = float(self.graph([node_features(found.boxes)]).sigmoid())
+    def run(self, stack: Stack, volume: Volume, threshold: float) -> MethodResult:
+        """See :meth:`Method.run`."""
+        glands = self._detect_glands(volume)
 
-        z_mm, corners = volume.z_mm[found.kept], found.boxes[..., 1:]
-        confidence, box_mm = found.boxes[..., 0], found.grid.to_mm(corners.reshape(-1, 2)).reshape(corners.shape)
+        # Step 1: the slices of interest.
+        selection = select_slices(volume, self.classifier, self.runtime)
 
-        def of(side: Side, index: int) -> SideDetections:
-            """These detectors box no normal gland. Nor are the slices held on to: at 512 px they fill the memory."""
-            lesion = Boxes(confidence[:, :, index], box_mm[:, :, index])
-            gland, hu = replace(lesion, confidence=lesion.confidence * 0), np.empty((len(z_mm), 0, 0), np.float32)
-            return SideDetections(side, found.grid, z_mm, hu, found.probability[found.kept], gland, lesion)
+        # Step 2: the detectors' boxes. Coverage comes after it, since any step so far may find a slice unreadable.
+        boxes = detect_boxes(volume, selection, self.detectors, self.runtime)
+        detections = split_by_side(boxes, selection)
+        coverage, found = self._check_coverage(glands, detections, volume)
 
-        detections = {side: of(side, index) for index, side in enumerate(Side)}
-        slices = replace(slices, range_mm=dict.fromkeys(Side, (z_mm[0], z_mm[-1])))
-        return Reading(slices, detections, share_out(score, detections))
+        # Step 3: the graph network's score for the scan, shared out between the sides.
+        shares = share_out(score_scan(boxes, self.graph), detections) if detections else {}
+        scores = {side: self._side_scores(shares[side], gland) for side, gland in found.items()}
 
+        # Step 4: the key slice and the box.
+        lesions = {side: localise(detections[side], volume) for side in found if scores[side].score >= threshold}
+        slices = selection.as_slices_of_interest()
+        return MethodResult(
+            slices=slices, detections=detections, scores=scores, lesions=lesions, coverage=coverage, glands=glands
+        )
 
-def search(volume: Volume, classifier: Vgg16, detectors: Sequence[nn.Module], runtime: Runtime) -> Search:
-    grid = whole_field(volume, int(classifier.image_px))
-    probability = expit(run_on_slices(classifier, volume, grid, volume.z_mm, runtime))
-    z_mm = volume.z_mm[kept := keep(probability)]
-    boxes = run_on_slices(partial(best_boxes, detectors), volume, grid, z_mm, runtime) if len(z_mm) else None
-    return Search(grid, probability, kept, boxes)
+    def _detect_glands(self, volume: Volume) -> dict[Side, SideDetections]:
+        slices = find_slices_of_interest(volume, self.default_networks.classifier, self.runtime)
+        return detect(volume, slices, self.default_networks.detectors, self.runtime)
+
+    def _check_coverage(
+        self, glands: Mapping[Side, SideDetections], detections: Mapping[Side, SideDetections], volume: Volume
+    ) -> tuple[dict[Side, Coverage], dict[Side, DetectedGland]]:
+        """As :func:`find_glands`, but only the slices that VGG-16 kept count as seen."""
+        in_scan, found = find_glands(glands, volume, self.default_networks.unet, self.runtime)
+        coverage = {side: limit_to_kept_slices(in_scan[side], glands.get(side), detections.get(side)) for side in Side}
+        return coverage, {side: gland for side, gland in found.items() if coverage[side].found}
+
+    def _side_scores(self, score: float, gland: DetectedGland) -> SideScores:
+        doubtful = is_uncertain(gland.segmentation, self.entropy_limit_ml)
+        return SideScores({"mmga": score}, score, gland.segmentation, doubtful)

@@ -1,17 +1,26 @@
 """Step 1: VGG-16 gives each slice a probability, and all from the first to the last likely one are kept."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import expit
 from torch import Tensor, nn
 
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import Grid
 from mmga.inference.data.smoothing import moving_average
-from mmga.inference.paper.images import PUBLISHED_PX
+from mmga.inference.data.volume import Heights, Volume
+from mmga.inference.paper.images import PUBLISHED_PX, run_on_slices, whole_field
+from mmga.inference.steps.slices_of_interest import SlicesOfInterest
 
 WINDOW = 5
 _THRESHOLD = 0.4
 _BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 class Vgg16(nn.Module):
@@ -23,7 +32,8 @@ class Vgg16(nn.Module):
     def __init__(self, image_px: int = PUBLISHED_PX) -> None:
         super().__init__()
         self.register_buffer("image_px", torch.tensor(image_px))
-        self.features, before = nn.Sequential(), 3
+        self.features = nn.Sequential()
+        before = 3
         for width, count in _BLOCKS:
             for _ in range(count):
                 self.features += nn.Sequential(nn.Conv2d(before, width, 3, padding=1), nn.ReLU(inplace=True))
@@ -32,12 +42,45 @@ class Vgg16(nn.Module):
         self.classify = nn.Sequential(nn.Linear(before, 256), nn.ReLU(), nn.Linear(256, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        mean, deviation = (images.new_tensor(each)[:, None, None] for each in (_IMAGENET_MEAN, _IMAGENET_DEVIATION))
+        """Give a logit for each of the images (n, 3, rows, columns)."""
+        mean = images.new_tensor(_IMAGENET_MEAN)[:, None, None]
+        deviation = images.new_tensor(_IMAGENET_DEVIATION)[:, None, None]
         logits: Tensor = self.classify(self.features((images - mean) / deviation).mean(dim=(2, 3)))
         return logits[:, 0].float()
 
 
+@dataclass(frozen=True)
+class SliceSelection:
+    """What VGG-16 made of a volume."""
+
+    grid: Grid
+    z_mm: Heights
+    """Of every slice."""
+    probability: NDArray[np.float64]
+    """For every slice: that it is of interest."""
+    kept: slice
+
+    @property
+    def kept_mm(self) -> Heights:
+        """The heights of the kept slices."""
+        return self.z_mm[self.kept]
+
+    def as_slices_of_interest(self) -> SlicesOfInterest:
+        """Give it in the default recipe's form, with the same values for both sides."""
+        range_mm = dict.fromkeys(Side, (self.kept_mm[0], self.kept_mm[-1])) if len(self.kept_mm) else {}
+        return SlicesOfInterest(self.z_mm, dict.fromkeys(Side, self.probability), range_mm, self.grid.centre_mm)
+
+
+def select_slices(volume: Volume, classifier: Vgg16, runtime: Runtime) -> SliceSelection:
+    """Classify every slice of the volume, and choose those that the detectors get."""
+    grid = whole_field(volume, int(classifier.image_px))
+    probability = expit(run_on_slices(classifier, volume, grid, volume.z_mm, runtime))
+    return SliceSelection(grid, volume.z_mm, probability, keep(probability))
+
+
 def keep(probability: NDArray[np.float64]) -> slice:
-    """Empty if no slice is likely."""
-    above = np.flatnonzero(moving_average(probability, WINDOW) > _THRESHOLD)
-    return slice(int(above[0]), int(above[-1]) + 1) if len(above) else slice(0, 0)
+    """Give the range from the first to the last likely slice, after smoothing. It is empty if none is likely."""
+    likely = np.flatnonzero(moving_average(probability, WINDOW) > _THRESHOLD)
+    if not len(likely):
+        return slice(0, 0)
+    return slice(int(likely[0]), int(likely[-1]) + 1)

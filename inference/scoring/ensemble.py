@@ -1,4 +1,4 @@
-"""Ask the scorers about each side, and blend their scores."""
+"""Run the scorers on each side, and blend their scores."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -19,54 +19,75 @@ from mmga.inference.segmentation.roi import RoiSegmentation
 from mmga.inference.steps import graph
 from mmga.weights.manifest import Bundle, Scorer
 
-T = TypeVar("T")
+_Loaded = TypeVar("_Loaded")
 DOUBTFUL = "the networks cannot tell whether there is a mass at the gland"
-_SUREST = 0.005
+_SCORE_LIMITS = (0.005, 0.995)
+"""A forest can give 0 or 1, whose logit would outweigh every other scorer."""
 
 
 @dataclass(frozen=True)
 class SideScores:
-    scores: dict[Scorer, float]
+    """The scores of one gland."""
+
+    by_scorer: dict[Scorer, float]
     score: float
-    segmentation: RoiSegmentation | None
+    """Their blend, which is set against the threshold."""
+    segmentation: RoiSegmentation
     doubtful: bool = False
     """Never to be called clear: too much tissue may be a lesion, or one scorer of a blend is sure that there is one."""
 
 
 class Ensemble:
-    def __init__(self, bundle: Bundle, graph_network: graph.GraphNetwork, also: Collection[Scorer]) -> None:
-        self._graph, self._weights = graph_network, bundle.manifest.blend
-        self._most_doubt = bundle.manifest.most_doubt
-        blended = self._weights if len(self._weights) > 1 else ()
-        self._sure = {name: it.thresholds.B for name, it in bundle.manifest.scorers.items() if name in blended}
-        asked = {*self._weights, *also}
-        if missing := sorted(asked - {"mmga", *bundle.manifest.scorers}):
-            raise BundleError(f"the bundle in {bundle.folder} has no scorer {missing[0]!r}")
-        self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in asked else None
-        self._forest = _load(HistogramTest.from_arrays, bundle, FOREST_NAME) if "forest" in asked else None
+    """The scorers of a bundle's blend, and those named in ``second_opinions``.
+
+    Raises :class:`BundleError` if the bundle lacks one of them, or its file is damaged.
+    """
+
+    def __init__(self, bundle: Bundle, graph_network: graph.GraphNetwork, second_opinions: Collection[Scorer]) -> None:
+        manifest = bundle.manifest
+        self._graph = graph_network
+        self._weights = manifest.blend
+        self._entropy_limit_ml = manifest.most_doubt
+        blended = manifest.blend if len(manifest.blend) > 1 else {}
+        self._sure_from = {name: scorer.thresholds.B for name, scorer in manifest.scorers.items() if name in blended}
+
+        needed = {*manifest.blend, *second_opinions}
+        bundle.require_scorers(needed)
+        self._fusion = _load(Forest.from_arrays, bundle, FUSION_NAME) if "fusion" in needed else None
+        self._forest = _load(HistogramTest.from_arrays, bundle, FOREST_NAME) if "forest" in needed else None
 
     @torch.inference_mode()
-    def ask(self, detected_gland: DetectedGland, stack: Stack) -> SideScores:
-        seen, segmentation = detected_gland.seen, detected_gland.segmentation
-        scores: dict[Scorer, float] = {"mmga": graph.score(seen, self._graph)}
-        if self._fusion and segmentation:
-            scores["fusion"] = fusion_score(self._fusion, fusion_features(segmentation, stack))
+    def score(self, gland: DetectedGland, stack: Stack) -> SideScores:
+        """Give each scorer's score for a gland that was found in ``stack``, and their blend."""
+        scores: dict[Scorer, float] = {"mmga": graph.score(gland.detections, self._graph)}
+        if self._fusion:
+            scores["fusion"] = fusion_score(self._fusion, fusion_features(gland.segmentation, stack))
         if self._forest:
-            scores["forest"] = self._forest.score(seen)
-        unsure = bool(segmentation and self._most_doubt is not None and segmentation.doubt > self._most_doubt)
-        doubtful = unsure or any(scores[name] >= sure for name, sure in self._sure.items())
-        return SideScores(scores, blend(scores, self._weights), segmentation, doubtful)
+            scores["forest"] = self._forest.score(gland.detections)
+        one_is_sure = any(scores[name] >= threshold for name, threshold in self._sure_from.items())
+        doubtful = is_uncertain(gland.segmentation, self._entropy_limit_ml) or one_is_sure
+        return SideScores(scores, blend(scores, self._weights), gland.segmentation, doubtful)
+
+
+def is_uncertain(segmentation: RoiSegmentation, entropy_limit_ml: float | None) -> bool:
+    """Tell whether more tissue than the limit may be a lesion. The limit is the manifest's ``most_doubt``."""
+    return entropy_limit_ml is not None and segmentation.entropy_ml > entropy_limit_ml
 
 
 def blend(scores: Mapping[Scorer, float], weights: Mapping[Scorer, float]) -> float:
-    """The weighted mean of their logits. A forest can say 0 or 1, which must not outvote the rest."""
-    if len(weights) == 1:
-        return scores[next(iter(weights))]
-    logits = logit(np.clip([scores[name] for name in weights], _SUREST, 1 - _SUREST))
+    """Give the score whose logit is the weighted mean of the logits of the scorers in ``weights``.
+
+    >>> round(blend({"mmga": 0.8, "fusion": 0.2}, {"mmga": 1, "fusion": 1}), 3)
+    0.5
+    """
+    chosen = [scores[name] for name in weights]
+    if len(chosen) == 1:
+        return chosen[0]
+    logits = logit(np.clip(chosen, *_SCORE_LIMITS))
     return float(expit(np.average(logits, weights=list(weights.values()))))
 
 
-def _load(build: Callable[[Arrays], T], bundle: Bundle, name: str) -> T:
+def _load(build: Callable[[Arrays], _Loaded], bundle: Bundle, name: str) -> _Loaded:
     try:
         return build(safetensors.numpy.load(bundle.read(name)))
     except (KeyError, ValueError, safetensors.SafetensorError):

@@ -89,23 +89,25 @@ class HistogramTest:
         own: Arrays = {"boxes": self.voxel_forest.features, "phases": self.phases, "curves": self.curves}
         return self.voxel_forest.forest.arrays() | own
 
-    def outline(self, seen: SideDetections) -> Mask:
+    def outline(self, detections: SideDetections) -> Mask:
         """(levels, rows, columns), on ``seen.grid``."""
-        _, mask = self._find(seen)
+        _, mask = self._find(detections)
         return mask.repeat(BIN, axis=1).repeat(BIN, axis=2)
 
-    def score(self, seen: SideDetections) -> float:
+    def score(self, detections: SideDetections) -> float:
         """Above 0.5 if the gland's curve is nearer the abnormal one. With no outline it leans neither way."""
-        voxels_hu, mask = self._find(seen)
+        voxels_hu, mask = self._find(detections)
         if not mask.any():
             return 0.5
         phase = kl_distance(soft_tissue_curve(voxels_hu), self.phases).argmin()
         from_normal, from_abnormal = kl_distance(fit_gaussian(voxels_hu[mask]), self.curves[phase])
         return float(expit(from_normal - from_abnormal))
 
-    def _find(self, seen: SideDetections) -> tuple[Image, Mask]:
-        voxels_hu = to_voxels(seen.hu)
-        height_mm = seen.z_mm - np.average(seen.z_mm, weights=seen.level_probability + 1e-9)
+    def _find(self, detections: SideDetections) -> tuple[Image, Mask]:
+        voxels_hu = to_voxels(detections.hu)
+        height_mm = detections.z_mm - np.average(detections.z_mm, weights=detections.level_probability + 1e-9)
         mask = np.zeros(voxels_hu.shape, np.bool_)
-        mask[searched(seen.side)] = self.voxel_forest.find(Region(voxels_hu, seen.side, height_mm), seen.side)
+        mask[searched(detections.side)] = self.voxel_forest.find(
+            Region(voxels_hu, detections.side, height_mm), detections.side
+        )
         return voxels_hu, mask

@@ -79,7 +79,7 @@ class RoiSegmentation:
         return self.gland_ml if is_enclosed(self.outline) and self.gland_ml >= _SMALLEST_ML else None
 
     @property
-    def doubt(self) -> float:
+    def entropy_ml(self) -> float:
         """The entropy of the lesion's map, in bits times ml: about how much tissue may or may not be a lesion."""
         lesion = self.lesion.mean(axis=0)
         unsure = lesion[lesion > _TRACE]
@@ -96,12 +96,12 @@ def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 @torch.inference_mode()
-def segment(block: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiSegmentation:
+def segment(roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiSegmentation:
     """Monte Carlo samples under a fixed seed, or with none asked for, one pass without dropout."""
-    across = slice(None, None, 1 if block.side is Side.LEFT else -1)
-    fine, context = unet(torch.from_numpy(window(block.hu[None, ..., across])).to(runtime.device, runtime.dtype))
+    across = slice(None, None, 1 if roi.side is Side.LEFT else -1)
+    fine, context = unet(torch.from_numpy(window(roi.hu[None, ..., across])).to(runtime.device, runtime.dtype))
     dropout = torch.Generator().manual_seed(0) if samples else None
     logits = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout)
     masks, embedding = logits.sigmoid().cpu().numpy()[..., across], unet.embedding(context)
     beliefs = float(unet.classify(embedding)), float(peak(logits[:, 1]).mean())
-    return RoiSegmentation(block, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), *beliefs)
+    return RoiSegmentation(roi, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), *beliefs)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mmga.inference.backend.box_decoding import decode_best_boxes
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.backend.ultralytics_import import Conv, DetectionModel
 from mmga.inference.data.findings import Side
@@ -171,17 +172,13 @@ def _unmoved(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray
 
 @torch.inference_mode()
 def _best(detector: nn.Module, images: Tensor) -> Tensor:
-    """Decode only the best cell of each class, in float32: bfloat16 cannot hold a position to better than a pixel."""
-    raw = detector(images)
-    rows, columns = raw["feats"][0].shape[-2:]
-    stride = images.shape[-1] / columns
-    cells = torch.arange(rows * columns, device=images.device)
-    xy = torch.stack([cells % columns, cells // columns], dim=1) + 0.5
+    """(images, classes, 5): the confidence and the corners, in pixels, of each class's best box."""
+    output = detector(images)
+    rows, columns = output["feats"][0].shape[-2:]
     # The patient's left is the grid's right half. No class may take a box from the other side.
-    own_half = torch.stack([(xy[:, 0] > columns / 2) == (side is Side.LEFT) for side, _ in CLASSES])
-    logit, cell = raw["scores"].float().masked_fill(~own_half, -torch.inf).max(dim=2)
-    bins = raw["boxes"].transpose(1, 2).take_along_dim(cell[..., None], dim=1).float().unflatten(2, (4, -1))
-    reach = (bins.softmax(dim=3) * torch.arange(bins.shape[3], device=images.device)).sum(dim=3)
-    centre = (xy[cell] + (reach[..., 2:] - reach[..., :2]) / 2) * stride
-    half = ((reach[..., :2] + reach[..., 2:]) / 2 * stride - BOX_MARGIN_PX).clamp(min=1)
-    return torch.cat([logit.sigmoid()[..., None], centre - half, centre + half], dim=2)
+    cell_x = torch.arange(rows * columns, device=images.device) % columns + 0.5
+    on_patients_left = cell_x > columns / 2
+    own_half = torch.stack([on_patients_left == (side is Side.LEFT) for side, _ in CLASSES])
+    boxes = decode_best_boxes(output, [images.shape[-1] / columns], allowed=own_half)
+    boxes = boxes._replace(half_size_px=(boxes.half_size_px - BOX_MARGIN_PX).clamp(min=1))
+    return torch.cat([boxes.confidence[..., None], boxes.corners_px], dim=2)

@@ -18,43 +18,46 @@ _HIDDEN = 32
 _NEIGHBOURS = 8
 
 
-def node_features(seen: SideDetections) -> Tensor:
+def node_features(detections: SideDetections) -> Tensor:
     """(levels, detectors, FEATURES). Places count from the gland, so no one patient's layout can be learnt."""
-    gland, lesion = seen.gland, seen.lesion
+    gland, lesion = detections.gland, detections.lesion
     sides_mm = lesion.box_mm[..., 2:] - lesion.box_mm[..., :2]
     boxed = np.minimum(lesion.confidence * 10, 1)  # a box without confidence is noise
     features = np.broadcast_arrays(
-        np.log(_support(seen, sides_mm.max(axis=2).mean(axis=1)) + 0.02)[:, None] * 1.5 + 2,
+        np.log(_support(detections, sides_mm.max(axis=2).mean(axis=1)) + 0.02)[:, None] * 1.5 + 2,
         lesion.confidence * 2,
         np.log10(lesion.confidence + 0.01) / 2 + 1,
         gland.confidence * 2,
         np.log1p(sides_mm.max(axis=2) / 20) * boxed,
         np.log1p(sides_mm.min(axis=2) / 20) * boxed,
-        _contact(seen) * boxed,
-        seen.level_probability[:, None],
+        _contact(detections) * boxed,
+        detections.level_probability[:, None],
         lesion.confidence.mean(axis=1, keepdims=True) * 2,
-        np.log1p(gland.confidence.mean(axis=1).sum() * seen.grid.step_mm / 10),
+        np.log1p(gland.confidence.mean(axis=1).sum() * detections.grid.step_mm / 10),
     )
     return torch.from_numpy(np.stack(features, axis=2)).float()
 
 
-def _support(seen: SideDetections, width_mm: NDArray[np.float64]) -> NDArray[np.float64]:
+def _support(detections: SideDetections, width_mm: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each level, both steps' evidence over the levels that a ball as wide as its box would cross.
 
     A mass is about as tall as it is wide. A wide box on a few levels is the edge of some other organ.
     """
-    evidence = seen.lesion.confidence.mean(axis=1) * seen.level_probability
-    crossed = np.abs(seen.z_mm[:, None] - seen.z_mm) <= np.maximum(0.3 * width_mm, 1.01 * seen.grid.step_mm)[:, None]
+    evidence = detections.lesion.confidence.mean(axis=1) * detections.level_probability
+    crossed = (
+        np.abs(detections.z_mm[:, None] - detections.z_mm)
+        <= np.maximum(0.3 * width_mm, 1.01 * detections.grid.step_mm)[:, None]
+    )
     return np.asarray(crossed @ evidence / crossed.sum(axis=1))
 
 
-def _contact(seen: SideDetections) -> NDArray[np.float64]:
+def _contact(detections: SideDetections) -> NDArray[np.float64]:
     """From 0 to 1 for each lesion box: how closely it adjoins the best seen gland. A kidney's pole does not."""
-    weights = seen.gland.confidence + 1e-9
-    gland = (seen.gland.box_mm * weights[..., None]).sum(axis=1) / weights.sum(axis=1, keepdims=True)
-    lesion = seen.lesion.box_mm[:, :, None]
+    weights = detections.gland.confidence + 1e-9
+    gland = (detections.gland.box_mm * weights[..., None]).sum(axis=1) / weights.sum(axis=1, keepdims=True)
+    lesion = detections.lesion.box_mm[:, :, None]
     apart_mm = np.maximum(lesion[..., :2] - gland[:, 2:], gland[:, :2] - lesion[..., 2:]).clip(-5) + 5
-    distance_mm = np.hypot(np.linalg.norm(apart_mm, axis=3), (seen.z_mm[:, None] - seen.z_mm)[:, None] / 2)
+    distance_mm = np.hypot(np.linalg.norm(apart_mm, axis=3), (detections.z_mm[:, None] - detections.z_mm)[:, None] / 2)
     strength = weights.mean(axis=1)
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
@@ -100,8 +103,8 @@ class GraphNetwork(nn.Module):
         return logits[:, 0]
 
 
-def score(seen: SideDetections, network: GraphNetwork) -> float:
-    return float(network([node_features(seen)]).sigmoid())
+def score(detections: SideDetections, network: GraphNetwork) -> float:
+    return float(network([node_features(detections)]).sigmoid())
 
 
 def _perceptron(inputs: int, outputs: int) -> nn.Module:

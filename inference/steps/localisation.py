@@ -18,43 +18,46 @@ _NO_BOX = 0.02
 """Below this mean confidence there is no lesion box. Only a very low threshold flags such a side: box its gland."""
 
 
-def with_nodule(seen: SideDetections, segmentation: RoiSegmentation | None) -> SideDetections:
+def with_nodule(detections: SideDetections, segmentation: RoiSegmentation) -> SideDetections:
     """Give a nodule that the U-Net outlines as much say as all the detectors: it may be why the side is flagged."""
-    if not (segmentation and (nodule := largest_piece(segmentation.lesion[0] > 0.5)).any() and is_enclosed(nodule)):
-        return seen
-    block = segmentation.roi
-    confidence, box_mm = np.zeros_like(seen.lesion.confidence), seen.lesion.box_mm.copy()
-    for level, z_mm in enumerate(seen.z_mm):
-        if len(xy_px := np.argwhere(nodule[at := int(np.abs(block.z_mm - z_mm).argmin())])[:, ::-1]):
+    nodule = largest_piece(segmentation.lesion[0] > 0.5)
+    if not (nodule.any() and is_enclosed(nodule)):
+        return detections
+    roi = segmentation.roi
+    confidence, box_mm = np.zeros_like(detections.lesion.confidence), detections.lesion.box_mm.copy()
+    for level, z_mm in enumerate(detections.z_mm):
+        if len(xy_px := np.argwhere(nodule[at := int(np.abs(roi.z_mm - z_mm).argmin())])[:, ::-1]):
             confidence[level] = segmentation.lesion[0, at][nodule[at]].mean()
-            box_mm[level] = block.grid.to_mm([xy_px.min(axis=0), xy_px.max(axis=0) + 1]).ravel()
-    both = np.hstack([seen.lesion.confidence, confidence]), np.hstack([seen.lesion.box_mm, box_mm])
-    return replace(seen, lesion=Boxes(*both)) if confidence.any() else seen
+            box_mm[level] = roi.grid.to_mm([xy_px.min(axis=0), xy_px.max(axis=0) + 1]).ravel()
+    both = np.hstack([detections.lesion.confidence, confidence]), np.hstack([detections.lesion.box_mm, box_mm])
+    return replace(detections, lesion=Boxes(*both)) if confidence.any() else detections
 
 
-def localise(seen: SideDetections, volume: Volume) -> Lesion:
-    boxes = seen.lesion if seen.lesion.confidence.mean(axis=1).max() >= _NO_BOX else seen.either
+def localise(detections: SideDetections, volume: Volume) -> Lesion:
+    boxes = detections.lesion if detections.lesion.confidence.mean(axis=1).max() >= _NO_BOX else detections.either
     confidence = moving_average(boxes.confidence.mean(axis=1), 3)
     run = strongest_run(confidence, confidence.max() / 2, bridge=1)
     assert run is not None
     # Confidence is flat across a large mass, so its area finds the widest slice.
     areas = np.array([(box := boxes.fused(slice(i, i + 1))).width * box.height for i in range(run.start, run.stop)])
-    z_mm = float(np.average(seen.z_mm[run], weights=(confidence[run] * areas) ** 2 + 1e-12))
+    z_mm = float(np.average(detections.z_mm[run], weights=(confidence[run] * areas) ** 2 + 1e-12))
 
     key = volume.nearest_readable(z_mm)
     key_slice = volume.slices[key]
-    level = _level_at(seen, volume.z_mm[key])
+    level = _level_at(detections, volume.z_mm[key])
     box_mm = _box_at(boxes, level)
     long_axis_mm = max(box_mm.width, box_mm.height)
 
     def box_on(index: int) -> Box | None:
-        at = _level_at(seen, volume.z_mm[index])
+        at = _level_at(detections, volume.z_mm[index])
         box = _box_at(boxes, at)
         reached = confidence[at] >= confidence.max() / 3 and overlap(box, box_mm) > 0.1
         return volume.slices[index].plane.box_to_pixels(box) if reached else None
 
     above, below = neighbours(volume, key, long_axis_mm, box_on)
-    cut_off = run.start == 0 or run.stop == len(confidence) or at_edge_of_field(box_mm, seen.hu[level], seen.grid)
+    cut_off = (
+        run.start == 0 or run.stop == len(confidence) or at_edge_of_field(box_mm, detections.hu[level], detections.grid)
+    )
     x, y = box_mm.centre
     return Lesion(
         key_slice=key_slice,
@@ -78,8 +81,8 @@ def neighbours(
     return above[::-1], below
 
 
-def _level_at(seen: SideDetections, z_mm: float) -> int:
-    return int(np.abs(seen.z_mm - z_mm).argmin())
+def _level_at(detections: SideDetections, z_mm: float) -> int:
+    return int(np.abs(detections.z_mm - z_mm).argmin())
 
 
 def _box_at(boxes: Boxes, level: int) -> Box:

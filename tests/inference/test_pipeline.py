@@ -156,7 +156,7 @@ def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged
 
 def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation = examination.opinions[Side.LEFT].segmentation
+    segmentation = examination.scores[Side.LEFT].segmentation
     look_again = partial(refine_coverage, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], segmentation)
     assert look_again(examination.volume).reason is None
     z_mm = segmentation.roi.z_mm[segmentation.outline.any(axis=(1, 2))]
@@ -170,7 +170,7 @@ def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipel
 
 def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, seen = examination.opinions[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation, seen = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
     in_part = Coverage(True, True, "the gland could not be made out along its whole length")
     assert segmentation.sound_ml > 2
     assert refine_coverage(in_part, seen, segmentation, examination.volume) == in_part
@@ -182,7 +182,7 @@ def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
 )
 def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, seen = examination.opinions[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation, seen = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
     gland = np.zeros_like(segmentation.gland)
     gland[:, 8:20, 20:34, 20:34] = 0.2
     gland[:, 10:18, 22:32, 22:32] = 0.9
@@ -205,7 +205,7 @@ def test_a_gland_that_reaches_out_of_the_detectors_region_is_not_clear(pipeline,
         slices = find_slices_of_interest(*arguments)
         return replace(slices, midpoint_mm=(x_mm, slices.midpoint_mm[1]))
 
-    monkeypatch.setattr("mmga.inference.pipeline.find_slices_of_interest", off_centre)
+    monkeypatch.setattr("mmga.inference.default_method.find_slices_of_interest", off_centre)
     assert pipeline.analyze(study_of(stack_of(body)), "A").left.verdict is Verdict.NOT_ASSESSED
 
 
@@ -221,7 +221,7 @@ def test_a_nodule_that_only_the_unet_sees_is_boxed_where_it_is(pipeline):
     examination = pipeline.examine(stack_of(body), threshold=0.5)
     seen = examination.detections[Side.LEFT]
     astray = replace(seen, lesion=Boxes(np.full_like(seen.lesion.confidence, 0.1), seen.lesion.box_mm + 40))
-    lesion = localise(with_nodule(astray, examination.opinions[Side.LEFT].segmentation), examination.volume)
+    lesion = localise(with_nodule(astray, examination.scores[Side.LEFT].segmentation), examination.volume)
     assert math.dist(lesion.centre_mm, body.points_mm(LESION[Side.LEFT]).mean(axis=0)) < 4
 
 

@@ -43,18 +43,23 @@ def test_the_model_card_is_of_these_weights_and_says_what_they_are():
     assert bundle.hash[:12] in card
 
 
-def test_a_bundle_of_format_1_keeps_its_hash_and_flags_without_an_outline(copy):
-    shipped = Bundle.open().manifest
-    hashes = {name: it for name, it in shipped.sha256.items() if name not in ("unet", "fusion", "forest")}
-    fields = {"recipe": "default", "simulated_lesions": True, "thresholds": dict(shipped.scorers["mmga"].thresholds)}
-    (copy / "manifest.json").write_text(json.dumps({"format_version": 1, "sha256": hashes, "validation": {}, **fields}))
-    bundle = Bundle.open(copy)
-    assert bundle.hash == hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest()
-    findings = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), "A")
-    assert (findings.left.verdict, findings.right.verdict) == ("flagged", "not_flagged")
-    assert (findings.left.lesion.measurement, findings.left.lesion.long_axis_mm) == (None, pytest.approx(25, abs=5))
-    with pytest.raises(BundleError, match="has no scorer 'fusion'"):
-        Bundle.open(copy, "fusion")
+@pytest.mark.parametrize("format_version", [1, 2], ids=["as trained", "as 0.3.0 calibrated it"])
+def test_a_bundle_of_format_1_is_refused_as_too_old(copy, format_version):
+    def make_old(manifest):
+        manifest["format_version"] = format_version
+        del manifest["sha256"]["unet"]
+
+    edit_manifest(copy, make_old)
+    with pytest.raises(BundleError, match=r"^the bundle in .* is too old \(format 1\): .*mmga train`$"):
+        Pipeline(Bundle.open(copy))
+
+
+def test_a_scorer_that_the_bundle_lacks_is_named(copy):
+    edit_manifest(copy, lambda manifest: manifest["scorers"].pop("forest"))
+    with pytest.raises(BundleError, match="has no scorer 'forest'"):
+        Bundle.open(copy, "forest")
+    with pytest.raises(BundleError, match="has no scorer 'forest'"):
+        Pipeline(Bundle.open(copy), InferenceSettings(second_opinions=("forest",)))
 
 
 def test_each_scorer_has_its_own_hash_and_thresholds_and_can_be_shown_beside_another():

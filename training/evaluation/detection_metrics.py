@@ -76,7 +76,9 @@ class Measures:
 
     def risk_against_coverage(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """As ever more doubt is allowed: the share of the candidates called clear, and the share of those that err."""
-        missed = [bool(side.truth.lesion) for _, side in sorted(self._candidates(), key=lambda pair: pair[1].doubt)]
+        missed = [
+            bool(side.truth.lesion) for _, side in sorted(self._candidates(), key=lambda pair: pair[1].entropy_ml)
+        ]
         cleared = np.arange(1.0, len(missed) + 1)
         return cleared / max(len(missed), 1), np.cumsum(missed) / cleared
 

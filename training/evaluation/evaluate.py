@@ -82,7 +82,7 @@ def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> Cas
     if case.as_scanned:  # Only its box is judged: a real lesion's outline may have been painted from boxes.
         examination = replace(examination, sides={side: pipeline.measured(examination, side) for side in Side})
     outcome = compare(case, examination, source, number, pipeline.bundle.manifest.most_doubt)
-    if case.as_scanned or not pipeline.measurer:
+    if case.as_scanned:
         return outcome
     threshold, refining = pipeline.bundle.manifest.thresholds.A, number % REFINE_EVERY == 2
     return with_measurements(outcome, case, examination, pipeline.measurer, threshold=threshold, refining=refining)

@@ -31,8 +31,8 @@ def with_measurements(
     outcome: CaseResult, case: Case, examination: Examination, measurer: Measurer, *, threshold: float, refining: bool
 ) -> CaseResult:
     """Of the true lesions that are flagged at the threshold, and the normal whole glands that people outlined."""
-    seen = next(iter(examination.glands.values()), None)
-    contrast = judge_contrast(examination.stack.contrast, seen.hu) if seen else None
+    detections = next(iter(examination.glands.values()), None)
+    contrast = judge_contrast(examination.stack.contrast, detections.hu) if detections else None
 
     def of(side: SideOutcome) -> SideOutcome:
         if side.truth.lesion and side.verdict(threshold) is Verdict.FLAGGED:
@@ -41,9 +41,9 @@ def with_measurements(
         # The glands of a boxed study were outlined by a model.
         if side.truth.lesion or side.truth.shown is not Shown.WHOLE or outcome.model_labelled:
             return side
-        said = examination.opinions.get(side.side)
+        scores = examination.scores.get(side.side)
         return replace(
-            side, gland=_gland(case.scan, side.side, said.segmentation if said else None, measurer, refining)
+            side, gland=_gland(case.scan, side.side, scores.segmentation if scores else None, measurer, refining)
         )
 
     return replace(outcome, sides=list(map(of, outcome.sides)), enhanced=case.enhanced, contrast=contrast)
@@ -91,14 +91,14 @@ def _dice(outline: LesionMask | None, scan: Scan, organ: Organ) -> float:
     """On the voxels of the true mask."""
     if outline is None:
         return 0
-    block, (low, high) = outline.roi, outline.bounds_mm
-    centre_mm, reach_mm = (low + high) / 2, (high - low) / 2 + block.grid.step_mm
+    roi, (low, high) = outline.roi, outline.bounds_mm
+    centre_mm, reach_mm = (low + high) / 2, (high - low) / 2 + roi.grid.step_mm
     centre_mm[2] += (centre_mm[1] - scan.centre_mm[1]) * scan.protocol.slope
     reach_mm[2] += reach_mm[1] * abs(scan.protocol.slope)
     near = scan.body.crop(scan.body.window(centre_mm, reach_mm))
     points_mm = np.indices(near.labels.shape).reshape(3, -1).T[:, ::-1] * near.spacing_mm + near.origin_mm
-    x, y = ((points_mm[:, :2] - block.grid.to_mm((0.5, 0.5))) / block.grid.pixel_mm).T
-    level = (scan.heights(points_mm) - block.z_mm[0]) / block.grid.step_mm
+    x, y = ((points_mm[:, :2] - roi.grid.to_mm((0.5, 0.5))) / roi.grid.pixel_mm).T
+    level = (scan.heights(points_mm) - roi.z_mm[0]) / roi.grid.step_mm
     drawn = ndimage.map_coordinates(outline.field, [level, y, x], order=1) > 0.5
     shared = np.count_nonzero(near.labels.ravel()[drawn] == organ.value)
     return float(2 * shared / max(int(drawn.sum() + np.count_nonzero(scan.body.labels == organ.value)), 1))

@@ -11,6 +11,7 @@ from mmga.inference.data.geometry import Box, overlap
 from mmga.inference.data.grid import window
 from mmga.inference.data.measurements import Contrast, Measurement
 from mmga.inference.pipeline import Examination
+from mmga.inference.scoring.ensemble import is_uncertain
 from mmga.inference.steps.detectors import DETECTORS
 from mmga.training.data.body import LESION
 from mmga.training.data.dataset import Source
@@ -61,7 +62,7 @@ class SideOutcome:
     picture_png: bytes
     scores: dict[Scorer, float] = field(default_factory=dict)
     """Each scorer's own."""
-    doubt: float = 0
+    entropy_ml: float = 0
     doubtful: bool = False
     disputed: bool = False
     """It is doubtful only because one scorer of the blend is sure of a lesion. A scorer on its own hears no other."""
@@ -132,15 +133,27 @@ def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutc
 
 
 def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: float | None) -> SideOutcome:
-    scan, truth, finding, seen = case.scan, case.truth[side], examination.sides[side], examination.detections.get(side)
+    scan, truth, finding, detections = (
+        case.scan,
+        case.truth[side],
+        examination.sides[side],
+        examination.detections.get(side),
+    )
     boxes, reason = _true_boxes(scan, side, truth), examination.coverage[side].reason or finding.reason
-    votes = seen.lesion.confidence >= _VOTE if seen else np.zeros((0, DETECTORS), np.bool_)
-    lesion_levels = np.isin([np.abs(scan.z_mm - z).argmin() for z in (seen.z_mm if seen else ())], list(boxes))
+    votes = detections.lesion.confidence >= _VOTE if detections else np.zeros((0, DETECTORS), np.bool_)
+    lesion_levels = np.isin(
+        [np.abs(scan.z_mm - z).argmin() for z in (detections.z_mm if detections else ())], list(boxes)
+    )
     outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, None, None, b"")
-    if said := examination.opinions.get(side):
-        doubt = said.segmentation.doubt if said.segmentation else 0
-        disputed = said.doubtful and (most_doubt is None or doubt <= most_doubt)
-        outcome = replace(outcome, scores=said.scores, doubt=doubt, doubtful=said.doubtful, disputed=disputed)
+    if side in examination.scores:
+        scores = examination.scores[side]
+        outcome = replace(
+            outcome,
+            scores=scores.by_scorer,
+            entropy_ml=scores.segmentation.entropy_ml,
+            doubtful=scores.doubtful,
+            disputed=scores.doubtful and not is_uncertain(scores.segmentation, most_doubt),
+        )
     return _located(outcome, scan, finding.lesion, boxes)
 
 

@@ -82,8 +82,6 @@ def _find(real: RealSlice, path: Path, networks: Networks, runtime: Runtime) -> 
     best = Boxes(confidence[..., index], box_mm[:, :, index]).fused(slice(None))
 
     sureness, best_px = float(confidence[..., index].mean()), plane.box_to_pixels(best)
-    if not networks.unet:
-        return sureness, best_px, None
     near = roi_grid(max(best.width, best.height)).centred_on(*best.centre)
     z_mm, repeated = np.arange(float(LEVELS)) * near.step_mm, np.stack([near.project(hu, plane)] * LEVELS)
     lesion = segment(Roi(CLASSES[index][0], near, z_mm, repeated), networks.unet, runtime).lesion[0]

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmga.inference.backend.box_decoding import in_float32
 from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.backend.ultralytics_import import v8DetectionLoss
@@ -109,12 +110,7 @@ class DetectorTask:
         device = self._runtime.device
         with self._runtime.autocast():
             raw, organs, adrenals = self.network(self._runtime.images(np.stack([view.image for view in views])))
-        raw = {
-            **raw,
-            "boxes": raw["boxes"].float(),
-            "scores": raw["scores"].float(),
-            "feats": [raw["feats"][0].float()],
-        }
+        raw = in_float32(raw)
         truth = torch.tensor(rows, device=device).reshape(-1, 6).float()
         box_loss, _ = self._box_loss(raw, {"batch_idx": truth[:, 0], "cls": truth[:, 1], "bboxes": truth[:, 2:]})
 

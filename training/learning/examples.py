@@ -61,8 +61,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
         slices = find_slices_of_interest(volume, classifier, runtime)
         coverage, detected_glands = find_glands(detect(volume, slices, detectors, runtime), volume, unet, runtime)
         for side, detected_gland in detected_glands.items():
-            truth, seen, segmentation = case.truth[side], detected_gland.seen, detected_gland.segmentation
-            assert segmentation is not None
+            truth, seen, segmentation = case.truth[side], detected_gland.detections, detected_gland.segmentation
             if truth.lesion and truth.lesion_share < 0.5:
                 continue
             example = Example(
@@ -74,7 +73,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
                 fusion=torch.from_numpy(fusion_features(segmentation, stack)),
                 forest=histogram_test.score(seen),
                 whole=coverage[side].reason is None,
-                doubt=segmentation.doubt,
+                doubt=segmentation.entropy_ml,
             )
             examples.append(asdict(example))
     torch.save(examples, partial := path.with_suffix(".part"))

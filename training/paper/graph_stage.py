@@ -14,10 +14,10 @@ from mmga.common.errors import MmgaError
 from mmga.inference.backend.loading import for_inference
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.volume import Volume
-from mmga.inference.paper.detectors import build_yolov3
+from mmga.inference.paper.detectors import build_yolov3, detect_boxes
 from mmga.inference.paper.graph import Dgcnn, node_features
-from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES, search
-from mmga.inference.paper.slices_of_interest import Vgg16
+from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
+from mmga.inference.paper.slices_of_interest import Vgg16, select_slices
 from mmga.training.data.dataset import Source
 from mmga.training.learning.fitting import fit
 from mmga.training.learning.workspace import Workspace
@@ -55,9 +55,10 @@ def keep_examples(cases: Iterable[Case], source: Source, workspace: Workspace, y
     examples = []
     for case in cases:
         if (abnormal := label_of(case)) is not None:
-            found = search(Volume(case.scan.stack, threads=runtime.threads), classifier, detectors, runtime)
-            if found.boxes is not None:
-                examples.append(ScanGraph(source.patient, node_features(found.boxes), abnormal))
+            volume = Volume(case.scan.stack, threads=runtime.threads)
+            boxes = detect_boxes(volume, select_slices(volume, classifier, runtime), detectors, runtime)
+            if len(boxes):
+                examples.append(ScanGraph(source.patient, node_features(boxes), abnormal))
     torch.save([asdict(example) for example in examples], partial := path.with_suffix(".part"))
     partial.replace(path)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmga.common.errors import MmgaError
+from mmga.inference.backend.box_decoding import in_float32
 from mmga.inference.backend.runtime import Network, Runtime
 from mmga.inference.backend.ultralytics_import import v8DetectionLoss
 from mmga.inference.paper.images import to_input
@@ -92,14 +93,12 @@ def yolo_loss(network: nn.Module, runtime: Runtime) -> Loss:
 
     def loss(batch: Batch) -> Tensor:
         with runtime.autocast():
-            raw = network(to_input(batch.images, runtime))
-        feats = [level[:1, :1].float() for level in raw["feats"]]
-        raw = {"boxes": raw["boxes"].float(), "scores": raw["scores"].float(), "feats": feats}
+            output = network(to_input(batch.images, runtime))
         boxes = torch.from_numpy(batch.boxes).to(runtime.device)
         image, side = torch.nonzero(~boxes[..., 0].isnan(), as_tuple=True)
         low, high = boxes[image, side].chunk(2, dim=1)
         truth = {"batch_idx": image, "cls": side, "bboxes": torch.cat([(low + high) / 2, high - low], dim=1)}
-        total: Tensor = criterion(raw, truth)[0].sum() / len(boxes)
+        total: Tensor = criterion(in_float32(output), truth)[0].sum() / len(boxes)
         return total
 
     return loss

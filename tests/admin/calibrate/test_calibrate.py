@@ -24,7 +24,7 @@ from support.node import Rig
 from support.node_toy import ROOT, ToyAnalyser, scan
 
 MANIFEST = Manifest(
-    format_version=1,
+    format_version=2,
     recipe="default",
     simulated_lesions=True,
     sha256={"graph": hashlib.sha256(b"weights").hexdigest()},

@@ -16,7 +16,7 @@ from mmga.inference.paper.detectors import best_boxes, build_yolov3
 from mmga.inference.paper.graph import Dgcnn, node_features
 from mmga.inference.paper.images import to_bytes, whole_field
 from mmga.inference.paper.localisation import localise, share_out
-from mmga.inference.paper.slices_of_interest import keep
+from mmga.inference.paper.slices_of_interest import SliceSelection, keep
 from mmga.inference.steps.detectors import Boxes, SideDetections
 from mmga.training.data.body import GLAND
 from support.narrow_yolo import narrow_yolo
@@ -123,18 +123,30 @@ def serve(pipeline, monkeypatch):
     left_mm = body.points_mm(GLAND[Side.LEFT]).mean(axis=0)
 
     def run(score, *, kept_mm=(-np.inf, np.inf), top_mm=np.inf):
-        def search(volume, *_):
-            grid, heights_mm = whole_field(volume, 512), volume.z_mm - left_mm[2]
+        def select_slices(volume, *_):
+            heights_mm = volume.z_mm - left_mm[2]
             probability = 1.0 * ((heights_mm > kept_mm[0]) & (heights_mm < kept_mm[1]))
+            return SliceSelection(whole_field(volume, 512), volume.z_mm, probability, keep(probability))
+
+        def detect_boxes(volume, selection, *_):
+            grid = selection.grid
+            heights_mm = selection.kept_mm - left_mm[2]
             boxes = np.zeros((len(heights_mm), 5, 2, 5))
             centre_px = np.tile((left_mm[:2] - grid.centre_mm) / grid.pixel_mm + 256, 2)
             boxes[np.abs(heights_mm) < 7, :, 0] = [0.9, *(centre_px + np.array([-10, -10, 10, 10]))]
-            kept = keep(probability)
-            return method.Search(grid, probability, kept, boxes[kept] if kept.stop else None)
+            return boxes
 
-        monkeypatch.setattr(method, "search", search)
+        monkeypatch.setattr(method, "select_slices", select_slices)
+        monkeypatch.setattr(method, "detect_boxes", detect_boxes)
         served = copy(pipeline)
-        served._paper = method.PaperMethod(None, (), lambda _: torch.tensor(score).logit(), None)
+        served.method = method.PaperMethod(
+            classifier=None,
+            detectors=(),
+            graph=lambda _: torch.tensor(score).logit(),
+            default_networks=pipeline.networks,
+            entropy_limit_ml=None,
+            runtime=pipeline.method.runtime,
+        )
         heights_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2] - left_mm[2]
         return served.analyze(study_of(stack_of(body, np.flatnonzero(heights_mm < top_mm))), 0.5), left_mm
 
@@ -142,7 +154,7 @@ def serve(pipeline, monkeypatch):
 
 
 def test_the_published_steps_give_the_score_the_side_and_the_box(serve):
-    """The phantom is normal, and the borrowed networks would say so."""
+    """The phantom is normal, and the default recipe's networks would say so."""
     findings, left_mm = serve(0.8)
     assert (findings.left.verdict, findings.right.verdict) == (Verdict.FLAGGED, Verdict.NOT_FLAGGED)
     assert findings.score == pytest.approx(0.8)
