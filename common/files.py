@@ -1,7 +1,6 @@
 """Write files so that no reader sees half of one, and so that they survive a power cut where that matters."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +12,10 @@ def write_then_rename(path: Path, *, durable: bool = False, suffix: str = ".part
 
     If the block raises, the hidden file is removed and ``path`` stays as it was. With ``durable``, the content and the
     new name are on the disk before this returns. ``suffix`` is for libraries that choose a format by the file's ending.
+    The hidden name is the same each time, so what a crash left is written over. One writer at a time may use a path.
     Raises :class:`OSError` if the file cannot be synced or renamed.
     """
-    temporary = path.with_name(f".{path.stem}.{secrets.token_hex(4)}{suffix}")
+    temporary = path.with_name(f".{path.name}{suffix}")
     try:
         yield temporary
         if durable:

@@ -55,10 +55,13 @@ def describe(error: BaseException) -> str:
     """What went wrong and where. An exception's message may quote a patient's data, so only the system's are kept."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    if type(error).__name__ == "OperationalError" and hasattr(error, "orig"):
+    kind = type(error).__name__
+    if kind == "OperationalError" and hasattr(error, "orig"):
         return database_complaint(error)
     frames = traceback.extract_tb(error.__traceback__)
-    return type(error).__name__ + (f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else "")
+    if not frames:
+        return kind
+    return f"{kind} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
 
 
 def database_complaint(error: BaseException) -> str:
@@ -75,6 +78,17 @@ def warning(event: str, **fields: object) -> None:
 
 
 def failure(event: str, **fields: object) -> None:
-    """Log the exception that is being handled."""
+    """Log the exception that is being handled: its kind, and the lines of mmga that led to it. Never its message."""
     error = sys.exception()
-    _logger.error(event, extra={"fields": fields | {"error": error and describe(error)}})
+    cause = {"error": describe(error), "frames": _own_frames(error)} if error else {"error": None}
+    _logger.error(event, extra={"fields": fields | cause})
+
+
+def _own_frames(error: BaseException) -> list[str]:
+    """The module, line and function of each of mmga's frames, the outermost first."""
+    frames = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("mmga."):
+            frames.append(f"{module}:{line} in {frame.f_code.co_name}")
+    return frames

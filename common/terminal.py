@@ -11,17 +11,17 @@ if TYPE_CHECKING:
 
 def say(line: str) -> None:
     """Print a result. Control characters, which a file name or a header may hold, are shown and not obeyed."""
-    sys.stdout.write(f"{_printable(line)}\n")
+    sys.stdout.write(f"{printable(line)}\n")
     sys.stdout.flush()
 
 
 def warn(line: str) -> None:
-    sys.stderr.write(f"mmga: {_printable(line)}\n")
+    """Print a line on standard error."""
+    sys.stderr.write(f"mmga: {printable(line)}\n")
 
 
 def explain(error: Exception) -> str | None:
-    """The cause, when it is one that a user can put right."""
-
+    """The cause of ``error`` in one line, or None if it is not one that a user can put right."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) if isinstance(error, MmgaError) else None
@@ -43,5 +43,6 @@ def progress() -> "Progress":
     )
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """``text`` with each control character written as an escape, such as ``\\n``."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

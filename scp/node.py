@@ -17,7 +17,7 @@ from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.database import refuse_if_behind
-from mmga.scp.ledger.node_state import SILENT
+from mmga.scp.ledger.node_state import SILENT, record_start
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.receive.listener import Listener
@@ -110,7 +110,7 @@ class Node:
             destinations = ", ".join(destination.name for destination in settings.effective_destinations)
             self._points.yield_to_config(tx)
             sending = SILENT if settings.node.silent else f"to {destinations}"
-            tx.record("started", None, f"operating point {self._points.in_force(tx)}; {sending}")
+            record_start(tx, settings, f"operating point {self._points.in_force(tx)}; {sending}")
 
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
@@ -118,8 +118,9 @@ class Node:
         self._collect()
         held_uids = {arrival.instance.header.study_uid for arrival in self._ingest.unindexed}
         for number in study_state.due(self._ledger, StudyState.ANALYSED):
-            with self._ledger.attempt() as tx:
-                if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
+            with self._ledger.begin_logging_errors("finalise report", study=number) as tx:
+                study = tx.get_one(StudyRow, number)
+                if study.uid not in held_uids:
                     finalise_report(tx, study, self._settings, self._points.for_study(tx, study))
         self._scheduler.start(held_uids=held_uids)
         self._outbox.start()
@@ -134,20 +135,23 @@ class Node:
         self._outbox.collect()
 
     def _post_alerts(self) -> None:
-        if (alerts := self._pool.alerts) != self._alerts:
-            with self._ledger.attempt() as tx:
+        alerts = self._pool.alerts
+        if alerts != self._alerts:
+            with self._ledger.begin_logging_errors("post alerts") as tx:
                 post_alerts(tx, alerts)
                 tx.commit()
                 self._alerts = alerts
 
     def _idle_s(self, began_at: float) -> float:
+        """The seconds until the next study or delivery is due, and at most one."""
         waits_s = [_LONGEST_IDLE_S]
-        with self._ledger.attempt() as tx:
-            for due_at, owed in (
+        with self._ledger.begin_logging_errors("find next due time") as tx:
+            for due_at, is_pending in (
                 (StudyRow.due_at, StudyRow.state.in_(PENDING_STATES)),
                 (DeliveryRow.due_at, DeliveryRow.state == DeliveryState.PENDING),
             ):
-                if soonest := tx.scalar(select(func.min(due_at)).where(owed, due_at > began_at)):
+                soonest = tx.scalar(select(func.min(due_at)).where(is_pending, due_at > began_at))
+                if soonest:
                     waits_s.append(max(soonest - tx.now, 0))
         return min(waits_s)
 
@@ -175,20 +179,26 @@ class Node:
             self.wake.wait(0.1)
             self.wake.clear()
             self._collect()
-        with self._ledger.attempt() as tx:
+        with self._ledger.begin_logging_errors("record stop") as tx:
             tx.record("stopped", None)
 
     def close(self) -> None:
         self._resources.close()
 
 
-def serve(settings: Settings, **parts: Any) -> None:
-    """Run a node until SIGTERM or SIGINT, logging to standard error. ``parts`` are those of :class:`Node`."""
+def serve(settings: Settings, *, on_listening: Callable[[], None] | None = None, **parts: Any) -> None:
+    """Run a node until SIGTERM or SIGINT, logging to standard error.
+
+    ``on_listening`` is called once the node accepts associations. ``parts`` are the keyword arguments of :class:`Node`.
+    Raises :class:`MmgaError` if the node cannot start.
+    """
     logs.log_to_stderr()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Nothing is under way while the workers warm up.
     with closing(Node(settings, **parts)) as node:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: node.stop())
+        if on_listening:
+            on_listening()
         node.run()
 
 

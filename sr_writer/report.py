@@ -5,8 +5,9 @@ from typing import Literal
 
 from highdicom import SOPClass
 from pydicom import Dataset
-from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 
+from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.common.process import frozen_gc
 from mmga.inference.data.findings import Side, StudyFindings
 from mmga.sr_writer.key_images import Picture, lesion_pictures, of_one_size, replacement_picture
@@ -52,6 +53,8 @@ def build_report(
     identity = read_identity(findings.reference.path)
     for result in objects:
         result.update(identity)
+        result.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
+        result.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
     return objects
 
 

@@ -1,9 +1,7 @@
 """The commands that set up, run and look after a node."""
 
-import gc
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated
 
@@ -37,8 +35,8 @@ def serve(config: Config = None) -> None:
     from mmga.scp import node
 
     settings = load_settings(config)
-    with beside_node(settings):
-        node.serve(settings)
+    with beside_node(settings) as start_console:
+        node.serve(settings, on_listening=start_console)
 
 
 def check(config: Config = None) -> None:
@@ -60,14 +58,18 @@ def status(
     config: Config = None, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
 ) -> None:
     """Show the queue. Fails if something needs an admin."""
-    with _without_collection():
+    from mmga.common.process import frozen_gc
+
+    with frozen_gc():
         from mmga.conf.settings import load_settings
         from mmga.scp.ledger.node_state import SILENT
         from mmga.scp.operations.status import read_status
         from mmga.scp.storage.data_dir import DataFolder
 
-        found = read_status(settings := load_settings(config))
-    if not DataFolder(data_dir := settings.node.data_dir).has_ledger():
+        settings = load_settings(config)
+        found = read_status(settings)
+    data_dir = settings.node.data_dir
+    if not DataFolder(data_dir).has_ledger():
         warn(f"no node has run in data_dir {data_dir}: if yours has, name its config file with --config")
     if as_json:
         say(json.dumps(asdict(found)))
@@ -117,10 +119,14 @@ def operating_point(
         points.undo(settings)
     elif point is not None:
         points.apply(settings, point)
-    say(f"Operating point {(in_force := points.current(settings))}")
-    if in_force.configured != (in_file := settings.inference.operating_point):
+    in_force = points.current(settings)
+    say(f"Operating point {in_force}")
+    in_file = settings.inference.operating_point
+    if in_force.configured != in_file:
         say(f"The config file has come to say {in_file}, which the running node has not read.")
-    for row in points.history(settings) if history else ():
+    if not history:
+        return
+    for row in points.history(settings):
         ended = f", ended {timestamp(row.ended_at)} by {row.ended_by}" if row.ended_at else ""
         say(f"{timestamp(row.set_at)}  {row.point} on bundle {row.bundle_hash[:12]}, by {row.actor}{ended}")
 
@@ -140,20 +146,6 @@ def audit(study_uid: StudyUid = None, config: Config = None) -> None:
 
     for event in read_audit(load_settings(config), study_uid=study_uid):
         say(json.dumps(event))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Imports make many objects and little garbage, and the collector would go through them again and again.
-
-    Not ``kept_for_life``: importing ``mmga.inference`` needs a writable temp folder, and the disk may be full.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _counts(states: Mapping[str, int]) -> str:

@@ -1,12 +1,11 @@
 """The console's process, from the node's side. Nothing that befalls it stops the node. No web library is loaded."""
 
-import logging
 import pickle
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from mmga.admin.console import accounts
@@ -90,17 +89,15 @@ class ConsoleProcess:
 
 
 @contextmanager
-def beside_node(settings: Settings) -> Iterator[None]:
-    """Run a console from when the node in this block logs that it listens: one that cannot start opens no console."""
+def beside_node(settings: Settings) -> Iterator[Callable[[], None]]:
+    """Yield the node's ``on_listening`` callback, which starts the console. The console ends with the block.
+
+    So a node that cannot start opens no console.
+    """
     with closing(ConsoleProcess(settings)) as console:
 
-        def notice(record: logging.LogRecord) -> bool:
-            if record.msg == "listening" and settings.console.enabled:
+        def start_if_enabled() -> None:
+            if settings.console.enabled:
                 console.start()
-            return True
 
-        logging.getLogger("mmga").addFilter(notice)
-        try:
-            yield
-        finally:
-            logging.getLogger("mmga").removeFilter(notice)
+        yield start_if_enabled

@@ -6,6 +6,7 @@ from enum import StrEnum
 from importlib.metadata import version
 from typing import Literal, Self
 
+from mmga.common.verdict import joint_verdict
 from mmga.inference.data.geometry import Box, Point
 from mmga.inference.data.measurements import Change, Contrast, Measurement, OutlinedSlice, Suggestion
 from mmga.inference.data.study import ImageRef, Kernel, Slice, Study
@@ -182,12 +183,9 @@ class StudyFindings:
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {self.left.verdict, self.right.verdict}
         if self.skipped:
             return Verdict.SKIPPED
-        if Verdict.FLAGGED in verdicts:
-            return Verdict.FLAGGED
-        return Verdict.NOT_FLAGGED if verdicts == {Verdict.NOT_FLAGGED} else Verdict.NOT_ASSESSED
+        return Verdict(joint_verdict([self.left.verdict, self.right.verdict]))
 
     @property
     def score(self) -> float | None:

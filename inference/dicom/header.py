@@ -4,7 +4,7 @@ import io
 import mmap
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,14 +112,25 @@ def _read_elements(
     stream: BinaryIO, wanted: list[BaseTag | int], *, little: bool, stop: Callable[[BaseTag, str | None, int], bool]
 ) -> list[Element]:
     """The wanted elements that are whole, up to the stop or the first damage."""
+    elements: list[Element] = []
+    with suppress(Exception):  # pydicom has no one class for damage
+        for element in iter_elements(stream, wanted, little=little, stop=stop):
+            elements.append(element)
+    return elements
+
+
+def iter_elements(
+    stream: BinaryIO, wanted: list[BaseTag | int], *, little: bool, stop: Callable[[BaseTag, str | None, int], bool]
+) -> Iterator[Element]:
+    """The ``wanted`` elements of the data set at the stream's position, until ``stop(tag, vr, length)`` is true.
+
+    Raises :class:`EOFError` at a value that is cut short, and whatever pydicom raises at other damage.
+    """
     start = stream.tell()
     vr = stream.read(6)[4:]
     stream.seek(start)
     implicit = not (vr.isalpha() and vr.isupper())  # the bytes are believed, since some writers mislabel them
-    elements: list[Element] = []
-    with suppress(Exception):  # pydicom has no one class for damage
-        for element in data_element_generator(stream, implicit, little, stop, specific_tags=wanted):
-            if element.is_raw and len(element.value or b"") != getattr(element, "length", 0):
-                break
-            elements.append(element)
-    return elements
+    for element in data_element_generator(stream, implicit, little, stop, specific_tags=wanted):
+        if element.is_raw and len(element.value or b"") != getattr(element, "length", 0):
+            raise EOFError("a value is cut short")
+        yield element

@@ -17,7 +17,8 @@ from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from pydantic import BaseModel, TypeAdapter
 
-from mmga.scp.storage.data_dir import DataFolder, make_folder, sync
+from mmga.common.files import make_folder, sync
+from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import Failure, Job, JobResult
 
 _hints, _adapter = cache(get_type_hints), cache(TypeAdapter)

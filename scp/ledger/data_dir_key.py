@@ -12,9 +12,10 @@ from sqlalchemy import JSON, Connection, Integer, MetaData, Table, func, select
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
 from mmga.common.errors import MmgaError
+from mmga.common.files import sync
 from mmga.scp.ledger.data_dir_key_table import PairingRow
 from mmga.scp.ledger.database import Ledger, Transaction, open_ledger, refuse_if_behind
-from mmga.scp.storage.data_dir import DataFolder, sync
+from mmga.scp.storage.data_dir import DataFolder
 
 _ROWS_A_PAGE = 2000
 

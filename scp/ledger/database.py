@@ -20,7 +20,7 @@ from mmga.scp.ledger import (
 from mmga.scp.ledger.tables import EventRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
-VERSION = "6"
+VERSION = "7"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
 
@@ -100,31 +100,58 @@ class Transaction(Session):
     def __init__(self, engine: Engine, *, now: float) -> None:
         super().__init__(engine, expire_on_commit=False)
         self.now = now
+        self.error_fields: dict[str, object] = {}
+        """What :meth:`Ledger.begin_logging_errors` logs if the transaction fails. No patient data."""
+        self._log_lines: list[Callable[[], None]] = []
 
     def record(
         self, action: str, study: StudyRow | None, detail: str = "", *, actor: str = "node", alert: bool = False
     ) -> None:
-        """Add to the audit trail and the log. ``detail`` must name no patient."""
+        """Add an event to the audit trail, and to the log once it is committed.
+
+        ``detail`` must name no patient. An ``alert`` is a problem in ``mmga status`` until an admin acknowledges it.
+        """
         self.add(EventRow(at=self.now, actor=actor, action=action, study=study, detail=detail, alert=alert))
         about = {"study": study.id, "study_uid": study.uid} if study else {}
-        (logs.warning if alert else logs.info)(action, **about, actor=actor, detail=detail)
+        log = logs.warning if alert else logs.info
+        self._log_lines.append(partial(log, action, **about, actor=actor, detail=detail))
+
+    def commit(self) -> None:
+        """Commit, and then log the events that were recorded."""
+        super().commit()
+        for log_line in self._log_lines:
+            log_line()
+        self._log_lines.clear()
+
+    def rollback(self) -> None:
+        """Roll back. The events that were recorded are never logged."""
+        self._log_lines.clear()
+        super().rollback()
 
 
 class Ledger:
+    """An open ledger, and the clock that gives its transactions their time."""
+
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
-        self.engine, self.clock = engine, clock
+        self.engine = engine
+        self.clock = clock
 
     @contextmanager
     def begin(self) -> Iterator[Transaction]:
+        """A transaction that commits when the block ends, and rolls back if the block raises."""
         with Transaction(self.engine, now=self.clock()) as tx:
             yield tx
             tx.commit()
 
     @contextmanager
-    def attempt(self) -> Iterator[Transaction]:
-        """As :meth:`begin`, but an error is only logged: what was owed still is, and the rest goes on."""
+    def begin_logging_errors(self, step: str, **fields: object) -> Iterator[Transaction]:
+        """As :meth:`begin`, but an error is logged and not raised. The step's work stays pending, and the rest goes on.
+
+        The "step failed" line holds ``step``, ``fields`` (such as ``study``, its ledger number) and mmga's own frames.
+        """
         try:
             with self.begin() as tx:
+                tx.error_fields = fields
                 yield tx
         except Exception:
-            logs.failure("step failed")
+            logs.failure("step failed", step=step, **fields)

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ScalarSelect, func, select
 from sqlalchemy.orm import aliased
 
+from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Verdict
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, SideRow, StudyRow, StudyState
@@ -61,8 +62,7 @@ def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
     foreign = {_score_key(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
     if any(_score_key(side) in foreign for side in sides if side.score is not None):
         raise NoScoreError("other weights scored the study. Send all of it to the node again")
-    verdicts = {Verdict(side.verdict) for side in sides}
-    if Verdict.FLAGGED not in verdicts and verdicts != {Verdict.NOT_FLAGGED}:
+    if joint_verdict(side.verdict for side in sides) == Verdict.NOT_ASSESSED:
         raise NoScoreError("the study failed" if study.state is StudyState.FAILED else "the study was not assessed")
     return max(side.score for side in sides if side.score is not None)
 

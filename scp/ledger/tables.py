@@ -362,6 +362,17 @@ class EventRow(Row):
     study: Mapped[StudyRow | None] = relationship()
 
 
+class NodeStartRow(Row):
+    """The settings with which a node started. They hold while it runs, even if the config file is edited."""
+
+    __tablename__ = "node_starts"
+
+    at: Mapped[float]
+    silent: Mapped[bool]
+    configured_point: Mapped[str | None]
+    """The config file's operating point. None only in a row that the migration made without one."""
+
+
 class SenderRow(Row):
     __tablename__ = "senders"
 

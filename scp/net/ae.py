@@ -3,6 +3,7 @@
 from pydicom import uid
 from pynetdicom import AE
 
+from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.conf.settings import Settings
 
 VERIFICATION = "1.2.840.10008.1.1"
@@ -25,6 +26,8 @@ DISCARDED_SOP_CLASSES = (
 def application_entity(settings: Settings) -> AE:
     """The node, as either end of an association."""
     ae = AE(settings.node.ae_title)
+    ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    ae.implementation_version_name = IMPLEMENTATION_VERSION_NAME
     ae.connection_timeout = ae.acse_timeout = settings.timing.connect_timeout_s
     ae.network_timeout = ae.dimse_timeout = settings.timing.idle_timeout_s
     return ae

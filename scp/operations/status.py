@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from sqlalchemy import Select, func, select
 
 from mmga.common.logs import timestamp
+from mmga.common.terminal import printable
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.node_state import IS_BACKFILL, LAST_START_OR_STOP, Clock, is_silent
+from mmga.scp.ledger.node_state import IS_BACKFILL, Clock, is_silent, is_started
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
     DeliveryRow,
@@ -47,21 +48,26 @@ def read_status(settings: Settings, *, clock: Clock = time.time) -> NodeStatus:
 
 
 def status_in(tx: Transaction, settings: Settings) -> NodeStatus:
-    """It reads only what is owed or amiss, so it takes no longer as the ledger grows."""
-    folder, problems = DataFolder(settings.node.data_dir), []
+    """The status, within the caller's transaction. It reads only what is pending or wrong, so it stays quick."""
+    folder = DataFolder(settings.node.data_dir)
     running = folder.is_locked()
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for row in tx.scalars(select(StateCountRow).where(StateCountRow.count > 0).order_by(StateCountRow.state)):
         counts[row.destination][row.state] = row.count
+    studies = counts.pop("", {})
+
+    problems = []
     if folder.is_full(settings.limits.min_free_mb):
         problems.append(f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
-    if folder.unfiled_for_s() > (minutes := settings.health.backlog_minutes) * 60:
+    minutes = settings.health.backlog_minutes
+    if folder.unfiled_for_s() > minutes * 60:
         problems.append(f"images have waited over {minutes:g} minutes to enter the ledger")
     problems += [*_backlog(tx, settings), *_given_up(tx), *_silence(tx, settings), *_alerts(tx)]
-    if not running and (last := tx.scalar(LAST_START_OR_STOP)) and last.action == "started":
+    if not running and is_started(tx):
         problems.append("the node has ended without being stopped, and has not started again")
-    studies = counts.pop("", {})
-    return NodeStatus(running, studies, dict(counts), tuple(map(_printable, problems)), is_silent(tx, settings))
+    # A UID is whatever its sender made it, line breaks and terminal codes included.
+    lines = tuple(map(printable, problems))
+    return NodeStatus(running, studies, dict(counts), lines, is_silent(tx, settings))
 
 
 def _backlog(tx: Transaction, settings: Settings) -> Iterator[str]:
@@ -100,11 +106,6 @@ def _alerts(tx: Transaction) -> Iterator[str]:
     for event, uid in tx.execute(ALERTS.add_columns(StudyRow.uid).outerjoin(EventRow.study).order_by(EventRow.id)):
         about = f"study {event.study_id} ({uid}): " if event.study_id else ""
         yield f"{about}{event.action}: {event.detail}"
-
-
-def _printable(line: str) -> str:
-    """A UID is whatever its sender made it, line breaks and terminal codes included."""
-    return line if line.isprintable() else ascii(line)
 
 
 def read_audit(settings: Settings, *, study_uid: str | None = None) -> Iterator[dict[str, object]]:

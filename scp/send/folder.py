@@ -2,9 +2,10 @@
 
 import shutil
 
+from mmga.common.files import make_folder, write_then_rename
 from mmga.conf.destinations import FolderDestination
 from mmga.scp.send.delivery import DeliveryAttempt
-from mmga.scp.storage.data_dir import make_folder, nearest_writable, sync
+from mmga.scp.storage.data_dir import nearest_writable
 
 
 class FolderWriter:
@@ -12,15 +13,14 @@ class FolderWriter:
         self._root = destination.path
 
     def deliver(self, attempt: DeliveryAttempt) -> None:
-        """A file gets its ``.dcm`` name only when it is whole."""
-        folder, paths = self._root / attempt.label, attempt.lacking
+        """Copy the files that are lacking. A file gets its ``.dcm`` name only when it is whole."""
+        folder = self._root / attempt.label
+        paths = attempt.lacking
         make_folder(folder)
         for path in paths:
-            part = shutil.copyfile(path, folder / f".{path.stem}.part")
-            sync(part)
-            attempt.mark_sending()
-            part.rename(folder / path.name)
-        sync(folder)
+            with write_then_rename(folder / path.name, durable=True) as temporary:
+                shutil.copyfile(path, temporary)
+                attempt.mark_sending()
         attempt.stored += [path.name for path in paths]
 
     def probe(self) -> str:

@@ -1,4 +1,4 @@
-"""The data folder: its layout, its lock, and writing that survives a power cut."""
+"""The data folder: its layout and its lock."""
 
 import fcntl
 import os
@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from mmga.common.errors import MmgaError
+from mmga.common.files import make_folder
 
 MB = 1 << 20
 SPOOLED = "[0-9]" * 20 + "-*"
@@ -142,19 +143,3 @@ def _try_lock(descriptor: int, mode: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def sync(path: Path) -> None:
-    """Put a file's content, or a folder's list of names, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        make_folder(path.parent)
-        path.mkdir(exist_ok=True)
-        sync(path.parent)

@@ -14,9 +14,9 @@ from typing import BinaryIO, NamedTuple, cast
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import BaseTag
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian
 
-from mmga.inference.dicom.header import read_attributes
+from mmga.inference.dicom.header import iter_elements, read_attributes
 from mmga.inference.dicom.identity import Identity
 from mmga.inference.dicom.tags import Tags, tag_of
 from mmga.scp.storage.patient import Patient
@@ -28,7 +28,8 @@ META_BYTES = 1 << 16
 _MAX_VALUE_BYTES = 512
 _INSTANCE, _SERIES = tag_of("SOPInstanceUID"), tag_of("SeriesInstanceUID")
 _SHARED = ("StudyInstanceUID", "SeriesInstanceUID", "AccessionNumber", "StudyDate", "PatientName")
-_TAGS = [_INSTANCE, *map(tag_of, (*_SHARED, "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"))]
+_PATIENT = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")
+_TAGS: list[BaseTag | int] = [_INSTANCE, *map(tag_of, (*_SHARED, *_PATIENT))]
 
 
 class HeaderError(Exception):
@@ -99,9 +100,8 @@ def read_values(path: Path, keywords: Collection[str]) -> dict[str, tuple[str, .
 def _raw_values(head: BinaryIO, syntax: str) -> dict[int, bytes]:
     if syntax == DeflatedExplicitVRLittleEndian:
         head = BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(head.read(), HEAD_BYTES))
-    implicit, little = syntax == ImplicitVRLittleEndian, syntax != ExplicitVRBigEndian
-    found = read_dataset(head, implicit, little, stop_when=_is_past_series, specific_tags=_TAGS)
-    values = {int(tag): element.value or b"" for tag, element in found.items()}
+    elements = iter_elements(head, _TAGS, little=syntax != ExplicitVRBigEndian, stop=_is_past_series)
+    values = {int(element.tag): element.value or b"" for element in elements}
     if any(len(value) > _MAX_VALUE_BYTES for value in values.values()):
         raise ValueError("a value is too long")
     return values

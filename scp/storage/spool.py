@@ -17,10 +17,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
-from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
+from mmga.common.files import sync
+from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.scp.net.dimse import PresentationContext
-from mmga.scp.storage.data_dir import MB, SPOOLED, sync
+from mmga.scp.storage.data_dir import MB, SPOOLED
 from mmga.scp.storage.identifiers import META_BYTES, SeriesIdentifiers, read_header, read_meta
 
 _BLANK = memoryview(bytes(MB))
@@ -132,7 +133,8 @@ def _file_meta(context: PresentationContext, *, sop_uid: bytes, sender: str) -> 
         (0x02, b"UI", context.sop_class_uid.encode()),
         (0x03, b"UI", sop_uid),
         (0x10, b"UI", context.transfer_syntax_uid.encode()),
-        (0x12, b"UI", PYNETDICOM_IMPLEMENTATION_UID.encode()),
+        (0x12, b"UI", IMPLEMENTATION_CLASS_UID.encode()),
+        (0x13, b"SH", IMPLEMENTATION_VERSION_NAME.encode()),
         (0x17, b"AE", sender.encode()),
     ):
         value += (b"\0" if vr == b"UI" else b" ") * (len(value) % 2)

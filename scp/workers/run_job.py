@@ -12,6 +12,7 @@ from pydicom import Dataset
 
 from mmga.common import logs
 from mmga.common.errors import MmgaError
+from mmga.common.files import make_folder, sync
 from mmga.conf.settings import Settings
 from mmga.inference.data.findings import SeriesNote, Side, StudyFindings
 from mmga.inference.data.measurements import Change
@@ -19,7 +20,6 @@ from mmga.inference.data.study import ImageRef, Study
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.policy.revision import Revision, revise
 from mmga.scp.policy.routing_rules import route
-from mmga.scp.storage.data_dir import make_folder, sync
 from mmga.scp.storage.spool import read_instance
 from mmga.scp.workers.job import Analyser, AnalyserFactory, Draft, Failure, Job, JobResult
 from mmga.sr_writer import wording

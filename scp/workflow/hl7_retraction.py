@@ -21,6 +21,7 @@ def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], desti
         "StudyInstanceUID": study.uid,
     }
     for destination in destinations:
+        warn_if_too_old(tx, misfiled, destination)
         sent = [each.report for each in _messages(study, destination, destinations) if each.report in misfiled]
         if sent and not report_routing.obstacle(destination, study):
             now, pending = tx.now, DeliveryState.PENDING
@@ -59,15 +60,30 @@ def receiver_of(destination: Destination) -> str | None:
     return f"{destination.host}|{destination.port}|{destination.receiving_application}|{destination.receiving_facility}"
 
 
+def warn_if_too_old(tx: Transaction, reports: Sequence[ReportRow], destination: Destination) -> None:
+    """Alert the admin to each report that went to an HL7 destination's name, with no record of the receiver."""
+    if not isinstance(destination, Hl7Destination):
+        return
+    for report in reports:
+        sent = [each for each in report.deliveries if each.destination == destination.name and each.sends]
+        if sent and not any(each.receiver for each in sent):
+            detail = (
+                f"report {report.id} is too old to retract, as it went to {destination.name} before 0.3.0 or before"
+                " that was an HL7 destination: check there for a result under the old details"
+            )
+            tx.record("not retracted", report.study, detail, alert=True)
+
+
 def _messages(study: StudyRow, destination: Destination, destinations: Sequence[Destination]) -> list[DeliveryRow]:
-    """Those that may have reached it, the newest first. What took an image was no HL7 receiver.
+    """The HL7 messages of ``study`` that may have reached ``destination``, the newest first.
 
     A retraction names the old patient, so what went under a name that has left the config counts only at its receiver.
     """
-    if not (receiver := receiver_of(destination)):
+    receiver = receiver_of(destination)
+    if not receiver:
         return []
-    own = (each for each in report_routing.held_by(study, destination, destinations) if each.report.study is study)
-    messages = (each for each in own if all(each.report.kinds[file] == "sr" for file in each.stored))
+    held = report_routing.held_by(study, destination, destinations)
+    messages = [each for each in held if each.report.study is study and each.receiver]
     return [each for each in messages if each.destination == destination.name or each.receiver == receiver]
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from sqlalchemy import insert, select
 
+from mmga.common.files import make_folder, sync
 from mmga.conf.destinations import Destination
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import DeliveryRow, InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
-from mmga.scp.storage.data_dir import DataFolder, make_folder, sync
+from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.storage.identifiers import SeriesIdentifiers, read_values
 from mmga.scp.storage.spool import Instance
 from mmga.scp.workflow import backfill_claims, hl7_retraction, study_state

@@ -48,17 +48,18 @@ class Ingest:
         return bool(ended)
 
     def _index(self, batch: Sequence[InstanceStored]) -> bool:
-        with self._ledger.attempt() as tx:
-            instances = [arrival.instance for arrival in batch]
+        """Enter a batch in the ledger, and move its files. Returns whether both succeeded."""
+        instances = [arrival.instance for arrival in batch]
+        with self._ledger.begin_logging_errors("index instances", study_uid=instances[0].header.study_uid) as tx:
             indexed = index_instances(tx, instances, self._folder, self._settings.effective_destinations)
             if indexed.series:
-                self._note(tx, indexed.series, batch)
+                self._record_arrival(tx, indexed.series, batch)
             tx.commit()
             indexed.move_files(self._folder)
             return True
         return False
 
-    def _note(self, tx: Transaction, series: SeriesRow, batch: Sequence[InstanceStored]) -> None:
+    def _record_arrival(self, tx: Transaction, series: SeriesRow, batch: Sequence[InstanceStored]) -> None:
         study, association, sender = series.study, batch[0].association, batch[0].instance.sender
         study_state.schedule(study, self._settings.timing)
         actor = f"{sender} at {association.address}" if association else sender
@@ -81,7 +82,7 @@ class Ingest:
 
     def _release(self, numbers: set[int]) -> None:
         if numbers:
-            with self._ledger.attempt() as tx:
+            with self._ledger.begin_logging_errors("release studies", studies=sorted(numbers)) as tx:
                 for study in tx.scalars(select(StudyRow).where(StudyRow.id.in_(numbers))):
                     study.released = True
                     study_state.schedule(study, self._settings.timing)

@@ -20,6 +20,7 @@ from sqlalchemy import select
 
 from mmga.common import logs
 from mmga.common.errors import MmgaError
+from mmga.common.files import make_folder, sync
 from mmga.conf.settings import Settings
 from mmga.conf.values import AETitle
 from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
@@ -35,7 +36,7 @@ from mmga.scp.receive.store_handler import (
     StoreHandler,
 )
 from mmga.scp.storage import spool
-from mmga.scp.storage.data_dir import MB, SPOOLED, DataFolder, is_held, make_folder, sync
+from mmga.scp.storage.data_dir import MB, SPOOLED, DataFolder, is_held
 from mmga.scp.storage.identifiers import META_BYTES, HeaderError, read_meta
 
 _FILES_A_STEP = 500

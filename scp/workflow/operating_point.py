@@ -4,7 +4,6 @@ The latest decision holds. A point that is set here overrides the config file's,
 until it is undone or the node starts with another value in the file.
 """
 
-import re
 import time
 from dataclasses import dataclass
 
@@ -16,15 +15,12 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint, parse_operating_point
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.node_state import Clock
-from mmga.scp.ledger.tables import EventRow, OperatingPointRow, StudyRow
+from mmga.scp.ledger.node_state import Clock, last_start
+from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.weights.manifest import Bundle
 
 _NOT_ENDED = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
-_LAST_START = select(EventRow.detail).filter_by(action="started").order_by(EventRow.id.desc()).limit(1)
-_STARTED_WITH = re.compile(r"over the config's ([^\s;]+);|^operating point (\S+) \S+ \S+ from the config;")
-"""Finds the file's value in the :class:`InForce` that a node records as it starts."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +48,13 @@ class OperatingPoints:
         self._hash = self.bundle.hash
 
     def follow_node(self, tx: Transaction) -> None:
-        """For a command, which reads a file that may have been edited since the node last started."""
+        """Take the configured point from the running node. For a command, whose config file may have been edited."""
         if not self._folder.is_locked():
             self._not_ended = _NOT_ENDED.filter_by(configured=str(self._in_file))  # The next start ends the others.
-        elif found := _STARTED_WITH.search(tx.scalar(_LAST_START) or ""):
-            self._configured = parse_operating_point(found[1] or found[2])
+            return
+        start = last_start(tx)
+        if start and start.configured_point:
+            self._configured = parse_operating_point(start.configured_point)
 
     def in_force(self, tx: Transaction | None) -> InForce:
         row = self._latest(tx) if tx else None

@@ -34,6 +34,7 @@ _IS_URGENT = ~IS_BACKFILL & DeliveryRow.error.is_distinct_from(_UNCONFIRMED)
 @dataclass(frozen=True)
 class _InFlight:
     delivery_id: int
+    study_id: int
     attempt: DeliveryAttempt
     future: Future[None]
 
@@ -64,16 +65,18 @@ class Outbox:
         return bool(self._in_flight or self.commitments)
 
     def start(self) -> None:
+        """Start the next delivery to each idle destination, and cancel any under way whose report was replaced."""
         for name in self._transports:
-            with self._ledger.attempt() as tx:
-                if in_flight := self._in_flight.get(name):
+            with self._ledger.begin_logging_errors("start delivery", to=name) as tx:
+                in_flight = self._in_flight.get(name)
+                if in_flight:
                     if tx.get_one(DeliveryRow, in_flight.delivery_id).state is not DeliveryState.PENDING:
                         in_flight.attempt.cancelled.set()
                     continue
-                due = _PENDING.filter_by(destination=name).where(DeliveryRow.due_at <= tx.now)
-                due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
-                if first := tx.scalar(due):
-                    self._start_attempt(tx, tx.scalar(due.where(_IS_URGENT)) or first)
+                delivery = _next_due(tx, name)
+                if delivery:
+                    tx.error_fields["study"] = delivery.report.study_id
+                    self._start_attempt(tx, delivery)
 
     def _start_attempt(self, tx: Transaction, delivery: DeliveryRow) -> None:
         report, name = delivery.report, delivery.destination
@@ -84,6 +87,7 @@ class Outbox:
             else report.variant(name)
         )
         if not variant:
+            hl7_retraction.warn_if_too_old(tx, [report], destination)
             delivery.state = DeliveryState.CANCELLED
             tx.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
             study_state.settle(tx, report.study)
@@ -114,21 +118,22 @@ class Outbox:
         delivery.receiver = hl7_retraction.receiver_of(destination)
         tx.commit()  # First, so that after a crash the report counts as one that may have left.
         future = self._threads[name].submit(partial(self._transports[name].deliver, attempt))
-        self._in_flight[name] = _InFlight(delivery.id, attempt, future)
+        self._in_flight[name] = _InFlight(delivery.id, report.study_id, attempt, future)
 
     def _files(self, delivery: DeliveryRow) -> list[str]:
         return report_routing.files_for(delivery.report, self._destinations[delivery.destination])
 
     def collect(self) -> None:
+        """Record the attempts that have ended, and the storage commitment results that have come."""
         for name, in_flight in list(self._in_flight.items()):
             if in_flight.future.done():
                 del self._in_flight[name]
-                with self._ledger.attempt() as tx:
+                with self._ledger.begin_logging_errors("record delivery", study=in_flight.study_id, to=name) as tx:
                     self._record_result(tx, tx.get_one(DeliveryRow, in_flight.delivery_id), in_flight)
                 self.commitments.extend(in_flight.attempt.commitments)
         while self.commitments:
             commitment = self.commitments.popleft()
-            with self._ledger.attempt() as tx:
+            with self._ledger.begin_logging_errors("record storage commitment") as tx:
                 self._take_commitment(tx, commitment)
 
     def _record_result(self, tx: Transaction, delivery: DeliveryRow, in_flight: _InFlight) -> None:
@@ -155,7 +160,10 @@ class Outbox:
         delivery = tx.scalar(select(DeliveryRow).filter_by(commitment_root=commitment.root))
         if not delivery or delivery.destination not in self._destinations:
             logs.warning("storage commitment result for no known request")
-        elif (in_flight := self._in_flight.get(delivery.destination)) and in_flight.delivery_id == delivery.id:
+            return
+        tx.error_fields["study"] = delivery.report.study_id
+        in_flight = self._in_flight.get(delivery.destination)
+        if in_flight and in_flight.delivery_id == delivery.id:
             in_flight.attempt.commitments.append(commitment)
             in_flight.attempt.answered.set()
         elif delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
@@ -188,8 +196,19 @@ def _uid_sent(delivery: DeliveryRow, file: str) -> str:
     return (delivery.plain_uid if delivery.report.kinds[file] == "sr" else None) or Path(file).stem
 
 
+def _next_due(tx: Transaction, destination: str) -> DeliveryRow | None:
+    """The urgent delivery that has been due longest or, if none is urgent, any that has."""
+    due = _PENDING.filter_by(destination=destination).where(DeliveryRow.due_at <= tx.now)
+    due = due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1)
+    oldest = tx.scalar(due)
+    if oldest is None:
+        return None
+    return tx.scalar(due.where(_IS_URGENT)) or oldest
+
+
 def _name(delivery: DeliveryRow) -> str:
-    return f"{'retraction of ' * bool(delivery.retracts)}report {delivery.report_id} to {delivery.destination}"
+    what = "retraction of report" if delivery.retracts else "report"
+    return f"{what} {delivery.report_id} to {delivery.destination}"
 
 
 def _fulfil(tx: Transaction, delivery: DeliveryRow, detail: str) -> None:

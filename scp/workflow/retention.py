@@ -18,13 +18,13 @@ _STUDIES_A_STEP = 8
 def purge_due(settings: Settings, ledger: Ledger) -> bool:
     """Returns whether it purged any, so that more may be due."""
     numbers, purged = [], False
-    with ledger.attempt() as tx:
+    with ledger.begin_logging_errors("find studies to purge") as tx:
         old = StudyRow.settled_at <= tx.now - settings.timing.keep_images_days * DAY_S
         due = old | _is_spent_backfill(settings, now=tx.now)
         numbers = list(tx.scalars(select(StudyRow.id).where(due).limit(_STUDIES_A_STEP)))
         backfill_claims.close_abandoned(tx)
     for number in numbers:
-        with ledger.attempt() as tx:
+        with ledger.begin_logging_errors("purge", study=number) as tx:
             study = tx.get_one(StudyRow, number)
             if study.settled_at is not None:  # A resend may just have come between.
                 _purge(tx, study, DataFolder(settings.node.data_dir))

@@ -33,15 +33,20 @@ class Scheduler:
         return bool(self._running)
 
     def start(self, *, held_uids: Collection[str]) -> None:
+        """Give each free worker a study that is due. Those of ``held_uids`` wait until their images are indexed."""
         free = self._pool.free
-        self._put_off = {number: until for number, until in self._put_off.items() if until > self._ledger.clock()}
+        now = self._ledger.clock()
+        self._put_off = {number: until for number, until in self._put_off.items() if until > now}
+        if not free:
+            return
         taken = {context.study_id for context in self._running.values()} | set(self._put_off)
         count = free + len(taken) + len(held_uids)
-        for number in study_state.due(self._ledger, StudyState.WAITING, count=count) if free else ():
+        for number in study_state.due(self._ledger, StudyState.WAITING, count=count):
             if not free or number in taken:
                 continue
-            with self._ledger.attempt() as tx:
-                if (study := tx.get_one(StudyRow, number)).uid not in held_uids:
+            with self._ledger.begin_logging_errors("start analysis", study=number) as tx:
+                study = tx.get_one(StudyRow, number)
+                if study.uid not in held_uids:
                     self._put_off[number] = tx.now + RETRY_S
                     self._drop_old_drafts(study)
                     context = make_job_context(tx, study, self._settings, self._points.for_study(tx, study))
@@ -52,7 +57,7 @@ class Scheduler:
         for future in [future for future in self._running if future.done()]:
             context = self._running.pop(future)
             self._put_off[context.study_id] = self._ledger.clock() + RETRY_S
-            with self._ledger.attempt() as tx:
+            with self._ledger.begin_logging_errors("record analysis", study=context.study_id) as tx:
                 if answer := future.result():
                     self._take(tx, context, answer)
                     tx.commit()

@@ -27,7 +27,7 @@ def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[
     Of ``count`` places, old studies leave one for each live study in that state, even one whose images are still
     coming, and one more unless there is only one.
     """
-    with ledger.attempt() as tx:
+    with ledger.begin_logging_errors("find due studies") as tx:
         query = select(StudyRow.id).where(StudyRow.state == state, StudyRow.due_at <= tx.now)
         query = query.order_by(StudyRow.due_at, StudyRow.id)
         live = list(tx.scalars(query.where(~StudyRow.backfill).limit(count)))

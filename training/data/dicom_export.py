@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
+from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.inference.dicom.identity import derived_uid
 from mmga.training.data.body import Body
 
@@ -80,6 +81,8 @@ def export_series(
         image.file_meta.MediaStorageSOPClassUID = image.SOPClassUID
         image.file_meta.MediaStorageSOPInstanceUID = image.SOPInstanceUID
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        image.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
+        image.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
         stored = (hu.round() - INTERCEPT_HU).clip(0, 2**16 - 1).astype(np.uint16)
         image.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
         images.append(image)

@@ -20,11 +20,11 @@ NODE = """
 import sys
 from mmga.admin.console.process import beside_node
 from mmga.conf.settings import Settings
-from mmga.scp import logs
+from mmga.common import logs
 
 logs.log_to_stderr()
-with beside_node(Settings.model_validate_json(sys.argv[1])):
-    logs.info("listening")
+with beside_node(Settings.model_validate_json(sys.argv[1])) as on_listening:
+    on_listening()
     assert not {"fastapi", "uvicorn", "torch"} & set(sys.modules)
     sys.stdin.read()
 """

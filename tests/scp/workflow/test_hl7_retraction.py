@@ -2,6 +2,8 @@
 
 import pytest
 
+from mmga.scp.ledger.connect import open_transaction
+from mmga.scp.ledger.tables import DeliveryRow
 from mmga.scp.operations.actions import resend
 from support.node_hl7 import observations
 from support.node_toy import scan
@@ -57,3 +59,11 @@ def test_a_refused_retraction_never_follows_the_right_flag_to_the_same_order(rig
     rig.advance(300)
     assert story(ris)[-1] == ("SECRET-2", "A1", "flagged")
     assert "not retracted" in rig.status().problems[-1]
+
+
+def test_a_message_with_no_known_receiver_is_too_old_to_retract(rig, ris):
+    with open_transaction(rig.settings, writing=True) as tx:
+        tx.query(DeliveryRow).update({"receiver": None})
+    rig.send(scan(left=20, PatientID="SECRET-2"), then_s=1)
+    assert story(ris) == [("SECRET-1", "A1", "flagged"), ("SECRET-2", "A1", "flagged")]
+    assert sum("report 1 is too old to retract" in problem for problem in rig.status().problems) == 1
