@@ -9,7 +9,7 @@ from pathlib import Path
 from mmga.admin.calibrate.bundle import write_calibrated
 from mmga.admin.calibrate.truth_matching import match_rows
 from mmga.admin.calibrate.truth_table import TruthTable, read_truth
-from mmga.admin.console.reads import ReadTruths, read_truths
+from mmga.admin.console.studies.reads import ReadTruths, read_truths
 from mmga.common.errors import MmgaError
 from mmga.common.terminal import say
 from mmga.conf.settings import Settings

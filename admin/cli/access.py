@@ -34,7 +34,7 @@ def _visit(config: Path | None) -> Iterator[tuple["Transaction", "Console", str]
 @user.command("list")
 def list_users(config: Config = None) -> None:
     """List the users."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
 
     with _visit(config) as (ledger, _, _):
         for row in accounts.users(ledger):
@@ -44,7 +44,7 @@ def list_users(config: Config = None) -> None:
 @user.command("add")
 def add_user(name: str, role: Annotated[UserRole, typer.Option()] = "reader", config: Config = None) -> None:
     """Add a user, and print a one-time link that sets the password."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
     with _visit(config) as (ledger, console, actor):
@@ -55,7 +55,7 @@ def add_user(name: str, role: Annotated[UserRole, typer.Option()] = "reader", co
 @user.command()
 def link(name: str, config: Config = None) -> None:
     """Print a one-time link that sets a new password."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
 
     with _visit(config) as (ledger, console, actor):
         made = accounts.new_link(ledger, accounts.get_user(ledger, name), console, actor=actor)
@@ -65,7 +65,7 @@ def link(name: str, config: Config = None) -> None:
 @user.command("role")
 def set_role(name: str, role: Annotated[UserRole, typer.Argument()], config: Config = None) -> None:
     """Make a user an admin or a reader."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
     with _visit(config) as (ledger, _, actor):
@@ -76,7 +76,7 @@ def set_role(name: str, role: Annotated[UserRole, typer.Argument()], config: Con
 @user.command("remove")
 def remove_user(name: str, config: Config = None) -> None:
     """Remove a user, and end their sessions."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
 
     with _visit(config) as (ledger, _, actor):
         accounts.remove_user(ledger, name, actor=actor)
@@ -86,7 +86,7 @@ def remove_user(name: str, config: Config = None) -> None:
 @token.command("list")
 def list_tokens(config: Config = None) -> None:
     """List the tokens."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
     from mmga.common.logs import timestamp
 
     with _visit(config) as (ledger, _, _):
@@ -101,7 +101,7 @@ def add_token(
     config: Config = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
     with _visit(config) as (ledger, _, actor):
@@ -112,7 +112,7 @@ def add_token(
 @token.command("remove")
 def remove_token(name: str, config: Config = None) -> None:
     """Remove a token."""
-    from mmga.admin.console import accounts
+    from mmga.admin.console.access import accounts
 
     with _visit(config) as (ledger, _, actor):
         accounts.remove_token(ledger, name, actor=actor)

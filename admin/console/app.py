@@ -8,16 +8,26 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from mmga.admin.console import access_pages, api, monitoring, pages, stow
-from mmga.admin.console.auth_middleware import guard
-from mmga.admin.console.dependencies import Site
-from mmga.admin.console.rendering import refusal
+from mmga.admin.console.access import pages as access_pages
+from mmga.admin.console.access.auth_middleware import authenticate
+from mmga.admin.console.operations import api as operations_api
+from mmga.admin.console.operations import monitoring
+from mmga.admin.console.operations import pages as operations_pages
+from mmga.admin.console.studies import api as study_api
+from mmga.admin.console.studies import pages as study_pages
+from mmga.admin.console.studies import stow
+from mmga.admin.console.web.dependencies import Site
+from mmga.admin.console.web.openapi import PinnedApi
+from mmga.admin.console.web.rendering import refusal
 from mmga.common.errors import MmgaError
 
 
 def build_app(site: Site) -> FastAPI:
-    """FastAPI's own pages for the API are off, since they load scripts from the network."""
-    app = FastAPI(
+    """Return the console's application for ``site``.
+
+    FastAPI's own pages for the API are off, since they load scripts from the network.
+    """
+    app = PinnedApi(
         title="mmga",
         version=version("mmga"),
         description="Research software, not a medical device.",
@@ -28,8 +38,8 @@ def build_app(site: Site) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, MmgaError), _refuse),
     )
     app.state.site = site
-    app.middleware("http")(guard)
-    for module in (pages, access_pages, api, stow, monitoring):
+    app.middleware("http")(authenticate)
+    for module in (study_pages, operations_pages, access_pages, study_api, operations_api, stow, monitoring):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return app

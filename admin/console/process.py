@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from mmga.admin.console import accounts
+from mmga.admin.console.access import accounts
 from mmga.common import logs
 from mmga.common.errors import MmgaError
 from mmga.common.terminal import say

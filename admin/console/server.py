@@ -12,7 +12,7 @@ import warnings
 import uvicorn
 
 from mmga.admin.console.app import build_app
-from mmga.admin.console.dependencies import open_site
+from mmga.admin.console.web.dependencies import open_site
 from mmga.common import logs
 from mmga.common.terminal import explain
 from mmga.conf.settings import Settings

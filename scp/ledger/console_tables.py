@@ -58,7 +58,7 @@ class TokenRow(Row):
 
 
 class ReadRow(Row):
-    """One reader's latest word on one side: see :mod:`mmga.admin.console.reads`."""
+    """One reader's latest word on one side: see :mod:`mmga.admin.console.studies.reads`."""
 
     __tablename__ = "reads"
     __table_args__ = (UniqueConstraint("study_id", "side", "reader"),)

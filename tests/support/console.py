@@ -8,10 +8,10 @@ from datetime import date
 from fastapi.testclient import TestClient
 from sqlalchemy import func, insert, select
 
-from mmga.admin.console import accounts
+from mmga.admin.console.access import accounts
+from mmga.admin.console.access.auth_middleware import cookie_name
 from mmga.admin.console.app import build_app
-from mmga.admin.console.auth_middleware import cookie_name
-from mmga.admin.console.dependencies import open_site
+from mmga.admin.console.web.dependencies import open_site
 from mmga.scp.ledger.console_tables import Role
 from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
-from mmga.admin.console.reads import record_read
+from mmga.admin.console.studies.reads import record_read
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Side, SideFinding, Verdict
 from mmga.scp.ledger.database import open_ledger

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from argon2 import PasswordHasher
 
-from mmga.admin.console import accounts
+from mmga.admin.console.access import accounts
 from mmga.conf.settings import Settings
 from support.console import open_console
 from support.node import Rig

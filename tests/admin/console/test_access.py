@@ -6,8 +6,12 @@ from urllib.parse import urlsplit
 import pytest
 from pydantic import ValidationError
 
-from mmga.admin.console import access_pages, accounts, api, pages, stow
-from mmga.admin.console.throttle import WINDOW_S, Throttle
+from mmga.admin.console.access import accounts
+from mmga.admin.console.access import pages as access_pages
+from mmga.admin.console.operations import api as operations_api
+from mmga.admin.console.operations import pages as operations_pages
+from mmga.admin.console.studies import api, pages, stow
+from mmga.admin.console.web.throttle import WINDOW_S, Throttle
 from mmga.conf.settings import Settings, load_settings
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.storage.data_dir import DataFolder
@@ -29,7 +33,8 @@ def log_in(client, password=PASSWORD, name="Admin ", **more):
 
 
 def routes():
-    for route in (route for module in (pages, access_pages, api, stow) for route in module.router.routes):
+    modules = (pages, operations_pages, access_pages, api, operations_api, stow)
+    for route in (route for module in modules for route in module.router.routes):
         if route.path not in ("/login", "/welcome"):
             yield min(route.methods), re.sub(r"{.*?}", "1", route.path.replace("{side}", "left"))
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Engine, event, update
 
-from mmga.admin.console import listing
+from mmga.admin.console.studies import listing
 from mmga.scp.backfill import results
 from mmga.scp.ledger.tables import StudyRow
 from mmga.scp.operations import actions

@@ -1,4 +1,4 @@
-from mmga.admin.console import listing
+from mmga.admin.console.studies import listing
 from mmga.conf.settings import Settings
 from support.console import fill, open_console
 from support.servers import run_postgres

@@ -12,8 +12,8 @@ from pydicom import dcmread
 from sqlalchemy import update
 
 from mmga.admin.calibrate.truth_table import read_truth
-from mmga.admin.console import exports, listing
-from mmga.admin.console.operating_point import figures_at
+from mmga.admin.console.operations.operating_point import figures_at
+from mmga.admin.console.studies import exports, listing
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.tables import StudyRow
 from mmga.sr_writer.canvas import YELLOW

@@ -3,7 +3,7 @@ from io import BytesIO
 
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
-from mmga.admin.console import stow
+from mmga.admin.console.studies import stow
 from mmga.conf.settings import Settings
 from support.console import open_console
 from support.node_peers import text_of

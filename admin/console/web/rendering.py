@@ -9,8 +9,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mmga.admin.console import charts
-from mmga.admin.console.reads import MEANINGS
+from mmga.admin.console.web import charts
 
 _DONE = {
     "queued": "The study is queued. A new report follows only if something changes.",
@@ -58,7 +57,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"charts": charts, "meanings": MEANINGS, "version": version("mmga")}
+_TEMPLATES.globals |= {"charts": charts, "version": version("mmga")}
 _TEMPLATES.filters |= {
     "when": _when,
     "day": _day,

@@ -11,9 +11,9 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import update
 from starlette.middleware.base import RequestResponseEndpoint
 
-from mmga.admin.console import accounts
-from mmga.admin.console.dependencies import Caller, Site
-from mmga.admin.console.rendering import is_for_program, refusal
+from mmga.admin.console.access import accounts
+from mmga.admin.console.web.dependencies import Caller, Site
+from mmga.admin.console.web.rendering import is_for_program, refusal
 from mmga.common import logs
 from mmga.conf.console import Console
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind
@@ -38,7 +38,7 @@ def cookie_name(console: Console) -> str:
     return f"{'__Host-' * console.address.startswith('https')}mmga-{console.port}"
 
 
-async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
+async def authenticate(request: Request, call_next: RequestResponseEndpoint) -> Response:
     request.state.caller = None
     try:
         response = await _admit(request) or await call_next(request)
@@ -121,7 +121,7 @@ def _identify(request: Request, site: Site) -> Caller | None:
         if scheme.lower() == "bearer" and (token := accounts.find_token(tx, secret.strip())):
             return Caller(token.name, token.role, f"token {token.name}")
         secret = request.cookies.get(cookie_name(console), "")
-        if not (session := accounts.find_pass(tx, secret, PassKind.SESSION)):
+        if not (session := accounts.find_credential(tx, secret, PassKind.SESSION)):
             return None
     ends_at = min(tx.now + console.idle_minutes * 60, session.created_at + accounts.SESSION_HOURS * 3600)
     is_person = "x-unattended" not in request.headers  # A page that refreshes itself keeps no session alive.

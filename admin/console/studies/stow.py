@@ -12,8 +12,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from mmga.admin.console.api import BEARER
-from mmga.admin.console.dependencies import Sender, SiteDep
+from mmga.admin.console.web.dependencies import SenderDep, SiteDep
+from mmga.admin.console.web.openapi import BEARER
 from mmga.conf.settings import Settings
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.storage.data_dir import MB, DataFolder
@@ -29,13 +29,13 @@ _UPLOADS = CapacityLimiter(16)
 
 
 @router.post("/studies", response_class=Response)
-async def store_instances(request: Request, site: SiteDep, me: Sender) -> Response:
+async def store_instances(request: Request, site: SiteDep, me: SenderDep) -> Response:
     """Store CT by STOW-RS, as multipart/related with type application/dicom. For sender and admin tokens."""
     return await _store(request, site.settings, sender=me.name, study_uid=None)
 
 
 @router.post("/studies/{study_uid}", response_class=Response)
-async def store_in_study(request: Request, site: SiteDep, me: Sender, study_uid: str) -> Response:
+async def store_in_study(request: Request, site: SiteDep, me: SenderDep, study_uid: str) -> Response:
     """The same, refusing instances of any other study."""
     return await _store(request, site.settings, sender=me.name, study_uid=study_uid)
 

@@ -27,10 +27,10 @@ _GAP_PX = 8
 _GONE = "the image is no longer kept"
 
 
-def _files(study: StudyRow, standing: StoredSideFinding) -> Select[str]:
+def _files(study: StudyRow, stored: StoredSideFinding) -> Select[str]:
     query = select(InstanceRow.file).join(SeriesRow)
-    query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == standing.finding.series_uid)
-    if place := standing.place:
+    query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == stored.finding.series_uid)
+    if place := stored.place:
         return query.where(InstanceRow.uid.in_([kept.sop_instance_uid for kept in _kept(place)]))
     return query
 
@@ -44,26 +44,26 @@ def _heights_mm(finding: SideFinding) -> list[float]:
     return sorted(finding.evidence.z_mm if finding.evidence else (), reverse=True)
 
 
-def image_count(tx: Transaction, study: StudyRow, standing: StoredSideFinding) -> tuple[int, int]:
+def image_count(tx: Transaction, study: StudyRow, stored: StoredSideFinding) -> tuple[int, int]:
     """How many there are, and the one to show first."""
-    if not tx.scalar(_files(study, standing).limit(1)):
+    if not tx.scalar(_files(study, stored).limit(1)):
         return 0, 0
-    if place := standing.place:
+    if place := stored.place:
         names = [(kept.sop_instance_uid, kept.frame) for kept in _kept(place)]
         return len(names), names.index((place.sop_instance_uid, place.frame))
-    count = len(_heights_mm(standing.finding))
+    count = len(_heights_mm(stored.finding))
     return count, count // 2
 
 
-def source_files(tx: Transaction, study: StudyRow, standing: StoredSideFinding, folder: Path) -> tuple[Path, ...]:
-    return tuple(folder / name for name in sorted(tx.scalars(_files(study, standing))))
+def source_files(tx: Transaction, study: StudyRow, stored: StoredSideFinding, folder: Path) -> tuple[Path, ...]:
+    return tuple(folder / name for name in sorted(tx.scalars(_files(study, stored))))
 
 
-def draw(files: tuple[Path, ...], standing: StoredSideFinding, index: int, *, boxes: bool) -> bytes:
+def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxes: bool) -> bytes:
     """A PNG. Each panel is marked R and L, for the patient's sides."""
-    stacks, place = _stacks(files), standing.place
+    stacks, place = _stacks(files), stored.place
     try:
-        picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, standing.finding, index)
+        picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, stored.finding, index)
     except IndexError:
         raise HTTPException(404, f"the side has no image {index}") from None
     except UnreadableImageError:

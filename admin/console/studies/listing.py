@@ -22,7 +22,7 @@ _Blank = BeforeValidator(lambda value: value or None)
 _Condition = ColumnElement[bool]
 
 
-class Search(BaseModel):
+class StudySearch(BaseModel):
     q: str = Field("", max_length=200, description="The start of an accession number, patient ID or name; or a UID")
     verdict: Annotated[Literal["flagged", "not_flagged", "not_assessed", "skipped", "none"] | None, _Blank] = Field(
         None, description="flagged, not_flagged, not_assessed, skipped, or none for those without one"
@@ -78,7 +78,7 @@ class StudyPage:
     next: str | None
 
 
-def find_studies(tx: Transaction, search: Search) -> StudyPage:
+def find_studies(tx: Transaction, search: StudySearch) -> StudyPage:
     conditions, few = _conditions(tx, search)
     rows: list[StudyRow] = []
     for run in _runs(search):
@@ -90,7 +90,7 @@ def find_studies(tx: Transaction, search: Search) -> StudyPage:
     return StudyPage(summarise(tx, shown), cursor)
 
 
-def _runs(search: Search) -> list[list[_Condition]]:
+def _runs(search: StudySearch) -> list[list[_Condition]]:
     """What is left of the list, in parts that are each a stretch of one index, the newest first."""
     in_flagged, older = True, []
     if search.after:
@@ -106,7 +106,7 @@ def _runs(search: Search) -> list[list[_Condition]]:
     return [[StudyRow.flagged.in_((True, False)), *older] if search.origin else older]
 
 
-def _conditions(tx: Transaction, search: Search) -> tuple[list[_Condition], list[_Condition]]:
+def _conditions(tx: Transaction, search: StudySearch) -> tuple[list[_Condition], list[_Condition]]:
     """Those to test along a walk, and those whose matches are few enough to be fetched in its place."""
     conditions: list[_Condition] = []
     few: list[_Condition] = []
@@ -128,7 +128,7 @@ def _unindexed(*conditions: _Condition) -> _Condition:
     return case((and_(true(), *conditions), 1), else_=0) == 1
 
 
-def _by_text(search: Search) -> list[_Condition]:
+def _by_text(search: StudySearch) -> list[_Condition]:
     """A name may be typed with the family name first or last."""
     if not (text := search.q):
         return []
@@ -140,7 +140,7 @@ def _by_text(search: Search) -> list[_Condition]:
     return [StudyRow.uid == text, *(and_(column >= start, column < f"{start}\U0010ffff") for column, start in starts)]
 
 
-def _by_date(search: Search) -> list[_Condition]:
+def _by_date(search: StudySearch) -> list[_Condition]:
     if not (search.since or search.until):
         return []
     first, last = (day.isoformat().replace("-", "") for day in (search.since or date.min, search.until or date.max))

@@ -7,8 +7,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from mmga.admin.console.dependencies import Site, SiteDep
-from mmga.admin.console.health import read_load, read_scanners
+from mmga.admin.console.operations.health import read_load, read_scanners
+from mmga.admin.console.web.dependencies import Site, SiteDep
 from mmga.scp.ledger.tables import DeliveryState, StudyState
 from mmga.scp.storage.data_dir import DataFolder
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import select
 
-from mmga.admin.console.listing import Search, StudySummary, find_studies
+from mmga.admin.console.studies.listing import StudySearch, StudySummary, find_studies
 from mmga.common.csv_safety import as_text
 from mmga.common.logs import timestamp
 from mmga.inference.data.findings import Side
@@ -32,7 +32,7 @@ def _header(*names: str) -> str:
     return f"\ufeff{_lines([names])}"
 
 
-def studies_csv(ledger: Ledger, search: Search) -> Iterator[str]:
+def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
     """Every match, and not only one page."""
     yield _header(*_STUDY, "arrived", "verdict", "score", *(f"{side}_{key}" for side in Side for key in _SIDE), "read")
     after = None

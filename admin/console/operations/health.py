@@ -9,8 +9,8 @@ from functools import lru_cache
 import psutil
 from sqlalchemy import func, select
 
-from mmga.admin.console.dependencies import Site
-from mmga.admin.console.listing import scanner_name
+from mmga.admin.console.studies.listing import scanner_name
+from mmga.admin.console.web.dependencies import Site
 from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
 from mmga.scp.operations.status import NodeStatus, status_in
 

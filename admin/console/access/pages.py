@@ -7,17 +7,17 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import delete
 
-from mmga.admin.console import accounts
-from mmga.admin.console.auth_middleware import cookie_name
-from mmga.admin.console.dependencies import Admin, Caller, Reader, Site, SiteDep
-from mmga.admin.console.rendering import after, page
+from mmga.admin.console.access import accounts
+from mmga.admin.console.access.auth_middleware import cookie_name
+from mmga.admin.console.web.dependencies import AdminDep, Caller, ReaderDep, Site, SiteDep
+from mmga.admin.console.web.rendering import after, page
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
 from mmga.scp.ledger.database import Transaction
 
 router = APIRouter(include_in_schema=False)
-Typed = Annotated[str, Form()]
-_SPENT = "this link has been used, or has expired. An admin can make a new one, as can `mmga user link NAME`"
+FormText = Annotated[str, Form()]
+_LINK_EXPIRED = "this link has been used, or has expired. An admin can make a new one, as can `mmga user link NAME`"
 
 
 class _LoginRefusedError(MmgaError):
@@ -32,9 +32,11 @@ def login_page(request: Request, next: str = "/") -> Response:
 
 
 @router.post("/login")
-def log_in(request: Request, site: SiteDep, name: Typed = "", password: Typed = "", next: Typed = "/") -> Response:
+def log_in(
+    request: Request, site: SiteDep, name: FormText = "", password: FormText = "", next: FormText = "/"
+) -> Response:
     try:
-        known = _prove(request, site, name, password)
+        known = _check_password(request, site, name, password)
         with site.writing.begin() as tx:
             response = RedirectResponse(next if re.fullmatch(r"(/[\w-]+)+", next, re.ASCII) else "/", 303)
             return _with_session(response, request, site, tx, _unchanged(tx, known))
@@ -42,7 +44,7 @@ def log_in(request: Request, site: SiteDep, name: Typed = "", password: Typed = 
         return page(request, "login", status=error.status, next=next, name=name, error=str(error))
 
 
-def _prove(request: Request, site: Site, name: str, password: str) -> UserRow:
+def _check_password(request: Request, site: Site, name: str, password: str) -> UserRow:
     address, key = request.state.address, accounts.digest(accounts.user_name(name))
     if wait_s := site.throttle.wait_s(address, key):
         raise _LoginRefusedError(429, f"too many attempts. Try again in {wait_s} seconds")
@@ -77,7 +79,7 @@ def _new_hash(password: str, again: str) -> str:
 
 
 @router.post("/logout")
-def log_out(site: SiteDep, me: Reader) -> Response:
+def log_out(site: SiteDep, me: ReaderDep) -> Response:
     with site.writing.begin() as tx:
         tx.execute(delete(CredentialRow).filter_by(digest=accounts.digest(me.session or "")))
         tx.record("logged out", None, actor=me.actor)
@@ -91,13 +93,18 @@ def welcome_page(request: Request, user: str = "") -> Response:
 
 @router.post("/welcome")
 def welcome(
-    request: Request, site: SiteDep, code: Typed = "", user: Typed = "", password: Typed = "", again: Typed = ""
+    request: Request,
+    site: SiteDep,
+    code: FormText = "",
+    user: FormText = "",
+    password: FormText = "",
+    again: FormText = "",
 ) -> Response:
     """It is never throttled, so it is the way in while someone else is guessing."""
 
     def owner(tx: Transaction) -> UserRow:
-        if not (link := accounts.find_pass(tx, code.strip(), PassKind.LINK)):
-            raise HTTPException(403, _SPENT)
+        if not (link := accounts.find_credential(tx, code.strip(), PassKind.LINK)):
+            raise HTTPException(403, _LINK_EXPIRED)
         return link.user
 
     with site.reading.begin() as tx:
@@ -113,16 +120,16 @@ def welcome(
 
 
 @router.get("/account")
-def account_page(request: Request, me: Reader) -> Response:
+def account_page(request: Request, me: ReaderDep) -> Response:
     return page(request, "account")
 
 
 @router.post("/account")
 def change_password(
-    request: Request, site: SiteDep, me: Reader, old: Typed = "", password: Typed = "", again: Typed = ""
+    request: Request, site: SiteDep, me: ReaderDep, old: FormText = "", password: FormText = "", again: FormText = ""
 ) -> Response:
     try:
-        known = _prove(request, site, me.name, old)
+        known = _check_password(request, site, me.name, old)
         password_hash = _new_hash(password, again)
         with site.writing.begin() as tx:
             accounts.set_password(tx, user := _unchanged(tx, known), password_hash)
@@ -132,7 +139,7 @@ def change_password(
 
 
 @router.get("/access")
-def access_page(request: Request, site: SiteDep, me: Admin) -> Response:
+def access_page(request: Request, site: SiteDep, me: AdminDep) -> Response:
     return _access(request, site)
 
 
@@ -142,16 +149,16 @@ def _access(request: Request, site: Site, *, status: int = 200, **values: object
     return page(request, "access", status=status, **{"hours": accounts.LINK_HOURS, **shown, **values})
 
 
-Change = Literal["add user", "link", "role", "remove user", "add token", "remove token"]
+AccessChange = Literal["add user", "link", "role", "remove user", "add token", "remove token"]
 
 
 @router.post("/access")
 def change_access(
     request: Request,
     site: SiteDep,
-    me: Admin,
-    change: Annotated[Change, Form()],
-    name: Typed = "",
+    me: AdminDep,
+    change: Annotated[AccessChange, Form()],
+    name: FormText = "",
     role: Annotated[Role, Form()] = Role.READER,
 ) -> Response:
     """A new link or token is shown in the answer itself, and nowhere again."""
@@ -165,7 +172,7 @@ def change_access(
     return after("/access", "changed")
 
 
-def _change(tx: Transaction, site: Site, me: Caller, change: Change, name: str, role: Role) -> str | None:
+def _change(tx: Transaction, site: Site, me: Caller, change: AccessChange, name: str, role: Role) -> str | None:
     if not me.session:
         raise HTTPException(403, "a token cannot manage users or tokens")
     if change == "add token":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import select
 
-from mmga.admin.console.listing import NEWEST_FIRST
+from mmga.admin.console.studies.listing import NEWEST_FIRST
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Algorithm, OperatingPoint, Verdict, decide
 from mmga.scp.ledger.database import Transaction

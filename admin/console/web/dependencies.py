@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Path, Request
 
-from mmga.admin.console.throttle import Throttle
+from mmga.admin.console.web.throttle import Throttle
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.console_tables import Role
@@ -91,7 +91,7 @@ def _with_role(*roles: Role) -> object:
 
 
 SiteDep = Annotated[Site, Depends(_site)]
-Reader = Annotated[Caller, _with_role(Role.READER, Role.ADMIN)]
-Admin = Annotated[Caller, _with_role(Role.ADMIN)]
-Sender = Annotated[Caller, _with_role(Role.SENDER, Role.ADMIN)]
-Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
+ReaderDep = Annotated[Caller, _with_role(Role.READER, Role.ADMIN)]
+AdminDep = Annotated[Caller, _with_role(Role.ADMIN)]
+SenderDep = Annotated[Caller, _with_role(Role.SENDER, Role.ADMIN)]
+PathNumber = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import select
 
-from mmga.admin.console.images import image_count
-from mmga.admin.console.listing import StudySummary, summarise
+from mmga.admin.console.studies.images import image_count
+from mmga.admin.console.studies.listing import StudySummary, summarise
 from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
@@ -17,7 +17,7 @@ from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
 _EVENTS = 100
 _URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
-_View = TypeVar("_View", "Read", "Analysis", "Series", "Delivery", "Report", "Event", "SideDetail")
+_View = TypeVar("_View", "Read", "Analysis", "Series", "Delivery", "ReportDetail", "Event", "SideDetail")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportDetail:
     id: int
     state: str
     issued_at: float | None
@@ -112,7 +112,7 @@ class StudyDetail:
     sides: dict[Side, SideDetail]
     """The more urgent first."""
     series: list[Series]
-    reports: list[Report]
+    reports: list[ReportDetail]
     events: list[Event]
 
 
@@ -143,15 +143,15 @@ def _view(kind: type[_View], row: object, **given: Any) -> _View:
     return kind(**{each.name: getattr(row, each.name) for each in fields(kind) if each.name not in given}, **given)
 
 
-def _side(tx: Transaction, study: StudyRow, standing: StoredSideFinding, reads: list[ReadRow]) -> SideDetail:
-    images, key_image = image_count(tx, study, standing)
-    said = [_view(Read, read) for read in reads]
-    return _view(SideDetail, standing.finding, lesion=standing.place, images=images, key_image=key_image, reads=said)
+def _side(tx: Transaction, study: StudyRow, stored: StoredSideFinding, reads: list[ReadRow]) -> SideDetail:
+    images, key_image = image_count(tx, study, stored)
+    shown_reads = [_view(Read, read) for read in reads]
+    return _view(SideDetail, stored.finding, lesion=stored.place, images=images, key_image=key_image, reads=shown_reads)
 
 
-def _report(row: ReportRow) -> Report:
+def _report(row: ReportRow) -> ReportDetail:
     return _view(
-        Report,
+        ReportDetail,
         row,
         operating_point=row.analysis.operating_point,
         objects={name: row.kinds[name] for name in row.files if row.folder},

@@ -119,7 +119,7 @@ def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) ->
     """It replaces the user's earlier ones. The secret follows the #, so no browser puts it in a request's address."""
     tx.flush()
     tx.execute(delete(CredentialRow).filter_by(user_id=user.id, kind=PassKind.LINK))
-    secret = _new_pass(tx, user, PassKind.LINK, lasts_s=LINK_HOURS * 3600)
+    secret = _new_credential(tx, user, PassKind.LINK, lasts_s=LINK_HOURS * 3600)
     tx.record("link made", None, f"for {user.name}", actor=actor)
     return f"{console.address}/welcome?{urlencode({'user': user.name})}#{secret}"
 
@@ -135,17 +135,17 @@ def first_link(tx: Transaction, console: Console) -> str | None:
 
 def start_session(tx: Transaction, user: UserRow, console: Console, *, address: str) -> str:
     tx.record("logged in", None, f"from {address}", actor=actor_of(user))
-    return _new_pass(tx, user, PassKind.SESSION, lasts_s=min(console.idle_minutes * 60, SESSION_HOURS * 3600))
+    return _new_credential(tx, user, PassKind.SESSION, lasts_s=min(console.idle_minutes * 60, SESSION_HOURS * 3600))
 
 
-def _new_pass(tx: Transaction, user: UserRow, kind: PassKind, *, lasts_s: float) -> str:
+def _new_credential(tx: Transaction, user: UserRow, kind: PassKind, *, lasts_s: float) -> str:
     tx.execute(delete(CredentialRow).where(CredentialRow.expires_at <= tx.now))
     secret, times = secrets.token_urlsafe(32), {"created_at": tx.now, "expires_at": tx.now + lasts_s}
     tx.add(CredentialRow(user=user, kind=kind, digest=digest(secret), **times))
     return secret
 
 
-def find_pass(tx: Transaction, secret: str, kind: PassKind) -> CredentialRow | None:
+def find_credential(tx: Transaction, secret: str, kind: PassKind) -> CredentialRow | None:
     query = select(CredentialRow).filter_by(digest=digest(secret), kind=kind)
     return tx.scalar(query.where(CredentialRow.expires_at > tx.now))
 

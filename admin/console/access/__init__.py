@@ -1,0 +1,1 @@
+"""Who may use the console: accounts, logins and the check before every route."""

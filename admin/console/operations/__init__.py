@@ -1,0 +1,1 @@
+"""Running the node from the console: the operating point, health and monitoring."""

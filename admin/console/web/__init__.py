@@ -1,0 +1,1 @@
+"""What every route uses: the request's dependencies, templates and charts."""
