@@ -23,20 +23,23 @@ from support.peers import LOOPBACK
 _CONTEXT_ID = 1
 _LARGEST_PDU = 131072
 """That of ``storescu``."""
-_RELEASE, _RELEASED = A_RELEASE_RQ().encode(), A_RELEASE_RP().encode()
+_RELEASE = A_RELEASE_RQ().encode()
+_RELEASED = A_RELEASE_RP().encode()
 
 
 def time_sending(files: Sequence[Path], *, port: int, called: str) -> float:
     """Seconds, for uncompressed CT. Every image must get Success."""
     request = _request(called)
     with _association(port, request) as (_, answer):
-        (accepted := A_ASSOCIATE_AC()).decode(answer)
+        accepted = A_ASSOCIATE_AC()
+        accepted.decode(answer)
     size = min(accepted.user_information.maximum_length or _LARGEST_PDU, _LARGEST_PDU)
-    stores, replies = [_store(path, size) for path in files], []
+    stores = [_store(path, size) for path in files]
+    replies = []
     started = time.perf_counter()
     for store in stores:
-        with _association(port, request) as (link, _):
-            replies.append(_ask(link, store))
+        with _association(port, request) as (connection, _):
+            replies.append(_ask(connection, store))
     seconds = time.perf_counter() - started
     assert set(map(_status, replies)) == {0}
     return seconds
@@ -44,16 +47,16 @@ def time_sending(files: Sequence[Path], *, port: int, called: str) -> float:
 
 @contextmanager
 def _association(port: int, request: bytes) -> Iterator[tuple[socket.socket, bytes]]:
-    with socket.create_connection((LOOPBACK, port), timeout=60) as link:
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        yield link, _ask(link, request)
-        assert _ask(link, _RELEASE) == _RELEASED
+    with socket.create_connection((LOOPBACK, port), timeout=60) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield connection, _ask(connection, request)
+        assert _ask(connection, _RELEASE) == _RELEASED
 
 
-def _ask(link: socket.socket, pdus: bytes) -> bytes:
+def _ask(connection: socket.socket, pdus: bytes) -> bytes:
     """The one PDU that answers these."""
-    link.sendall(pdus)
-    with link.makefile("rb") as stream:
+    connection.sendall(pdus)
+    with connection.makefile("rb") as stream:
         head = stream.read(6)
         return head + stream.read(int.from_bytes(head[2:]))
 
@@ -63,7 +66,8 @@ def _request(called: str) -> bytes:
     context.context_id = _CONTEXT_ID
     request = A_ASSOCIATE()
     request.application_context_name = "1.2.840.10008.3.1.1.1"
-    request.calling_ae_title, request.called_ae_title = "CT", called
+    request.calling_ae_title = "CT"
+    request.called_ae_title = called
     request.presentation_context_definition_list = [context]
     request.maximum_length_received = _LARGEST_PDU
     request.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
@@ -73,13 +77,18 @@ def _request(called: str) -> bytes:
 def _store(path: Path, pdu_size: int) -> bytes:
     meta, offset = split_dataset(path)
     store = C_STORE()
-    store.MessageID, store.DataSet = 1, BytesIO(path.read_bytes()[offset:])
-    store.AffectedSOPClassUID, store.AffectedSOPInstanceUID = CTImageStorage, meta.MediaStorageSOPInstanceUID
-    (message := C_STORE_RQ()).primitive_to_message(store)
+    store.MessageID = 1
+    store.DataSet = BytesIO(path.read_bytes()[offset:])
+    store.AffectedSOPClassUID = CTImageStorage
+    store.AffectedSOPInstanceUID = meta.MediaStorageSOPInstanceUID
+    message = C_STORE_RQ()
+    message.primitive_to_message(store)
     return b"".join(P_DATA_TF(part).encode() for part in message.encode_msg(_CONTEXT_ID, pdu_size))
 
 
 def _status(reply: bytes) -> int:
-    (pdu := P_DATA_TF()).decode(reply)
-    (message := DIMSEMessage()).decode_msg(pdu.to_primitive())
+    pdu = P_DATA_TF()
+    pdu.decode(reply)
+    message = DIMSEMessage()
+    message.decode_msg(pdu.to_primitive())
     return message.command_set.Status

@@ -61,7 +61,7 @@ class Bench:
     def node(self) -> LiveNode:
         """It has reported one study, so it is warm. Rows leave it idle."""
         node = self.servers.enter_context(live_node(Path(tempfile.mkdtemp(dir=self.root))))
-        node.carry(self.study())
+        node.send_and_wait(self.study())
         return node
 
     @contextmanager
@@ -99,7 +99,8 @@ class Bench:
 
     def run(self, *command: object, env: Mapping[str, str] | None = None) -> str:
         """What it prints. ``env`` is added to the environment."""
-        words, environment = [*map(str, command)], {**os.environ, **(env or {})}
+        words = [*map(str, command)]
+        environment = {**os.environ, **(env or {})}
         return subprocess.check_output(words, cwd=self.root, env=environment, text=True, timeout=1800)
 
     def analyze_command(self, studies: Sequence[Study]) -> list[object]:

@@ -17,7 +17,7 @@ from support.commands import serving_node
 from support.peers import Orthanc, run_orthanc, storescu, wait_until
 
 
-class Passage(NamedTuple):
+class Timings(NamedTuple):
     """Seconds from the start of sending."""
 
     sent_s: float
@@ -42,7 +42,8 @@ class LiveNode:
         """When it happened, by the log. So this need not look often, which would take a core from the node."""
 
         def look() -> list[Event]:
-            if not (found := self.events(name, study)):
+            found = self.events(name, study)
+            if not found:
                 time.sleep(0.2)
             return found
 
@@ -57,12 +58,13 @@ class LiveNode:
         assert [each["SeriesDescription"] for each in series] == ["MMGA adrenal FLAGGED"] * 2, series
         return stored_at
 
-    def carry(self, study: Study) -> Passage:
+    def send_and_wait(self, study: Study) -> Timings:
         """From ``storescu`` to its report in the PACS."""
         started = time.time()
         storescu(study.folder, port=self.port)
-        sent, stored = time.time(), self.wait_for_report(study)
-        return Passage(sent - started, self.wait_for("analysed", study) - started, stored - started)
+        sent = time.time()
+        stored = self.wait_for_report(study)
+        return Timings(sent - started, self.wait_for("analysed", study) - started, stored - started)
 
     def peaks_mb(self) -> tuple[float, float]:
         """The most resident memory so far of the worker, which is the largest child, and of the listener's process."""

@@ -38,8 +38,11 @@ from mmga.training.simulation.scanner import Protocol, Scan
 
 RECIPE = PaperRecipe(effort=0.02, image_px=64)
 YOLO_RECIPE = PaperRecipe(effort=0.008, image_px=64)
-CASES, GRAPH_CASES = {Split.DETECTORS: 45, Split.TUNING: 24}, 18
-KINDS, SIZES_MM, FIELDS_MM = (Kind.ADENOMA, Kind.DENSE, Kind.NECROTIC), (35, 60), (140, 170)
+CASES = {Split.DETECTORS: 45, Split.TUNING: 24}
+GRAPH_CASES = 18
+KINDS = (Kind.ADENOMA, Kind.DENSE, Kind.NECROTIC)
+SIZES_MM = (35, 60)
+FIELDS_MM = (140, 170)
 YOLO_NAME = YOLO_NAMES[0]
 RUNTIME = Runtime.choose()
 
@@ -54,7 +57,8 @@ def main(data: Path, workspace: Workspace) -> None:
         if not slices_path(source, workspace).exists():
             keep_slices(_cases(source, CASES[source.role], workspace), source, workspace, RECIPE)
     learning, tuning = ([it for it in sources if it.role is role] for role in (Split.DETECTORS, Split.TUNING))
-    seen, unseen = Slices(learning, workspace), Slices(tuning, workspace)
+    seen = Slices(learning, workspace)
+    unseen = Slices(tuning, workspace)
     for title, each in (("training", seen), ("tuning", unseen)):
         print(f"{title} slices: {len(each.positives)} lesion, {len(each.negatives)} normal, {len(each.elsewhere)} far")
 
@@ -73,7 +77,8 @@ def _cases(source: Source, count: int, workspace: Workspace) -> Iterator[Case]:
     subject = workspace.subject(source)
     assert subject is not None
     for number in range(count):
-        rng, sides = RECIPE.rng(source.name, number + 1), [[], [Side.LEFT], [Side.RIGHT]][number % 3]
+        rng = RECIPE.rng(source.name, number + 1)
+        sides = [[], [Side.LEFT], [Side.RIGHT]][number % 3]
         lesions = {side: LesionPlan(KINDS[rng.integers(len(KINDS))], rng.uniform(*SIZES_MM)) for side in sides}
         protocol = Protocol((rng.normal(0, 8), rng.normal(10, 8)), rng.uniform(*FIELDS_MM), noise_hu=rng.uniform(0, 12))
         near = subject.crop(np.add(subject.midpoint_mm, (*protocol.field_centre_mm, 0)), (90, 90, 75))
@@ -113,9 +118,11 @@ def _measure_vgg(network: torch.nn.Module, slices: Slices) -> str:
 
 def _measure_yolo(network: torch.nn.Module, slices: Slices) -> str:
     """Slices with a lesion lie at other heights than those without, which can flatter the AUC but not the side."""
-    detector, batch = for_inference(network, RUNTIME), slices.batch(np.append(slices.positives, slices.negatives))
+    detector = for_inference(network, RUNTIME)
+    batch = slices.batch(np.append(slices.positives, slices.negatives))
     best = _run(lambda images: best_boxes([detector], images)[:, 0], batch.images)
-    confidence, boxed = best[..., 0], ~np.isnan(batch.boxes[..., 0])
+    confidence = best[..., 0]
+    boxed = ~np.isnan(batch.boxes[..., 0])
     auc = roc_auc_score(boxed.any(axis=1), confidence.max(axis=1))
     right = (confidence.argmax(axis=1) == boxed.argmax(axis=1))[boxed.any(axis=1)].mean()
     hits = _hits(best[..., 1:] / RECIPE.image_px, batch.boxes)

@@ -50,10 +50,12 @@ def main() -> int:
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, only to see that it runs")
     parser.add_argument("--whole-paper", action="store_true", help="run every pass of the paper's networks")
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
+    unknown = set(options.rows) - set(ROWS)
+    if unknown:
         parser.error(f"no row is called {unknown.pop()!r}")
     sizes = replace(SMOKE if options.smoke else FULL, whole_paper=options.whole_paper)
-    print("A smoke run, whose figures mean nothing. " * sizes.smoke + _machine(), end="\n\n")
+    warning = "A smoke run, whose figures mean nothing. " if sizes.smoke else ""
+    print(warning + _machine(), end="\n\n")
     with tempfile.TemporaryDirectory(prefix="mmga-benchmark-") as folder:
         bench = Bench(Path(folder), sizes)
         with bench.servers:
@@ -63,7 +65,9 @@ def main() -> int:
 def print_table(bench: Bench, names: list[str]) -> bool:
     """Each line as soon as it is known, and then the rows' notes. False if a row failed; the others still run."""
     print(HEADING, flush=True)
-    notes, took, sound = [], [], True
+    notes = []
+    took = []
+    succeeded = True
     try:
         for name in names:
             started = time.perf_counter()
@@ -79,19 +83,23 @@ def print_table(bench: Bench, names: list[str]) -> bool:
             except Exception as error:
                 traceback.print_exc()
                 print(no_figure(name, f"FAILED with {type(error).__name__}"), flush=True)
-                sound = False
+                succeeded = False
             took.append(f"{name} {time.perf_counter() - started:.0f} s")
     finally:
         print("".join(f"\n- {note}" for note in notes), flush=True)
         print(f"The rows took: {', '.join(took)}", file=sys.stderr)
-    return sound
+    return succeeded
 
 
 def _machine() -> str:
-    facts = dict(map(str.strip, line.partition(":")[::2]) for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {}
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        name, _, value = line.partition(":")
+        facts[name.strip()] = value.strip()
     processor = facts.get("model name", platform.machine())
     bf16 = " with AVX-512 BF16" if "avx512_bf16" in facts.get("flags", "") else ""
-    cores, gib = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    cores = len(os.sched_getaffinity(0))
+    gib = psutil.virtual_memory().total / 2**30
     return f"On {cores} cores of {processor}{bf16}, {gib:.0f} GiB of memory and Python {platform.python_version()}."
 
 

@@ -43,7 +43,9 @@ from support.peers import wait_until
 TIMING = {"quiet_s": 0.02, "wait_s": 0.2, "idle_timeout_s": 20}
 LATEST_KILL_S = {"receiving": 0.005, "analysing": 0.15, "delivering": 0.02}
 """After an instance is acknowledged, the association is released, or the PACS is called."""
-MAX_NODE_MB, MAX_GROWTH_MB, MAX_MORE_HANDLES = 200, 8, 8
+MAX_NODE_MB = 200
+MAX_GROWTH_MB = 8
+MAX_MORE_HANDLES = 8
 
 
 def run_node(settings, pipe):
@@ -55,11 +57,12 @@ def run_node(settings, pipe):
     node.run()
 
 
-class Life:
+class KillableNode:
     """One node process with its worker, from its start to a SIGKILL."""
 
     def __init__(self, settings):
-        self.folder, context = DataFolder(settings.node.data_dir), warm_processes()
+        self.folder = DataFolder(settings.node.data_dir)
+        context = warm_processes()
         ours, theirs = context.Pipe()
         self.process = context.Process(target=run_node, args=(settings, theirs))
         self.process.start()
@@ -112,12 +115,13 @@ def is_idle(settings):
     return not any(DataFolder(settings.node.data_dir).incoming.iterdir()) and not owed
 
 
-def live_and_die(settings, pacs, unsent, *, phase, rng):
-    called, left_at_kill = threading.Event(), len(unsent) - rng.randint(1, len(unsent))
+def run_until_killed(settings, pacs, unsent, *, phase, rng):
+    called = threading.Event()
+    left_at_kill = len(unsent) - rng.randint(1, len(unsent))
     pacs.greet = lambda event: called.set()
-    with Life(settings) as life:
-        killer = threading.Thread(target=life.kill, args=[rng.uniform(0, LATEST_KILL_S[phase])])
-        send(life.port, unsent, lambda: phase == "receiving" and len(unsent) == left_at_kill and killer.start())
+    with KillableNode(settings) as node:
+        killer = threading.Thread(target=node.kill, args=[rng.uniform(0, LATEST_KILL_S[phase])])
+        send(node.port, unsent, lambda: phase == "receiving" and len(unsent) == left_at_kill and killer.start())
         if phase == "delivering":
             wait_until(lambda: called.wait(0.2) or is_idle(settings))
         if phase != "receiving":
@@ -126,27 +130,35 @@ def live_and_die(settings, pacs, unsent, *, phase, rng):
 
 
 def soak_kills(rig, pacs, *, kills, seed):
-    settings, rng = rig.configure(timing=TIMING), random.Random(seed)
+    settings = rig.configure(timing=TIMING)
+    rng = random.Random(seed)
     phases = [list(LATEST_KILL_S)[index % 3] for index in range(kills)]
     rng.shuffle(phases)
-    count, unsent = 0, []
+    count = 0
+    unsent = []
     for phase in phases:
-        unsent = unsent or study(count := count + 1)
-        live_and_die(settings, pacs, unsent, phase=phase, rng=rng)
-    with Life(settings) as life:
-        send(life.port, unsent)
+        if not unsent:
+            count += 1
+            unsent = study(count)
+        run_until_killed(settings, pacs, unsent, phase=phase, rng=rng)
+    with KillableNode(settings) as node:
+        send(node.port, unsent)
         wait_until(lambda: time.sleep(0.1) or is_idle(settings), timeout_s=600)
     with open_transaction(settings) as tx:
         rows = tx.scalars(select(InstanceRow))
         held = sum((DataFolder(rig.data_dir).study(row.series.study_id) / row.file).is_file() for row in rows)
     print(f"{kills} kills, seed {seed}: {dict(Counter(phases))}")
     print(f"  {count * SLICES - len(unsent)} instances acknowledged, {held} held")
-    return [f"{held} of {count * SLICES} instances are held"] * (held != count * SLICES) + judge(rig, pacs, count)
+    faults = []
+    if held != count * SLICES:
+        faults.append(f"{held} of {count * SLICES} instances are held")
+    return faults + check_reports(rig, pacs, count)
 
 
-def judge(rig, pacs, count):
+def check_reports(rig, pacs, count):
     """Each study has one current report, whole in the PACS, right, last there, and replacing any other there."""
-    in_pacs, stored = defaultdict(list), {f"{result.SOPInstanceUID}.dcm" for result in pacs.stored}
+    in_pacs = defaultdict(list)
+    stored = {f"{result.SOPInstanceUID}.dcm" for result in pacs.stored}
     for report in pacs.reports:
         in_pacs[report.PatientID].append(report)
     with open_transaction(rig.settings) as tx:
@@ -155,7 +167,8 @@ def judge(rig, pacs, count):
     right = set()
     for patient, files in current:
         if stored.issuperset(files):
-            last, flagged = in_pacs[patient][-1], int(patient.rpartition("-")[2]) % 4 == 0
+            last = in_pacs[patient][-1]
+            flagged = int(patient.rpartition("-")[2]) % 4 == 0
             alone = len({report.SOPInstanceUID for report in in_pacs[patient]}) == 1
             words = "(estimated from its box); right adrenal gland not flagged" if flagged else "Neither adrenal gland"
             if f"{last.SOPInstanceUID}.dcm" == files[0] and words in text_of(last) and (alone or cited_by(last)):
@@ -163,11 +176,15 @@ def judge(rig, pacs, count):
     print(f"  {count} studies, {len(current)} current reports, {len(right)} of them right and last in the PACS")
     log = (rig.data_dir.parent / "node.log").read_text().splitlines()
     errors = [line for line in log if '"level": "error"' in line or "analysis failed" in line]
-    return ["not every study has one right, current report"] * (not count == len(current) == len(right)) + errors[:5]
+    faults = []
+    if not count == len(current) == len(right):
+        faults.append("not every study has one right, current report")
+    return faults + errors[:5]
 
 
 def soak_studies(rig, pacs, *, studies):
-    settings, samples = rig.configure(timing=TIMING | {"wait_s": 60, "keep_images_days": 0}), {}
+    settings = rig.configure(timing=TIMING | {"wait_s": 60, "keep_images_days": 0})
+    samples = {}
     marks = {max(studies * fifth // 5, 1) for fifth in range(1, 6)}
     print(f"{studies} studies in a row:")
     with fresh_node(settings) as (node, worker, port):
@@ -183,12 +200,17 @@ def soak_studies(rig, pacs, *, studies):
                 )
     pairs = zip(samples[min(marks)], samples[studies], strict=True)
     grew = any(last[0] - first[0] > MAX_GROWTH_MB or last[1] - first[1] > MAX_MORE_HANDLES for first, last in pairs)
-    large = [f"the node took over {MAX_NODE_MB} MB"] * any(mb > MAX_NODE_MB for (mb, _), _ in samples.values())
-    return ["memory or handles grew after the first fifth"] * grew + large + judge(rig, pacs, studies)
+    faults = []
+    if grew:
+        faults.append("memory or handles grew after the first fifth")
+    if any(mb > MAX_NODE_MB for (mb, _), _ in samples.values()):
+        faults.append(f"the node took over {MAX_NODE_MB} MB")
+    return faults + check_reports(rig, pacs, studies)
 
 
 def soak(run, **options):
-    pacs, started = Pacs(), time.monotonic()
+    pacs = Pacs()
+    started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="mmga-soak-") as folder:
         faults = run(Rig(Path(folder), [pacs.destination]), pacs, **options)
     pacs.stop()

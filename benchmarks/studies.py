@@ -28,7 +28,8 @@ class Study:
 
 def save_study(images: Iterable[Dataset], folder: Path) -> Study:
     """It changes their UIDs to ones that share a stem of fixed length, so that a copy need only replace those bytes."""
-    stem, numbers = _new_stem(), {}
+    stem = _new_stem()
+    numbers = {}
     for index, image in enumerate(images):
         for keyword in _UIDS:
             number = numbers.setdefault(image[keyword].value, len(numbers) + 1)
@@ -39,7 +40,8 @@ def save_study(images: Iterable[Dataset], folder: Path) -> Study:
 
 
 def copy_study(study: Study, folder: Path) -> Study:
-    old, new = study.uid.removesuffix(".1"), _new_stem()
+    old = study.uid.removesuffix(".1")
+    new = _new_stem()
     for path in study.files:
         (folder / path.name).write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
     return Study(f"{new}.1", folder)

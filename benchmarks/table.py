@@ -54,7 +54,8 @@ class Comparison:
     def __str__(self) -> str:
         verdict = f"{self.target.words}: {'MISSED' if self.is_missed else 'met'}" if self.target else ""
         if self.ratio <= 0:  # A difference of two times can be.
-            ratio, verdict = "lost in the noise", ""
+            ratio = "lost in the noise"
+            verdict = ""
         elif self.unit == "MB":
             ratio = f"{_digits(self.ratio)} times as much"
         elif self.ratio >= 1:
@@ -67,7 +68,8 @@ class Comparison:
         is_brief = self.unit == "s" and min(median(self.ours), median(self.theirs)) < 0.1
         scale, unit = (1000, "ms") if is_brief else (1, self.unit)
         middle, low, high = (_digits(figure * scale) for figure in (median(tries), min(tries), max(tries)))
-        return f"{middle} {unit}" + f" ({low} to {high})" * (len(tries) > 1)
+        spread = f" ({low} to {high})" if len(tries) > 1 else ""
+        return f"{middle} {unit}{spread}"
 
 
 def no_figure(row: str, why: str) -> str:
@@ -79,4 +81,8 @@ def _line(*cells: str) -> str:
 
 
 def _digits(figure: float) -> str:
-    return f"{figure:,.{2 if abs(figure) < 10 else 1 if abs(figure) < 100 else 0}f}"
+    if abs(figure) < 10:
+        return f"{figure:,.2f}"
+    if abs(figure) < 100:
+        return f"{figure:,.1f}"
+    return f"{figure:,.0f}"

@@ -11,7 +11,7 @@ _TIME = r"([01]?[0-9]|2[0-3]|24(?![:.]?[0-9]*[1-9]))(?:[:.]?([0-5][0-9]))?"
 
 
 def parse_hours(text: str) -> tuple[int, int]:
-    """The first minute of the day that is within them, and the first that is past them.
+    """Return the first minute of the day within a range of hours, and the first past it. Raises :class:`ValueError`.
 
     >>> parse_hours("19:00-7:30")
     (1140, 450)
@@ -19,7 +19,9 @@ def parse_hours(text: str) -> tuple[int, int]:
     found = re.fullmatch(rf"{_TIME}\s*(?:-|\u2013|\u2014|to)\s*{_TIME}", text.strip())
     if not found:
         raise ValueError('should be two times of a 24-hour clock, such as "19:00-07:00"')
-    start, end = (int(found[group]) * 60 + int(found[group + 1] or 0) for group in (1, 3))
+    start_hour, start_minute, end_hour, end_minute = map(int, found.groups(default="0"))
+    start = start_hour * 60 + start_minute
+    end = end_hour * 60 + end_minute
     if start == end:
         raise ValueError('should end at another time than it starts: all day is "00:00-24:00"')
     return start, end

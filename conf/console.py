@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mmga.conf.values import WILDCARD, Host, LocalPath, Network, Port, Span, Table, Text, is_loopback
+from mmga.conf.values import WILDCARD, Host, IpNetwork, LocalPath, Port, Span, Table, Text, is_loopback
 
 _EVERYWHERE = ("0.0.0.0", "::")
 
@@ -33,7 +33,7 @@ class Console(Table):
     url: Annotated[Text, AfterValidator(_origin)] | None = None
     certificate: LocalPath | None = None
     private_key: LocalPath | None = None
-    proxy: Network | None = None
+    proxy: IpNetwork | None = None
     idle_minutes: Annotated[Span, Field(ge=2)] = 60
     prevalence: Annotated[float, AfterValidator(_share)] = 0.05
 

@@ -22,10 +22,10 @@ def _can_withdraw(objects: tuple[ObjectKind, ...]) -> tuple[ObjectKind, ...]:
 def _url(value: str) -> str:
     try:
         parts = urlsplit(value)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or parts.query or parts.fragment or " " in value:
+        is_valid = False
+    if not is_valid or parts.query or parts.fragment or " " in value:
         raise ValueError('should be the service\'s root, such as "https://pacs.example/dicom-web"')
     if "@" in parts.netloc:
         raise ValueError("should hold no credentials: use the keys username and password")
@@ -39,7 +39,7 @@ def _token(value: SecretStr) -> SecretStr:
     return SecretStr(token)
 
 
-class _Outlet(Table):
+class _DestinationTable(Table):
     verdicts: Annotated[tuple[Annotated[_Verdict, AnyCase], ...], OneOrMore] = (
         "flagged",
         "not_flagged",
@@ -47,7 +47,7 @@ class _Outlet(Table):
     )
 
 
-class _Archive(_Outlet):
+class _DicomDestinationTable(_DestinationTable):
     """One that takes DICOM objects."""
 
     objects: Annotated[tuple[Annotated[ObjectKind, AnyCase], ...], OneOrMore, AfterValidator(_can_withdraw)] = (
@@ -56,7 +56,7 @@ class _Archive(_Outlet):
     )
 
 
-class DimseDestination(_Archive):
+class DimseDestination(_DicomDestinationTable):
     name: Text = "pacs"
     kind: Annotated[Literal["dimse"], AnyCase] = "dimse"
     ae_title: AETitle
@@ -66,13 +66,13 @@ class DimseDestination(_Archive):
     storage_commitment: bool = False
 
 
-class FolderDestination(_Archive):
+class FolderDestination(_DicomDestinationTable):
     name: Text = "folder"
     kind: Annotated[Literal["folder"], AnyCase] = "folder"
     path: LocalPath
 
 
-class DicomwebDestination(_Archive):
+class DicomwebDestination(_DicomDestinationTable):
     name: Text = "dicomweb"
     kind: Annotated[Literal["dicomweb"], AnyCase] = "dicomweb"
     url: Annotated[Text, AfterValidator(_url)]
@@ -92,7 +92,7 @@ class DicomwebDestination(_Archive):
         return self
 
 
-class Hl7Destination(_Outlet):
+class Hl7Destination(_DestinationTable):
     name: Text = "hl7"
     kind: Annotated[Literal["hl7"], AnyCase] = "hl7"
     host: Host
@@ -113,9 +113,11 @@ _KINDS: dict[str, type[Destination]] = {
 
 
 def parse_destination(value: Any, info: ValidationInfo) -> Destination:
+    """Validate one ``[[destinations]]`` entry as the table of its ``kind``. Raises :class:`ValueError`."""
     if isinstance(value, Destination):
         return value
-    kind = str(value.get("kind", "dimse") if isinstance(value, dict) else "dimse").strip().lower()
+    typed = value.get("kind", "dimse") if isinstance(value, dict) else "dimse"
+    kind = str(typed).strip().lower()
     if kind not in _KINDS:
         raise ValueError(f'kind = {kind!r} is not supported: use "dimse", "dicomweb", "hl7" or "folder"')
     return _KINDS[kind].model_validate(value, context=info.context)

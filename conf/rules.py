@@ -21,7 +21,8 @@ def _known_keywords(header: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, 
     keywords = {keyword.lower(): keyword for keyword, tag in keyword_dict.items() if keyword and tag >> 16 >= 8}
     known: dict[str, tuple[str, ...]] = {}
     for typed, patterns in header.items():
-        if not (keyword := keywords.get(typed.replace(" ", "").replace("_", "").lower())):
+        keyword = keywords.get(typed.replace(" ", "").replace("_", "").lower())
+        if not keyword:
             raise ValueError(f"{typed!r} is no DICOM keyword, such as StudyDescription")
         if any(vr in _NOT_TEXT for vr in dictionary_VR(keyword).split()):
             raise ValueError(f"{keyword} holds neither text nor numbers")

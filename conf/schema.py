@@ -19,8 +19,8 @@ from mmga.conf.values import (
     AnyCase,
     Count,
     Host,
+    IpNetwork,
     LocalPath,
-    Network,
     OperatingPoint,
     Port,
     Span,
@@ -92,15 +92,19 @@ class Sender(Table):
     """One line of the allow-list."""
 
     ae_title: AETitle
-    host: Network
+    host: IpNetwork
 
     def is_at(self, address: str) -> bool:
+        """Return whether this line allows a peer at this IP address."""
         if self.host == WILDCARD:
             return True
         peer = ipaddress.ip_address(address)
-        return (getattr(peer, "ipv4_mapped", None) or peer) in ipaddress.ip_network(self.host, strict=False)
+        if isinstance(peer, ipaddress.IPv6Address) and peer.ipv4_mapped:
+            peer = peer.ipv4_mapped
+        return peer in ipaddress.ip_network(self.host, strict=False)
 
     def is_called(self, ae_title: str) -> bool:
+        """Return whether this line allows this calling AE title."""
         return self.ae_title in (WILDCARD, ae_title)
 
 
@@ -131,6 +135,7 @@ class Settings(Table):
 
     @property
     def asks_commitment(self) -> bool:
+        """Whether any destination is asked for storage commitment."""
         return any(isinstance(each, DimseDestination) and each.storage_commitment for each in self.destinations)
 
     @model_validator(mode="after")
@@ -142,7 +147,8 @@ class Settings(Table):
             )
         for key, entries in (("destinations", self.destinations), ("rules", self.rules)):
             names = [entry.name for entry in entries]
-            if repeated := [name for name in names if names.count(name) > 1]:
+            repeated = [name for name in names if names.count(name) > 1]
+            if repeated:
                 raise ValueError(f"{key}: two have name = {repeated[0]!r}")
         for rule in self.rules[:-1]:
             if not (rule.sender or rule.older_than_days or rule.header):

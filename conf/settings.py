@@ -24,7 +24,10 @@ _ADVICE = {
 
 
 def load_settings(path: Path | None = None) -> Settings:
-    """The settings in ``path``; with no path, those in ``./mmga.toml`` if there is one, else the defaults."""
+    """Return the settings in ``path``; with no path, those in ``./mmga.toml`` if there is one, else the defaults.
+
+    Raises :class:`MmgaError`, with one line that names the key, if the file cannot be read or is not valid.
+    """
     if path is None and not LOCAL_FILE.exists():
         return Settings()
     path = path or LOCAL_FILE
@@ -46,7 +49,8 @@ def _read(path: Path) -> dict[str, object]:
         raise MmgaError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         found = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(found[1]) - 1 if found else -1]
+        lines = text.split("\n")
+        line = lines[int(found[1]) - 1] if found else lines[-1]
         quote = "" if _SECRET.search(line) else f": {line[:80]!a}"
         advice = "".join(f". {words}" for start, words in _ADVICE.items() if str(error).startswith(start))
         raise MmgaError(f"{path} is not valid TOML: {error}{quote}{advice}") from None

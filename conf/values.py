@@ -19,6 +19,8 @@ WILDCARD = "*"
 
 
 class Table(BaseModel):
+    """A table of the config file: frozen, and with no unknown key."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
@@ -93,7 +95,7 @@ OneOrMore = BeforeValidator(_one_or_more)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 AETitle = Annotated[Text, AfterValidator(_ae_title)]
 Host = Annotated[Text, AfterValidator(_host)]
-Network = Annotated[Text, AfterValidator(_network)]
+IpNetwork = Annotated[Text, AfterValidator(_network)]
 Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Amount = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False), BeforeValidator(_not_boolean)]
@@ -104,6 +106,7 @@ OperatingPoint = Annotated[Literal["A", "B", "C"] | float, PlainValidator(parse_
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address means this machine only."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -14,11 +14,19 @@ from mmga.sr_writer.sop_classes import KIND
 
 def as_files(objects: Sequence[Dataset]) -> dict[str, bytes]:
     """The content of each file by its name, for a report given as its SR, its images and any extras."""
-    files, counts = {}, Counter[str]()
+    files = {}
+    counts = Counter[str]()
     for result in objects:
-        counts[kind := KIND[result.SOPClassUID]] += 1
-        name = "report" if kind == "sr" else f"{'image' if kind == 'sc' else kind}-{counts[kind]}"
-        result.save_as(content := BytesIO(), enforce_file_format=True)
+        kind = KIND[result.SOPClassUID]
+        counts[kind] += 1
+        if kind == "sr":
+            name = "report"
+        elif kind == "sc":
+            name = f"image-{counts[kind]}"
+        else:
+            name = f"{kind}-{counts[kind]}"
+        content = BytesIO()
+        result.save_as(content, enforce_file_format=True)
         files[f"{name}.dcm"] = content.getvalue()
     return files
 
@@ -32,9 +40,11 @@ class ResultFolder:
         self._numbers = itertools.count(1)
 
     def save(self, objects: Sequence[Dataset]) -> list[Path]:
+        """Write a report's DICOM objects into a new folder, and return their paths."""
         return self.write(as_files(objects))
 
     def write(self, files: Mapping[str, bytes]) -> list[Path]:
+        """Write each content under its name into a new folder, and return the paths. Raises :class:`OSError`."""
         folder = self._new_folder()
         for name, content in files.items():
             (folder / name).write_bytes(content)

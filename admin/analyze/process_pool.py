@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from mmga.common.process import end_with_parent
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_Item = TypeVar("_Item")
+_Output = TypeVar("_Output")
 
 _AHEAD = 4
 """Results for each process that may wait in memory behind a slow item, or for a slow reader."""
@@ -22,27 +22,32 @@ _work_on: Callable[[int], Any]
 
 
 @contextmanager
-def map_in_forks(
-    work: Callable[[Item], Result], items: Sequence[Item], *, processes: int, on_crash: Callable[[Item], Result]
-) -> Iterator[Iterator[Result]]:
-    """The results in order. Only they are pickled: the forks inherit the work, the items and all that is imported.
+def map_in_processes(
+    work: Callable[[_Item], _Output], items: Sequence[_Item], *, processes: int, on_crash: Callable[[_Item], _Output]
+) -> Iterator[Iterator[_Output]]:
+    """Give an iterator over ``work(item)`` for each item, in order. An item that crashes its process gives
+    ``on_crash(item)``.
 
-    They start on entry, when no other thread may hold a lock that they need. One process means this one.
-    After a crash the rest go to one fork at a time, which needs the least memory and shows which item is to blame.
+    Only the results are pickled: the processes are forked, and inherit the work, the items and all that is
+    imported. They start on entry, when no other thread may hold a lock that they need. With ``processes=1`` the
+    work is done in this process. After a crash the rest go to one process at a time, which needs the least memory
+    and shows which item is to blame.
     """
     if processes == 1:
         yield map(work, items)
         return
 
-    def start(first: int, count: int) -> Iterator[Result]:
+    def start(first: int, count: int) -> Iterator[_Output]:
         context = multiprocessing.get_context("fork")
         pool = ProcessPoolExecutor(count, context, _start, (lambda index: work(items[index]),))
         pools.callback(pool.shutdown, cancel_futures=True)
-        futures: Iterator[Future[Result]] = (pool.submit(_run, index) for index in range(first, len(items)))
-        return _in_order(deque(islice(futures, 1)), futures, ahead=_AHEAD * count if count > 1 else 1)
+        futures: Iterator[Future[_Output]] = (pool.submit(_run, index) for index in range(first, len(items)))
+        waiting = deque(islice(futures, 1))  # The first submission forks the processes.
+        return _in_order(waiting, futures, ahead=_AHEAD * count if count > 1 else 1)
 
-    def survive(results: Iterator[Result]) -> Iterator[Result]:
-        done, alone = 0, False
+    def resume_after_crashes(results: Iterator[_Output]) -> Iterator[_Output]:
+        done = 0
+        one_at_a_time = False
         while True:
             with suppress(BrokenProcessPool):
                 for result in results:
@@ -50,16 +55,17 @@ def map_in_forks(
                     yield result
                 return
             pools.close()
-            if alone:
+            if one_at_a_time:
                 yield on_crash(items[done])
                 done += 1
-            results, alone = start(done, 1), True
+            results = start(done, 1)
+            one_at_a_time = True
 
     with ExitStack() as pools:
-        yield survive(start(0, processes))
+        yield resume_after_crashes(start(0, processes))
 
 
-def _in_order(waiting: deque[Future[Result]], more: Iterator[Future[Result]], *, ahead: int) -> Iterator[Result]:
+def _in_order(waiting: deque[Future[_Output]], more: Iterator[Future[_Output]], *, ahead: int) -> Iterator[_Output]:
     waiting.extend(islice(more, ahead - len(waiting)))
     while waiting:
         yield waiting.popleft().result()

@@ -10,7 +10,7 @@ import psutil
 from rich.progress import Progress
 
 from mmga.admin.analyze.output_dir import ResultFolder, as_files
-from mmga.admin.analyze.process_pool import map_in_forks
+from mmga.admin.analyze.process_pool import map_in_processes
 from mmga.admin.analyze.summary import Summary
 from mmga.common.errors import MmgaError
 from mmga.common.logs import describe
@@ -35,7 +35,11 @@ _ARCHIVES = (".zip", ".7z", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 def analyze_paths(
     paths: Sequence[Path], settings: Settings, *, out: Path | None, as_json: bool, extras: Collection[Extra] = ()
 ) -> bool:
-    """Print every study's result. False when a file could not be read or a study failed."""
+    """Analyse the studies at or below ``paths``, print each result, and write the reports into ``out`` if it is
+    given.
+
+    Returns False if a file could not be read or a study failed. Raises :class:`MmgaError` if there is no study.
+    """
     inference = settings.inference
     with progress() as bars:
         studies, damaged = find_studies(paths, bars)
@@ -45,23 +49,27 @@ def analyze_paths(
         _load_libraries(reporting=bool(folder))
     processes, threads = _share_cores(inference, studies=len(studies))
     work = _Work(inference.model_copy(update={"threads": threads}), reporting=bool(folder), extras=extras)
-    sound = not damaged
-    forks = map_in_forks(work, studies, processes=processes, on_crash=partial(_crashed, algorithm=algorithm))
-    with forks as results, progress() as bars:  # Bars have a thread.
+    succeeded = not damaged
+    pool = map_in_processes(work, studies, processes=processes, on_crash=partial(_crashed, algorithm=algorithm))
+    with pool as results, progress() as bars:  # In this order: fork before the bars start their thread.
         for result in bars.track(results, total=len(studies), description="Analysing"):
-            sound &= _show(result, folder, as_json=as_json)
+            succeeded &= _show(result, folder, as_json=as_json)
     if not as_json:
         say(algorithm.notice)
-    return sound
+    return succeeded
 
 
 def find_studies(paths: Sequence[Path], bars: Progress) -> tuple[list[Study], set[Path]]:
-    """The studies, and the files that could not be read whole. Each of those gets a line."""
+    """Return the studies, and the files that could not be read whole. Prints a warning for each such file.
+
+    Raises :class:`MmgaError` if there is no study.
+    """
     studies, problems = read_studies(bars.track(list(find_files(paths)), description="Reading"))
     causes = [f"{problem.path} {problem.reason}" for problem in problems]
     if not studies and not causes:
         packed = any(path.name.lower().endswith(_ARCHIVES) and path.is_file() for path in paths)
-        causes = [f"no DICOM study in {', '.join(map(str, paths))}" + ": unpack the archive first" * packed]
+        advice = ": unpack the archive first" if packed else ""
+        causes = [f"no DICOM study in {', '.join(map(str, paths))}{advice}"]
     last = None if studies else causes.pop()
     for cause in causes:
         warn(cause)
@@ -95,7 +103,7 @@ def _share_cores(settings: InferenceSettings, *, studies: int) -> tuple[int, int
 class _Result:
     study_uid: str
     summary: Summary
-    troubles: list[str]
+    errors: list[str]
     files: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -114,20 +122,21 @@ class _Work:
 
     def __call__(self, study: Study) -> _Result:
         """Whatever goes wrong with one study, it has a result and the next one has its turn."""
-        analyser, troubles = self._analyser, []
+        analyser = self._analyser
+        errors = []
         try:
             findings = analyser.analyze(study)
         except Exception as error:
-            troubles.append(f"the analysis failed ({describe(error)})")
-            findings = StudyFindings.unassessed(study, analyser.algorithm, reason=troubles[0])
-        result = _Result(study.uid, Summary.of(findings), troubles)
+            errors.append(f"the analysis failed ({describe(error)})")
+            findings = StudyFindings.unassessed(study, analyser.algorithm, reason=errors[0])
+        result = _Result(study.uid, Summary.of(findings), errors)
         if self.reporting:
             from mmga.sr_writer.report import build_report
 
             try:
                 result.files = as_files(build_report(findings, extras=self.extras))
             except Exception as error:
-                troubles.append(_unwritten(error))
+                errors.append(_unwritten(error))
         return result
 
 
@@ -142,12 +151,12 @@ def _show(result: _Result, folder: ResultFolder | None, *, as_json: bool) -> boo
         files = folder.write(result.files) if folder and result.files else []
     except OSError as error:
         files = []
-        result.troubles.append(_unwritten(error))
-    for trouble in result.troubles:
-        warn(f"study {result.study_uid}: {trouble}")
+        result.errors.append(_unwritten(error))
+    for error_message in result.errors:
+        warn(f"study {result.study_uid}: {error_message}")
     for line in result.summary.printed(files, as_json=as_json):
         say(line)
-    return not result.troubles
+    return not result.errors
 
 
 def _unwritten(error: Exception) -> str:

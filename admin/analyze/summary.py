@@ -19,16 +19,18 @@ class Summary:
 
     @classmethod
     def of(cls, findings: StudyFindings) -> Self:
+        """Summarise a study's findings."""
         return cls(as_record(findings), as_lines(findings))
 
     def printed(self, files: Sequence[Path], *, as_json: bool) -> list[str]:
+        """Return the lines to print, given the files of the study's report."""
         if as_json:
             return [json.dumps(self.record | {"files": list(map(str, files))})]
         return [*self.lines, f"  Results in {files[0].parent}"] if files else self.lines
 
 
 def as_record(findings: StudyFindings) -> dict[str, object]:
-    """For ``--json``. Users' scripts rely on every key."""
+    """Return the object that ``--json`` prints for a study. Users' scripts rely on every key."""
     return {
         "study_uid": findings.study_uid,
         "verdict": findings.verdict,
@@ -43,6 +45,7 @@ def as_record(findings: StudyFindings) -> dict[str, object]:
 
 
 def as_lines(findings: StudyFindings) -> list[str]:
+    """Return the lines that a person reads for a study."""
     score = "" if findings.score is None else f", score {findings.score:.3f}"
     return [
         f"{findings.reference.path.parent}: {findings.verdict.replace('_', ' ')}{score}",

@@ -22,9 +22,11 @@ NPV and any other count of flags. What it says of tests leaves out the studies a
 def write_calibrated(
     bundle: Bundle, thresholds: Thresholds, curve: Curve, *, figures: Sequence[str], out: Path
 ) -> None:
-    """``out`` is new or empty, so no bundle is ever overwritten. The manifest goes last: a part is no bundle.
+    """Copy ``bundle`` into ``out`` with these thresholds and this curve. The lines in ``figures`` go into its card.
 
-    The copy's blend is the scorer that was calibrated. The other scorers keep the tunings from training.
+    Raises :class:`MmgaError` unless ``out`` is new or empty, so no bundle is overwritten. The manifest is written
+    last, so a partial copy does not open. The copy's blend is the scorer that was calibrated. The other scorers
+    keep the tunings from training.
     """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MmgaError(f"{out} exists already, and is left as it is: name a new folder with --out")
@@ -50,7 +52,8 @@ def _card(bundle: Bundle, figures: Sequence[str]) -> str:
         *(f"    {line}" for line in figures),
         "",
     ]
-    if (path := bundle.folder / _CARD_NAME).exists():
+    path = bundle.folder / _CARD_NAME
+    if path.exists():
         trained = path.read_text(encoding="utf-8", errors="replace").rpartition(_FROM_TRAINING)[2]
         trained = re.sub(r"(?m)^Thresholds:", "Thresholds from training, no longer in use:", trained)
         lines.append(_FROM_TRAINING + trained)

@@ -1,6 +1,5 @@
 """``mmga calibrate``: reads or a truth table in, and a bundle with the site's own thresholds out."""
 
-import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +26,12 @@ _Groups = dict[int, bool]
 
 
 def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: bool = True) -> None:
-    """What was left out is printed before a refusal too, since it is often the cause."""
+    """Derive thresholds from the table at ``truth`` and the console's reads, and write a calibrated bundle into
+    ``out``.
+
+    Raises :class:`MmgaError` if the cases cannot give thresholds. What was left out is printed before that too,
+    since it is often the cause.
+    """
     table = read_truth(truth) if truth else None
     bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
     with open_transaction(settings) as tx:
@@ -40,12 +44,14 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
         known |= from_reads
         scored = scored_studies(tx, bundle.hash) if from_reads else {}
     groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in scored.items()}
-    groups, known = _of_one_origin(groups, known, studies) if from_reads else (groups, known)
+    if from_reads:
+        groups, known = _of_one_origin(groups, known, studies)
     weights, notes = _weights(groups, known)
     cases = _cases(known, weights)
     for line in notes:
         say(line)
-    if objection := cases.objection():
+    objection = cases.objection()
+    if objection:
         raise MmgaError(objection)
     thresholds = cases.thresholds()
     figures = list(_figure_lines(cases, old=bundle.manifest.thresholds, new=thresholds))
@@ -68,7 +74,8 @@ def _from_table(tx: Transaction, table: TruthTable, studies: Sequence[Entry], bu
 
 
 def _from_reads(tx: Transaction, reads: ReadTruths, studies: Sequence[Entry], bundle: Bundle) -> _Known:
-    known, left_out = {}, reads.left_out.copy()
+    known = {}
+    left_out = reads.left_out.copy()
     for study in studies:
         if study.id in reads.abnormal:
             try:
@@ -87,14 +94,15 @@ def _of_one_origin(groups: _Groups, known: _Known, studies: Sequence[Entry]) -> 
 
     Truths of unflagged studies are the scarce ones, so those decide.
     """
-    old = {study.id for study in studies if study.backfill}
-    unflagged = [number in old for number in known if not groups.get(number)]
-    use_old = sum(unflagged) > len(unflagged) / 2 or known.keys() <= old
-    kept = {number: case for number, case in known.items() if (number in old) is use_old}
-    if left_out := len(known) - len(kept):
-        used, other = ("backfill", "live") if use_old else ("live", "backfill")
+    backfill = {study.id for study in studies if study.backfill}
+    unflagged = [number in backfill for number in known if not groups.get(number)]
+    use_backfill = sum(unflagged) > len(unflagged) / 2 or known.keys() <= backfill
+    kept = {number: case for number, case in known.items() if (number in backfill) is use_backfill}
+    left_out = len(known) - len(kept)
+    if left_out:
+        used, other = ("backfill", "live") if use_backfill else ("live", "backfill")
         say(f"Only {used} studies count, as the {other} ones are read at another rate: {left_out} left out")
-    return {number: group for number, group in groups.items() if (number in old) is use_old}, kept
+    return {number: group for number, group in groups.items() if (number in backfill) is use_backfill}, kept
 
 
 def _weights(groups: _Groups, known: _Known) -> tuple[dict[int, float], list[str]]:
@@ -105,7 +113,8 @@ def _weights(groups: _Groups, known: _Known) -> tuple[dict[int, float], list[str
         members = [number for number, group in groups.items() if group is is_flagged]
         if not members:
             continue
-        if not (read := [number for number in members if number in known]):
+        read = [number for number in members if number in known]
+        if not read:
             raise MmgaError(f"none of the {len(members)} studies that were {name} is read, so its errors are unknown")
         weights |= dict.fromkeys(read, len(members) / len(read))
         notes.append(
@@ -115,9 +124,14 @@ def _weights(groups: _Groups, known: _Known) -> tuple[dict[int, float], list[str
 
 
 def _cases(known: _Known, weights: Mapping[int, float]) -> Cases:
-    groups = [[number for number, (_, abnormal) in known.items() if abnormal is truth] for truth in (False, True)]
-    scores = [[known[number][0] for number in group] for group in groups]
-    return Cases(*scores, *([weights.get(number, 1) for number in group if weights] for group in groups))
+    normal = {number: score for number, (score, is_abnormal) in known.items() if not is_abnormal}
+    abnormal = {number: score for number, (score, is_abnormal) in known.items() if is_abnormal}
+    return Cases(
+        normal=list(normal.values()),
+        abnormal=list(abnormal.values()),
+        normal_weights=[weights.get(number, 1) for number in normal] if weights else (),
+        abnormal_weights=[weights.get(number, 1) for number in abnormal] if weights else (),
+    )
 
 
 def _left_out_lines(left_out: Mapping[int, str]) -> Iterator[str]:
@@ -130,8 +144,17 @@ def _left_out_lines(left_out: Mapping[int, str]) -> Iterator[str]:
 
 
 def _ranges(numbers: Sequence[int]) -> str:
-    """As in "2-4, 9"."""
-    runs = ([n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    """Return ascending numbers as text, with consecutive ones joined.
+
+    >>> _ranges([2, 3, 4, 9])
+    '2-4, 9'
+    """
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
@@ -152,7 +175,9 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
 def _advice_lines(settings: Settings, out: Path) -> Iterator[str]:
     yield f"Wrote {out}. To use it, set this under [inference] in the config file, and restart the node:"
     yield f"  bundle = {json.dumps(str(out.absolute()), ensure_ascii=False)}"
-    if (in_force := operating_point.current(settings)).set_by and not isinstance(in_force.point, str):
+    in_force = operating_point.current(settings)
+    point = settings.inference.operating_point
+    if in_force.set_by and not isinstance(in_force.point, str):
         yield f"Run `mmga operating-point A`, B or C too: {in_force.point}, set by {in_force.set_by}, would still hold."
-    elif not isinstance(point := settings.inference.operating_point, str):
+    elif not isinstance(point, str):
         yield f'Set operating_point to "A", "B" or "C" too: its present value, {point}, overrides any bundle.'

@@ -20,12 +20,14 @@ class _NoMatchError(Exception):
 
 
 def match_rows(table: TruthTable, studies: Sequence[Entry]) -> tuple[dict[Entry, TruthRow], dict[int, str]]:
-    """One row for each study that was found, and why each other row is left out."""
-    index, left_out = _Index(studies), dict(table.left_out)
+    """Return the row of each study that was found, and by row number why each other row is left out."""
+    index = _Index(studies)
+    left_out = dict(table.left_out)
     found: dict[Entry, list[TruthRow]] = defaultdict(list)
     for row in table.rows:
         try:
-            found[index.by_uid(row) if row.study_uid else index.by_accession(row.accession)].append(row)
+            study = index.by_uid(row) if row.study_uid else index.by_accession(row.accession)
+            found[study].append(row)
         except _NoMatchError as error:
             left_out[row.number] = str(error)
     matched = {}
@@ -50,17 +52,20 @@ class _Index:
         if row.study_uid not in self.uids:
             raise _NoMatchError("the ledger has no study with this UID")
         study = _only(self.uids[row.study_uid], otherwise="several patients have this study UID")
-        given, known = row.accession, study.accession
+        given = row.accession
+        known = study.accession
         mangled = given == _as_number(known) or _SCIENTIFIC.fullmatch(given) or _FORMATTED.fullmatch(given)
         if given and known and given.lower() != known.lower() and not mangled:
             raise _NoMatchError("the study with this UID has another accession number")
         return study
 
     def by_accession(self, accession: str) -> Entry:
-        if twin := next((each for each in self.numbers.get(accession, []) if each.accession != accession), None):
-            lost = "leading zeros" if twin.accession.startswith("0") else "last digits"
+        similar = next((each for each in self.numbers.get(accession, []) if each.accession != accession), None)
+        if similar:
+            lost = "leading zeros" if similar.accession.startswith("0") else "last digits"
             raise _NoMatchError(f"a spreadsheet may have dropped the accession number's {lost}. {_REMEDY}")
-        if not (studies := self.accessions.get(accession)):
+        studies = self.accessions.get(accession)
+        if not studies:
             raise _NoMatchError(self._why_unknown(accession))
         shared = "several studies or patients have this accession number. Give the study UID"
         if len({study.uid for study in studies}) > 1:
@@ -83,17 +88,18 @@ def _grouped(studies: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str,
     """Without the blanks, which match nothing."""
     groups: dict[str, list[Entry]] = {}
     for study in studies:
-        if name := key(study):
+        name = key(study)
+        if name:
             groups.setdefault(name, []).append(study)
     return groups
 
 
 def _only(studies: Sequence[Entry], *, otherwise: str) -> Entry:
     """Among studies of one UID, a correction takes the place of what it corrects."""
-    standing = [study for study in studies if study.state is not StudyState.CORRECTED]
-    if len(standing) > 1:
+    current = [study for study in studies if study.state is not StudyState.CORRECTED]
+    if len(current) > 1:
         raise _NoMatchError(otherwise)
-    return (standing or studies)[0]
+    return (current or studies)[0]
 
 
 def _as_number(accession: str) -> str:

@@ -41,17 +41,21 @@ class TruthTable:
 
 
 def read_truth(path: Path) -> TruthTable:
-    """All that matters is ASCII, so a name in another code page may turn to nonsense in its own column."""
+    """Return the rows of a CSV file. Raises :class:`MmgaError` if it has no usable header, no rows or broken quotes.
+
+    All that matters is ASCII, so a name in another code page does no harm in its own column.
+    """
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     separator, start, header = _find_header(text, path)
     columns = [_column(header, kind, path) for kind in _HEADINGS]
-    table, number = TruthTable([], {}), 0
+    table = TruthTable([], {})
+    number = 0
     try:
         for number, cells in _records(text, separator, strict=True):
             if number <= start or not any(cells) or cells == header:
                 continue
             uid, accession, truth = (cells[at] if at is not None and at < len(cells) else "" for at in columns)
-            abnormal = _TRUTHS.get(re.sub(r"^([01])[.,]0+$", r"\1", unicodedata.normalize("NFKC", truth).lower()))
+            abnormal = _parse_truth(truth)
             if any(cells[len(header) :]):
                 table.left_out[number] = "it has more cells than the header, so they may have shifted"
             elif not (uid or accession):
@@ -67,6 +71,13 @@ def read_truth(path: Path) -> TruthTable:
     if not (table.rows or table.left_out):
         raise MmgaError(f"{path} has no rows below its header")
     return table
+
+
+def _parse_truth(cell: str) -> bool | None:
+    """Return whether the cell says abnormal, or None if it is no known word. A spreadsheet may save 1 as 1.0."""
+    word = unicodedata.normalize("NFKC", cell).lower()
+    word = re.sub(r"^([01])[.,]0+$", r"\1", word)
+    return _TRUTHS.get(word)
 
 
 def _records(text: str, separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -97,8 +108,11 @@ def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
 def _named(header: Sequence[str], kind: str) -> list[int]:
     """Case, spaces, punctuation and a note in brackets make no difference to a heading."""
     names = [re.sub(r"\(.*\)|\[.*\]|[^a-z0-9\x00]", "", cell.lower()) for cell in header]
-    found = ([at for at, name in enumerate(names) if name in known] for known in map(str.split, _HEADINGS[kind]))
-    return next(filter(None, found), [])
+    for known in _HEADINGS[kind]:
+        found = [index for index, name in enumerate(names) if name in known.split()]
+        if found:
+            return found
+    return []
 
 
 def _column(header: Sequence[str], kind: str, path: Path) -> int | None:

@@ -20,8 +20,8 @@ UserRole = Literal["admin", "reader"]
 
 
 @contextmanager
-def _visit(config: Path | None) -> Iterator[tuple["Transaction", "Console", str]]:
-    """The ledger, the console's settings, and who is asking."""
+def _open_ledger(config: Path | None) -> Iterator[tuple["Transaction", "Console", str]]:
+    """Give a transaction, the console's settings, and the user's name for the audit trail."""
     from mmga.common.os_user import local_user
     from mmga.conf.settings import load_settings
     from mmga.scp.ledger.connect import open_transaction
@@ -36,8 +36,8 @@ def list_users(config: Config = None) -> None:
     """List the users."""
     from mmga.admin.console.access import accounts
 
-    with _visit(config) as (ledger, _, _):
-        for row in accounts.users(ledger):
+    with _open_ledger(config) as (tx, _, _):
+        for row in accounts.users(tx):
             say(f"{row.name}  {row.role}{'' if row.password_hash else '  (no password yet)'}")
 
 
@@ -47,9 +47,10 @@ def add_user(name: str, role: Annotated[UserRole, typer.Option()] = "reader", co
     from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
-    with _visit(config) as (ledger, console, actor):
-        made = accounts.new_link(ledger, accounts.add_user(ledger, name, Role(role), actor=actor), console, actor=actor)
-    say(made)
+    with _open_ledger(config) as (tx, console, actor):
+        added = accounts.add_user(tx, name, Role(role), actor=actor)
+        url = accounts.new_link(tx, added, console, actor=actor)
+    say(url)
 
 
 @user.command()
@@ -57,9 +58,9 @@ def link(name: str, config: Config = None) -> None:
     """Print a one-time link that sets a new password."""
     from mmga.admin.console.access import accounts
 
-    with _visit(config) as (ledger, console, actor):
-        made = accounts.new_link(ledger, accounts.get_user(ledger, name), console, actor=actor)
-    say(made)
+    with _open_ledger(config) as (tx, console, actor):
+        url = accounts.new_link(tx, accounts.get_user(tx, name), console, actor=actor)
+    say(url)
 
 
 @user.command("role")
@@ -68,8 +69,8 @@ def set_role(name: str, role: Annotated[UserRole, typer.Argument()], config: Con
     from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
-    with _visit(config) as (ledger, _, actor):
-        accounts.set_role(ledger, name, Role(role), actor=actor)
+    with _open_ledger(config) as (tx, _, actor):
+        accounts.set_role(tx, name, Role(role), actor=actor)
     say(f"The role of {name} is {role}.")
 
 
@@ -78,8 +79,8 @@ def remove_user(name: str, config: Config = None) -> None:
     """Remove a user, and end their sessions."""
     from mmga.admin.console.access import accounts
 
-    with _visit(config) as (ledger, _, actor):
-        accounts.remove_user(ledger, name, actor=actor)
+    with _open_ledger(config) as (tx, _, actor):
+        accounts.remove_user(tx, name, actor=actor)
     say(f"Removed user {name}.")
 
 
@@ -89,8 +90,8 @@ def list_tokens(config: Config = None) -> None:
     from mmga.admin.console.access import accounts
     from mmga.common.logs import timestamp
 
-    with _visit(config) as (ledger, _, _):
-        for row in accounts.tokens(ledger):
+    with _open_ledger(config) as (tx, _, _):
+        for row in accounts.tokens(tx):
             say(f"{row.name}  {row.role}  made {timestamp(row.created_at)} by {row.created_by}")
 
 
@@ -104,8 +105,8 @@ def add_token(
     from mmga.admin.console.access import accounts
     from mmga.scp.ledger.console_tables import Role
 
-    with _visit(config) as (ledger, _, actor):
-        secret = accounts.add_token(ledger, name, Role(role), actor=actor)
+    with _open_ledger(config) as (tx, _, actor):
+        secret = accounts.add_token(tx, name, Role(role), actor=actor)
     say(secret)
 
 
@@ -114,6 +115,6 @@ def remove_token(name: str, config: Config = None) -> None:
     """Remove a token."""
     from mmga.admin.console.access import accounts
 
-    with _visit(config) as (ledger, _, actor):
-        accounts.remove_token(ledger, name, actor=actor)
+    with _open_ledger(config) as (tx, _, actor):
+        accounts.remove_token(tx, name, actor=actor)
     say(f"Removed token {name}.")

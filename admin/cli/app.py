@@ -54,11 +54,13 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line. An error with a known cause prints one line and exits with 1."""
     atexit.register(gc.freeze)  # Or Python searches all that was imported for garbage, as the process ends.
     try:
         app(prog_name="mmga")
     except Exception as error:
-        if not (cause := explain(error)):
+        cause = explain(error)
+        if not cause:
             raise
         warn(cause)
         sys.exit(1)

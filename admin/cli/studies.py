@@ -30,7 +30,7 @@ def analyze(
     from mmga.admin.analyze.run import analyze_paths
     from mmga.conf.settings import load_settings
 
-    sound = analyze_paths(
+    succeeded = analyze_paths(
         paths, load_settings(config), out=out, as_json=as_json, extras=("gsps", "kos", "seg") if extras else ()
     )
-    raise typer.Exit(not sound)
+    raise typer.Exit(0 if succeeded else 1)

@@ -43,7 +43,10 @@ def train(
     from mmga.training.learning.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
 
-    bundle, workspace = SHIPPED_BUNDLE if start == "shipped" else Path(start) if start else None, Workspace(work)
+    bundle = Path(start) if start else None
+    if start == "shipped":
+        bundle = SHIPPED_BUNDLE
+    workspace = Workspace(work)
     with _bars() as report:
         if recipe == "paper":
             from mmga.inference.paper.images import PUBLISHED_PX
@@ -113,6 +116,7 @@ def _bars() -> Iterator["Report"]:
 
         def report(title: str, done: int, total: int) -> None:
             known = next((task.id for task in bars.tasks if task.description == title), None)
-            bars.update(bars.add_task(title) if known is None else known, completed=done, total=total)
+            task_id = bars.add_task(title) if known is None else known
+            bars.update(task_id, completed=done, total=total)
 
         yield report

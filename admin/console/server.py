@@ -20,7 +20,9 @@ from mmga.scp.operations.check import console_lock
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:
-    """With no access log: an address may hold a patient's name."""
+    """Serve the console on ``listener`` until the process ends. There is no access log: a URL may hold a patient's
+    name.
+    """
     with console_lock(settings).open("a+") as lock, open_site(settings, node_pid=os.getppid()) as site:
         fcntl.flock(lock, fcntl.LOCK_EX)
         config = uvicorn.Config(
@@ -43,6 +45,7 @@ def _end_with_node() -> None:
 
 
 def main() -> None:
+    """Read the settings and the socket from standard input, and serve. Exits with 1 if the console fails."""
     settings, descriptor, logged = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_node, daemon=True).start()
     warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.

@@ -37,12 +37,17 @@ def running_pacs(stored: list[Dataset]) -> Iterator[int]:
 
 
 def send(images: Sequence[Dataset], *, port: int, called: str) -> Iterable[Dataset]:
-    """C-STORE in one association, each image in its own transfer syntax. Yields each once it is stored."""
+    """C-STORE the images to the node in one association, each in its own transfer syntax. Yields each once it is
+    stored.
+
+    Raises :class:`MmgaError` if the node refuses a transfer syntax or an image.
+    """
     scanner = AE("DEMO-SCANNER")
     for sop_class, syntax in {(image.SOPClassUID, image.file_meta.TransferSyntaxUID) for image in images}:
         scanner.add_requested_context(sop_class, syntax)
     with associate(scanner, (LOOPBACK, port), called=called, tls=None, connections=set()) as association:
-        for refused in association.rejected_contexts:
+        if association.rejected_contexts:
+            refused = association.rejected_contexts[0]
             raise MmgaError(f"the node cannot decode {refused.transfer_syntax[0].name}")
         for image in images:
             try:

@@ -26,7 +26,11 @@ _POLL_S = 0.1
 
 
 def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
-    """The node's own folder lies inside ``out`` while it runs, and is removed afterwards."""
+    """Send the CT at ``path``, or the phantom, through a node to a PACS, and save the reports in ``out``.
+
+    With ``keep``, the node and its console run until Ctrl-C. The node's own folder lies inside ``out``, and is
+    removed afterwards. Raises :class:`MmgaError` if the scan cannot be sent or the node has a problem.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stored: list[Dataset] = []
     with ExitStack() as stack:
@@ -34,7 +38,8 @@ def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
             images = own_scan(path, bars) if path else phantom_scan()
             folder = ResultFolder(out)
             data_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="node-", dir=out))
-            settings = _settings(data_dir, pacs_port=stack.enter_context(running_pacs(stored)))
+            pacs_port = stack.enter_context(running_pacs(stored))
+            settings = _settings(data_dir, pacs_port=pacs_port)
             step = bars.add_task("Starting the node", total=None)
             port = stack.enter_context(running(settings)).port
             bars.update(step, description="Sending", total=len(images))
@@ -55,11 +60,15 @@ def run_demo(path: Path | None, *, out: Path, keep: bool) -> None:
             # Words that DCMTK's storescu and pynetdicom's, which is installed beside mmga, both take.
             say(f"Send more, or stop with Ctrl-C: storescu -aec {settings.node.ae_title} {LOOPBACK} {port} DIR/*")
             with suppress(KeyboardInterrupt):
-                while True:
-                    time.sleep(_POLL_S)
-                    if stored:
-                        _wait_until_settled(settings, studies=1)
-                        _show(stored, folder)
+                _show_as_they_arrive(stored, folder, settings)
+
+
+def _show_as_they_arrive(stored: list[Dataset], folder: ResultFolder, settings: Settings) -> None:
+    while True:
+        time.sleep(_POLL_S)
+        if stored:
+            _wait_until_settled(settings, studies=1)
+            _show(stored, folder)
 
 
 def _settings(data_dir: str, *, pacs_port: int) -> Settings:

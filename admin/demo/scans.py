@@ -15,11 +15,15 @@ from mmga.training.phantom import make_phantom
 
 
 def phantom_scan() -> list[Dataset]:
+    """Return the images of a phantom with a nodule of 25 mm on the left."""
     return export_series(make_phantom(nodules={Side.LEFT: 25}))
 
 
 def own_scan(path: Path, bars: Progress) -> list[Dataset]:
-    """The instances of every axial CT stack at or below ``path``. A truncated one cannot be sent, and leaves a gap."""
+    """Return the instances of every axial CT stack at or below ``path``. Raises :class:`MmgaError` if there is none.
+
+    A truncated instance cannot be sent, and leaves a gap.
+    """
     studies, damaged = find_studies([path], bars)
     images = ((study.uid, each.image) for study in studies for stack in study.stacks for each in stack.slices)
     sources = {image.path: (study_uid, image) for study_uid, image in images if image.path not in damaged}
@@ -34,6 +38,8 @@ def _read(study_uid: str, image: ImageRef) -> Dataset:
     dataset = dcmread(image.path, force=True)
     implicit, _ = dataset.original_encoding
     dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian)
-    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = study_uid, image.series_uid
-    dataset.SOPClassUID, dataset.SOPInstanceUID = image.sop_class_uid, image.sop_instance_uid
+    dataset.StudyInstanceUID = study_uid
+    dataset.SeriesInstanceUID = image.series_uid
+    dataset.SOPClassUID = image.sop_class_uid
+    dataset.SOPInstanceUID = image.sop_instance_uid
     return dataset

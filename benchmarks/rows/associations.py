@@ -10,8 +10,11 @@ from support.peers import run_orthanc
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    node, tries, slices = bench.node, bench.count(3), bench.sizes.slices
-    ours, theirs = [], []
+    node = bench.node
+    tries = bench.count(3)
+    slices = bench.sizes.slices
+    ours = []
+    theirs = []
     with run_orthanc(bench.new_folder()) as orthanc:
         for study in bench.studies(tries):
             theirs.append(time_sending(study.files, port=orthanc.port, called=orthanc.ae_title))

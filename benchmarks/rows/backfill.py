@@ -16,31 +16,34 @@ _DAYS = [f"201903{day:02}" for day in range(1, 13)]
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    node, tries, sheet = bench.node, bench.count(5), bench.new_folder() / "findings.csv"
-    images, old = export_series(bench.phantom), []
+    node = bench.node
+    tries = bench.count(5)
+    csv_path = bench.new_folder() / "findings.csv"
+    images = export_series(bench.phantom)
+    old = []
     for day in _DAYS:
         for image in images:
             image.StudyDate = day
         old.append(bench.save(images))
     storescu(*(study.folder for study in old), port=node.pacs.port, called=node.pacs.ae_title)
-    idle = [node.carry(bench.study()).stored_s for _ in range(tries)]
-    live, busy = bench.studies(tries), []
-    command = [MMGA, "backfill", "--from", _DAYS[0], "--to", _DAYS[-1], "--csv", sheet, "--config", node.config]
+    idle = [node.send_and_wait(bench.study()).stored_s for _ in range(tries)]
+    live = bench.studies(tries)
+    busy = []
+    command = [MMGA, "backfill", "--from", _DAYS[0], "--to", _DAYS[-1], "--csv", csv_path, "--config", node.config]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as backfill:
         try:
             wait_until(lambda: any(node.events("received", study) for study in old), what="the first old study")
             for study in live:
-                passage = node.carry(study)
+                timings = node.send_and_wait(study)
                 if all(node.events("analysed", each) for each in old):
                     break  # The node was idle for part of that one.
-                busy.append(passage.stored_s)
+                busy.append(timings.stored_s)
             assert backfill.wait(timeout=300) == 0
         finally:
             backfill.kill()
-    with sheet.open(encoding="utf-8-sig") as file:
-        assert [(row["outcome"], row["verdict"]) for row in csv.DictReader(file)] == [("analysed", "flagged")] * len(
-            old
-        )
+    with csv_path.open(encoding="utf-8-sig") as file:
+        outcomes = [(row["outcome"], row["verdict"]) for row in csv.DictReader(file)]
+    assert outcomes == [("analysed", "flagged")] * len(old)
     assert busy, "the backfill ended before the first live study did"
     path = "A live study during a backfill, first slice sent to report stored"
     yield Comparison(path, busy, "the same on an idle node", idle)

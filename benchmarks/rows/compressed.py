@@ -26,7 +26,8 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     def encode(syntax: uid.UID) -> Study:
         images = map(pydicom.dcmread, plain)
         if syntax == uid.JPEGLosslessSV1:  # pydicom has no encoder for it.
-            recode((original := bench.save(images)).files, "jpeg-lossless")
+            original = bench.save(images)
+            recode(original.files, "jpeg-lossless")
         else:
             original = bench.save(compressed(images, syntax))
         assert pydicom.dcmread(original.files[0]).file_meta.TransferSyntaxUID == syntax

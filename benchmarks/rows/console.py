@@ -35,7 +35,9 @@ _PATHS = {
 
 def measure(bench: Bench) -> Iterator[Comparison]:
     """The median path, the worst, and any other that misses the target."""
-    many, today, lines = bench.count(100_000, smoke=2 * _FEW), date.today(), []
+    many = bench.count(100_000, smoke=2 * _FEW)
+    today = date.today()
+    lines = []
     with ExitStack() as stack:
         clients = []
         for count in (many, _FEW):

@@ -24,11 +24,14 @@ class _Ready:
     """A simulated slice that is imaged only once."""
 
     def __init__(self, source: Slice) -> None:
-        self.image, self.plane, self.hu = source.image, source.plane, cache(source.hu)
+        self.image = source.image
+        self.plane = source.plane
+        self.hu = cache(source.hu)
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    bundle, count = Bundle.open(), bench.count(REFINE_EVERY, smoke=3)
+    bundle = Bundle.open()
+    count = bench.count(REFINE_EVERY, smoke=3)
     pipeline = Pipeline(bundle, InferenceSettings(threads=1, second_opinions=tuple(bundle.manifest.scorers)))
     source = Source("phantom", ct=Path(), organs=Path())
     subject = Subject.prepare(make_phantom(seed=11), organs_known=True)

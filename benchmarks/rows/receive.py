@@ -12,21 +12,26 @@ from support.peers import dcmtk, free_port, run_orthanc, serving, storescu
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    node, sends = bench.node, 1 + bench.count(9)  # The first warms them up.
+    node = bench.node
+    sends = 1 + bench.count(9)  # The first warms them up.
     commands = {
         "DCMTK's `storescp`, no sync": [dcmtk("storescp")],
         "pynetdicom's `storescp`, no sync": [sys.executable, "-m", "pynetdicom", "storescp"],
     }
     with ExitStack() as stack:
         orthanc = stack.enter_context(run_orthanc(bench.new_folder()))
-        ports, folders = {"Orthanc": orthanc.port}, []
+        ports = {"Orthanc": orthanc.port}
+        folders = []
         for name, command in commands.items():
             ports[name] = port = free_port()
-            folders.append(folder := bench.new_folder())
+            folder = bench.new_folder()
+            folders.append(folder)
             stack.enter_context(serving([*command, "-od", folder, str(port)], folder=bench.new_folder(), ports=[port]))
-        ours, theirs = [], defaultdict(list)
+        ours = []
+        theirs = defaultdict(list)
         for _ in range(sends):
-            ours.append(node.carry(study := bench.study()).sent_s)
+            study = bench.study()
+            ours.append(node.send_and_wait(study).sent_s)
             for name, port in ports.items():
                 bench.sync()
                 theirs[name].append(timed(storescu, study.folder, port=port, called=orthanc.ae_title))

@@ -12,9 +12,13 @@ from support.peers import run_orthanc, storescu
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    node, tries, senders, slices = bench.node, bench.count(2), bench.count(25, smoke=3), bench.count(51, smoke=40)
+    node = bench.node
+    tries = bench.count(2)
+    senders = bench.count(25, smoke=3)
+    slices = bench.count(51, smoke=40)
     original = bench.save(export_series(resliced(bench.phantom, slices)))
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     with run_orthanc(bench.new_folder()) as orthanc:
         for _ in range(tries):
             studies = bench.studies(senders, original)

@@ -30,7 +30,8 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     subjects = [Subject.prepare(make_phantom(seed=11 + i), organs_known=True) for i in range(bench.count(2))]
 
     def start(kind: type[Task]) -> Task:
-        rng, reduced = np.random.default_rng(0), list(map(kind.reduce, subjects))
+        rng = np.random.default_rng(0)
+        reduced = list(map(kind.reduce, subjects))
         return kind(
             SpecimenPool([partial(kind.reduce, each) for each in subjects], reduced, rng), Runtime.choose(), rng
         )
@@ -56,7 +57,9 @@ def _compare(
     bench: Bench, name: str, items: str, task: Task, network: nn.Module, outputs: Outputs, *, cycle: int
 ) -> Comparison:
     """``cycle`` is the number of steps after which the task's kinds of batch repeat."""
-    steps, batches, runtime = bench.count(cycle), [], Runtime.choose()
+    steps = bench.count(cycle)
+    batches = []
+    runtime = Runtime.choose()
     train = partial(_train, bench, task, steps, itertools.count())
     with network.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0])):
         train()  # This also warms it up.
@@ -79,7 +82,8 @@ def _train(bench: Bench, task: Task, steps: int, numbers: Iterator[int]) -> floa
 
     The task's ``numbers`` go on from one call to the next, since it draws a batch ahead.
     """
-    folder, starts = bench.new_folder(), []
+    folder = bench.new_folder()
+    starts = []
 
     def loss_at(_: int) -> Tensor:
         starts.append(time.perf_counter())

@@ -55,7 +55,8 @@ def test_the_default_file_holds_the_defaults_but_starts_silent(load):
 
 def test_the_default_file_shows_every_key_and_its_examples_are_valid(load):
     text = re.sub(r"(?m)^#(?=\S)", "", DEFAULT_FILE.read_text())
-    settings, shown = load(text), tomllib.loads(text)
+    settings = load(text)
+    shown = tomllib.loads(text)
     assert set(shown) == set(Settings.model_fields)
     for name, entries in shown.items():
         tables = getattr(settings, name)

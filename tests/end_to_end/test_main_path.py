@@ -25,7 +25,8 @@ def with_nodule(images):
     """Grow a nodule in the images and give them new UIDs. Returns its mask in each instance."""
     images.sort(key=lambda image: float(image.ImagePositionPatient[2]))
     first = images[0]
-    slope, intercept = float(first.RescaleSlope), float(first.RescaleIntercept)
+    slope = float(first.RescaleSlope)
+    intercept = float(first.RescaleIntercept)
     hu = np.stack([image.pixel_array for image in images]).astype(np.float32) * slope + intercept
     spacing_mm = (*map(float, first.PixelSpacing), images[1].ImagePositionPatient[2] - first.ImagePositionPatient[2])
     body = Body(hu, np.zeros(hu.shape, np.uint8), spacing_mm, tuple(map(float, first.ImagePositionPatient)))
@@ -40,7 +41,8 @@ def with_nodule(images):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """Both studies have been through the node. The PACS holds their reports, and one CT image of each."""
-    folder, published = tmp_path_factory.mktemp("site"), dicom_archive("kits-00000-plain")
+    folder = tmp_path_factory.mktemp("site")
+    published = dicom_archive("kits-00000-plain")
     images = [pydicom.dcmread(path) for path in published.iterdir()]
     published_uid = images[0].StudyInstanceUID
     masks = with_nodule(images)

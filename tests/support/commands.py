@@ -43,7 +43,8 @@ def write_config(folder, *, port, pacs=None):
 @contextmanager
 def serving_node(folder, *, pacs=None, executable=MMGA, env=None):
     """``mmga serve`` in ``folder`` until the block ends, when it must stop cleanly. Gives its port."""
-    port, log = free_port(), folder / "node.log"
+    port = free_port()
+    log = folder / "node.log"
     command = [executable, "serve", "--config", write_config(folder, port=port, pacs=pacs)]
     with (
         log.open("w") as errors,

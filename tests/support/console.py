@@ -23,7 +23,8 @@ _TABLES = (StudyRow, SeriesRow, AnalysisRow, SideRow, ReportRow, DeliveryRow, Ev
 
 class Console:
     def __init__(self, site):
-        self.site, self.app = site, build_app(site)
+        self.site = site
+        self.app = build_app(site)
 
     def client(self, peer="127.0.0.1", base_url="http://127.0.0.1", **headers):
         return TestClient(self.app, base_url=base_url, client=(peer, 1), headers=headers, follow_redirects=False)
@@ -36,7 +37,8 @@ class Console:
 
     def person(self, name="ada", role="admin"):
         """A client with a session of that user's, which sends its CSRF token."""
-        console, client = self.site.settings.console, self.client()
+        console = self.site.settings.console
+        client = self.client()
         with self.site.writing.begin() as tx:
             user = accounts.find_user(tx, name) or accounts.add_user(tx, name, Role(role), actor="test")
             client.cookies[cookie_name(console)] = accounts.start_session(tx, user, console, address="test")
@@ -67,9 +69,11 @@ def fill(site, count, *, apart_s=864):
 
 
 def _rows(n, at, bundle_hash):
-    rng, sides = random.Random(n), []
+    rng = random.Random(n)
+    sides = []
     for side in ("left", "right"):
-        score, whole = rng.betavariate(0.6, 5), rng.random() > 0.06
+        score = rng.betavariate(0.6, 5)
+        whole = rng.random() > 0.06
         verdict = "flagged" if score >= 0.3 else "not_flagged" if whole else "not_assessed"
         unseen = verdict == "not_assessed"
         sides.append(
@@ -78,7 +82,9 @@ def _rows(n, at, bundle_hash):
             | {"evidence": {"score": score, "clearable": whole, "z_mm": [0, 5], "confidence": [[score, 0]]}}
         )
     verdict = next(each for each in ("flagged", "not_assessed", "not_flagged") if each in str(sides).split("'"))
-    family, given, accession = rng.choice(_FAMILIES), f"Case{n}", f"A{n:07}"
+    family = rng.choice(_FAMILIES)
+    given = f"Case{n}"
+    accession = f"A{n:07}"
     study = {"id": n, "uid": f"2.25.{n}", "accession": accession, "state": "reported", "sender": "PACS"}
     study |= {"patient_name": f"{family}^{given}", "name_key": f"{family}{given}".lower(), "patient_id": f"P{n}"}
     study |= {"issuer": "", "study_date": f"{date.fromtimestamp(at):%Y%m%d}", "first_arrival_at": at, "quiet_since": at}

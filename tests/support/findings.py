@@ -14,11 +14,13 @@ from mmga.training.data.body import Body
 from mmga.training.data.dicom_export import export_series
 
 ALGORITHM = Algorithm("1.2.3", "ab" * 32, simulated_lesions=True, operating_point="A", threshold=0.41)
-STUDY_UID, SERIES_UID = "1.2.826.0.1.3680043.8.498.1", "1.2.826.0.1.3680043.8.498.2"
+STUDY_UID = "1.2.826.0.1.3680043.8.498.1"
+SERIES_UID = "1.2.826.0.1.3680043.8.498.2"
 CLEAR = SideFinding(Verdict.NOT_FLAGGED, score=0.02, series_uid=SERIES_UID, seen_whole=True)
 CUT_OFF = SideFinding(Verdict.NOT_ASSESSED, "the gland is cut off by the top of the scan")
 AXIAL = Plane((-127.5, -127.5, 0), (1, 0, 0), (0, 1, 0), 256, 256)
-FAT_HU, NODULE_HU = -100, 200
+FAT_HU = -100
+NODULE_HU = 200
 SUGGESTION = Suggestion(
     "ACR 2017",
     "indeterminate-2-to-4-cm",
@@ -86,7 +88,8 @@ def with_lesion(finding, **fields):
 def measured(finding, **fields):
     """A flag with every number that measuring can add. The calipers span its box."""
     box = finding.lesion.box_px
-    (x, y), (x0, y0, x1, y1) = box.centre, box
+    x, y = box.centre
+    x0, y0, x1, y1 = box
     measurement = Measurement(24.3, 17.8, 5.27, ((x0, y), (x1, y)), ((x, y0), (x, y1)), Density(31.6, 14.2, 0.03))
     lesion = {"measurement": measurement, "long_axis_mm": 24.3, "contrast": Contrast.UNENHANCED}
     finding = with_lesion(finding, **lesion | {"suggestion": SUGGESTION, "change": CHANGE} | fields)
@@ -95,7 +98,8 @@ def measured(finding, **fields):
 
 def ball_scan(*, count=9, pixel_mm=(1.25, 1.5), **options):
     """Small CT instances: a body of fat with a 24 mm ball at x = 40 and at x = -40."""
-    spacing_mm, origin_mm = (*pixel_mm, 5.0), (-80.0, -60.0, -5.0 * (count // 2))
+    spacing_mm = (*pixel_mm, 5.0)
+    origin_mm = (-80.0, -60.0, -5.0 * (count // 2))
     x, y, z = (origin_mm[axis] + spacing_mm[axis] * np.arange(size) for axis, size in enumerate((128, 100, count)))
     z, y, x = np.meshgrid(z, y, x, indexing="ij")
     hu = np.where(np.hypot(x / 76, (y - 14) / 66) < 1, FAT_HU, -1000).astype(np.float32)

@@ -29,7 +29,8 @@ def warm_processes():
 
 class Rig:
     def __init__(self, folder, destinations):
-        self.data_dir, self.destinations = folder / "data", destinations
+        self.data_dir = folder / "data"
+        self.destinations = destinations
         self.now = 1.8e9
         self.node = self.settings = None
         self.cluster = {}

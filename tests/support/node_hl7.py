@@ -24,8 +24,10 @@ class Ris:
 
     async def _serve(self, reader, writer):
         with suppress(asyncio.IncompleteReadError, ConnectionError):
-            self.messages.append(message := await reader.readmessage())
-            if answer := self.answer(message):
+            message = await reader.readmessage()
+            self.messages.append(message)
+            answer = self.answer(message)
+            if answer:
                 writer.writemessage(answer)
                 await writer.drain()
         writer.close()

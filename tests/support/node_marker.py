@@ -15,7 +15,8 @@ class MarkerAnalyser(ToyAnalyser):
             return StudyFindings.unassessed(study, self.algorithm, reason=study.unreadable[0])
         stack = max(study.stacks, key=lambda stack: len(stack.slices))
         key = max(stack.slices, key=lambda each: each.hu().max())
-        row, column = map(int, np.unravel_index((hu := key.hu()).argmax(), hu.shape))
+        hu = key.hu()
+        row, column = map(int, np.unravel_index(hu.argmax(), hu.shape))
         box_px = Box(column, row, column + 1, row + 1)
         centre_mm = tuple(key.plane.to_patient(box_px.centre))
         view = {"series_uid": stack.series_uid, "seen_whole": True}

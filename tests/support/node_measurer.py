@@ -13,9 +13,11 @@ EVIDENCE = Evidence(0.9, True, (0.0, 5.0), ((np.float32(0.5), 0.25),))
 
 class MeasuringAnalyser(ToyAnalyser):
     def analyze(self, study):
-        findings, (stack,) = super().analyze(study), study.stacks
+        findings = super().analyze(study)
+        (stack,) = study.stacks
         left = replace(findings.left, gland_ml=4.5, opinions={"forest": 0.75}, evidence=EVIDENCE)
-        if (lesion := left.lesion) and lesion.long_axis_mm != 13:
+        lesion = left.lesion
+        if lesion and lesion.long_axis_mm != 13:
             size = Measurement(lesion.long_axis_mm, 9, 2, ((4, 6), (9, 6)), ((6, 4), (6, 9)), Density(8, 3, 0.25))
             more = {"contrast": Contrast.UNENHANCED, "suggestion": Suggestion("ACR 2017", "key", "Words.")}
             above = (BoxedSlice(stack.slices[2], None),)

@@ -30,8 +30,10 @@ class Pacs:
     """``answer(event)`` gives the status of each C-STORE, and ``greet(event)`` runs as an association is asked for."""
 
     def __init__(self, name="pacs"):
-        self.name, self.port = name, 0
-        self.offered, self.stored = [], []
+        self.name = name
+        self.port = 0
+        self.offered = []
+        self.stored = []
         self.answer = self.greet = lambda event: 0
         self.server = None
         self.start()

@@ -18,7 +18,9 @@ from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, S
 from mmga.inference.data.geometry import Box
 from mmga.sr_writer.report import warm_up
 
-SLICES, MATRIX, SPACING_MM = 8, 16, 5
+SLICES = 8
+MATRIX = 16
+SPACING_MM = 5
 GLANDS = {Side.LEFT: (1, 2, 3), Side.RIGHT: (4, 5, 6)}
 ROOT = "1.2.826.0.1.3680043.8.498"
 

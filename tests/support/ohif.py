@@ -110,7 +110,9 @@ class Viewer:
     """OHIF in a Playwright page, worked as a reader does. ``errors`` holds what went wrong in it."""
 
     def __init__(self, page, address):
-        self.page, self.address, self.errors = page, address, []
+        self.page = page
+        self.address = address
+        self.errors = []
         page.add_init_script("localStorage.setItem('shownTours', '[\"basicViewerTour\"]')")
         page.on("pageerror", lambda error: self.errors.append(error.message))
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))

@@ -48,10 +48,12 @@ def is_listening(port):
 def wait_until(condition, *, timeout_s=120, what="the condition"):
     """Return the first true value of ``condition()``. The limit is long, so that a loaded machine passes too."""
     deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
+    while True:
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
         threading.Event().wait(0.02)
-    return value
 
 
 def storescu(*paths, port, called="MMGA", options=(), check=True):
@@ -76,7 +78,8 @@ def dciodvfy(dataset):
 @contextmanager
 def serving(command, *, folder, ports):
     """Run a server that would listen on every interface, held to loopback, until the block ends."""
-    library, log = folder / "loopback.so", folder / "server.log"
+    library = folder / "loopback.so"
+    log = folder / "server.log"
     source = Path(__file__).with_name("loopback.c")
     subprocess.run([program("cc", package="gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
     environment = os.environ | NO_DELAY | {"LD_PRELOAD": str(library), "TMPDIR": str(folder)}
@@ -114,9 +117,11 @@ class Orthanc:
 
     def store(self, images):
         """In one upload, which is far quicker than C-STORE."""
-        with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
+        body = io.BytesIO()
+        with zipfile.ZipFile(body, "w") as archive:
             for number, image in enumerate(images):
-                image.save_as(file := io.BytesIO(), enforce_file_format=True)
+                file = io.BytesIO()
+                image.save_as(file, enforce_file_format=True)
                 archive.writestr(f"{number}.dcm", file.getvalue())
         self.fetch("/instances", body.getvalue())
 
@@ -132,7 +137,8 @@ class Orthanc:
 def run_orthanc(folder, *, port=None, **settings):
     """An Orthanc that keeps everything in ``folder``. ``settings`` are keys of its configuration file."""
     executable = program("Orthanc", package="orthanc")
-    port, http_port = port or free_port(), free_port()
+    port = port or free_port()
+    http_port = free_port()
     folder.mkdir(parents=True, exist_ok=True)
     config = folder / "orthanc.json"
     ours = {"DicomAet": Orthanc.ae_title, "DicomPort": port, "HttpPort": http_port, "DicomCheckCalledAet": True}
@@ -143,6 +149,7 @@ def run_orthanc(folder, *, port=None, **settings):
 
 def dicomweb_plugin():
     """The settings with which Orthanc serves DICOMweb at ``/dicom-web``."""
-    if not (plugin := Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")).exists():
+    plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+    if not plugin.exists():
         pytest.skip("needs Orthanc's DICOMweb plugin: apt-get install orthanc-dicomweb")
     return {"Plugins": [str(plugin)]}

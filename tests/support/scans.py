@@ -129,7 +129,8 @@ def shuffled(images, *, seed=0):
 def flipped(images, *, rows=False, columns=False, transpose=False):
     images = changed(images)
     for image in images:
-        stored, (origin, steps) = image.pixel_array, _geometry(image)
+        stored = image.pixel_array
+        origin, steps = _geometry(image)
         for axis, flip in ((1, columns), (0, rows)):
             if flip:
                 origin += steps[1 - axis] * (stored.shape[axis] - 1)
@@ -151,7 +152,8 @@ def feet_first(images):
 
 def jittered(images, *, seed=0):
     """With the rounding errors of a scanner that writes few decimals."""
-    images, rng = changed(images), np.random.default_rng(seed)
+    images = changed(images)
+    rng = np.random.default_rng(seed)
     for image in images:
         image.ImagePositionPatient = _decimals(image.ImagePositionPatient + rng.uniform(-0.02, 0.02, 3))
         image.ImageOrientationPatient = _decimals(image.ImageOrientationPatient + rng.uniform(-1e-4, 1e-4, 6))
@@ -174,9 +176,11 @@ def rescaled(images, *, slopes=(0.5, 0.25, 1), intercepts=(0, -2000), dtype=np.i
     """The same HU, with a rescale that changes from slice to slice."""
     images = changed(images)
     for index, image in enumerate(images):
-        slope, intercept = slopes[index % len(slopes)], intercepts[index % len(intercepts)]
+        slope = slopes[index % len(slopes)]
+        intercept = intercepts[index % len(intercepts)]
         set_pixels(image, ((hu_of(image) - intercept) / slope).round().astype(dtype))
-        image.RescaleSlope, image.RescaleIntercept = slope, intercept
+        image.RescaleSlope = slope
+        image.RescaleIntercept = intercept
     return images
 
 
@@ -209,8 +213,11 @@ def tilted(body, *, degrees, gantry=True, turn_degrees=0):
     tilt, turn = np.radians([degrees, turn_degrees])
     flat = np.array([[1, 0, 0], [0, np.cos(tilt), np.sin(tilt)]])
     axes = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) @ flat
-    spacing, origin, size = np.array(body.spacing_mm), np.array(body.origin_mm), np.array(body.hu.shape[::-1])
-    steps, advance = axes * spacing[:2, None], (np.array([0, 0, 1]) if gantry else np.cross(*axes)) * spacing[2]
+    spacing = np.array(body.spacing_mm)
+    origin = np.array(body.origin_mm)
+    size = np.array(body.hu.shape[::-1])
+    steps = axes * spacing[:2, None]
+    advance = (np.array([0, 0, 1]) if gantry else np.cross(*axes)) * spacing[2]
     first = origin + (size - 1) / 2 * spacing - (size - 1) / 2 @ np.vstack([steps, advance])
     offsets = np.stack(np.meshgrid(np.arange(size[0]), np.arange(size[1])), axis=-1) @ steps
     images = export_series(body)

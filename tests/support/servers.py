@@ -19,10 +19,13 @@ PASSWORD = "hush/p@ss#word"
 
 class Server:
     def __init__(self, folder):
-        self.folder, self.port, self.process = folder, free_port(), None
+        self.folder = folder
+        self.port = free_port()
+        self.process = None
 
     def launch(self, command, is_ready, **options):
-        with (log := self.folder / "server.log").open("a") as output:
+        log = self.folder / "server.log"
+        with log.open("a") as output:
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output, **options)
         wait_until(lambda: self.process.poll() is not None or is_ready(), what=command[0])
         assert self.process.poll() is None, log.read_text()
@@ -41,9 +44,12 @@ class Postgres(Server):
     def __init__(self, folder, *, durable):
         super().__init__(folder)
         self.psycopg = pytest.importorskip("psycopg")
-        if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        if not found:
             pytest.skip("needs PostgreSQL: apt-get install postgresql")
-        self.programs, self.durable, self.numbers = found[-1].parent, durable, itertools.count()
+        self.programs = found[-1].parent
+        self.durable = durable
+        self.numbers = itertools.count()
         self.account = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
         if self.account:
             shutil.chown(folder, "nobody")
@@ -67,7 +73,8 @@ class Postgres(Server):
 
     def new_database(self, options=""):
         """Its URL."""
-        self.ask(f"CREATE DATABASE {(name := f'ledger{next(self.numbers)}')} {options}")
+        name = f"ledger{next(self.numbers)}"
+        self.ask(f"CREATE DATABASE {name} {options}")
         return f"postgresql://mmga:{PASSWORD}@{LOOPBACK}:{self.port}/{name}"
 
     def drop_databases(self):
@@ -83,7 +90,8 @@ class Redis(Server):
 
     def __init__(self, folder, keys=None):
         super().__init__(folder)
-        self.redis, self.keys = pytest.importorskip("redis"), keys
+        self.redis = pytest.importorskip("redis")
+        self.keys = keys
         pytest.importorskip("celery")
         self.url = f"{'rediss' if keys else 'redis'}://:{PASSWORD}@{LOOPBACK}:{self.port}/0"
 

@@ -28,7 +28,8 @@ class Ellipsoid:
     def depth_mm(self, points_mm):
         """Roughly, and exactly 0 on the surface."""
         x, y, z = np.moveaxis(points_mm - self.centre_mm, -1, 0)
-        cos, sin = np.cos(np.radians(self.turn_deg)), np.sin(np.radians(self.turn_deg))
+        cos = np.cos(np.radians(self.turn_deg))
+        sin = np.sin(np.radians(self.turn_deg))
         a, b, c = np.divide(self.diameters_mm, 2)
         return (1 - np.sqrt(((x * cos + y * sin) / a) ** 2 + ((y * cos - x * sin) / b) ** 2 + (z / c) ** 2)) * min(
             a, b, c
@@ -47,7 +48,8 @@ class Scanner:
 
     def stack(self, *shapes):
         """Around the first shape, and off its centre. Later shapes are painted over earlier ones."""
-        reach_mm, rng = max(shapes[0].diameters_mm) / 2 + 16, np.random.default_rng(self.seed)
+        reach_mm = max(shapes[0].diameters_mm) / 2 + 16
+        rng = np.random.default_rng(self.seed)
         turn, tilt = np.radians([self.turn_deg, self.tilt_deg])
         axes = np.array([(np.cos(turn), np.sin(turn)), (-np.sin(turn), np.cos(turn))]) * [[1 - 2 * self.mirrored], [1]]
         axes = np.column_stack([axes[:, 0], axes[:, 1] * np.cos(tilt), axes[:, 1] * np.sin(tilt)])
@@ -75,7 +77,8 @@ def outliner(volume, *shapes, edge_mm=0.3):
 
     def expect(block):
         rows, columns = np.indices(block.hu.shape[1:])
-        xy_mm, plane = block.grid.to_mm(np.stack([columns, rows], axis=-1) + 0.5), volume.slices[0].plane
+        xy_mm = block.grid.to_mm(np.stack([columns, rows], axis=-1) + 0.5)
+        plane = volume.slices[0].plane
         points_mm = plane.to_patient(plane.to_pixels(xy_mm)) + (block.z_mm - volume.z_mm[0])[:, None, None, None] * (
             0,
             0,
@@ -89,7 +92,8 @@ def outliner(volume, *shapes, edge_mm=0.3):
 
 def sighted(stack, shape, *, box_mm=None):
     """The volume, and the lesion as the detectors would box it: roughly."""
-    volume, (x, y, z) = Volume(stack, threads=THREADS), shape.centre_mm
+    volume = Volume(stack, threads=THREADS)
+    x, y, z = shape.centre_mm
     width_mm = box_mm or 1.1 * np.sqrt(shape.diameters_mm[0] * shape.diameters_mm[1])
     key = stack.slices[volume.nearest_readable(z + 1.5)]
     box_px = key.plane.box_to_pixels(Box.around(x + 1, y - 1, width=width_mm, height=width_mm))

@@ -31,7 +31,8 @@ class MemorySlice:
 
 
 def stack_of(body, indices=None, *, uid="1", **fields):
-    (x, y, z), (dx, dy, dz) = body.origin_mm, body.spacing_mm
+    x, y, z = body.origin_mm
+    dx, dy, dz = body.spacing_mm
     slices = [
         MemorySlice(
             body.hu[i],
@@ -74,7 +75,8 @@ def cvat_export(body):
     """As in the paper: a box on every slice of a lesion, and on one slice of a normal gland."""
     boxes = [[] for _ in body.hu]
     for side in Side:
-        lesion, gland = body.labels == LESION[side], body.labels == GLAND[side]
+        lesion = body.labels == LESION[side]
+        gland = body.labels == GLAND[side]
         label, mask = ("abnormal", lesion) if lesion.any() else ("normal", gland)
         for index in np.flatnonzero(mask.any(axis=(1, 2))) if lesion.any() else [gland.sum(axis=(1, 2)).argmax()]:
             boxes[index].append(
@@ -87,7 +89,8 @@ def cvat_export(body):
 
 def save_boxed(body, folder, name):
     """With a blank patient ID, so that the name gives the role."""
-    (study := folder / "boxed" / name).mkdir(parents=True)
+    study = folder / "boxed" / name
+    study.mkdir(parents=True)
     for index, image in enumerate(export_series(body, patient_id="")):
         image.save_as(study / f"{index}.dcm", enforce_file_format=True)
     (study / "annotations.xml").write_text(cvat_export(body))

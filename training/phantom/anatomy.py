@@ -10,8 +10,15 @@ from mmga.inference.data.geometry import Image, Point
 from mmga.training.data.body import GLAND, LESION, Organ
 from mmga.training.phantom.solids import FAR_MM, Canvas, Solid, column, ellipsoid, slab, tube
 
-FAT_HU, MUSCLE_HU, BLOOD_HU, FLUID_HU, LUNG_HU, GAS_HU = -100, 46, 42, 10, -820, -960
-MARROW_HU, CORTEX_HU, GLAND_HU = 170, 560, 30
+FAT_HU = -100
+MUSCLE_HU = 46
+BLOOD_HU = 42
+FLUID_HU = 10
+LUNG_HU = -820
+GAS_HU = -960
+MARROW_HU = 170
+CORTEX_HU = 560
+GLAND_HU = 30
 VERTEBRA_PITCH_MM = 33
 OUTWARDS = {Side.LEFT: 1, Side.RIGHT: -1}
 GLAND_FORK_MM = {Side.LEFT: (35, -4, -4), Side.RIGHT: (-37, 3, 4)}
@@ -69,11 +76,13 @@ def _paint_ribs(canvas: Canvas, z_mm: float, *, reach_rad: float) -> None:
     def distance_mm(x: Image, y: Image, z: Image) -> Image:
         around_rad = np.arctan2(np.abs(x), y + 22)
         past_ends_mm = np.maximum(around_rad - reach_rad, 0) * 130 + np.maximum(26 - np.abs(x), 0)
-        across_mm, above_mm = CAVITY.distance_mm(x, y, z) - 5, z - z_mm + 52 * (around_rad - 0.3)
+        across_mm = CAVITY.distance_mm(x, y, z) - 5
+        above_mm = z - z_mm + 52 * (around_rad - 0.3)
         distance: Image = np.sqrt(across_mm**2 + (0.7 * above_mm) ** 2 + past_ends_mm**2) - 3.8
         return distance
 
-    low_mm, high_mm = np.array([-155, -115, z_mm - 52 * reach_rad]), np.array([155, 95, z_mm + 12])
+    low_mm = np.array([-155, -115, z_mm - 52 * reach_rad])
+    high_mm = np.array([155, 95, z_mm + 12])
     canvas.paint(Solid(distance_mm, low_mm, high_mm), 400, Organ.BONE)
 
 
@@ -147,7 +156,8 @@ def paint_gland(canvas: Canvas, rng: Generator, side: Side, *, nodule_mm: float 
         radii_mm = length_mm * 0.62, rng.uniform(2.1, 2.6), rng.uniform(19, 22)
         leaves.append(ellipsoid(fork + along * length_mm * 0.38, radii_mm, turn_deg=turn_deg))
     gland = leaves[0].blended(leaves[1], mm=2).blended(leaves[2], mm=2)
-    nodule_hu, turn_deg = rng.uniform(8, 24), rng.uniform(0, 180)
+    nodule_hu = rng.uniform(8, 24)
+    turn_deg = rng.uniform(0, 180)
     canvas.paint(gland.grown(1.5), FAT_HU)
     if nodule_mm is None:
         canvas.paint(gland, GLAND_HU, GLAND[side])

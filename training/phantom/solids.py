@@ -26,24 +26,28 @@ class Solid:
     high_mm: NDArray[np.float64]
 
     def __or__(self, other: "Solid") -> "Solid":
-        low, high = np.minimum(self.low_mm, other.low_mm), np.maximum(self.high_mm, other.high_mm)
+        low = np.minimum(self.low_mm, other.low_mm)
+        high = np.maximum(self.high_mm, other.high_mm)
         return Solid(lambda *p: np.minimum(self.distance_mm(*p), other.distance_mm(*p)), low, high)
 
     def __and__(self, other: "Solid") -> "Solid":
-        low, high = np.maximum(self.low_mm, other.low_mm), np.minimum(self.high_mm, other.high_mm)
+        low = np.maximum(self.low_mm, other.low_mm)
+        high = np.minimum(self.high_mm, other.high_mm)
         return Solid(lambda *p: np.maximum(self.distance_mm(*p), other.distance_mm(*p)), low, high)
 
     def __sub__(self, other: "Solid") -> "Solid":
         return Solid(lambda *p: np.maximum(self.distance_mm(*p), -other.distance_mm(*p)), self.low_mm, self.high_mm)
 
     def grown(self, mm: float) -> "Solid":
+        """Return the solid with its surface moved outwards by ``mm``, or inwards if that is negative."""
         return Solid(lambda *p: self.distance_mm(*p) - mm, self.low_mm - mm, self.high_mm + mm)
 
     def blended(self, other: "Solid", *, mm: float) -> "Solid":
         """The union, with the crease between the two filled in."""
 
         def distance_mm(x: Image, y: Image, z: Image) -> Image:
-            a, b = self.distance_mm(x, y, z), other.distance_mm(x, y, z)
+            a = self.distance_mm(x, y, z)
+            b = other.distance_mm(x, y, z)
             blend: Image = np.minimum(a, b) - np.maximum(mm - np.abs(a - b), 0) ** 2 / (4 * mm)
             return blend
 
@@ -57,13 +61,16 @@ class Solid:
 
 
 def ellipsoid(centre_mm: ArrayLike, radii_mm: Point, *, turn_deg: float = 0) -> Solid:
-    """``turn_deg`` turns it in the axial plane, from the patient's left towards the back."""
+    """Return an ellipsoid. ``turn_deg`` turns it in the axial plane, from the patient's left towards the back."""
     centre = np.asarray(centre_mm, np.float64)
-    (cx, cy, cz), (a, b, c) = centre.tolist(), map(float, radii_mm)
-    cos, sin = float(np.cos(np.radians(turn_deg))), float(np.sin(np.radians(turn_deg)))
+    cx, cy, cz = centre.tolist()
+    a, b, c = map(float, radii_mm)
+    cos = float(np.cos(np.radians(turn_deg)))
+    sin = float(np.sin(np.radians(turn_deg)))
 
     def distance_mm(x: Image, y: Image, z: Image) -> Image:
-        u, v = (((x - cx) * cos + (y - cy) * sin) / a) ** 2, (((y - cy) * cos - (x - cx) * sin) / b) ** 2 + 1e-9
+        u = (((x - cx) * cos + (y - cy) * sin) / a) ** 2
+        v = (((y - cy) * cos - (x - cx) * sin) / b) ** 2 + 1e-9
         w = ((z - cz) / c) ** 2 if c < FAR_MM else np.float32(0)
         radius = np.sqrt(u + v + w)
         distance: Image = radius * (radius - 1) / np.sqrt(u / a**2 + v / b**2 + w / c**2)
@@ -79,7 +86,9 @@ def column(x_mm: float, y_mm: float, radii_mm: tuple[float, float], *, turn_deg:
 
 
 def slab(low_z_mm: float, high_z_mm: float) -> Solid:
-    low, high = np.array([-FAR_MM, -FAR_MM, low_z_mm]), np.array([FAR_MM, FAR_MM, high_z_mm])
+    """Return all that lies between two heights."""
+    low = np.array([-FAR_MM, -FAR_MM, low_z_mm])
+    high = np.array([FAR_MM, FAR_MM, high_z_mm])
     return Solid(lambda x, y, z: np.maximum(float(low_z_mm) - z, z - float(high_z_mm)), low, high)
 
 
@@ -89,10 +98,13 @@ def tube(*knots_mm: ArrayLike) -> Solid:
 
 
 def _segment(start: NDArray[np.float64], end: NDArray[np.float64]) -> Solid:
-    (ax, ay, az, radius), (dx, dy, dz, widening) = start.tolist(), (end - start).tolist()
+    ax, ay, az, radius = start.tolist()
+    dx, dy, dz, widening = (end - start).tolist()
 
     def distance_mm(x: Image, y: Image, z: Image) -> Image:
-        x, y, z = x - ax, y - ay, z - az
+        x = x - ax
+        y = y - ay
+        z = z - az
         t = np.clip((x * dx + y * dy + z * dz) / (dx**2 + dy**2 + dz**2), 0, 1)
         distance: Image = np.sqrt((x - t * dx) ** 2 + (y - t * dy) ** 2 + (z - t * dz) ** 2) - radius - t * widening
         return distance
@@ -115,8 +127,10 @@ class Canvas:
     """The width over which an edge fades."""
 
     def paint(self, solid: Solid, hu: float, organ: Organ = Organ.OTHER) -> None:
+        """Blend ``hu`` into the voxels that the solid covers, and label those inside it as ``organ``."""
         bounds = solid.grown(self.edge_mm)
-        low, high = bounds.low_mm.tolist(), bounds.high_mm.tolist()
+        low = bounds.low_mm.tolist()
+        high = bounds.high_mm.tolist()
         near = (self.x_mm > low[0]) & (self.x_mm < high[0]) & (self.y_mm > low[1]) & (self.y_mm < high[1])
         levels = _span((self.z_mm > low[2]) & (self.z_mm < high[2]))
         area = _span(near.any(axis=1)), _span(near.any(axis=0))

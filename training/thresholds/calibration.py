@@ -22,6 +22,7 @@ class Share:
 
     @classmethod
     def of(cls, hits: Sequence[bool], weights: Sequence[float]) -> Self:
+        """Return the weighted share of the hits that are true."""
         return cls(sum(hits), len(hits), sum(itertools.compress(weights, hits)) / sum(weights))
 
     def __str__(self) -> str:
@@ -49,49 +50,63 @@ class Cases:
         return [*self.normal, *self.abnormal], truth, [*itertools.chain(*self._weights())]
 
     def thresholds(self) -> Thresholds:
+        """Return the thresholds A, B and C for these cases."""
         return derive_thresholds(*self._columns())
 
     def curve(self) -> Curve:
+        """Return the ROC curve of these cases."""
         scores, truth, weights = self._columns()
         return trace_curve(scores, truth, "site data", weights)
 
     def sensitivity(self, threshold: float) -> Share:
-        return Share.of([score >= threshold for score in self.abnormal], self._weights()[1])
+        """Return the share of abnormal studies that score at or above ``threshold``."""
+        _, weights = self._weights()
+        return Share.of([score >= threshold for score in self.abnormal], weights)
 
     def specificity(self, threshold: float) -> Share:
-        return Share.of([score < threshold for score in self.normal], self._weights()[0])
+        """Return the share of normal studies that score below ``threshold``."""
+        weights, _ = self._weights()
+        return Share.of([score < threshold for score in self.normal], weights)
 
     def auc(self) -> float:
+        """Return the area under the ROC curve."""
         return rank_auc(*self._columns())
 
     def prevalence(self) -> float:
-        return Share.of(*self._columns()[1:]).value
+        """Return the weighted share of abnormal studies."""
+        _, truth, weights = self._columns()
+        return Share.of(truth, weights).value
 
     def effective_counts(self) -> tuple[int, int]:
         """How many unweighted abnormal and normal studies would tell as much: (sum of weights)² / sum of squares."""
-        normal, abnormal = (
-            int(sum(weights) ** 2 / sum(weight**2 for weight in weights) + 1e-6) if weights else 0
-            for weights in self._weights()
-        )
-        return abnormal, normal
+        normal_weights, abnormal_weights = self._weights()
+        return _effective_count(abnormal_weights), _effective_count(normal_weights)
 
     def objection(self) -> str | None:
-        """Why thresholds from these cases would mean nothing."""
+        """Return why thresholds from these cases would mean nothing, or None if they can be used."""
         abnormal, normal = self.effective_counts()
         if abnormal < MIN_ABNORMAL or normal < MIN_NORMAL:
-            uneven = (abnormal, normal) != (len(self.abnormal), len(self.normal))
+            is_uneven = (abnormal, normal) != (len(self.abnormal), len(self.normal))
+            worth = f"which once weighted are worth {abnormal} and {normal}, " if is_uneven else ""
             return (
                 f"too few cases: {len(self.abnormal)} abnormal and {len(self.normal)} normal studies can be used, "
-                + f"which once weighted are worth {abnormal} and {normal}, " * uneven
-                + f"and it takes at least {MIN_ABNORMAL} and {MIN_NORMAL}"
+                f"{worth}and it takes at least {MIN_ABNORMAL} and {MIN_NORMAL}"
             )
-        if (auc := self.auc()) <= 0.5:
+        auc = self.auc()
+        if auc <= 0.5:
             return f"abnormal studies score no higher than normal ones (AUC {auc:.3f}): check that 1 means a lesion"
         return None
 
     def missed_targets(self, thresholds: Thresholds) -> Iterator[str]:
-        """No threshold can part scores that are tied at 0 or 1."""
+        """Yield a sentence for each target that B or C misses. No threshold can part scores that are tied at 0 or 1."""
         if self.specificity(thresholds.B).value < B_SPECIFICITY - 1e-9:
             yield f"No threshold gives B its specificity of {B_SPECIFICITY}."
         if self.sensitivity(thresholds.C).value < C_SENSITIVITY - 1e-9:
             yield f"No threshold gives C its sensitivity of {C_SENSITIVITY}."
+
+
+def _effective_count(weights: Sequence[float]) -> int:
+    if not weights:
+        return 0
+    exact = sum(weights) ** 2 / sum(weight**2 for weight in weights)
+    return int(exact + 1e-6)

@@ -20,14 +20,18 @@ from mmga.scp.ledger.database import Transaction
 LINK_HOURS = 24
 SESSION_HOURS = 12
 """However busy the session is."""
-SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+SHORTEST_PASSWORD = 12
+LONGEST_PASSWORD = 256
 _HASHER = PasswordHasher()
 _HASHING = threading.Semaphore(2)
 """Each hash takes 64 MB."""
 
 
 def hash_password(password: str) -> str:
-    """Slow on purpose, as is :func:`is_password`: call neither while the ledger is held."""
+    """Return the Argon2 hash of a password. Raises :class:`MmgaError` if it is too short or too long.
+
+    Slow on purpose, as is :func:`is_password`: call neither while the ledger is held.
+    """
     if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
         raise MmgaError(f"a password takes {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters")
     with _HASHING:
@@ -35,7 +39,10 @@ def hash_password(password: str) -> str:
 
 
 def is_password(password: str, password_hash: str | None) -> bool:
-    """It takes as long with no hash, so that the time does not tell which users exist."""
+    """Return whether ``password`` matches the hash.
+
+    It takes as long with no hash, so that the time does not tell which users exist.
+    """
     against = password_hash or _decoy()
     try:
         with _HASHING:
@@ -50,39 +57,48 @@ def _decoy() -> str:
 
 
 def digest(secret: str) -> str:
-    """Of a secret that is random, and so needs no slow hash."""
+    """Return the SHA-256 of a secret, in hex. The secret must be random, so that it needs no slow hash."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def user_name(typed: str) -> str:
+    """Return a typed name in the form that is stored."""
     return typed.strip().lower()
 
 
 def find_user(tx: Transaction, name: str) -> UserRow | None:
+    """Return the user with this name, in any case, or None."""
     return tx.scalar(select(UserRow).filter_by(name=user_name(name))) if name.isprintable() else None
 
 
 def get_user(tx: Transaction, name: str) -> UserRow:
-    if not (user := find_user(tx, name)):
+    """Return the user with this name. Raises :class:`MmgaError` if there is none."""
+    user = find_user(tx, name)
+    if not user:
         raise MmgaError(f"there is no user {name!r}")
     return user
 
 
 def users(tx: Transaction) -> list[UserRow]:
+    """Return all users, by name."""
     return list(tx.scalars(select(UserRow).order_by(UserRow.name)))
 
 
 def add_user(tx: Transaction, name: str, role: Role, *, actor: str) -> UserRow:
-    if not re.fullmatch(r"\w[\w.@-]{0,63}", name := user_name(name)):
+    """Add and return a user with no password. Raises :class:`MmgaError` if the name is invalid or taken."""
+    name = user_name(name)
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
         raise MmgaError("a user's name takes up to 64 letters, digits and . @ _ -, and starts with a letter or a digit")
     if find_user(tx, name):
         raise MmgaError(f"there is a user {name!r} already")
-    tx.add(user := UserRow(name=name, role=role, created_at=tx.now))
+    user = UserRow(name=name, role=role, created_at=tx.now)
+    tx.add(user)
     tx.record("user added", None, f"{name}, as {role}", actor=actor)
     return user
 
 
 def set_role(tx: Transaction, name: str, role: Role, *, actor: str) -> None:
+    """Change a user's role. Raises :class:`MmgaError` for an unknown user, or the only admin."""
     user = get_user(tx, name)
     if role is not user.role:
         _keep_an_admin(tx, user)
@@ -91,7 +107,10 @@ def set_role(tx: Transaction, name: str, role: Role, *, actor: str) -> None:
 
 
 def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
-    """Their sessions and links end. Their reads stay."""
+    """Remove a user. Raises :class:`MmgaError` for an unknown user, or the only admin.
+
+    Their sessions and links end. Their reads stay.
+    """
     user = get_user(tx, name)
     _keep_an_admin(tx, user)
     tx.execute(delete(CredentialRow).filter_by(user_id=user.id))
@@ -105,18 +124,22 @@ def _keep_an_admin(tx: Transaction, leaving: UserRow) -> None:
 
 
 def set_password(tx: Transaction, user: UserRow, password_hash: str) -> None:
-    """Every session and link of the user's ends."""
+    """Store a hash from :func:`hash_password`, and end all the user's sessions and links."""
     user.password_hash = password_hash
     tx.execute(delete(CredentialRow).filter_by(user_id=user.id))
     tx.record("password set", None, actor=actor_of(user))
 
 
 def actor_of(user: UserRow) -> str:
+    """Return the name of the user in the audit trail."""
     return f"console {user.name}"
 
 
 def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) -> str:
-    """It replaces the user's earlier ones. The secret follows the #, so no browser puts it in a request's address."""
+    """Return a one-time URL at which the user sets a password.
+
+    It replaces the user's earlier ones. The secret follows the #, so no browser puts it in a request's address.
+    """
     tx.flush()
     tx.execute(delete(CredentialRow).filter_by(user_id=user.id, kind=PassKind.LINK))
     secret = _new_credential(tx, user, PassKind.LINK, lasts_s=LINK_HOURS * 3600)
@@ -125,7 +148,7 @@ def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) ->
 
 
 def first_link(tx: Transaction, console: Console) -> str | None:
-    """For the user ``admin``, while no admin can log in."""
+    """Return a one-time link for the user ``admin`` while no admin can log in, and otherwise None."""
     admins = [user for user in users(tx) if user.role is Role.ADMIN]
     if any(user.password_hash or user.name != "admin" for user in admins):
         return None
@@ -134,29 +157,37 @@ def first_link(tx: Transaction, console: Console) -> str | None:
 
 
 def start_session(tx: Transaction, user: UserRow, console: Console, *, address: str) -> str:
+    """Record a login from ``address``, and return the secret for the session's cookie."""
     tx.record("logged in", None, f"from {address}", actor=actor_of(user))
     return _new_credential(tx, user, PassKind.SESSION, lasts_s=min(console.idle_minutes * 60, SESSION_HOURS * 3600))
 
 
 def _new_credential(tx: Transaction, user: UserRow, kind: PassKind, *, lasts_s: float) -> str:
     tx.execute(delete(CredentialRow).where(CredentialRow.expires_at <= tx.now))
-    secret, times = secrets.token_urlsafe(32), {"created_at": tx.now, "expires_at": tx.now + lasts_s}
-    tx.add(CredentialRow(user=user, kind=kind, digest=digest(secret), **times))
+    secret = secrets.token_urlsafe(32)
+    tx.add(CredentialRow(user=user, kind=kind, digest=digest(secret), created_at=tx.now, expires_at=tx.now + lasts_s))
     return secret
 
 
 def find_credential(tx: Transaction, secret: str, kind: PassKind) -> CredentialRow | None:
+    """Return the session or link that has this secret, or None if there is none or it has expired."""
     query = select(CredentialRow).filter_by(digest=digest(secret), kind=kind)
     return tx.scalar(query.where(CredentialRow.expires_at > tx.now))
 
 
 def tokens(tx: Transaction) -> list[TokenRow]:
+    """Return all tokens, by name."""
     return list(tx.scalars(select(TokenRow).order_by(TokenRow.name)))
 
 
 def add_token(tx: Transaction, name: str, role: Role, *, actor: str) -> str:
-    """Returns the token, which cannot be shown again. Its name stands as the AE title of what it sends."""
-    if not re.fullmatch(r"\w[\w.-]{0,15}", name := name.strip(), re.ASCII):
+    """Add a token and return its secret, which cannot be shown again. Its name serves as the AE title of what it
+    sends.
+
+    Raises :class:`MmgaError` if the name is invalid or taken.
+    """
+    name = name.strip()
+    if not re.fullmatch(r"\w[\w.-]{0,15}", name, re.ASCII):
         raise MmgaError("a token's name takes up to 16 ASCII letters, digits and . _ -")
     if tx.scalar(select(TokenRow).filter_by(name=name)):
         raise MmgaError(f"there is a token {name!r} already")
@@ -167,11 +198,14 @@ def add_token(tx: Transaction, name: str, role: Role, *, actor: str) -> str:
 
 
 def remove_token(tx: Transaction, name: str, *, actor: str) -> None:
-    if not (token := next((token for token in tokens(tx) if token.name == name), None)):
+    """Remove a token. Raises :class:`MmgaError` if none has this name."""
+    token = next((token for token in tokens(tx) if token.name == name), None)
+    if not token:
         raise MmgaError(f"there is no token {name!r}")
     tx.delete(token)
     tx.record("token removed", None, name, actor=actor)
 
 
 def find_token(tx: Transaction, secret: str) -> TokenRow | None:
+    """Return the token that has this secret, or None."""
     return tx.scalar(select(TokenRow).filter_by(digest=digest(secret)))

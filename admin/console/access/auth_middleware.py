@@ -1,4 +1,4 @@
-"""What stands before every route. All that is not listed here as open needs a login."""
+"""The checks before every route. A path needs a login unless it is listed here as open."""
 
 import hmac
 import ipaddress
@@ -34,11 +34,16 @@ _HEADERS = {
 
 
 def cookie_name(console: Console) -> str:
-    """Browsers share cookies among a host's ports, and two nodes may have one host."""
-    return f"{'__Host-' * console.address.startswith('https')}mmga-{console.port}"
+    """Return the name of the session cookie. It holds the port, because browsers share cookies among a host's ports."""
+    prefix = "__Host-" if console.address.startswith("https") else ""
+    return f"{prefix}mmga-{console.port}"
 
 
 async def authenticate(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    """Check a request, pass it to its route, and add the security headers to the response.
+
+    Sets ``request.state.caller``. A refusal or an unexpected error becomes a response, and is not raised.
+    """
     request.state.caller = None
     try:
         response = await _admit(request) or await call_next(request)
@@ -52,15 +57,16 @@ async def authenticate(request: Request, call_next: RequestResponseEndpoint) -> 
 
 
 async def _admit(request: Request) -> Response | None:
-    """Raises, or gives the way to the login page, unless the request may go on."""
+    """Return None if the request may go on, or a redirect to the login page. Raises any other refusal."""
     site: Site = request.app.state.site
-    path, console = request.scope["path"], site.settings.console
+    path = request.scope["path"]
+    console = site.settings.console
     if path in _FOR_MONITORS:
         return None
     request.state.address = _address(request, console)
     _check_host(request, console)
-    changes = request.method not in ("GET", "HEAD")
-    if changes:
+    may_write = request.method not in ("GET", "HEAD")
+    if may_write:
         _check_origin(request, console)
     caller = None
     if path not in _OPEN and not path.startswith("/static/"):
@@ -68,9 +74,10 @@ async def _admit(request: Request) -> Response | None:
         if not caller and is_for_program(request):
             raise HTTPException(401, "this needs a login or a token", {"WWW-Authenticate": "Bearer"})
         if not caller:
-            back = "" if changes or path == "/" else f"?{urlencode({'next': path})}"
+            back = "" if may_write or path == "/" else f"?{urlencode({'next': path})}"
             return RedirectResponse(f"/login{back}", 303)
-    if changes and not (caller and not caller.session and path.startswith("/dicom-web/")):
+    is_upload_by_token = caller is not None and not caller.session and path.startswith("/dicom-web/")
+    if may_write and not is_upload_by_token:
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _LONGEST_BODY:
             raise HTTPException(413, f"the request must state its length, of at most {_LONGEST_BODY} bytes")
         if caller and caller.session:
@@ -79,7 +86,7 @@ async def _admit(request: Request) -> Response | None:
 
 
 def _address(request: Request, console: Console) -> str:
-    """The browser's. Only the declared proxy is believed on that, and only for the entry that it added."""
+    """Return the client's address. X-Forwarded-For counts only from the declared proxy, and only its last entry."""
     peer = request.client.host if request.client else ""
     if console.proxy and ipaddress.ip_address(peer) in ipaddress.ip_network(console.proxy, strict=False):
         with suppress(ValueError):
@@ -91,7 +98,7 @@ def _address(request: Request, console: Console) -> str:
 
 
 def _check_host(request: Request, console: Console) -> None:
-    """A page elsewhere could otherwise point its own name at this address, and so pass for the console's."""
+    """Refuse a Host header that is not ours, to prevent DNS rebinding."""
     names = (*_LOOPBACK_NAMES, console.host.lower(), urlsplit(console.address).hostname)
     with suppress(ValueError):
         if urlsplit(f"//{request.headers.get('host', '')}").hostname in names:
@@ -107,9 +114,11 @@ def _check_origin(request: Request, console: Console) -> None:
 
 
 async def _check_csrf(request: Request, caller: Caller) -> None:
-    given = (
-        request.headers.get("x-csrf-token") or parse_qs((await request.body()).decode("latin-1")).get("csrf", [""])[0]
-    )
+    given = request.headers.get("x-csrf-token")
+    if not given:
+        body = await request.body()
+        form = parse_qs(body.decode("latin-1"))
+        given = form.get("csrf", [""])[0]
     if not hmac.compare_digest(given.encode(), caller.csrf.encode()):
         raise HTTPException(403, "the form is not of this session: load its page again")
 
@@ -118,10 +127,12 @@ def _identify(request: Request, site: Site) -> Caller | None:
     console = site.settings.console
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     with site.reading.begin() as tx:
-        if scheme.lower() == "bearer" and (token := accounts.find_token(tx, secret.strip())):
+        token = accounts.find_token(tx, secret.strip()) if scheme.lower() == "bearer" else None
+        if token:
             return Caller(token.name, token.role, f"token {token.name}")
         secret = request.cookies.get(cookie_name(console), "")
-        if not (session := accounts.find_credential(tx, secret, PassKind.SESSION)):
+        session = accounts.find_credential(tx, secret, PassKind.SESSION)
+        if not session:
             return None
     ends_at = min(tx.now + console.idle_minutes * 60, session.created_at + accounts.SESSION_HOURS * 3600)
     is_person = "x-unattended" not in request.headers  # A page that refreshes itself keeps no session alive.

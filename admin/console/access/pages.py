@@ -28,6 +28,7 @@ class _LoginRefusedError(MmgaError):
 
 @router.get("/login")
 def login_page(request: Request, next: str = "/") -> Response:
+    """Show the login form. ``next`` is the page to open afterwards."""
     return page(request, "login", next=next, name="")
 
 
@@ -35,22 +36,28 @@ def login_page(request: Request, next: str = "/") -> Response:
 def log_in(
     request: Request, site: SiteDep, name: FormText = "", password: FormText = "", next: FormText = "/"
 ) -> Response:
+    """Start a session and redirect to ``next``, or show the form again with the reason for the refusal."""
     try:
         known = _check_password(request, site, name, password)
         with site.writing.begin() as tx:
-            response = RedirectResponse(next if re.fullmatch(r"(/[\w-]+)+", next, re.ASCII) else "/", 303)
+            is_local_path = re.fullmatch(r"(/[\w-]+)+", next, re.ASCII)
+            response = RedirectResponse(next if is_local_path else "/", 303)
             return _with_session(response, request, site, tx, _unchanged(tx, known))
     except _LoginRefusedError as error:
         return page(request, "login", status=error.status, next=next, name=name, error=str(error))
 
 
 def _check_password(request: Request, site: Site, name: str, password: str) -> UserRow:
-    address, key = request.state.address, accounts.digest(accounts.user_name(name))
-    if wait_s := site.throttle.wait_s(address, key):
+    """Return the user whose password this is. Raises :class:`_LoginRefusedError` if it is wrong, or throttled."""
+    address = request.state.address
+    key = accounts.digest(accounts.user_name(name))
+    wait_s = site.throttle.wait_s(address, key)
+    if wait_s:
         raise _LoginRefusedError(429, f"too many attempts. Try again in {wait_s} seconds")
     with site.reading.begin() as tx:
         user = accounts.find_user(tx, name)
-    if accounts.is_password(password, user.password_hash if user else None) and user:
+    is_right = accounts.is_password(password, user.password_hash if user else None)
+    if user and is_right:
         site.throttle.forgive(address, key)
         return user
     with site.writing.begin() as tx:  # An unknown name is left out, since it may be a password.
@@ -60,7 +67,8 @@ def _check_password(request: Request, site: Site, name: str, password: str) -> U
 
 def _unchanged(tx: Transaction, known: UserRow) -> UserRow:
     """The password may have been replaced while it was being checked."""
-    if not (user := accounts.find_user(tx, known.name)) or user.password_hash != known.password_hash:
+    user = accounts.find_user(tx, known.name)
+    if not user or user.password_hash != known.password_hash:
         raise _LoginRefusedError(401, "the name or the password is wrong")
     return user
 
@@ -80,6 +88,7 @@ def _new_hash(password: str, again: str) -> str:
 
 @router.post("/logout")
 def log_out(site: SiteDep, me: ReaderDep) -> Response:
+    """End the caller's session."""
     with site.writing.begin() as tx:
         tx.execute(delete(CredentialRow).filter_by(digest=accounts.digest(me.session or "")))
         tx.record("logged out", None, actor=me.actor)
@@ -88,6 +97,7 @@ def log_out(site: SiteDep, me: ReaderDep) -> Response:
 
 @router.get("/welcome")
 def welcome_page(request: Request, user: str = "") -> Response:
+    """Show the form that a one-time link opens."""
     return page(request, "welcome", user=user if re.fullmatch(r"[\w.@-]{1,64}", user) else "", code="")
 
 
@@ -100,10 +110,14 @@ def welcome(
     password: FormText = "",
     again: FormText = "",
 ) -> Response:
-    """It is never throttled, so it is the way in while someone else is guessing."""
+    """Set a password with a one-time link's code, and start a session. Answers 403 to a used or expired code.
+
+    It is never throttled, so a user can get in while someone else guesses at their password.
+    """
 
     def owner(tx: Transaction) -> UserRow:
-        if not (link := accounts.find_credential(tx, code.strip(), PassKind.LINK)):
+        link = accounts.find_credential(tx, code.strip(), PassKind.LINK)
+        if not link:
             raise HTTPException(403, _LINK_EXPIRED)
         return link.user
 
@@ -114,13 +128,15 @@ def welcome(
     except MmgaError as error:
         return page(request, "welcome", status=422, user=user, code=code, error=str(error))
     with site.writing.begin() as tx:
-        accounts.set_password(tx, row := owner(tx), password_hash)
+        row = owner(tx)
+        accounts.set_password(tx, row, password_hash)
         site.throttle.forgive(request.state.address, accounts.digest(row.name))
         return _with_session(RedirectResponse("/#", 303), request, site, tx, row)
 
 
 @router.get("/account")
 def account_page(request: Request, me: ReaderDep) -> Response:
+    """Show the form to change a password."""
     return page(request, "account")
 
 
@@ -128,11 +144,13 @@ def account_page(request: Request, me: ReaderDep) -> Response:
 def change_password(
     request: Request, site: SiteDep, me: ReaderDep, old: FormText = "", password: FormText = "", again: FormText = ""
 ) -> Response:
+    """Replace the caller's password, given the old one. Their other sessions end."""
     try:
         known = _check_password(request, site, me.name, old)
         password_hash = _new_hash(password, again)
         with site.writing.begin() as tx:
-            accounts.set_password(tx, user := _unchanged(tx, known), password_hash)
+            user = _unchanged(tx, known)
+            accounts.set_password(tx, user, password_hash)
             return _with_session(after("/account", "password"), request, site, tx, user)
     except MmgaError as error:
         return page(request, "account", status=getattr(error, "status", 422), error=str(error))
@@ -140,6 +158,7 @@ def change_password(
 
 @router.get("/access")
 def access_page(request: Request, site: SiteDep, me: AdminDep) -> Response:
+    """List the users and tokens."""
     return _access(request, site)
 
 
@@ -161,7 +180,10 @@ def change_access(
     name: FormText = "",
     role: Annotated[Role, Form()] = Role.READER,
 ) -> Response:
-    """A new link or token is shown in the answer itself, and nowhere again."""
+    """Add, change or remove a user or a token.
+
+    A new link or token is shown in the answer itself, and nowhere again.
+    """
     try:
         with site.writing.begin() as tx:
             secret = _change(tx, site, me, change, name, role)
@@ -173,6 +195,7 @@ def change_access(
 
 
 def _change(tx: Transaction, site: Site, me: Caller, change: AccessChange, name: str, role: Role) -> str | None:
+    """Make the change, and return the new link or token if there is one."""
     if not me.session:
         raise HTTPException(403, "a token cannot manage users or tokens")
     if change == "add token":
@@ -184,6 +207,8 @@ def _change(tx: Transaction, site: Site, me: Caller, change: AccessChange, name:
         return accounts.new_link(tx, user, site.settings.console, actor=me.actor)
     if change == "role":
         accounts.set_role(tx, name, role, actor=me.actor)
+    elif change == "remove user":
+        accounts.remove_user(tx, name, actor=me.actor)
     else:
-        (accounts.remove_user if change == "remove user" else accounts.remove_token)(tx, name, actor=me.actor)
+        accounts.remove_token(tx, name, actor=me.actor)
     return None

@@ -71,12 +71,12 @@ def show_point(site: SiteDep, me: ReaderDep) -> OperatingPointDetail:
 
 
 @router.get("/operating-point/preview", tags=["Operating point"])
-def preview_point(site: SiteDep, me: ReaderDep, trial: Annotated[PreviewQuery, Query()]) -> Preview:
+def preview_point(site: SiteDep, me: ReaderDep, query: Annotated[PreviewQuery, Query()]) -> Preview:
     """What a point would mean, and which recent studies would change. It changes nothing."""
     site.audit_view(me, "studies listed")
     with site.reading.begin() as tx:
-        point = trial.point or site.points.in_force(tx).point
-        return preview(tx, site.points.bundle, point, trial.prevalence or site.settings.console.prevalence)
+        point = query.point or site.points.in_force(tx).point
+        return preview(tx, site.points.bundle, point, query.prevalence or site.settings.console.prevalence)
 
 
 @router.put("/operating-point", tags=["Operating point"])
@@ -116,11 +116,9 @@ def resend_given_up(site: SiteDep, me: AdminDep) -> CountResponse:
 @router.post("/destinations/{name:path}/test", tags=["Health"])
 def try_destination(site: SiteDep, me: AdminDep, name: str) -> Check:
     """Try one of the config file's destinations as `mmga check` does, sending no result. For admins."""
-    if not (
-        destination := next(
-            (destination for destination in site.settings.effective_destinations if destination.name == name), None
-        )
-    ):
+    destinations = {destination.name: destination for destination in site.settings.effective_destinations}
+    destination = destinations.get(name)
+    if not destination:
         raise HTTPException(404, "there is no such destination")
     result = check_destination(destination, site.settings)
     site.audit(me, "destination tested", detail=f"{name}: {'ok' if result.ok else 'failed'}")

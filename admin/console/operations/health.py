@@ -59,6 +59,7 @@ class Scanner:
 
 
 def read_load(site: Site) -> Load:
+    """Return the node's status, its longest wait, its disk and its workers."""
     latest = (
         select(AnalysisRow.seconds, AnalysisRow.finished_at).order_by(AnalysisRow.id.desc()).limit(_TIMED).subquery()
     )
@@ -69,12 +70,22 @@ def read_load(site: Site) -> Load:
         mean_s, last_at = tx.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
         status = status_in(tx, site.settings)
     disk = shutil.disk_usage(site.settings.node.data_dir)
-    return Load(status, since and tx.now - since, disk.free, disk.total, _workers(site.node_pid), mean_s, last_at)
+    return Load(
+        status=status,
+        oldest_owed_s=None if since is None else tx.now - since,
+        disk_free_bytes=disk.free,
+        disk_total_bytes=disk.total,
+        workers=_workers(site.node_pid),
+        mean_analysis_s=mean_s,
+        last_analysis_at=last_at,
+    )
 
 
 def _workers(node_pid: int | None) -> list[WorkerProcess]:
+    if not node_pid:
+        return []
     found = []
-    for child in psutil.Process(node_pid).children() if node_pid else ():
+    for child in psutil.Process(node_pid).children():
         with suppress(psutil.Error):
             if "--multiprocessing-fork" in child.cmdline():
                 found.append(WorkerProcess(child.pid, child.create_time(), child.memory_info().rss))
@@ -82,7 +93,9 @@ def _workers(node_pid: int | None) -> list[WorkerProcess]:
 
 
 def read_scanners(site: Site) -> list[Scanner]:
-    """By week of arrival, the busiest scanner first. Skipped studies and backfill do not count."""
+    """Return each scanner's verdicts by week of arrival, the busiest first. Skipped studies and backfill do not
+    count.
+    """
     now = site.reading.clock()
     this_week = int((now - _MONDAY_S) // WEEK_S)
     weeks = range(this_week - WEEKS + 1, this_week + 1)
@@ -110,7 +123,8 @@ def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
 
 
 def _counts(site: Site, weeks: range) -> _Counts:
-    arrived, counts = StudyRow.first_arrival_at, _Counts()
+    arrived = StudyRow.first_arrival_at
+    counts = _Counts()
     keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, StudyRow.verdict
     live = select(*keys, func.count()).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill).group_by(*keys)
     with site.reading.begin() as tx:

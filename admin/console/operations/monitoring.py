@@ -38,7 +38,8 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         site = self._site
-        load, this_week = read_load(site), [scanner.weeks[-1] for scanner in read_scanners(site)]
+        load = read_load(site)
+        this_week = [scanner.weeks[-1] for scanner in read_scanners(site)]
         with site.reading.begin() as tx:
             threshold = site.points.in_force(tx).threshold
         for name, meaning, value in (
@@ -59,9 +60,8 @@ class _Gauges(Collector):
         for state in map(str, StudyState):
             studies.add_metric([state], load.status.studies.get(state, 0))
         deliveries = GaugeMetricFamily("mmga_deliveries", "Deliveries in the ledger", labels=["destination", "state"])
-        for name in sorted(
-            {*load.status.deliveries, *(destination.name for destination in site.settings.effective_destinations)}
-        ):
+        configured = {destination.name for destination in site.settings.effective_destinations}
+        for name in sorted(configured.union(load.status.deliveries)):
             for state in map(str, DeliveryState):
                 deliveries.add_metric([name, state], load.status.deliveries.get(name, {}).get(state, 0))
         yield from (studies, deliveries)

@@ -60,31 +60,63 @@ class Preview:
 
 
 def figures_at(curve: Curve, threshold: float, prevalence: float) -> Figures:
-    """Between two of the curve's points, the rates are taken on the straight line."""
-    at, *rates = np.array(curve.points).T
-    sensitivity, specificity = (float(np.interp(threshold, at, each)) for each in rates)
-    found, missed = prevalence * sensitivity, prevalence * (1 - sensitivity)
-    cleared, false = (1 - prevalence) * specificity, (1 - prevalence) * (1 - specificity)
-    ppv, npv = (
-        right / (right + wrong) if right + wrong else None for right, wrong in ((found, false), (cleared, missed))
+    """Return the rates to expect at a threshold and a prevalence, interpolated between the curve's points."""
+    thresholds, sensitivities, specificities = np.array(curve.points).T
+    sensitivity = float(np.interp(threshold, thresholds, sensitivities))
+    specificity = float(np.interp(threshold, thresholds, specificities))
+    true_positive = prevalence * sensitivity
+    false_negative = prevalence * (1 - sensitivity)
+    true_negative = (1 - prevalence) * specificity
+    false_positive = (1 - prevalence) * (1 - specificity)
+    flagged = true_positive + false_positive
+    not_flagged = true_negative + false_negative
+    return Figures(
+        sensitivity=sensitivity,
+        specificity=specificity,
+        ppv=true_positive / flagged if flagged else None,
+        npv=true_negative / not_flagged if not_flagged else None,
+        flags_per_100=100 * flagged,
+        false_flags_per_100=100 * false_positive,
+        misses_per_100=100 * false_negative,
     )
-    return Figures(sensitivity, specificity, ppv, npv, 100 * (found + false), 100 * false, 100 * missed)
 
 
 def preview(tx: Transaction, bundle: Bundle, point: OperatingPoint, prevalence: float) -> Preview:
-    threshold, curve = Algorithm.of(bundle, point).threshold, bundle.manifest.curve
-    recent, shifts, now, then = _recent(tx, bundle.hash), [], 0, 0
-    for sides in recent:
-        after = {side.side: _verdict_at(side, threshold) for side in sides}
-        verdict, would_be = joint_verdict(side.verdict for side in sides), joint_verdict(after.values())
-        now, then = now + (verdict == Verdict.FLAGGED), then + (would_be == Verdict.FLAGGED)
-        changed = {s.side: (_score(s), Verdict(s.verdict), after[s.side]) for s in sides if after[s.side] != s.verdict}
-        if changed:
-            study = sides[0]
-            about = study.id, study.patient_name, study.accession, study.first_arrival_at
-            shifts.append(Shift(*about, verdict, would_be, changed))
-    source, figures = (curve.source, figures_at(curve, threshold, prevalence)) if curve else (None, None)
-    return Preview(point, threshold, prevalence, source, figures, len(recent), now, then, shifts)
+    """Return the figures of ``point`` on the bundle's curve, and the recent studies whose verdicts it would change."""
+    threshold = Algorithm.of(bundle, point).threshold
+    curve = bundle.manifest.curve
+    recent = [_shift(sides, threshold) for sides in _recent(tx, bundle.hash)]
+    return Preview(
+        point=point,
+        threshold=threshold,
+        prevalence=prevalence,
+        source=curve.source if curve else None,
+        figures=figures_at(curve, threshold, prevalence) if curve else None,
+        recent=len(recent),
+        flagged_now=sum(study.verdict == Verdict.FLAGGED for study in recent),
+        flagged_then=sum(study.would_be == Verdict.FLAGGED for study in recent),
+        shifts=[study for study in recent if study.sides],
+    )
+
+
+def _shift(sides: list[Any], threshold: float) -> Shift:
+    """Return what ``threshold`` would do to one study. Its ``sides`` are empty if no verdict would change."""
+    new_verdicts = {row.side: _verdict_at(row, threshold) for row in sides}
+    changed = {
+        row.side: (_score(row), Verdict(row.verdict), new_verdicts[row.side])
+        for row in sides
+        if new_verdicts[row.side] != row.verdict
+    }
+    study = sides[0]
+    return Shift(
+        id=study.id,
+        patient_name=study.patient_name,
+        accession=study.accession,
+        arrived_at=study.first_arrival_at,
+        verdict=joint_verdict(row.verdict for row in sides),
+        would_be=joint_verdict(new_verdicts.values()),
+        sides=changed,
+    )
 
 
 def _recent(tx: Transaction, bundle_hash: str) -> list[list[Any]]:

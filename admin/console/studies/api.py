@@ -81,13 +81,15 @@ def show_image(
 ) -> Response:
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
     with site.reading.begin() as tx:
-        if (study := get_study(tx, study_id)).state is StudyState.CORRECTED:
+        study = get_study(tx, study_id)
+        if study.state is StudyState.CORRECTED:
             raise HTTPException(410, "these images came again as another patient's")
         analysis = latest_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")
         stored = stored_sides(analysis)[side]
-        files = images.source_files(tx, study, stored, DataFolder(site.settings.node.data_dir).study(study_id))
+        folder = DataFolder(site.settings.node.data_dir).study(study_id)
+        files = images.source_files(tx, study, stored, folder)
     site.audit_view(me, "viewed", study_id)
     return Response(images.draw(files, stored, index, boxes=boxes), media_type="image/png")
 
@@ -114,7 +116,8 @@ def download_report(site: SiteDep, me: ReaderDep, study_id: PathNumber, report_i
 @router.get("/studies/{study_id}/reports/{report_id}/objects/{name}", tags=["Studies"], response_class=Response)
 def download_object(site: SiteDep, me: ReaderDep, study_id: PathNumber, report_id: PathNumber, name: str) -> Response:
     """One DICOM object of a report."""
-    if not (path := _objects(site, study_id, report_id).get(name)):
+    path = _objects(site, study_id, report_id).get(name)
+    if not path:
         raise HTTPException(404, "the report has no such object")
     site.audit(me, "downloaded", study_id, f"{name} of report {report_id}")
     return Response(_content(path), media_type="application/dicom", headers=_named(name))
@@ -141,9 +144,8 @@ def _objects(site: Site, study_id: int, report_id: int) -> dict[str, Path]:
         raise HTTPException(404, "the study has no such report")
     if not report.folder:
         raise HTTPException(410, "the report's objects are no longer kept")
-    return {
-        name: DataFolder(site.settings.node.data_dir).study(study_id) / report.folder / name for name in report.files
-    }
+    folder = DataFolder(site.settings.node.data_dir).study(study_id) / report.folder
+    return {name: folder / name for name in report.files}
 
 
 def _content(path: Path) -> bytes:

@@ -12,7 +12,7 @@ from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.mapping import latest_analysis, stored_sides
-from mmga.scp.ledger.tables import EventRow, ReportRow, StudyRow
+from mmga.scp.ledger.tables import AnalysisRow, EventRow, ReportRow, SeriesRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
 _EVENTS = 100
@@ -117,30 +117,45 @@ class StudyDetail:
 
 
 def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
-    (summary,), analysis = summarise(tx, [study]), latest_analysis(tx, study)
-    found = stored_sides(analysis) if analysis and summary.sides else {}
-    reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
-    order = sorted(found, key=lambda side: (_URGENCY.index(found[side].finding.verdict), side))
-    notes = analysis.series if analysis else []
+    """Return everything that the API shows of a study, with its latest analysis and its newest events."""
+    (summary,) = summarise(tx, [study])
+    analysis = latest_analysis(tx, study)
     events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
     successor = select(StudyRow.id).filter_by(uid=study.uid, corrects_id=study.id).limit(1)
     return StudyDetail(
-        summary,
-        study.birth_date,
-        study.purged_at,
-        study.corrects_id,
-        tx.scalar(successor),
-        _view(Analysis, analysis) if analysis else None,
-        {side: _side(tx, study, found[side], [read for read in reads if read.side == side]) for side in order},
-        [_view(Series, row, stacks=[note for note in notes if note["series_uid"] == row.uid]) for row in study.series],
-        [_report(report) for report in reversed(study.reports)],
-        [_view(Event, event) for event in tx.scalars(events)],
+        study=summary,
+        birth_date=study.birth_date,
+        purged_at=study.purged_at,
+        corrects_id=study.corrects_id,
+        corrected_by_id=tx.scalar(successor),
+        analysis=_view(Analysis, analysis) if analysis else None,
+        sides=_sides(tx, study, analysis) if analysis and summary.sides else {},
+        series=[_series(row, analysis) for row in study.series],
+        reports=[_report(report) for report in reversed(study.reports)],
+        events=[_view(Event, event) for event in tx.scalars(events)],
     )
+
+
+def _sides(tx: Transaction, study: StudyRow, analysis: AnalysisRow) -> dict[Side, SideDetail]:
+    """Return both sides, the more urgent first."""
+    stored = stored_sides(analysis)
+    reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
+    sides = {}
+    for side in sorted(stored, key=lambda side: (_URGENCY.index(stored[side].finding.verdict), side)):
+        side_reads = [read for read in reads if read.side == side]
+        sides[side] = _side(tx, study, stored[side], side_reads)
+    return sides
+
+
+def _series(row: SeriesRow, analysis: AnalysisRow | None) -> Series:
+    notes = analysis.series if analysis else []
+    return _view(Series, row, stacks=[note for note in notes if note["series_uid"] == row.uid])
 
 
 def _view(kind: type[_View], row: object, **given: Any) -> _View:
     """The fields that are not given are the row's of the same name."""
-    return kind(**{each.name: getattr(row, each.name) for each in fields(kind) if each.name not in given}, **given)
+    copied = {field.name: getattr(row, field.name) for field in fields(kind) if field.name not in given}
+    return kind(**copied, **given)
 
 
 def _side(tx: Transaction, study: StudyRow, stored: StoredSideFinding, reads: list[ReadRow]) -> SideDetail:

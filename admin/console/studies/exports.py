@@ -33,14 +33,15 @@ def _header(*names: str) -> str:
 
 
 def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
-    """Every match, and not only one page."""
+    """Yield the CSV text for every study that matches the search, whatever its page and limit."""
     yield _header(*_STUDY, "arrived", "verdict", "score", *(f"{side}_{key}" for side in Side for key in _SIDE), "read")
     after = None
     while True:
-        with ledger.begin() as transaction:
-            found = find_studies(transaction, search.model_copy(update={"after": after, "limit": _PAGE}))
+        with ledger.begin() as tx:
+            found = find_studies(tx, search.model_copy(update={"after": after, "limit": _PAGE}))
         yield _lines(map(_study_cells, found.studies))
-        if not (after := found.next):
+        after = found.next
+        if not after:
             return
 
 
@@ -51,7 +52,7 @@ def _study_cells(study: StudySummary) -> list[object]:
 
 
 def labels_csv(ledger: Ledger) -> Iterator[str]:
-    """A row for each read that says whether there is a lesion, with the box that its reader saw.
+    """Yield CSV text with a row for each read that says whether there is a lesion, and the box that its reader saw.
 
     No heading is one that ``mmga calibrate`` takes for a truth: a side's label would pass there for its study's.
     """
@@ -63,16 +64,17 @@ def labels_csv(ledger: Ledger) -> Iterator[str]:
     query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed")
     last = 0
     while True:
-        with ledger.begin() as transaction:
-            rows = transaction.execute(query.where(ReadRow.id > last).order_by(ReadRow.id).limit(_PAGE)).all()
+        with ledger.begin() as tx:
+            rows = tx.execute(query.where(ReadRow.id > last).order_by(ReadRow.id).limit(_PAGE)).all()
         if not rows:
             return
         last = rows[-1][0].id
-        yield _lines(
-            [
-                *(study.uid, study.accession, read.side, "abnormal" if read.lesion else "normal", read.verdict),
-                *(side.score, *(getattr(side, key) for key in place), *(side.box_px or (None,) * 4)),
-                *(read.reader, timestamp(read.at)),
-            ]
-            for read, study, side in rows
-        )
+        yield _lines(_label_cells(read, study, side) for read, study, side in rows)
+
+
+def _label_cells(read: ReadRow, study: StudyRow, side: SideRow) -> list[object]:
+    label = "abnormal" if read.lesion else "normal"
+    about = (study.uid, study.accession, read.side, label, read.verdict, side.score)
+    place = (side.series_uid, side.sop_instance_uid, side.frame)
+    box_px = side.box_px or (None, None, None, None)
+    return [*about, *place, *box_px, read.reader, timestamp(read.at)]

@@ -30,12 +30,13 @@ _GONE = "the image is no longer kept"
 def _files(study: StudyRow, stored: StoredSideFinding) -> Select[str]:
     query = select(InstanceRow.file).join(SeriesRow)
     query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == stored.finding.series_uid)
-    if place := stored.place:
-        return query.where(InstanceRow.uid.in_([kept.sop_instance_uid for kept in _kept(place)]))
+    place = stored.place
+    if place:
+        return query.where(InstanceRow.uid.in_([kept.sop_instance_uid for kept in _references(place)]))
     return query
 
 
-def _kept(place: StoredLesion) -> Sequence[SliceReference]:
+def _references(place: StoredLesion) -> Sequence[SliceReference]:
     return place.slices or [SliceReference(place.sop_instance_uid, place.frame, place.box_px)]
 
 
@@ -45,23 +46,29 @@ def _heights_mm(finding: SideFinding) -> list[float]:
 
 
 def image_count(tx: Transaction, study: StudyRow, stored: StoredSideFinding) -> tuple[int, int]:
-    """How many there are, and the one to show first."""
+    """Return how many images a side has, and the index of the one to show first. Both are 0 once they are deleted."""
     if not tx.scalar(_files(study, stored).limit(1)):
         return 0, 0
-    if place := stored.place:
-        names = [(kept.sop_instance_uid, kept.frame) for kept in _kept(place)]
+    place = stored.place
+    if place:
+        names = [(kept.sop_instance_uid, kept.frame) for kept in _references(place)]
         return len(names), names.index((place.sop_instance_uid, place.frame))
     count = len(_heights_mm(stored.finding))
     return count, count // 2
 
 
 def source_files(tx: Transaction, study: StudyRow, stored: StoredSideFinding, folder: Path) -> tuple[Path, ...]:
+    """Return the DICOM files, in the study's ``folder``, from which a side's images are drawn."""
     return tuple(folder / name for name in sorted(tx.scalars(_files(study, stored))))
 
 
 def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxes: bool) -> bytes:
-    """A PNG. Each panel is marked R and L, for the patient's sides."""
-    stacks, place = _stacks(files), stored.place
+    """Return image ``index`` of a side as PNG, drawn from its ``files``. Each panel is marked R and L.
+
+    Raises a 404 if there is no such index, and a 410 if the file is deleted or cannot be read.
+    """
+    stacks = _stacks(files)
+    place = stored.place
     try:
         picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, stored.finding, index)
     except IndexError:
@@ -76,13 +83,15 @@ def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxe
 @lru_cache(maxsize=4)
 def _stacks(files: tuple[Path, ...]) -> list[Stack]:
     """Headers only. A file's name is never used for other content."""
-    return [stack for study in read_studies(files)[0] for stack in study.stacks]
+    studies, _ = read_studies(files)
+    return [stack for study in studies for stack in study.stacks]
 
 
 def _lesion(stacks: Sequence[Stack], place: StoredLesion, index: int, *, boxes: bool) -> Image.Image:
     held = {(each.image.sop_instance_uid, each.image.frame): each for stack in stacks for each in stack.slices}
-    kept = _kept(place)[index]
-    key, shown = held.get((place.sop_instance_uid, place.frame)), held.get((kept.sop_instance_uid, kept.frame))
+    kept = _references(place)[index]
+    key = held.get((place.sop_instance_uid, place.frame))
+    shown = held.get((kept.sop_instance_uid, kept.frame))
     if not (key and shown):
         raise HTTPException(410, _GONE)
     x, y, z = place.centre_mm
@@ -100,7 +109,8 @@ def _lesion(stacks: Sequence[Stack], place: StoredLesion, index: int, *, boxes: 
 
 def _gland(stacks: Sequence[Stack], finding: SideFinding, index: int) -> Image.Image:
     z_mm = _heights_mm(finding)[index]
-    if not (slices := [each for stack in stacks if stack.kernel is finding.kernel for each in stack.slices]):
+    slices = [each for stack in stacks if stack.kernel is finding.kernel for each in stack.slices]
+    if not slices:
         raise HTTPException(410, _GONE)
     shown = min(slices, key=lambda each: abs(each.plane.centre_mm[2] - z_mm))
     return _panels(shown, [View.of_whole(shown.plane, size_px=WHOLE_PX)], None)[0]

@@ -43,6 +43,7 @@ class StudySearch(BaseModel):
 
     @property
     def narrows(self) -> bool:
+        """Whether the search has any filter."""
         return bool(self.q or self.verdict or self.origin or self.since or self.until)
 
 
@@ -79,20 +80,26 @@ class StudyPage:
 
 
 def find_studies(tx: Transaction, search: StudySearch) -> StudyPage:
+    """Return one page of the studies that match, and the cursor of the next page if there is one."""
     conditions, few = _conditions(tx, search)
     rows: list[StudyRow] = []
-    for run in _runs(search):
-        if room := search.limit + 1 - len(rows):
-            wanted = [*few, _unindexed(*conditions, *run)] if few else [*conditions, *run]
+    for index_range in _index_ranges(search):
+        room = search.limit + 1 - len(rows)  # One more than a page shows whether another page follows.
+        if room:
+            wanted = [*few, _unindexed(*conditions, *index_range)] if few else [*conditions, *index_range]
             rows += tx.scalars(select(StudyRow).where(*wanted).order_by(*NEWEST_FIRST).limit(room))
     shown = rows[: search.limit]
-    cursor = f"{shown[-1].flagged:d}_{shown[-1].first_arrival_at!r}_{shown[-1].id}" if rows[search.limit :] else None
+    cursor = None
+    if len(rows) > search.limit:
+        last = shown[-1]
+        cursor = f"{last.flagged:d}_{last.first_arrival_at!r}_{last.id}"
     return StudyPage(summarise(tx, shown), cursor)
 
 
-def _runs(search: StudySearch) -> list[list[_Condition]]:
-    """What is left of the list, in parts that are each a stretch of one index, the newest first."""
-    in_flagged, older = True, []
+def _index_ranges(search: StudySearch) -> list[list[_Condition]]:
+    """Return the rest of the list as conditions, each for one range of an index, the newest first."""
+    in_flagged = True
+    older = []
     if search.after:
         flagged, arrived_at, number = search.after.split("_")
         in_flagged = flagged == "1"
@@ -100,23 +107,30 @@ def _runs(search: StudySearch) -> list[list[_Condition]]:
     if search.verdict:
         return [older]
     if search.order == "flagged":
-        first, others = StudyRow.flagged == true(), ~StudyRow.flagged
+        first = StudyRow.flagged == true()
+        others = ~StudyRow.flagged
         return [[first, *older], [others]] if in_flagged else [[others, *older]]
     # An origin stands second in its index, so the first column must be named too.
     return [[StudyRow.flagged.in_((True, False)), *older] if search.origin else older]
 
 
 def _conditions(tx: Transaction, search: StudySearch) -> tuple[list[_Condition], list[_Condition]]:
-    """Those to test along a walk, and those whose matches are few enough to be fetched in its place."""
+    """Return the conditions to test while walking an index in order, and those with so few matches that these are
+    fetched directly.
+    """
     conditions: list[_Condition] = []
     few: list[_Condition] = []
     if search.verdict:
         conditions.append(StudyRow.verdict == (None if search.verdict == "none" else search.verdict))
     if search.origin:
         conditions.append(StudyRow.backfill == (search.origin == "backfill"))
-    for ways in filter(None, (_by_text(search), _by_date(search))):
+    for ways in (_by_text(search), _by_date(search)):
+        if not ways:
+            continue
         matches = union_all(*(select(StudyRow.id).where(way).correlate(None) for way in ways))
-        if (tx.scalar(select(func.count()).select_from(matches.limit(_FEW + 1).subquery())) or 0) <= _FEW:
+        first_matches = matches.limit(_FEW + 1).subquery()
+        count = tx.scalar(select(func.count()).select_from(first_matches)) or 0
+        if count <= _FEW:
             few.append(StudyRow.id.in_(matches))
         else:
             conditions.append(_unindexed(or_(*ways)))
@@ -130,7 +144,8 @@ def _unindexed(*conditions: _Condition) -> _Condition:
 
 def _by_text(search: StudySearch) -> list[_Condition]:
     """A name may be typed with the family name first or last."""
-    if not (text := search.q):
+    text = search.q
+    if not text:
         return []
     *given, family = text.split()
     names = {name_key_of(text), name_key_of(" ".join([family, *given]))} - {""}
@@ -143,11 +158,13 @@ def _by_text(search: StudySearch) -> list[_Condition]:
 def _by_date(search: StudySearch) -> list[_Condition]:
     if not (search.since or search.until):
         return []
-    first, last = (day.isoformat().replace("-", "") for day in (search.since or date.min, search.until or date.max))
+    first = (search.since or date.min).isoformat().replace("-", "")
+    last = (search.until or date.max).isoformat().replace("-", "")
     return [StudyRow.study_date.between(first, last)]
 
 
 def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary]:
+    """Return a list entry for each study, with its sides and whether its readers agree with today's verdicts."""
     numbers = [study.id for study in studies if study.verdict not in (None, "skipped")]
     sides: dict[int, dict[str, SideSummary]] = defaultdict(dict)
     query = select(StudyRow.id, SideRow.side, SideRow.verdict, SideRow.score, SideRow.long_axis_mm)
@@ -162,26 +179,33 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
             reads[read.study_id] = reads.get(read.study_id, "agreed") if agrees else "disagreed"
     return [
         StudySummary(
-            study.id,
-            study.uid,
-            study.patient_name,
-            study.patient.id,
-            study.accession,
-            study.study_date,
-            study.first_arrival_at,
-            study.sender,
-            scanner_name(study.manufacturer, study.model, study.station),
-            study.backfill,
-            str(study.state),
-            study.verdict,
-            study.score,
-            sides[study.id],
-            reads.get(study.id),
+            id=study.id,
+            study_uid=study.uid,
+            patient_name=study.patient_name,
+            patient_id=study.patient.id,
+            accession=study.accession,
+            study_date=study.study_date,
+            arrived_at=study.first_arrival_at,
+            sender=study.sender,
+            scanner=scanner_name(study.manufacturer, study.model, study.station),
+            backfill=study.backfill,
+            state=str(study.state),
+            verdict=study.verdict,
+            score=study.score,
+            sides=sides[study.id],
+            read=reads.get(study.id),
         )
         for study in studies
     ]
 
 
 def scanner_name(manufacturer: str, model: str, station: str) -> str:
+    """Return the name by which the console shows a scanner.
+
+    >>> scanner_name("Acme", "Scan 64", "CT1")
+    'Acme Scan 64 (CT1)'
+    """
     make = f"{manufacturer} {model}".strip()
-    return f"{make} ({station})" if make and station else make or station or "Unknown scanner"
+    if make and station:
+        return f"{make} ({station})"
+    return make or station or "Unknown scanner"

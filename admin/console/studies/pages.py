@@ -18,13 +18,16 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 def studies(request: Request, site: SiteDep, me: ReaderDep, search: Annotated[StudySearch, Query()]) -> Response:
+    """Show one page of the study list."""
     asked = urlencode(search.model_dump(exclude_defaults=True, exclude={"after"}))
     return page(request, "studies", found=api.list_studies(site, me, search), search=search, asked=asked)
 
 
 @router.get("/studies/{study_id}")
 def study(request: Request, site: SiteDep, me: ReaderDep, study_id: PathNumber) -> Response:
-    found, bundle = api.show_study(site, me, study_id), site.points.bundle
+    """Show one study."""
+    found = api.show_study(site, me, study_id)
+    bundle = site.points.bundle
     simulated = bundle.manifest.simulated_lesions and found.analysis and found.analysis.bundle_hash == bundle.hash
     return page(request, "study", it=found, simulated=simulated, meanings=MEANINGS)
 
@@ -38,17 +41,21 @@ def read_side(
     analysis_id: Annotated[int, Form(ge=0, le=LARGEST_NUMBER)],
     answer: Annotated[Literal["agree", "disagree", "withdraw"], Form()],
 ) -> Response:
-    agrees = None if answer == "withdraw" else answer == "agree"
+    """Record or withdraw a read, and return to that side."""
+    agrees = {"agree": True, "disagree": False, "withdraw": None}[answer]
     api.read_side(site, me, study_id, side, api.ReadRequest(analysis_id=analysis_id, agrees=agrees))
     return RedirectResponse(f"/studies/{study_id}#{side}", 303)
 
 
 @router.post("/studies/{study_id}/reanalyze")
 def reanalyze(site: SiteDep, me: AdminDep, study_id: PathNumber) -> Response:
+    """Queue the study for a new analysis."""
     api.reanalyze(site, me, study_id)
     return after(f"/studies/{study_id}", "queued")
 
 
 @router.post("/studies/{study_id}/resend")
 def resend(site: SiteDep, me: AdminDep, study_id: PathNumber) -> Response:
-    return after(f"/studies/{study_id}", "resent" if api.resend(site, me, study_id).count else "unsent")
+    """Queue the study's current report again."""
+    queued = api.resend(site, me, study_id).count
+    return after(f"/studies/{study_id}", "resent" if queued else "unsent")

@@ -23,20 +23,28 @@ MEANINGS: dict[str, dict[bool, str]] = {
 def record_read(
     tx: Transaction, study: StudyRow, side: Side, *, analysis_id: int, agrees: bool | None, reader: str
 ) -> None:
-    """Against the analysis that the reader saw, even if a newer one has come since. None withdraws the read."""
+    """Record whether ``reader`` agrees with a side's verdict. ``agrees=None`` withdraws the read.
+
+    The read belongs to the analysis that the reader saw, even if a newer one has come since. Raises
+    :class:`MmgaError` if the study was corrected to another patient, or has no such analysis.
+    """
     if study.state is StudyState.CORRECTED:
         raise MmgaError("the study was corrected to another patient: read the one that replaces it")
     of_study = select(SideRow).join(AnalysisRow).where(AnalysisRow.id == analysis_id, AnalysisRow.study_id == study.id)
-    if not (seen := tx.scalar(of_study.where(SideRow.side == side))):
+    seen = tx.scalar(of_study.where(SideRow.side == side))
+    if not seen:
         raise MmgaError(f"study {study.id} has no analysis {analysis_id}")
     key = {"study_id": study.id, "side": str(side), "reader": reader}
     read = tx.scalar(select(ReadRow).filter_by(**key))
     if agrees is not None:
         read = read or ReadRow(**key)
-        read.analysis_id, read.verdict, read.agrees, read.at = analysis_id, seen.verdict, agrees, tx.now
+        read.analysis_id = analysis_id
+        read.verdict = seen.verdict
+        read.agrees = agrees
+        read.at = tx.now
         tx.add(read)
-        said = "agrees" if agrees else "disagrees"
-        tx.record("read", study, f"{said} with {side} {seen.verdict} of analysis {analysis_id}", actor=reader)
+        answer = "agrees" if agrees else "disagrees"
+        tx.record("read", study, f"{answer} with {side} {seen.verdict} of analysis {analysis_id}", actor=reader)
     elif read:
         tx.delete(read)
         tx.record("read withdrawn", study, str(side), actor=reader)
@@ -53,7 +61,9 @@ class ReadTruths:
 
 
 def read_truths(tx: Transaction) -> ReadTruths:
-    """A study counts once each of its flagged sides is read. An unread side that was not flagged counts as normal.
+    """Return the truth of each study that the reads decide, and why the others are left out.
+
+    A study counts once each of its flagged sides is read. An unread side that was not flagged counts as normal.
 
     Asking for that side too, but only where no lesion was confirmed, would keep true flags and drop false ones.
     """
@@ -66,7 +76,8 @@ def read_truths(tx: Transaction) -> ReadTruths:
         flags[analysis_id].add(side)
     truths = ReadTruths()
     for study_id, reads in by_study.items():
-        if reason := _objection(reads, flagged_sides=flags[reads[-1].analysis_id]):
+        reason = _objection(reads, flagged_sides=flags[reads[-1].analysis_id])
+        if reason:
             truths.left_out[reason] += 1
         else:
             truths.abnormal[study_id] = any(read.lesion for read in reads)

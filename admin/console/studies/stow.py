@@ -53,8 +53,8 @@ async def _store(request: Request, settings: Settings, *, sender: str, study_uid
         return None
 
     def take() -> list[StoreResult]:
-        with local_import(settings, sender=sender, origin=f"{request.state.address} by STOW-RS") as batch:
-            upload = _Upload(batch, settings, study_uid)
+        with local_import(settings, sender=sender, origin=f"{request.state.address} by STOW-RS") as session:
+            upload = _Upload(session, settings, study_uid)
             upload.read(iter(lambda: from_thread.run(next_chunk), None), options[b"boundary"])
             return upload.answers
 
@@ -64,8 +64,10 @@ async def _store(request: Request, settings: Settings, *, sender: str, study_uid
 class _Upload:
     """Holds one part at a time: in memory, or if it is large in a file with no name, in the data folder."""
 
-    def __init__(self, batch: ImportSession, settings: Settings, study_uid: str | None) -> None:
-        self._batch, self._limits, self._study_uid = batch, settings.limits, study_uid
+    def __init__(self, session: ImportSession, settings: Settings, study_uid: str | None) -> None:
+        self._session = session
+        self._limits = settings.limits
+        self._study_uid = study_uid
         self._folder = DataFolder(settings.node.data_dir)
         self._ended = False
         self.answers: list[StoreResult] = []
@@ -96,14 +98,14 @@ class _Upload:
         if len(self.answers) == _MOST_PARTS:
             raise HTTPException(413, f"a request takes up to {_MOST_PARTS} instances")
         self._part.seek(0)
-        self.answers.append(self._stray() or self._batch.store(cast(BinaryIO, self._part)))
+        self.answers.append(self._refuse_other_study() or self._session.store(cast(BinaryIO, self._part)))
         self._part.seek(0)
         self._part.truncate()
 
-    def _stray(self) -> StoreResult | None:
+    def _refuse_other_study(self) -> StoreResult | None:
         """The refusal of an instance that is not of the study which the address names.
 
-        It is read as the node reads it, so a deflated one is not inflated whole, and damage is left to the batch.
+        It is read as the node reads it, so a deflated one is not inflated whole, and damage is left to the session.
         """
         if self._study_uid is None:
             return None
@@ -130,7 +132,8 @@ def _response(answers: list[StoreResult]) -> Response:
     for answer in answers:
         item = Dataset()
         if answer.sop_instance_uid:
-            item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = answer.sop_class_uid, answer.sop_instance_uid
+            item.ReferencedSOPClassUID = answer.sop_class_uid
+            item.ReferencedSOPInstanceUID = answer.sop_instance_uid
         if answer.status is DimseStatus.SUCCESS:
             sequence = "ReferencedSOPSequence"
         else:
@@ -140,6 +143,10 @@ def _response(answers: list[StoreResult]) -> Response:
     statuses = {answer.status for answer in answers}
     if DimseStatus.OUT_OF_RESOURCES in statuses:
         code = 503
+    elif statuses == {DimseStatus.SUCCESS}:
+        code = 200
+    elif DimseStatus.SUCCESS in statuses:
+        code = 202
     else:
-        code = 200 if statuses == {DimseStatus.SUCCESS} else 202 if DimseStatus.SUCCESS in statuses else 409
+        code = 409
     return Response(result.to_json(), code, media_type="application/dicom+json")

@@ -24,6 +24,8 @@ _ONE_VIEW_S = 600
 
 @dataclass(frozen=True)
 class Caller:
+    """The user or the token that makes a request."""
+
     name: str
     role: Role
     actor: str
@@ -37,11 +39,14 @@ class Caller:
 
     @property
     def csrf(self) -> str:
+        """The token that this session's forms must carry."""
         return hmac.new((self.session or "").encode(), b"csrf", "sha256").hexdigest()
 
 
 @dataclass(eq=False)
 class Site:
+    """What the console holds for its whole life: the settings, the ledger and the login throttle."""
+
     settings: Settings
     reading: Ledger
     writing: Ledger
@@ -52,25 +57,34 @@ class Site:
     _views: dict[tuple[str, str, int | None], float] = field(default_factory=dict)
 
     def audit(self, caller: Caller, action: str, study_id: int | None = None, detail: str = "") -> None:
+        """Add the caller's action to the audit trail, in a transaction of its own."""
         with self.writing.begin() as tx:
             tx.record(action, tx.get(StudyRow, study_id) if study_id else None, detail, actor=caller.actor)
 
     def audit_view(self, caller: Caller, action: str, study_id: int | None = None) -> None:
-        """The same look within ten minutes counts once, or a live page would fill the trail."""
-        key, now = (caller.actor, action, study_id), self.reading.clock()
+        """Like :meth:`audit`, but a repeat within ten minutes is left out, or a page that refreshes would fill the
+        trail.
+        """
+        key = (caller.actor, action, study_id)
+        now = self.reading.clock()
         if self._views.get(key, 0) <= now:
             self.audit(caller, action, study_id)
-            self._views = {key: end for key, end in self._views.items() if end > now} | {key: now + _ONE_VIEW_S}
+            recent = {view: ends_at for view, ends_at in self._views.items() if ends_at > now}
+            recent[key] = now + _ONE_VIEW_S
+            self._views = recent
 
 
 @contextmanager
 def open_site(settings: Settings, *, node_pid: int | None = None, clock: Clock = time.time) -> Iterator[Site]:
+    """Open the ledger for reading and for writing until the block ends. Health lists the workers of ``node_pid``."""
     with ledger_of(settings, clock=clock) as writing, ledger_of(settings, clock=clock, writing=False) as reading:
         yield Site(settings, reading, writing, OperatingPoints(settings), Throttle(clock), node_pid)
 
 
 def get_study(tx: Transaction, study_id: int) -> StudyRow:
-    if not (study := tx.get(StudyRow, study_id)):
+    """Return the study with this number. Raises a 404 if there is none."""
+    study = tx.get(StudyRow, study_id)
+    if not study:
         raise HTTPException(404, f"there is no study {study_id}")
     return study
 

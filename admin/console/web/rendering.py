@@ -35,7 +35,8 @@ def _day(value: str) -> str:
 
 def _person(name: str) -> str:
     family, *others = name.split("^")
-    return ", ".join(filter(None, [family, " ".join(others).strip()])) or "No name"
+    given = " ".join(others).strip()
+    return ", ".join(part for part in (family, given) if part) or "No name"
 
 
 def _duration(seconds: float) -> str:
@@ -72,21 +73,26 @@ _TEMPLATES.filters |= {
 
 
 def page(request: Request, name: str, /, *, status: int = 200, **values: object) -> HTMLResponse:
-    site, done = request.app.state.site, _DONE.get(request.query_params.get("done", ""))
+    """Render ``templates/NAME.html`` with ``values``, and with those that every page uses."""
+    site = request.app.state.site
+    done = _DONE.get(request.query_params.get("done", ""))
     shared = {"me": request.state.caller, "settings": site.settings, "now": site.reading.clock(), "done": done}
-    return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render({"error": None, **shared, **values}), status)
+    template = _TEMPLATES.get_template(f"{name}.html")
+    return HTMLResponse(template.render({"error": None, **shared, **values}), status)
 
 
 def after(path: str, done: str) -> RedirectResponse:
-    """To a page that says what was done, so that reloading it does nothing again."""
+    """Redirect to ``path``, which then shows the message for the key ``done``. A reload does not repeat the action."""
     return RedirectResponse(f"{path}?done={done}", 303)
 
 
 def is_for_program(request: Request) -> bool:
+    """Return whether the request is for the API or DICOMweb, and not for a page."""
     return f"{request.scope['path']}/".startswith(("/api/", "/dicom-web/"))
 
 
 def refusal(request: Request, status: int, reason: str, headers: Mapping[str, str] | None = None) -> Response:
+    """Return an error response: JSON for a program, a page for a person."""
     if is_for_program(request):
         return JSONResponse({"detail": reason}, status, headers)
     title = "That was not done" if status == HTTPStatus.CONFLICT else HTTPStatus(status).phrase.capitalize()

@@ -31,7 +31,8 @@ def test_json_has_the_documented_keys_and_a_box_on_the_nodule(mmga, phantom_fold
     run = mmga("analyze", phantom_folder, "--json", "--out", "out")
 
     (study,) = records(run.stdout)
-    left, right = study["sides"]["left"], study["sides"]["right"]
+    left = study["sides"]["left"]
+    right = study["sides"]["right"]
     assert (run.returncode, run.stderr) == (0, "")
     assert (list(study), list(left), list(right)) == (STUDY_KEYS, SIDE_KEYS, SIDE_KEYS)
     assert (study["verdict"], left["verdict"], right["verdict"]) == ("flagged", "flagged", "not_flagged")

@@ -7,16 +7,16 @@ import sys
 import psutil
 import pytest
 
-from mmga.admin.analyze.process_pool import map_in_forks
+from mmga.admin.analyze.process_pool import map_in_processes
 
 BUSY_FOR_EVER = """
 import signal
-from mmga.admin.forks import map_in_forks
+from mmga.admin.forks import map_in_processes
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     work = lambda _: print(".", end="", flush=True) or signal.pause()
-    with map_in_forks(work, range(20), processes=2, on_crash=print) as results:
+    with map_in_processes(work, range(20), processes=2, on_crash=print) as results:
         next(results)
 except KeyboardInterrupt:
     pass
@@ -31,7 +31,7 @@ def test_items_that_cannot_be_pickled_run_side_by_side_and_come_back_in_order():
         return item(), os.getpid()
 
     items = [lambda number=number: number for number in range(30)]
-    with map_in_forks(work, items, processes=2, on_crash=pytest.fail) as results:
+    with map_in_processes(work, items, processes=2, on_crash=pytest.fail) as results:
         numbers, processes = zip(*results, strict=True)
 
     assert list(numbers) == list(range(30))
@@ -44,7 +44,7 @@ def test_a_crash_costs_only_its_own_result(fatal):
     def work(number):
         return os._exit(1) if number in fatal else number
 
-    with map_in_forks(work, range(20), processes=2, on_crash=str) as results:
+    with map_in_processes(work, range(20), processes=2, on_crash=str) as results:
         assert list(results) == [str(number) if number in fatal else number for number in range(20)]
 
 
@@ -57,7 +57,7 @@ def test_an_item_whose_fork_is_killed_beside_others_gets_another_try():
             os.kill(os.getpid(), signal.SIGKILL)
         return number
 
-    with map_in_forks(work, range(12), processes=2, on_crash=str) as results:
+    with map_in_processes(work, range(12), processes=2, on_crash=str) as results:
         assert list(results) == list(range(12))
 
 

@@ -31,7 +31,8 @@ MANIFEST = Manifest(
     thresholds=Thresholds(A=0.5, B=0.85, C=0.25),
     validation={},
 )
-OURS, OTHER = Bundle(Path(), MANIFEST).hash, "cd" * 32
+OURS = Bundle(Path(), MANIFEST).hash
+OTHER = "cd" * 32
 CASES = [(score, 0) for score in [0.1] * 40 + [0.3] * 5 + [0.7] * 5]
 CASES += [(score, 1) for score in [0.2] * 2 + [0.6] * 2 + [0.9] * 16]
 
@@ -44,14 +45,16 @@ def standing(score):
 def enter(ledger, accession, *analyses, state=StudyState.REPORTED):
     """Each analysis is a bundle's hash, and the left and right scores."""
     study = StudyRow(uid=f"1.{accession}", accession=accession, state=state, first_arrival_at=0, quiet_since=0)
-    study.patient, study.patient_name = Patient("SECRET", "", "secret"), "Secret^Name"
+    study.patient = Patient("SECRET", "", "secret")
+    study.patient_name = "Secret^Name"
     study.study_date = study.sender = ""
     ledger.add(study)
     ledger.flush()
     for bundle_hash, *scores in analyses:
         algorithm = replace(ToyAnalyser.algorithm, bundle_hash=bundle_hash)
         outcome = JobResult(Verdict.FLAGGED, algorithm, dict(zip(Side, map(standing, scores), strict=True)), None, 0)
-        ledger.add(analysis := analysis_row(outcome, study_id=study.id, now=0))
+        analysis = analysis_row(outcome, study_id=study.id, now=0)
+        ledger.add(analysis)
         study.set_verdict(joint_verdict(side.verdict for side in analysis.sides))
 
 

@@ -41,7 +41,9 @@ def routes():
 
 def test_every_route_needs_a_login_and_every_change_but_a_read_an_admin(console):
     fill(console.site, 1)
-    stranger, reader, sender = console.client(), console.person("rob", "reader"), console.program("sender")
+    stranger = console.client()
+    reader = console.person("rob", "reader")
+    sender = console.program("sender")
     for method, path in [*routes(), ("GET", "/api/openapi.json")]:
         answer = stranger.request(method, path)
         if path.startswith(("/api/", "/dicom-web/")):
@@ -57,7 +59,8 @@ def test_every_route_needs_a_login_and_every_change_but_a_read_an_admin(console)
 
 
 def test_the_first_link_works_once_and_no_secret_is_kept(console, time):
-    stale, client = first_link(console), console.client()
+    stale = first_link(console)
+    client = console.client()
     link = first_link(console)
     assert log_in(client, "").status_code == 401
     assert [use(client, stale).status_code, use(client, link, "short").status_code] == [403, 422]
@@ -77,7 +80,9 @@ def test_the_first_link_works_once_and_no_secret_is_kept(console, time):
 
 
 def test_links_and_sessions_expire_and_a_live_page_keeps_none_alive(console, time):
-    link, busy, idle = first_link(console), console.person(), console.person()
+    link = first_link(console)
+    busy = console.person()
+    idle = console.person()
     answers = []
     for _ in range(15):
         time.now += 50 * 60
@@ -89,7 +94,9 @@ def test_links_and_sessions_expire_and_a_live_page_keeps_none_alive(console, tim
 
 def test_a_new_password_a_removal_and_logging_out_end_sessions(console):
     use(console.client(), first_link(console))
-    here, there, rob = console.person("admin"), console.person("admin"), console.person("rob", "reader")
+    here = console.person("admin")
+    there = console.person("admin")
+    rob = console.person("rob", "reader")
     change = {"password": "another long one", "again": "another long one"}
     assert here.post("/account", data=change | {"old": "wrong"}).status_code == 401
     assert there.post("/access", data={"change": "remove user", "name": "rob"}).status_code == 303
@@ -107,7 +114,8 @@ def test_an_admin_is_shown_a_new_link_or_token_once(console):
     def made(change):
         return re.search(r'id="secret">(.*?)<', admin.post("/access", data={"change": change, "name": "rob"}).text)[1]
 
-    link, token = made("add user"), made("add token")
+    link = made("add user")
+    token = made("add token")
     assert use(console.client(), link).status_code == 303
     assert console.client(authorization=f"Bearer {token}").get("/api/studies").status_code == 200
     assert token not in admin.get("/access").text
@@ -135,7 +143,8 @@ def test_guesses_from_many_addresses_spare_the_users_own():
 
 
 def test_a_change_needs_the_sessions_token_and_our_own_host(console):
-    client, point = console.person(), {"point": "C"}
+    client = console.person()
+    point = {"point": "C"}
     csrf = client.headers.pop("x-csrf-token")
     for refused in (
         client.post("/operating-point", data=point),
@@ -172,10 +181,8 @@ def test_unsafe_settings_are_refused(table, cause):
 def test_behind_a_proxy_only_the_proxy_is_served_and_believed(tmp_path):
     table = {"host": "0.0.0.0", "proxy": "127.0.0.7", "url": "https://MMGA.invalid/"}
     with open_console(Settings(node={"data_dir": tmp_path / "data"}, console=table)) as console:
-        link, headers = (
-            first_link(console),
-            {"x-forwarded-for": "127.0.0.8, 127.0.0.9", "origin": table["url"][:-1].lower()},
-        )
+        link = first_link(console)
+        headers = {"x-forwarded-for": "127.0.0.8, 127.0.0.9", "origin": table["url"][:-1].lower()}
         assert link.startswith("https://mmga.invalid/welcome?user=admin#")
         assert use(console.client(**headers), link).status_code == 403
         assert (

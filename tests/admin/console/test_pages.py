@@ -27,10 +27,12 @@ PAGES = ("/", "/operating-point", "/health", "/access", "/account", "/reference"
 
 
 def walk(client, **search):
-    studies, after = [], {}
+    studies = []
+    after = {}
     while after.get("after", True):
         page = client.get("/api/studies", params=search | after).json()
-        studies, after = studies + page["studies"], {"after": page["next"]}
+        studies = studies + page["studies"]
+        after = {"after": page["next"]}
     return studies
 
 
@@ -90,7 +92,8 @@ def test_a_study_from_arrival_to_purge(live):
     console, rig, pacs = live
     name = '=HYPERLINK("x")<script>alert(1)</script>;+1'
     rig.send(scan(left=20, PatientName=name, AccessionNumber="@A1", SeriesDescription="<b>"), then_s=1)
-    client, images = console.person(), "/api/studies/1/sides/left/images"
+    client = console.person()
+    images = "/api/studies/1/sides/left/images"
 
     for path in ("/", "/studies/1"):
         text = client.get(path).text
@@ -133,7 +136,8 @@ def test_a_study_from_arrival_to_purge(live):
 def test_a_read_is_of_the_verdict_that_was_seen(live):
     console, rig, _ = live
     rig.send(scan(left=20), then_s=1)
-    admin, reader = console.program(), console.person("rob", "reader")
+    admin = console.program()
+    reader = console.person("rob", "reader")
     admin.put("/api/operating-point", json={"point": 0.95})
     admin.post("/api/studies/1/reanalyze")
     rig.advance(1)
@@ -228,7 +232,8 @@ def test_health_shows_drift_tries_destinations_and_tells_monitors_of_no_patient(
     rig.send(scan(1, left=20, StationName="CT9"), then_s=1)
     rig.advance(7 * 86400)
     rig.send(scan(2, StationName="CT9")[:5], then_s=60)
-    client, monitor = console.person(), console.client()
+    client = console.person()
+    monitor = console.client()
 
     (scanner,) = client.get("/api/health").json()["scanners"]
     weeks = [(week["studies"], week["flagged"], week["not_assessed"]) for week in scanner["weeks"]]

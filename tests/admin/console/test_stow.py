@@ -10,7 +10,9 @@ from support.node_peers import text_of
 from support.node_toy import ROOT, scan
 
 TYPE = {"content-type": 'multipart/related; type="application/dicom"; boundary="b"'}
-FAILED, STORED, OTHER = "00081198", "00081199", "0008119A"
+FAILED = "00081198"
+STORED = "00081199"
+OTHER = "0008119A"
 
 
 def body(images, *more):
@@ -46,8 +48,10 @@ def test_a_study_comes_in_by_stow_and_what_is_wrong_is_named(live):
 
 def test_a_request_is_bounded_and_a_damaged_one_is_not_taken_for_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(stow, "_MOST_PARTS", 3)
-    large, data = scan(2)[0], tmp_path / "data"
-    large.file_meta.TransferSyntaxUID, large.PixelData = DeflatedExplicitVRLittleEndian, bytes(40 << 20)
+    large = scan(2)[0]
+    data = tmp_path / "data"
+    large.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
+    large.PixelData = bytes(40 << 20)
     deflated = body([large])
     with open_console(Settings(node={"data_dir": data}, limits={"min_free_mb": 1})) as console:
         sender = console.program("sender")

@@ -21,7 +21,8 @@ def images():
 @pytest.fixture
 def send_folder(tmp_path):
     """Send ``tmp_path`` as the demo does, and give what arrived."""
-    arrived, receiver = [], AE()
+    arrived = []
+    receiver = AE()
     receiver.add_supported_context(CTImageStorage, ALL_TRANSFER_SYNTAXES)
     handlers = [(evt.EVT_C_STORE, lambda event: arrived.append(event.dataset) or 0)]
     _, port = receiver.start_server((LOOPBACK, 0), block=False, evt_handlers=handlers).server_address
