@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,9 +12,33 @@ from support.peers import run_orthanc  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 
+QUICK = (
+    "admin/calibrate/test_truth_matching.py",
+    "admin/calibrate/test_truth_table.py",
+    "admin/console/test_openapi.py",
+    "admin/console/test_pages.py",
+    "common",
+    "conf",
+    "inference/data",
+    "scp/policy",
+    "scp/workflow/test_reports_over_time.py",
+    "sr_writer/test_report.py",
+    "test_package.py",
+    "training/thresholds",
+    "weights",
+)
+"""The folders and files that ``--quick`` runs: some of every room, in about a minute."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would skip for lack of data or a peer")
+    parser.addoption("--quick", action="store_true", help="run a subset that takes about a minute")
+
+
+def pytest_configure(config):
+    """A path in QUICK that no longer exists is an error, as on the command line."""
+    if config.getoption("--quick") and config.args_source is not config.ArgsSource.ARGS:
+        config.args = [str(Path(__file__).parent / name) for name in QUICK]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tarfile
 import venv
 import zipfile
 from pathlib import Path
@@ -17,21 +18,28 @@ from PIL import Image
 from support.commands import records, serving_node, wait_for_deliveries
 from support.peers import program, storescu
 from support.results import flags
-from support.shared import CHECKOUT
+from support.shared import CHECKOUT, PACKAGES
 
-PACKAGES = ("admin", "common", "conf", "inference", "scp", "sr_writer", "training", "weights")
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
 LEFT_FLAGGED = {"left": "Present", "right": "Absent"}
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def sdist(tmp_path_factory):
     """Built from a copy, which keeps the checkout clean."""
-    folder = tmp_path_factory.mktemp("wheel")
+    folder = tmp_path_factory.mktemp("sdist")
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "mmga-*")
     shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=unwanted)
-    subprocess.run([sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", folder, folder / "source"], check=True)
-    return next(folder.glob("*.whl"))
+    build = "from setuptools.build_meta import build_sdist; build_sdist('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=folder / "source", check=True)
+    return next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist):
+    """Built from the sdist, so that what holds for the wheel holds for both."""
+    subprocess.run([sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", sdist.parent, sdist], check=True)
+    return next(sdist.parent.glob("*.whl"))
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
@@ -85,11 +93,20 @@ def assert_only_loopback(network):
     assert {line.split(" ", 1)[1] for line in network} == {"127.0.0.1"}
 
 
+def test_the_sdist_holds_real_files(sdist):
+    with tarfile.open(sdist) as archive:
+        members = archive.getmembers()
+
+    assert [member.name for member in members if not (member.isfile() or member.isdir())] == []
+    assert any(member.name.endswith("/mmga/scp/node.py") for member in members)
+
+
 def test_the_wheel_holds_every_file_of_every_package(wheel):
     held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
 
     sources = (path for package in PACKAGES for path in (CHECKOUT / package).rglob("*") if path.is_file())
-    assert held == {f"mmga/{path.relative_to(CHECKOUT)}" for path in sources if path.suffix != ".pyc"}
+    expected = {f"mmga/{path.relative_to(CHECKOUT)}" for path in sources if path.suffix != ".pyc"}
+    assert held == expected | {"mmga/__init__.py", "mmga/py.typed"}
     assert {"mmga/conf/default.toml", "mmga/weights/manifest.json", "mmga/scp/ledger/env.py"} <= held
     assert {Path(name).parent.name for name in held if name.endswith(".safetensors")} == {"weights"}
     assert wheel.stat().st_size < 60e6

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+PACKAGES = sorted(path.name for path in (CHECKOUT / "mmga").iterdir() if path.is_symlink())
+"""The folders at the top that install under ``mmga``."""
 IMPORT_PATH = os.pathsep.join([str(CHECKOUT), str(CHECKOUT / "tests")])
 """The PYTHONPATH with which a child process imports this checkout and its test support."""
 SHARED = CHECKOUT.parent / "shared"
