@@ -11,7 +11,7 @@ from mmga.admin.analyze.process_pool import map_in_processes
 
 BUSY_FOR_EVER = """
 import signal
-from mmga.admin.forks import map_in_processes
+from mmga.admin.analyze.process_pool import map_in_processes
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
