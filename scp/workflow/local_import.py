@@ -58,9 +58,11 @@ def local_import(settings: Settings, *, sender: str, origin: str, watched: bool 
     ``sender`` is an AE title, for the routing rules and the ledger. The caller decides who may send: ``[[senders]]``
     does not apply. ``origin`` goes in the audit trail. Unless ``watched``, the sender's silence is no problem.
 
-    >>> with local_import(settings, sender="WEB", origin="10.1.2.3") as batch:  # doctest: +SKIP
-    ...     batch.store(path.open("rb")).status
-    <Status.SUCCESS: 0>
+    >>> from io import BytesIO
+    >>> settings = Settings(node={"data_dir": "data"})
+    >>> with local_import(settings, sender="WEB", origin="10.1.2.3") as session:
+    ...     session.store(BytesIO(b"not DICOM")).status.name
+    'CANNOT_UNDERSTAND'
     """
     try:
         association = AssociationInfo(TypeAdapter(AETitle).validate_python(sender), origin, watched)

@@ -52,7 +52,8 @@ def export_series(
     UIDs that are not given are new. An instance's UID follows from the series' UID and its height, so exporting again
     under the same UIDs gives the same instances.
 
-    >>> for image in export_series(make_phantom()):  # doctest: +SKIP
+    >>> from mmga.training.phantom import make_phantom
+    >>> for image in export_series(make_phantom()):
     ...     image.save_as(f"{image.InstanceNumber}.dcm", enforce_file_format=True)
     """
     study_uid, series_uid = study_uid or generate_uid(None), series_uid or generate_uid(None)
