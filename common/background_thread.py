@@ -1,4 +1,4 @@
-"""Slow work leaves the node's own thread, which alone touches the ledger."""
+"""A thread for slow work, so that it does not hold up the node's own thread, which alone uses the ledger."""
 
 import threading
 from collections.abc import Callable
@@ -18,11 +18,13 @@ class BackgroundThread:
         threading.Thread(target=self._run, daemon=True).start()
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
+        """Queue ``work``. The future gets what it returns or raises."""
         future: Future[T] = Future()
         self._tasks.put((work, future))
         return future
 
     def close(self) -> None:
+        """End the thread after the queued tasks, without waiting for it."""
         self._tasks.put(None)
 
     def _run(self) -> None:

@@ -14,6 +14,7 @@ _logger.addHandler(logging.NullHandler())
 
 
 def timestamp(seconds: float) -> str:
+    """Seconds since 1970 as ISO 8601 text, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
@@ -24,6 +25,7 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_stderr() -> None:
+    """Send mmga's log, and the uncaught errors of threads, to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     _logger.addHandler(handler)
@@ -35,7 +37,7 @@ def log_to_stderr() -> None:
 
 
 def silence_libraries() -> None:
-    """Their warnings quote header values and addresses."""
+    """Turn off the logs and warnings of libraries, which quote header values and addresses."""
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
     for name in (
         "pydicom",
@@ -70,10 +72,12 @@ def database_complaint(error: BaseException) -> str:
 
 
 def info(event: str, **fields: object) -> None:
+    """Log ``event``, a fixed phrase, with ``fields`` as further keys of the line."""
     _logger.info(event, extra={"fields": fields})
 
 
 def warning(event: str, **fields: object) -> None:
+    """As :func:`info`, for something that an admin may need to know."""
     _logger.warning(event, extra={"fields": fields})
 
 

@@ -6,6 +6,7 @@ import psutil
 
 
 def local_user() -> str:
-    """The actor, where a caller names none."""
-    account, person = psutil.Process().username(), os.environ.get("SUDO_USER")
+    """The system account that runs this process, and the person behind it if that is known from ``sudo``."""
+    account = psutil.Process().username()
+    person = os.environ.get("SUDO_USER")
     return f"user {person} as {account}" if person else f"user {account}"

@@ -1,4 +1,4 @@
-"""How a process that runs the networks starts."""
+"""Set up a process: its garbage collector, and its end when its parent ends."""
 
 import gc
 import multiprocessing
@@ -29,7 +29,8 @@ def end_with_parent() -> None:
     """Have this process end when the one that started it does, even if that is killed."""
 
     def watch() -> None:
-        if parent := multiprocessing.parent_process():
+        parent = multiprocessing.parent_process()
+        if parent:
             parent.join()
             os._exit(1)
 

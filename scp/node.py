@@ -14,6 +14,7 @@ from sqlalchemy import func, select
 
 from mmga.common import logs
 from mmga.common.errors import MmgaError
+from mmga.common.extras import extra_needed
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.database import refuse_if_behind
@@ -64,7 +65,8 @@ class Node:
         folder.prepare()
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
-            self._ledger = ledger = stack.enter_context(ledger_of(settings, clock=clock, moving=True))
+            ledger = stack.enter_context(ledger_of(settings, clock=clock, moving=True))
+            self._ledger = ledger
             with ledger.begin() as tx:
                 refuse_if_behind(tx, folder)
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
@@ -86,11 +88,12 @@ class Node:
 
     @property
     def port(self) -> int:
+        """The port that the listener holds, which the system chose if the settings say 0."""
         return self._listener.port
 
     @property
     def is_busy(self) -> bool:
-        """An analysis or a delivery is under way, or the listener has news."""
+        """An analysis or a delivery is under way, or the listener has events that are not in the ledger yet."""
         return self._scheduler.is_busy or self._outbox.is_busy or bool(self._ingest.events)
 
     def _post(self, event: ReceiveEvent) -> None:
@@ -156,12 +159,13 @@ class Node:
         return min(waits_s)
 
     def run(self) -> None:
+        """Take steps until :meth:`stop`, and then wait a while for what is under way."""
         # Each association has a new thread, which glibc spreads over many heaps that each keep their peak.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         while not self._stopping:
             self.wake.clear()
             idle_s = self.step()
-            time.sleep(_SHORTEST_IDLE_S)  # News gathers meanwhile, and shares a transaction.
+            time.sleep(_SHORTEST_IDLE_S)  # Events gather meanwhile, and share a transaction.
             self.wake.wait(0 if self._stopping else idle_s - _SHORTEST_IDLE_S)
             if self._ingest.events:
                 time.sleep(max(self._gathering_until - time.monotonic(), 0))
@@ -183,6 +187,7 @@ class Node:
             tx.record("stopped", None)
 
     def close(self) -> None:
+        """Stop the workers, and give up the port, the ledger and the data folder."""
         self._resources.close()
 
 
@@ -218,14 +223,16 @@ def running(settings: Settings, **parts: Any) -> Iterator[Node]:
 
 @contextmanager
 def open_pool(settings: Settings, analyser: AnalyserFactory, processes: Any, wake: threading.Event) -> Iterator[Pool]:
+    """The node's own workers, warm, or those on other machines if a broker is set. ``wake`` is set when a job ends.
+
+    Raises :class:`MmgaError` if a worker cannot start, or the cluster's settings are incomplete.
+    """
     if not settings.cluster.broker_url:
         with warm_workers(settings, analyser, processes) as workers, closing(LocalPool(workers, wake)) as local:
             yield local
         return
     if not settings.cluster.database_url:
         raise MmgaError("cluster.broker_url needs cluster.database_url, since SQLite is not safe on shared storage")
-
-    from mmga.common.extras import extra_needed
 
     with extra_needed("cluster.broker_url"):
         from mmga.scp.cluster.remote_pool import RemotePool

@@ -45,7 +45,8 @@ def check(config: Config = None) -> None:
     from mmga.scp.operations.check import check as run_checks
     from mmga.scp.operations.check import check_console
 
-    settings, failed = load_settings(config), False
+    settings = load_settings(config)
+    failed = False
     console = check_console(settings)
     say(f"{'ok  ' if console.ok else 'warn'}  {console.name}: {console.detail}")  # The node runs without it.
     for result in run_checks(settings):

@@ -1,4 +1,4 @@
-"""The console's process, from the node's side. Nothing that befalls it stops the node. No web library is loaded."""
+"""The console's process, from the node's side. No failure of it stops the node. No web library is loaded."""
 
 import pickle
 import subprocess
@@ -24,17 +24,21 @@ class ConsoleProcess:
     """Keeps a console running from :meth:`start` until :meth:`close`. Unless ``logged``, the console logs nothing."""
 
     def __init__(self, settings: Settings, *, logged: bool = True) -> None:
-        self._settings, self._logged = settings, logged
-        self._closed, self._lock = threading.Event(), threading.Lock()
+        self._settings = settings
+        self._logged = logged
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
         self._announced = False
         self.tried = threading.Event()
         """Set once the first start has been tried, and any one-time link printed."""
 
     def start(self) -> None:
+        """Start the console in the background, and start it again whenever it ends."""
         threading.Thread(target=self._keep_running, name="console", daemon=True).start()
 
     def close(self) -> None:
+        """Kill the console, and wait until it has ended."""
         with self._lock:
             self._closed.set()
             if self._child:
@@ -63,15 +67,16 @@ class ConsoleProcess:
             with console_socket(self._settings.console) as listener:
                 console = self._settings.console.model_copy(update={"port": listener.getsockname()[1]})
                 self._settings = self._settings.model_copy(update={"console": console})
-                order = pickle.dumps((self._settings, listener.fileno(), self._logged))
+                arguments = pickle.dumps((self._settings, listener.fileno(), self._logged))
                 command = [sys.executable, "-P", "-m", "mmga.admin.console.server"]
-                child = self._child = subprocess.Popen(
+                child = subprocess.Popen(
                     command, bufsize=0, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], start_new_session=True
                 )
+                self._child = child
         with child:
             assert child.stdin
             with suppress(BrokenPipeError):
-                child.stdin.write(order)
+                child.stdin.write(arguments)
             logs.info("console started", url=console.address, pid=child.pid)
             self._announce()
             self.tried.set()

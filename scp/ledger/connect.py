@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from mmga.common.errors import MmgaError
+from mmga.common.extras import extra_needed
 from mmga.conf.cluster import shown
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Ledger, Transaction, open_engine, open_ledger
@@ -16,12 +17,14 @@ from mmga.scp.storage.data_dir import DataFolder
 @contextmanager
 def ledger_of(
     settings: Settings, *, clock: Callable[[], float] = time.time, writing: bool = True, moving: bool = False
-) -> Iterator["Ledger"]:
-    """The configured ledger, on SQLite or PostgreSQL. On either, writers' transactions go one at a time.
+) -> Iterator[Ledger]:
+    """Open the configured ledger, on SQLite or PostgreSQL. On either, writers' transactions go one at a time.
 
-    ``moving`` is for the holder of the data folder's lock: it lets the history on SQLite move to PostgreSQL.
+    ``moving`` is for the holder of the data folder's lock: it lets the history on SQLite move to PostgreSQL. Raises
+    :class:`MmgaError` if the ledger cannot be used, or belongs to another data folder.
     """
-    folder, url = DataFolder(settings.node.data_dir), settings.cluster.database_url
+    folder = DataFolder(settings.node.data_dir)
+    url = settings.cluster.database_url
     if not url:
         if folder.read_key():
             raise MmgaError(f"the ledger of data_dir {folder.root} is on PostgreSQL: set cluster.database_url")
@@ -31,13 +34,13 @@ def ledger_of(
             yield ledger
         return
 
-    from mmga.common.extras import extra_needed
     from mmga.scp.ledger import data_dir_key
 
     with extra_needed("cluster.database_url"):
         from mmga.scp.ledger.postgres import make_engine
 
-    name, make = shown(url), partial(make_engine, url)
+    name = shown(url)
+    make = partial(make_engine, url)
     if not folder.read_key():
         if folder.ledger.exists() and not moving:
             raise MmgaError(f"the ledger is still {folder.ledger}: it moves to PostgreSQL when the node next starts")
@@ -50,7 +53,10 @@ def ledger_of(
 
 @contextmanager
 def open_transaction(settings: Settings, *, clock: Clock = time.time, writing: bool = False) -> Iterator[Transaction]:
-    """A transaction on the ledger, from outside the node."""
+    """A transaction on the ledger, from outside the node. Pass ``writing`` to change anything.
+
+    Raises :class:`MmgaError` if no node has run in the data folder, or as :func:`ledger_of` does.
+    """
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
         raise MmgaError(f"no node has run in data_dir {folder.root}")

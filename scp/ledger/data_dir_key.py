@@ -21,6 +21,9 @@ _ROWS_A_PAGE = 2000
 
 
 def verify(ledger: Ledger, folder: DataFolder, name: str) -> None:
+    """Raise :class:`MmgaError` unless ``ledger`` holds the key of ``folder``. ``name`` is the ledger's, for the
+    message.
+    """
     with ledger.begin() as tx:
         key = tx.scalar(select(PairingRow.key))
     if key != folder.read_key():
@@ -29,17 +32,22 @@ def verify(ledger: Ledger, folder: DataFolder, name: str) -> None:
 
 
 def pair(ledger: Ledger, folder: DataFolder, name: str) -> None:
-    """If the folder has a ledger on SQLite, the caller must hold the folder's lock."""
+    """Give ``ledger`` and ``folder`` the same key, and copy any history from SQLite. For that, hold the folder's lock.
+
+    Raises :class:`MmgaError` if the ledger belongs to another folder, or lacks studies that this one has.
+    """
     folder.prepare()
     with ledger.begin() as tx:
-        if key := tx.scalar(select(PairingRow.key)):
+        key = tx.scalar(select(PairingRow.key))
+        if key:
             if key not in (folder.read_key(pending=True), folder.read_key()):
                 raise MmgaError(f"the ledger {name} is another data folder's: give each node an empty database")
         else:
             if folder.ledger.exists():
                 _take_history(tx, folder.ledger)
             refuse_if_behind(tx, folder)
-            tx.add(PairingRow(key=(key := secrets.token_hex(16))))
+            key = secrets.token_hex(16)
+            tx.add(PairingRow(key=key))
             folder.pending_key.write_text(key)
             sync(folder.pending_key)
             sync(folder.root)
@@ -59,7 +67,8 @@ def _take_history(tx: Transaction, path: Path) -> None:
 
 def copy_tables(source: Connection, target: Connection) -> int:
     """Every table that the source has, into the empty ones of a target at the same version. Returns the rows' count."""
-    old, new = MetaData(), MetaData()
+    old = MetaData()
+    new = MetaData()
     old.reflect(source, only=lambda name, _: name != "alembic_version")
     new.reflect(target, only=list(old.tables))
     foreign_keys = [foreign_key for table in new.tables.values() for foreign_key in table.foreign_key_constraints]
@@ -76,7 +85,7 @@ def _copy(source: Connection, old: Table, target: Connection, new: Table) -> int
         if isinstance(column.type, JSON):
             column.type.none_as_null = bool(column.nullable)
     count = 0
-    target.exec_driver_sql(f'ALTER TABLE "{new.name}" DISABLE TRIGGER USER')  # The tallies come as they are.
+    target.exec_driver_sql(f'ALTER TABLE "{new.name}" DISABLE TRIGGER USER')  # The state counts are copied too.
     for page in source.execute(select(old)).mappings().partitions(_ROWS_A_PAGE):
         target.execute(new.insert(), [dict(row) for row in page])
         count += len(page)

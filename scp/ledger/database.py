@@ -28,13 +28,17 @@ _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_sto
 def open_ledger(
     path: Path, *, clock: Callable[[], float] = time.time, writing: bool = True
 ) -> AbstractContextManager["Ledger"]:
-    """A ledger on SQLite, wherever it lies. For a node's, use :func:`ledger_of`."""
+    """Open a ledger on SQLite at ``path``. For a node's, use :func:`mmga.scp.ledger.connect.ledger_of`."""
     return open_engine(partial(_sqlite_engine, path), str(path), clock=clock, writing=writing)
 
 
 def refuse_if_behind(tx: "Transaction", folder: DataFolder) -> None:
-    """A ledger that is new, or older than the folder, would file new patients under the numbers of others."""
-    if (last := folder.last_study()) > (tx.scalar(select(func.max(StudyRow.id))) or 0):
+    """Raise :class:`MmgaError` if ``folder`` holds a study that the ledger does not know.
+
+    Such a ledger is new, or older than the folder, and would file new patients under the numbers of others.
+    """
+    last = folder.last_study()
+    if last > (tx.scalar(select(func.max(StudyRow.id))) or 0):
         raise MmgaError(
             f"{folder.study(last)} is of a study that the ledger does not know: "
             "bring back the ledger that belongs to this data_dir, or move the folders that are newer than it away"
@@ -45,6 +49,10 @@ def refuse_if_behind(tx: "Transaction", folder: DataFolder) -> None:
 def open_engine(
     make: Callable[..., Engine], name: str, *, clock: Callable[[], float], writing: bool
 ) -> Iterator["Ledger"]:
+    """Open the ledger on the engine that ``make(writing=...)`` gives, and migrate it if it is of an older version.
+
+    Raises :class:`MmgaError`, which quotes ``name``, if the database fails or is from a newer release.
+    """
     engine = make(writing=writing)
     try:
         with engine.begin() as connection:

@@ -1,4 +1,4 @@
-"""Between an analysis and its rows."""
+"""Read an analysis back from its rows."""
 
 from dataclasses import fields
 from typing import Any
@@ -12,15 +12,20 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
-_LESION, _EVIDENCE = TypeAdapter(StoredLesion), TypeAdapter[Evidence | None](Evidence | None)
+_LESION = TypeAdapter(StoredLesion)
+_EVIDENCE = TypeAdapter[Evidence | None](Evidence | None)
 
 
 def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
-    """Its sides are what stands. It is newer than the report's when images came again and changed nothing."""
+    """The analysis that gives the study's verdict, or None before the first.
+
+    It is newer than the report's when images came again and changed nothing.
+    """
     return tx.scalar(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id.desc()).limit(1))
 
 
 def stored_sides(analysis: AnalysisRow) -> dict[Side, StoredSideFinding]:
+    """The finding and the lesion of each side."""
     return {Side(row.side): _stored_side(row) for row in analysis.sides}
 
 
@@ -39,6 +44,5 @@ def _stored_side(row: SideRow) -> StoredSideFinding:
     )
     if row.sop_instance_uid is None:
         return StoredSideFinding(finding)
-    return StoredSideFinding(
-        finding, _LESION.validate_python({each.name: getattr(row, each.name) for each in fields(StoredLesion)})
-    )
+    columns = {each.name: getattr(row, each.name) for each in fields(StoredLesion)}
+    return StoredSideFinding(finding, _LESION.validate_python(columns))

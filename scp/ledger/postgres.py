@@ -51,7 +51,8 @@ class _WithoutNul(StrDumperUnknown):
 
 
 def _configure(connection: Any, record: object) -> None:
-    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+    encoding = connection.info.parameter_status("server_encoding")
+    if encoding != "UTF8":
         connection.close()
         raise MmgaError(f"the ledger's database is in {encoding}, which cannot hold every name: create it as UTF8")
     connection.adapters.register_dumper(str, _WithoutNul)

@@ -28,25 +28,26 @@ class NoScoreError(Exception):
 
 
 def list_studies(tx: Transaction) -> list[Entry]:
+    """Every study in the ledger, in no particular order."""
     query = select(StudyRow.id, StudyRow.uid, StudyRow.accession, StudyRow.state, StudyRow.backfill)
     return [Entry(*row) for row in tx.execute(query)]
 
 
 def latest_analysis_id() -> ScalarSelect[Any]:
-    """Of each study in the query around it."""
+    """A subquery for the ID of the latest analysis of each study in the query around it."""
     each = aliased(AnalysisRow)
     return select(func.max(each.id)).where(each.study_id == StudyRow.id).correlate(StudyRow).scalar_subquery()
 
 
 def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:
-    """The finished studies that stand as flagged or not flagged after that bundle's analysis, and which."""
+    """By ledger number, whether each study is flagged. Only finished studies that this bundle assessed are included."""
     query = select(StudyRow.id, StudyRow.flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
     assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(PENDING_STATES)
     return {row.id: row.flagged for row in tx.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))}
 
 
 def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
-    """The score of a study that stands as flagged or not flagged, if that bundle gave it.
+    """The score of a study that is flagged or not flagged. Raises :class:`NoScoreError` unless that bundle gave it one.
 
     It comes from the latest analysis, which is newer than the report when images came again and changed no verdict.
     """

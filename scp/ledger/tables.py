@@ -58,6 +58,7 @@ class BackfillClaimState(enum.StrEnum):
 
 
 OPEN = (BackfillClaimState.FETCHING, BackfillClaimState.ANALYSING)
+"""The states of a claim whose backfill is still at work on the study."""
 JUDGED = ("flagged", "not_flagged", "not_assessed")
 """The verdicts of studies that were not skipped."""
 
@@ -113,7 +114,7 @@ class StudyRow(Row):
     model: Mapped[str] = mapped_column(default="")
     station: Mapped[str] = mapped_column(default="")
     verdict: Mapped[str | None]
-    """As it stands after the latest analysis. None before the first, and once it is corrected."""
+    """After the latest analysis. None before the first, and once it is corrected."""
     score: Mapped[float | None]
     flagged: Mapped[bool] = mapped_column(default=False)
     """Repeats the verdict, so that one index gives the flagged first and then the newest."""
@@ -128,7 +129,9 @@ class StudyRow(Row):
     revision: Mapped[int] = mapped_column(default=0)
     """Rises whenever images arrive, which makes an analysis that was under way stale."""
     released: Mapped[bool] = mapped_column(default=False)
+    """Every association that brought its images has ended, the last one cleanly."""
     overtaken: Mapped[bool] = mapped_column(default=False)
+    """Images arrived during its last analysis."""
     failures: Mapped[int] = mapped_column(default=0)
     first_arrival_at: Mapped[float] = mapped_column(index=True)
     quiet_since: Mapped[float]
@@ -150,7 +153,10 @@ class StudyRow(Row):
     )
 
     def set_verdict(self, verdict: str | None, score: float | None = None) -> None:
-        self.verdict, self.score, self.flagged = verdict, score, verdict == "flagged"
+        """Set the verdict and the score, and keep ``flagged`` in step."""
+        self.verdict = verdict
+        self.score = score
+        self.flagged = verdict == "flagged"
 
     @property
     def issued(self) -> "ReportRow | None":
@@ -164,8 +170,10 @@ class StudyRow(Row):
     @property
     def published(self) -> "ReportRow | None":
         """The latest report of which any part may have reached a destination, under this identity or an earlier."""
-        left = (report for report in reversed(self.reports) if any(delivery.sends for delivery in report.deliveries))
-        return next(left, None) or (self.corrects.published if self.corrects else None)
+        for report in reversed(self.reports):
+            if any(delivery.sends for delivery in report.deliveries):
+                return report
+        return self.corrects.published if self.corrects else None
 
 
 class BackfillClaimRow(Row):
@@ -292,14 +300,16 @@ class ReportRow(Row):
     editions: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """By destination, each :class:`ReportVariant` other than that of the columns above."""
     kinds: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """Of the files of every edition: "sr", "sc", "gsps", "kos" or "seg"."""
+    """Of the files of every variant: "sr", "sc", "gsps", "kos" or "seg"."""
 
     study: Mapped[StudyRow] = relationship(back_populates="reports")
     analysis: Mapped[AnalysisRow] = relationship()
     deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
 
     def variant(self, destination: str) -> ReportVariant:
-        if other := self.editions.get(destination):
+        """The report as the destination of this name gets it."""
+        other = self.editions.get(destination)
+        if other:
             return ReportVariant(**other)
         return ReportVariant(self.files, self.citation, self.sentences, self.replaces_id)
 

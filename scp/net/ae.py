@@ -24,7 +24,7 @@ DISCARDED_SOP_CLASSES = (
 
 
 def application_entity(settings: Settings) -> AE:
-    """The node, as either end of an association."""
+    """The node as either end of an association: its AE title, implementation and time limits, with no contexts yet."""
     ae = AE(settings.node.ae_title)
     ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
     ae.implementation_version_name = IMPLEMENTATION_VERSION_NAME

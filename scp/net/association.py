@@ -26,17 +26,32 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from mmga.common import logs
 from mmga.conf.destinations import DimseDestination
-from mmga.scp.net import association
 from mmga.scp.net.dimse import DimseSession, PresentationContext, Receiver
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
 
 MAX_PDU_BYTES = 1 << 20
 _PDU_HEADER = struct.Struct(">BxI")
 _ITEM_HEADER = struct.Struct(">BxH")
-_TITLES, _FIRST_ITEM = slice(4, 36), 68  # PS3.8 table 9-11
-_APPLICATION, _PRESENTATION, _USER, _MAXIMUM_LENGTH, _ROLE = 0x10, 0x20, 0x50, 0x51, 0x54
-_ASSOCIATE, _DATA, _RELEASE, _ABORT = 1, 4, 5, 7  # PS3.8 section 9.3
-_BY_USER, _BY_PROVIDER = 0, 2
+_TITLES = slice(4, 36)  # PS3.8 table 9-11
+_FIRST_ITEM = 68
+
+# Item types, PS3.8 section 9.3.2 and PS3.7 Annex D
+_APPLICATION = 0x10
+_PRESENTATION = 0x20
+_USER = 0x50
+_MAXIMUM_LENGTH = 0x51
+_ROLE = 0x54
+
+# PDU types, PS3.8 section 9.3
+_ASSOCIATE = 1
+_DATA = 4
+_RELEASE = 5
+_ABORT = 7
+
+# Sources of an abort, PS3.8 table 9-26
+_BY_USER = 0
+_BY_PROVIDER = 2
+
 _TRANSFERRING = "Sta6"  # PS3.8 section 9.2
 _READ_BYTES = 1 << 18
 _REQUESTS_REMEMBERED = 32
@@ -64,9 +79,11 @@ _UNKNOWN_VERSION = Rejection(1, 2, 2)
 class AssociationPolicy(Protocol):
     """Decides who is served."""
 
-    def opens_to(self, address: str, *, connections: int) -> bool: ...
+    def opens_to(self, address: str, *, connections: int) -> bool:
+        """Whether to keep a new connection from ``address``, which makes ``connections`` open ones."""
 
-    def admit(self, *, address: str, calling: str, called: str) -> Receiver | Rejection: ...
+    def admit(self, *, address: str, calling: str, called: str) -> Receiver | Rejection:
+        """The receiver of a new association's instances, or why the association is rejected."""
 
 
 class _Negotiated(NamedTuple):
@@ -90,17 +107,21 @@ def _essentials(request: bytes) -> bytes:
 
 
 def _items(content: bytes, *wanted: int) -> Iterator[bytes]:
+    """The items of the ``wanted`` types, each with its header."""
     stream = io.BytesIO(content)
-    while header := stream.read(_ITEM_HEADER.size):
-        kind, length = _ITEM_HEADER.unpack(header)
-        if len(value := stream.read(length)) < length:
+    while stream.tell() < len(content):
+        kind, length = _ITEM_HEADER.unpack(stream.read(_ITEM_HEADER.size))
+        value = stream.read(length)
+        if len(value) < length:
             raise ValueError(f"an item of type {kind} is cut short")
-        if kind in wanted:
-            value = b"".join(_items(value, _MAXIMUM_LENGTH, _ROLE)) if kind == _USER else value
-            yield _ITEM_HEADER.pack(kind, len(value)) + value
+        if kind not in wanted:
+            continue
+        if kind == _USER:
+            value = b"".join(_items(value, _MAXIMUM_LENGTH, _ROLE))
+        yield _ITEM_HEADER.pack(kind, len(value)) + value
 
 
-class _Inflow(io.RawIOBase):
+class _DeadlineReader(io.RawIOBase):
     """What a peer sends before a deadline."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -114,12 +135,14 @@ class _Inflow(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left_s := self._deadline - time.monotonic()) <= 0:
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0:
             raise TimeoutError
         self._connection.settimeout(left_s)
         # Or a sender that uses Nagle's algorithm waits 40 ms an instance.
         self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        if not (count := self._connection.recv_into(buffer)):
+        count = self._connection.recv_into(buffer)
+        if not count:
             raise ConnectionError
         return count
 
@@ -134,8 +157,8 @@ class _Handler(RequestHandler):
         self.request.settimeout(self.ae.acse_timeout)
         if isinstance(self.request, ssl.SSLSocket):
             self.request.do_handshake()
-        self._inflow = _Inflow(self.request)
-        self._reader = io.BufferedReader(self._inflow, _READ_BYTES)
+        self._socket_reader = _DeadlineReader(self.request)
+        self._reader = io.BufferedReader(self._socket_reader, _READ_BYTES)
         try:
             self._answer_request()
         except TimeoutError:
@@ -151,7 +174,8 @@ class _Handler(RequestHandler):
 
     def _answer_request(self) -> None:
         _, body = self._read_pdu(_ASSOCIATE, within_s=self.ae.acse_timeout)
-        if not (negotiated := self.server.negotiate(_essentials(body))):
+        negotiated = self.server.negotiate(_essentials(body))
+        if not negotiated:
             self.request.sendall(_UNKNOWN_VERSION.encode())
             return
         receiver = self.server.policy.admit(
@@ -180,7 +204,7 @@ class _Handler(RequestHandler):
                 receiver.prepare()
 
     def _read_pdu(self, *expected: int, within_s: float | None) -> tuple[int, bytes]:
-        self._inflow.allow(within_s)
+        self._socket_reader.allow(within_s)
         kind, length = _PDU_HEADER.unpack(self._reader.read(_PDU_HEADER.size))
         if kind == _ABORT:
             raise ConnectionAbortedError
@@ -188,12 +212,13 @@ class _Handler(RequestHandler):
             raise ValueError(f"a PDU of type {kind} is out of place")
         if length > MAX_PDU_BYTES:
             raise ValueError(f"a PDU of {length} bytes is past the limit")
-        self._inflow.allow(within_s)
+        self._socket_reader.allow(within_s)
         return kind, self._reader.read(length)
 
     def _abort(self, source: int) -> None:
         pdu = A_ABORT_RQ()
-        pdu.source, pdu.reason_diagnostic = source, 0
+        pdu.source = source
+        pdu.reason_diagnostic = 0
         with contextlib.suppress(OSError):
             self.request.setblocking(False)
             self.request.send(pdu.encode())
@@ -221,8 +246,10 @@ class Server(ThreadedAssociationServer):
         if not request.protocol_version & 1:
             return None
         assoc = Association(self.ae, "acceptor")  # It is never started, and has no socket.
-        assoc.requestor.primitive, ours = request.to_primitive(), assoc.acceptor
-        ours.maximum_length, ours.supported_contexts = MAX_PDU_BYTES, self.contexts
+        assoc.requestor.primitive = request.to_primitive()
+        ours = assoc.acceptor
+        ours.maximum_length = MAX_PDU_BYTES
+        ours.supported_contexts = self.contexts
         ours.implementation_class_uid = self.ae.implementation_class_uid
         ours.implementation_version_name = self.ae.implementation_version_name
         assoc.acse.negotiate_association()
@@ -273,7 +300,10 @@ class _Dimse(DIMSEServiceProvider):
 
 
 def why_rejected(assoc: Association) -> str | None:
-    """pynetdicom takes a very quick rejection for a failure to connect, and leaves it unread."""
+    """The peer's reason for rejecting ``assoc``, or None if it did not.
+
+    pynetdicom takes a very quick rejection for a failure to connect, and leaves it unread.
+    """
     answer = assoc.acceptor.primitive or assoc.dul.peek_next_pdu()
     return answer.reason_str if isinstance(answer, A_ASSOCIATE) and answer.result else None
 
@@ -320,13 +350,20 @@ def associate(
 
 
 def require_established(assoc: Association, peer: DimseDestination, needed: Iterable[str]) -> None:
-    if reason := association.why_rejected(assoc):
+    """Raise :class:`PeerError` if ``peer`` accepted none of the ``needed`` SOP classes.
+
+    Raise :class:`PeerUnreachableError` if it rejected the association, or there is none for another reason.
+    """
+    reason = why_rejected(assoc)
+    if reason:
         raise PeerUnreachableError(f"it rejected the association: {reason}")
     if assoc.rejected_contexts and not assoc.accepted_contexts:
         raise PeerError(refusal_of(needed))
     if not assoc.is_established:
-        raise PeerUnreachableError(f"no {'TLS ' * peer.tls}association with {peer.host} port {peer.port}")
+        kind = "TLS association" if peer.tls else "association"
+        raise PeerUnreachableError(f"no {kind} with {peer.host} port {peer.port}")
 
 
 def refusal_of(sop_classes: Iterable[str]) -> str:
+    """The message for a peer that does not accept these SOP Class UIDs."""
     return f"it refuses {' and '.join(UID(sop_class).name for sop_class in sop_classes)}"

@@ -22,8 +22,13 @@ _UNCHUNKED_BYTES = 1 << 40
 def open_client(
     peer: DicomwebDestination, timing: Timing, *, chunk_bytes: int = _UNCHUNKED_BYTES
 ) -> Iterator[DICOMwebClient]:
-    """Errors are put in our own words, since the libraries' may quote a response or a credential."""
-    where, timeout = urlsplit(peer.url).netloc, (timing.connect_timeout_s, timing.idle_timeout_s)
+    """A client for ``peer``. A request larger than ``chunk_bytes`` is sent in chunks.
+
+    A failure in the block is raised as :class:`PeerError` or :class:`PeerUnreachableError`, in our own words, since
+    the libraries' may quote a response or a credential.
+    """
+    where = urlsplit(peer.url).netloc
+    timeout = (timing.connect_timeout_s, timing.idle_timeout_s)
     if peer.trusted_certificates and not peer.trusted_certificates.exists():
         raise PeerError(f"trusted_certificates {peer.trusted_certificates} does not exist")
     with _session(peer) as session:
@@ -58,7 +63,8 @@ class _Session(requests.Session):
 def _session(peer: DicomwebDestination) -> requests.Session:
     """Images and credentials go to the url alone: through no proxy of the environment's, and after no redirect."""
     session = _Session()
-    session.trust_env, session.max_redirects = False, 0
+    session.trust_env = False
+    session.max_redirects = 0
     session.verify = str(peer.trusted_certificates) if peer.trusted_certificates else True
     session.headers["Accept"] = "application/dicom+json"
     session.hooks["response"].append(_bare_media_type)
@@ -78,5 +84,8 @@ def _bare_media_type(response: requests.Response, **options: Any) -> None:
 
 
 def never_connected(error: requests.RequestException) -> bool:
-    """urllib3 wraps a failure to connect in an error with a ``reason``, and leaves a broken exchange bare."""
+    """Whether the request failed before anything was sent.
+
+    urllib3 wraps a failure to connect in an error with a ``reason``, and leaves a broken exchange bare.
+    """
     return not isinstance(error, requests.exceptions.SSLError) and any(hasattr(each, "reason") for each in error.args)

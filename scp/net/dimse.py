@@ -14,10 +14,28 @@ from pydicom.filereader import data_element_generator
 
 COMMITMENT = "1.2.840.10008.1.20.1"
 """Storage Commitment Push Model, the one class whose events are taken."""
-_CLASS, _FIELD, _ID, _ANSWERED_ID, _DATA_SET_TYPE = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
-_STATUS, _COMMENT, _INSTANCE = 0x0900, 0x0902, 0x1000
-_STORE, _ECHO, _EVENT_REPORT, _RESPONSE, _NO_DATA_SET = 0x0001, 0x0030, 0x0100, 0x8000, 0x0101
-_IS_COMMAND, _IS_LAST = 1, 2
+
+# Command elements, PS3.7 table E.1-1
+_CLASS = 0x0002
+_FIELD = 0x0100
+_ID = 0x0110
+_ANSWERED_ID = 0x0120
+_DATA_SET_TYPE = 0x0800
+_STATUS = 0x0900
+_COMMENT = 0x0902
+_INSTANCE = 0x1000
+
+# Values of Command Field, and of Command Data Set Type
+_STORE = 0x0001
+_ECHO = 0x0030
+_EVENT_REPORT = 0x0100
+_RESPONSE = 0x8000
+_NO_DATA_SET = 0x0101
+
+# Bits of the message control header, PS3.8 section E.2
+_IS_COMMAND = 1
+_IS_LAST = 2
+
 _MAX_COMMAND_BYTES = 4096
 _US = struct.Struct("<H")
 _FRAGMENT = struct.Struct(">IBB")
@@ -48,16 +66,20 @@ class PresentationContext(NamedTuple):
 class Receiver(Protocol):
     """Takes the instances of one association, one after another."""
 
-    def begin(self, context: PresentationContext, sop_instance_uid: bytes) -> None: ...
+    def begin(self, context: PresentationContext, sop_instance_uid: bytes) -> None:
+        """A request has come, and its data set follows."""
 
-    def write(self, fragment: memoryview) -> None: ...
+    def write(self, fragment: memoryview) -> None:
+        """Take the next fragment of the data set."""
 
-    def finish(self) -> StoreResponse: ...
+    def finish(self) -> StoreResponse:
+        """The data set is whole. Returns what to answer."""
 
     def prepare(self) -> None:
         """A response has left, and the sender is busy with its next instance."""
 
-    def close(self, *, released: bool) -> None: ...
+    def close(self, *, released: bool) -> None:
+        """The association has ended: ``released``, or else aborted or broken."""
 
 
 class DimseSession:
@@ -75,9 +97,11 @@ class DimseSession:
             length, context_id, control = _FRAGMENT.unpack_from(body)
             if not 2 <= length <= len(body) - 4 or context_id not in self._contexts:
                 raise ValueError(f"a fragment of {length} bytes in context {context_id} does not fit")
-            fragment, body = body[_FRAGMENT.size : length + 4], body[length + 4 :]
+            fragment = body[_FRAGMENT.size : length + 4]
+            body = body[length + 4 :]
             take = self._take_command if control & _IS_COMMAND else self._take_data
-            if response := take(fragment, self._contexts[context_id], bool(control & _IS_LAST)):
+            response = take(fragment, self._contexts[context_id], bool(control & _IS_LAST))
+            if response:
                 item = _FRAGMENT.pack(len(response) + 2, context_id, _IS_COMMAND | _IS_LAST) + response
                 yield struct.pack(">BxI", 4, len(item)) + item
 
@@ -90,7 +114,8 @@ class DimseSession:
         elements = data_element_generator(BytesIO(self._command), is_implicit_VR=True, is_little_endian=True)
         command = {int(element.tag): element.value or b"" for element in elements}
         self._command = b""
-        (field,), (data_set_type,) = _US.unpack(command[_FIELD]), _US.unpack(command[_DATA_SET_TYPE])
+        (field,) = _US.unpack(command[_FIELD])
+        (data_set_type,) = _US.unpack(command[_DATA_SET_TYPE])
         if field == _ECHO:
             return _response(command, StoreResponse())
         served = _EVENT_REPORT if context.sop_class_uid == COMMITMENT else _STORE
@@ -106,7 +131,8 @@ class DimseSession:
         self._receiver.write(fragment)
         if not is_last:
             return None
-        command, self._storing = self._storing, None
+        command = self._storing
+        self._storing = None
         return _response(command, self._receiver.finish())
 
 

@@ -20,12 +20,14 @@ def transaction_uid(root: str) -> str:
 
 
 def request(transaction: str, instances: Iterable[tuple[str, str]]) -> Dataset:
-    """``instances`` are SOP Class and Instance UIDs."""
+    """The N-ACTION data set under the UID ``transaction``. ``instances`` are pairs of SOP Class and Instance UID."""
     action = Dataset()
-    action.TransactionUID, action.ReferencedSOPSequence = transaction, []
+    action.TransactionUID = transaction
+    action.ReferencedSOPSequence = []
     for sop_class, sop_uid in instances:
         item = Dataset()
-        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class, sop_uid
+        item.ReferencedSOPClassUID = sop_class
+        item.ReferencedSOPInstanceUID = sop_uid
         action.ReferencedSOPSequence.append(item)
     return action
 
@@ -42,11 +44,16 @@ class CommitmentResult:
 
     @classmethod
     def of(cls, report: Dataset) -> Self:
-        kept, failed = (report.get(keyword) or () for keyword in ("ReferencedSOPSequence", "FailedSOPSequence"))
-        kept_uids, failed_uids = ({str(item.ReferencedSOPInstanceUID) for item in items} for items in (kept, failed))
+        """From the event information of an N-EVENT-REPORT. An instance that is in both of its lists has failed."""
+        kept = report.get("ReferencedSOPSequence") or ()
+        failed = report.get("FailedSOPSequence") or ()
+        kept_uids = {str(item.ReferencedSOPInstanceUID) for item in kept}
+        failed_uids = {str(item.ReferencedSOPInstanceUID) for item in failed}
         reasons = tuple(sorted({int(item.get("FailureReason") or 0) for item in failed}))
-        return cls(str(report.TransactionUID).rpartition(".")[0], frozenset(kept_uids - failed_uids), reasons)
+        root = str(report.TransactionUID).rpartition(".")[0]
+        return cls(root, frozenset(kept_uids - failed_uids), reasons)
 
     @classmethod
     def decode(cls, content: bytes, transfer_syntax_uid: str) -> Self:
+        """As :meth:`of`, from the encoded data set. Raises whatever pydicom does if it is damaged."""
         return cls.of(decode(BytesIO(content), transfer_syntax_uid == ImplicitVRLittleEndian, True))

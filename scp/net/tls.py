@@ -7,7 +7,10 @@ from mmga.conf.settings import Settings
 
 
 def context(settings: Settings, *, server: bool) -> ssl.SSLContext:
-    """For the listener, or for a destination, whose certificate must then name its ``host``."""
+    """A TLS context for the listener (``server``), or for a destination, whose certificate must then name its ``host``.
+
+    Raises :class:`MmgaError` if a file in ``[tls]`` cannot be read or used.
+    """
     files = settings.tls
     assert files, "the schema requires [tls] wherever tls = true"
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)

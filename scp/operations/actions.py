@@ -1,6 +1,7 @@
 """What an admin can change in the ledger. A running node notices within a second."""
 
 import time
+from collections.abc import Sequence
 
 from sqlalchemy import select
 
@@ -11,7 +12,7 @@ from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, is_silent
-from mmga.scp.ledger.tables import DeliveryState, ReportRow, ReportState, StudyRow, StudyState
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow, StudyState
 from mmga.scp.operations.status import ALERTS, EXPIRED, silent_senders
 from mmga.scp.workflow import report_routing, study_state
 from mmga.scp.workflow.finalise_report import queue_delivery
@@ -25,38 +26,46 @@ def resend(
     actor: str | None = None,
     clock: Clock = time.time,
 ) -> int:
-    """Queue a study's current report wherever it is taken, or else each given-up report where it is lacking.
+    """Queue the named study's current report for every destination that takes it. The objects keep their UIDs.
 
-    Returns how many deliveries were queued. The objects keep their UIDs.
+    With no study named, queue each report that was given up, for the destinations that lack it. Returns how many
+    deliveries were queued. Raises :class:`MmgaError` in silent mode, or if the study has no report that can be sent.
     """
-    count, named = 0, study_uid is not None or study_id is not None
+    actor = actor or local_user()
+    is_named = study_uid is not None or study_id is not None
+    count = 0
     with open_transaction(settings, clock=clock, writing=True) as tx:
         if settings.node.silent or is_silent(tx, settings):
             raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
-        if named:
+        if is_named:
             reports = _current_reports(tx, study_uid, study_id, settings)
         else:
-            expired, names = (
-                tx.scalars(EXPIRED).all(),
-                {destination.name for destination in settings.effective_destinations},
-            )
-            for delivery in (each for each in expired if each.retracts and each.destination in names):
-                delivery.state, delivery.owed_since, delivery.due_at = DeliveryState.PENDING, tx.now, tx.now
-                study, count = delivery.report.study, count + 1
-                detail = f"retraction of report {delivery.report_id} to {delivery.destination}"
-                tx.record("resend", study, detail, actor=actor or local_user())
-                study_state.settle(tx, study)
+            expired = tx.scalars(EXPIRED).all()
+            count += _requeue_retractions(tx, expired, settings, actor=actor)
             reports = list(dict.fromkeys(delivery.report for delivery in expired if not delivery.retracts))
         for report in reports:
             served = {old.destination for old in report.deliveries if old.state is DeliveryState.DELIVERED}
-            destinations = [
+            wanted = [
                 destination
                 for destination in settings.effective_destinations
-                if named or destination.name not in served
+                if (is_named or destination.name not in served) and report_routing.takes(destination, report)
             ]
-            wanted = [destination for destination in destinations if report_routing.takes(destination, report)]
-            count += _requeue(tx, report, wanted, actor=actor or local_user())
+            count += _requeue(tx, report, wanted, actor=actor)
     return count
+
+
+def _requeue_retractions(tx: Transaction, expired: Sequence[DeliveryRow], settings: Settings, *, actor: str) -> int:
+    """Only those whose destination is still in the config. Returns how many."""
+    names = {destination.name for destination in settings.effective_destinations}
+    retractions = [delivery for delivery in expired if delivery.retracts and delivery.destination in names]
+    for delivery in retractions:
+        delivery.state = DeliveryState.PENDING
+        delivery.owed_since = tx.now
+        delivery.due_at = tx.now
+        study = delivery.report.study
+        tx.record("resend", study, f"retraction of report {delivery.report_id} to {delivery.destination}", actor=actor)
+        study_state.settle(tx, study)
+    return len(retractions)
 
 
 def _named(tx: Transaction, study_uid: str | None, study_id: int | None) -> list[StudyRow]:
@@ -69,7 +78,8 @@ def _current_reports(
     tx: Transaction, study_uid: str | None, study_id: int | None, settings: Settings
 ) -> list[ReportRow]:
     issued = (study.issued for study in _named(tx, study_uid, study_id))
-    if not (reports := [report for report in issued if report and report.state is ReportState.CURRENT]):
+    reports = [report for report in issued if report and report.state is ReportState.CURRENT]
+    if not reports:
         raise MmgaError(f"study {study_id or study_uid!r} has no report")
     if not any(
         report_routing.is_open_to(destination, report.study)
@@ -77,7 +87,8 @@ def _current_reports(
         for report in reports
     ):
         raise MmgaError(f"study {study_id or study_uid!r} is backfill, which only `mmga backfill --send` sends")
-    if not (reports := [report for report in reports if report.folder]):
+    reports = [report for report in reports if report.folder]
+    if not reports:
         raise MmgaError(f"the report of study {study_id or study_uid!r} is no longer kept: see timing.keep_images_days")
     return reports
 
@@ -87,13 +98,13 @@ def _requeue(tx: Transaction, report: ReportRow, destinations: list[Destination]
     for old in report.deliveries:
         if old.state is DeliveryState.EXPIRED:
             old.state = DeliveryState.CANCELLED
-    names = [
-        destination.name
-        for destination in destinations
-        if destination.name in pending or queue_delivery(tx, report, destination)
-    ]
-    for name in pending.keys() & names:
-        pending[name].due_at = tx.now
+    names = []
+    for destination in destinations:
+        if destination.name in pending:
+            pending[destination.name].due_at = tx.now
+            names.append(destination.name)
+        elif queue_delivery(tx, report, destination):
+            names.append(destination.name)
     tx.record("resend", report.study, f"report {report.id} to {', '.join(names) or 'no destination'}", actor=actor)
     study_state.settle(tx, report.study)
     return len(names)
@@ -107,20 +118,26 @@ def analyse_again(
     actor: str | None = None,
     clock: Clock = time.time,
 ) -> int:
-    """Queue a study whose images are held, for today's weights, rules and operating point. Returns how many.
+    """Queue a study whose images are held, for today's weights, rules and operating point. Returns how many were
+    queued.
 
-    As with any analysis, a new report follows only from a material change.
+    As with any analysis, a new report follows only from a material change. Raises :class:`MmgaError` if there is no
+    such study, or its images are gone.
     """
     with open_transaction(settings, clock=clock, writing=True) as tx:
-        if not (found := _named(tx, study_uid, study_id)):
+        found = _named(tx, study_uid, study_id)
+        if not found:
             raise MmgaError(f"there is no study {study_id or study_uid!r}, or it was corrected")
-        if not (held := [study for study in found if any(series.instance_count for series in study.series)]):
+        held = [study for study in found if any(series.instance_count for series in study.series)]
+        if not held:
             raise MmgaError(f"the images of study {study_id or study_uid!r} are no longer kept: send them again")
         for study in held:
             for series in study.series:
                 if series.instance_count <= settings.limits.series_instances:
-                    series.failures, series.set_aside = 0, None
-            study.rerun, study.failures = True, 0
+                    series.failures = 0
+                    series.set_aside = None
+            study.rerun = True
+            study.failures = 0
             study_state.reopen(tx, study)
             study_state.schedule(study, settings.timing)
             study.due_at = max(study.due_at or 0, tx.now)  # Behind the studies that are waiting already.
@@ -132,13 +149,15 @@ def acknowledge(settings: Settings, *, actor: str | None = None, clock: Clock = 
     """Clear the alerts, drop the deliveries that were given up, and forget silent senders. Returns how many."""
     actor = actor or local_user()
     with open_transaction(settings, clock=clock, writing=True) as tx:
-        alerts, expired = tx.scalars(ALERTS).all(), tx.scalars(EXPIRED).all()
+        alerts = tx.scalars(ALERTS).all()
+        expired = tx.scalars(EXPIRED).all()
         senders = tx.scalars(silent_senders(settings, now=tx.now)).all()
         for event in alerts:
             event.alert = False
             tx.record("acknowledged", event.study, event.action, actor=actor)
         for delivery in expired:
-            delivery.state, study = DeliveryState.CANCELLED, delivery.report.study
+            delivery.state = DeliveryState.CANCELLED
+            study = delivery.report.study
             what = "the retraction of report" if delivery.retracts else "report"
             lost = f"{what} {delivery.report_id} never reached {delivery.destination}"
             tx.record("acknowledged", study, lost, actor=actor)

@@ -25,12 +25,15 @@ from mmga.weights.manifest import Bundle
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check, as a line of ``mmga check``."""
+
     name: str
     ok: bool
     detail: str
 
 
 def check(settings: Settings) -> Iterator[Check]:
+    """Try the data folder, the port, the weights, any cluster and each destination, and yield each result."""
     for name, trial in {"data folder": _data_folder, "port": _port, "weights": _weights}.items():
         yield _attempt(name, partial(trial, _before_any_move(settings)))
     yield from _cluster(settings)
@@ -69,21 +72,22 @@ def _cluster(settings: Settings) -> Iterator[Check]:
 
 
 def check_destination(destination: Destination, settings: Settings) -> Check:
-    """It sends no result, so it is safe in silent mode too. It may take as long as the limits in ``[timing]``."""
+    """Try one destination, within the limits of ``[timing]``. No report is sent, so it is safe in silent mode."""
     return _attempt(f"destination {destination.name}", lambda: transport_for(destination, settings).probe())
 
 
 def check_console(settings: Settings) -> Check:
+    """Whether the console is running or could start."""
     return _attempt("console", partial(_console, settings))
 
 
 def console_lock(settings: Settings) -> Path:
-    """A console that is running holds it."""
+    """The path of the file that a running console keeps locked."""
     return settings.node.data_dir / "lock-console"
 
 
 def console_socket(console: Console) -> socket.socket:
-    """Listening, once any TLS files have proved sound."""
+    """A listening socket for the console. Raises :class:`MmgaError` if its port or its TLS files cannot be used."""
     if console.certificate:
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(console.certificate, console.private_key, "")
@@ -103,13 +107,15 @@ def console_socket(console: Console) -> socket.socket:
 
 
 def _console(settings: Settings) -> str:
-    console, lock = settings.console, console_lock(settings)
+    console = settings.console
+    lock = console_lock(settings)
     if not console.enabled:
         return "it is turned off"
     if lock.exists() and is_held(lock):
         return f"it is running at {console.address}"
     console_socket(console).close()
-    if DataFolder(settings.node.data_dir).has_ledger() and DataFolder(settings.node.data_dir).is_locked():
+    folder = DataFolder(settings.node.data_dir)
+    if folder.has_ledger() and folder.is_locked():
         raise MmgaError("the node is running without it: its log says why")
     return f"its port is free, for {console.address}"
 
@@ -133,11 +139,13 @@ def _data_folder(settings: Settings) -> str:
 
 
 def _port(settings: Settings) -> str:
-    node, folder = settings.node, DataFolder(settings.node.data_dir)
+    node = settings.node
+    folder = DataFolder(settings.node.data_dir)
     if folder.has_ledger() and folder.is_locked():
         return "a node is running on this data folder"
     with closing(Listener(settings, full_series=(), post=lambda event: None)):
-        return f"{node.host} port {node.port} is free" + ", and the TLS files are sound" * node.tls
+        tls_note = ", and the TLS files are sound" if node.tls else ""
+        return f"{node.host} port {node.port} is free{tls_note}"
 
 
 def _weights(settings: Settings) -> str:

@@ -41,6 +41,7 @@ class NodeStatus:
 
 
 def read_status(settings: Settings, *, clock: Clock = time.time) -> NodeStatus:
+    """The node's status, which is empty if no node has run. Raises :class:`MmgaError` if the ledger cannot be used."""
     if not DataFolder(settings.node.data_dir).has_ledger():
         return NodeStatus(silent=settings.node.silent)
     with open_transaction(settings, clock=clock) as tx:
@@ -75,7 +76,8 @@ def _backlog(tx: Transaction, settings: Settings) -> Iterator[str]:
     minutes = settings.health.backlog_minutes
     since = tx.now - minutes * 60
     owed = (StudyRow.state.in_(PENDING_STATES), StudyRow.owed_since < since, ~StudyRow.backfill)
-    if count := tx.scalar(select(func.count()).where(*owed)):
+    count = tx.scalar(select(func.count()).where(*owed))
+    if count:
         yield f"studies that have waited over {minutes:g} minutes for a report: {count}"
     late = (
         DeliveryRow.state == DeliveryState.PENDING,
@@ -94,6 +96,7 @@ def _given_up(tx: Transaction) -> Iterator[str]:
 
 
 def silent_senders(settings: Settings, *, now: float) -> Select[SenderRow]:
+    """A query for the senders that have sent nothing for ``health.silence_hours``."""
     return select(SenderRow).where(SenderRow.last_arrival_at < now - settings.health.silence_hours * 3600)
 
 
@@ -109,7 +112,9 @@ def _alerts(tx: Transaction) -> Iterator[str]:
 
 
 def read_audit(settings: Settings, *, study_uid: str | None = None) -> Iterator[dict[str, object]]:
-    """The audit trail, oldest first."""
+    """The audit trail, oldest first: all of it, or that of ``study_uid``. Raises :class:`MmgaError` if there is no
+    ledger.
+    """
     query = select(EventRow, StudyRow.uid).outerjoin(StudyRow).order_by(EventRow.id).execution_options(yield_per=1000)
     with open_transaction(settings) as tx:
         for event, uid in tx.execute(query.where(StudyRow.uid == study_uid) if study_uid else query):

@@ -6,7 +6,7 @@ from mmga.common.verdict import joint_verdict
 
 
 class ReportVariant(NamedTuple):
-    """A report as one destination gets it. Editions differ only in the earlier report that they replace."""
+    """A report as one destination gets it. Variants differ only in the earlier report that they replace."""
 
     files: list[str]
     citation: dict[str, Any]

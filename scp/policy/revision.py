@@ -9,7 +9,8 @@ from mmga.inference.data.findings import BoxedSlice, Measured, Side, SideFinding
 from mmga.inference.data.study import Kernel
 
 MOVED_MM = 10
-RESIZED_MM, RESIZED_SHARE = 3, 0.2
+RESIZED_MM = 3
+RESIZED_SHARE = 0.2
 FLAG_STANDS = "the images that were flagged in the earlier report could not be analysed again"
 
 
@@ -23,7 +24,8 @@ class SliceReference:
 
     @classmethod
     def of(cls, boxed: BoxedSlice) -> Self:
-        image, box_px = boxed.slice.image, boxed.box_px
+        image = boxed.slice.image
+        box_px = boxed.box_px
         return cls(image.sop_instance_uid, image.frame, None if box_px is None else tuple(map(float, box_px)))
 
 
@@ -50,10 +52,12 @@ class StoredSideFinding:
 
     @classmethod
     def of(cls, finding: SideFinding) -> Self:
-        if not (lesion := finding.lesion):
+        lesion = finding.lesion
+        if not lesion:
             return cls(finding)
         image = lesion.key_slice.image
-        box_px, centre_mm = tuple(map(float, lesion.box_px)), tuple(map(float, lesion.centre_mm))
+        box_px = tuple(map(float, lesion.box_px))
+        centre_mm = tuple(map(float, lesion.centre_mm))
         run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
         slices = tuple(map(SliceReference.of, run))
         measured = {each.name: getattr(lesion, each.name) for each in fields(Measured)}
@@ -82,7 +86,7 @@ class Reported:
     misfiled: bool = False
     """A new report is owed whatever the verdicts, as when its accession number was corrected."""
     undrawn: bool = False
-    """It could not show the flag that stands, so a new one is owed as soon as the images do."""
+    """It could not show a flag that still holds, so a new one is owed as soon as the images do."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,12 @@ class Revision:
 
 
 def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
+    """Combine new ``findings`` with what was ``reported`` before, if anything, and decide whether to report again."""
     fresh = {side: StoredSideFinding.of(finding) for side, finding in findings.sides.items()}
     if reported is None:
         return Revision(fresh, None if findings.skipped else findings)
-    sides, shown = dict(reported.sides), {}
+    sides = dict(reported.sides)
+    shown = {}
     for side, old in reported.sides.items():
         if overrides(fresh[side], old, purged=reported.purged):
             sides[side] = fresh[side]
@@ -104,11 +110,14 @@ def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
     report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
     changed = reported.undrawn or any(differs(sides[side], old) for side, old in reported.sides.items())
     hides_flag = any(side.is_flagged for side in sides.values()) and report.verdict is not Verdict.FLAGGED
-    return Revision(sides, report if reported.misfiled or (changed and not hides_flag) else None)
+    is_needed = reported.misfiled or (changed and not hides_flag)
+    return Revision(sides, report if is_needed else None)
 
 
 def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -> bool:
-    """Images that show a gland less well change nothing, and a remnant neither withdraws a flag nor shrinks it.
+    """Whether ``new`` takes the place of ``old``. Images that show a gland less well change nothing, and what arrives
+    after the study was ``purged`` neither withdraws a flag nor shrinks it, unless it shows the gland whole and
+    flagged.
 
     Until a purge, the images that were clear are analysed again with the new ones. If together they no longer show
     the gland whole, the earlier view was mistaken and not better.
@@ -121,12 +130,13 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
 
 
 def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
-    """In the verdict, or materially in the lesion's place or size."""
+    """Whether the two differ in the verdict, or materially in the lesion's place or size."""
     if not (new.place and old.place):
         return new.finding.verdict is not old.finding.verdict
     if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
         return True
-    new_mm, old_mm = new.place.long_axis_mm, old.place.long_axis_mm
+    new_mm = new.place.long_axis_mm
+    old_mm = old.place.long_axis_mm
     if new_mm is None or old_mm is None:
         return new_mm != old_mm
     return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)

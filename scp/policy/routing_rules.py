@@ -29,15 +29,17 @@ class Routing:
 def route(files: Sequence[Path], routing: Routing) -> tuple[list[Path], dict[tuple[str, str], int]]:
     """The files to analyse, and how many were left out of each series by each rule."""
     keywords = {"SeriesInstanceUID", "StudyDate", *(keyword for rule in routing.rules for keyword in rule.header)}
-    kept, left_out = [], defaultdict[tuple[str, str], int](int)
+    kept = []
+    left_out: dict[tuple[str, str], int] = defaultdict(int)
     for path in files:
         values = read_values(path, keywords)
         series_uid = "\\".join(values.get("SeriesInstanceUID", ()))
         age_days = age_in_days("".join(values.get("StudyDate", ())), on=routing.arrived_on)
         senders = routing.senders.get(series_uid) or [""]
         rules = [skipping_rule(routing.rules, sender=each, age_days=age_days, values=values) for each in senders]
-        if values and all(rules) and (rule := rules[0]):
-            left_out[series_uid, rule.name] += 1
+        first_rule = rules[0]
+        if values and first_rule and all(rules):
+            left_out[series_uid, first_rule.name] += 1
         else:
             kept.append(path)
     return kept, dict(left_out)
@@ -46,7 +48,10 @@ def route(files: Sequence[Path], routing: Routing) -> tuple[list[Path], dict[tup
 def skipping_rule(
     rules: Sequence[Rule], *, sender: str, age_days: int | None, values: Mapping[str, Sequence[str]]
 ) -> Rule | None:
-    """The first rule that applies decides. What is unknown counts for a rule that analyses, and against a skip."""
+    """The rule that skips an image with these header ``values``, or None if the image is to be analysed.
+
+    The first rule that applies decides. What is unknown counts for a rule that analyses, and against a skip.
+    """
     for rule in rules:
         answers = set(_conditions(rule, sender, age_days, values))
         if rule.action == "analyse" and False not in answers:
@@ -75,12 +80,18 @@ def _matches(texts: Sequence[str], patterns: Sequence[str]) -> bool | None:
 
 
 def is_like(text: str, pattern: str) -> bool:
-    """Only ``*`` and ``?`` are special, and a number matches however it is written."""
+    """Whether ``text`` matches ``pattern``. Only ``*`` and ``?`` are special, and a number matches however it is
+    written.
+    """
     try:
         return float(text) == float(pattern)
     except ValueError:
-        text, pattern = (" ".join(each.casefold().split()) for each in (text, pattern))  # Any spaces are one.
-        return fnmatchcase(text, pattern.replace("[", "[[]"))
+        return fnmatchcase(_normalised(text), _normalised(pattern).replace("[", "[[]"))
+
+
+def _normalised(text: str) -> str:
+    """Without case, and with any run of spaces as one."""
+    return " ".join(text.casefold().split())
 
 
 def parse_date(text: str) -> date | None:
@@ -93,5 +104,9 @@ def parse_date(text: str) -> date | None:
 
 
 def age_in_days(study_date: str, *, on: date | None) -> int | None:
+    """A study's age on that day. None if either date is unknown, or the study is over a day in the future."""
     day = parse_date(study_date)
-    return (on - day).days if day and on and (day - on).days <= 1 else None
+    if day is None or on is None:
+        return None
+    age_days = (on - day).days
+    return age_days if age_days >= -1 else None

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 from mmga.conf.schema import Timing
 
-RETRY_S = 30
-
 DAY_S = 86400
+RETRY_S = 30
+"""How long a study waits after a failure that was the node's fault."""
 SERIES_TRIES = 3
+"""A series is set aside after this many failed analyses."""
 STUDY_TRIES = 6
+"""After this many failed analyses of a study, every series that was tried is set aside."""
 _LONGEST_BACK_OFF_S = 300
 
 
@@ -34,6 +36,7 @@ def back_off_s(failures: int) -> float:
 
 
 def is_expired(timing: Timing, *, owed_s: float) -> bool:
+    """Whether a delivery that has been pending for ``owed_s`` is to be given up."""
     return owed_s >= timing.give_up_days * DAY_S
 
 

@@ -15,25 +15,30 @@ from mmga.scp.net.dimse import COMMITMENT
 from mmga.scp.receive.store_handler import AssociationClosed, AssociationInfo, ReceiveEvent, StoreHandler
 from mmga.scp.storage.data_dir import DataFolder
 
-_UNKNOWN_CALLING, _UNKNOWN_CALLED, _BUSY = (
-    association.Rejection(1, 1, 3),
-    association.Rejection(1, 1, 7),
-    association.Rejection(2, 3, 2),
-)
+_UNKNOWN_CALLING = association.Rejection(result=1, source=1, reason=3)
+_UNKNOWN_CALLED = association.Rejection(result=1, source=1, reason=7)
+_BUSY = association.Rejection(result=2, source=3, reason=2)
 _SPARE_CONNECTIONS = 256
 """Beyond the limit on associations: room for peers that have yet to ask for one."""
 
 
 class Listener:
-    """Binds the port at once, and answers from :meth:`start` until :meth:`stop_accepting`."""
+    """The store SCP. It binds the port at once, and answers from :meth:`start` until :meth:`stop_accepting`.
+
+    It refuses instances of the series whose UIDs are in ``full_series``, and calls ``post`` from each association's
+    thread. Raises :class:`MmgaError` if the port or the TLS files cannot be used.
+    """
 
     def __init__(
         self, settings: Settings, *, full_series: Container[str], post: Callable[[ReceiveEvent], None]
     ) -> None:
-        self._settings, self._full_series, self._post = settings, full_series, post
+        self._settings = settings
+        self._full_series = full_series
+        self._post = post
         self._associations: set[AssociationInfo] = set()
         self._admitting = threading.Lock()
-        node, ae = settings.node, application_entity(settings)
+        node = settings.node
+        ae = application_entity(settings)
         for sop_class in (VERIFICATION, *SOP_CLASSES, *DISCARDED_SOP_CLASSES):
             ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
         if settings.asks_commitment:
@@ -58,15 +63,18 @@ class Listener:
         self._thread.start()
 
     def stop_accepting(self) -> None:
+        """Close the port. Associations that are open go on."""
         if self._thread.is_alive():
             self._server.shutdown()
         self._server.server_close()
 
     def close(self) -> None:
+        """Close the port, and break the associations that are open."""
         self.stop_accepting()
         association.cut(self._server.connections)
 
     def opens_to(self, address: str, *, connections: int) -> bool:
+        """Whether to keep a new connection from ``address``. A refusal is logged."""
         senders = self._settings.senders
         if senders and not any(sender.is_at(address) for sender in senders):
             reason = "the address is not among [[senders]]"
@@ -78,15 +86,20 @@ class Listener:
         return False
 
     def admit(self, *, address: str, calling: str, called: str) -> StoreHandler | association.Rejection:
-        settings, info = self._settings, AssociationInfo(calling, address)
+        """A handler for a new association, or its rejection, which is logged."""
+        settings = self._settings
+        info = AssociationInfo(calling, address)
         allowed = (sender.is_at(address) and sender.is_called(calling) for sender in settings.senders)
         with self._admitting:
             if settings.senders and not any(allowed):
-                rejection, reason = _UNKNOWN_CALLING, "the AE title is not among [[senders]] for this address"
+                rejection = _UNKNOWN_CALLING
+                reason = "the AE title is not among [[senders]] for this address"
             elif called != settings.node.ae_title:
-                rejection, reason = _UNKNOWN_CALLED, f"it called {called}, and the node is {settings.node.ae_title}"
+                rejection = _UNKNOWN_CALLED
+                reason = f"it called {called}, and the node is {settings.node.ae_title}"
             elif len(self._associations) >= settings.limits.associations:
-                rejection, reason = _BUSY, "too many associations are open"
+                rejection = _BUSY
+                reason = "too many associations are open"
             else:
                 self._associations.add(info)
                 folder = DataFolder(settings.node.data_dir)

@@ -1,9 +1,10 @@
-"""One association's instances: each is kept, passed over or refused."""
+"""One association's instances: each is kept, discarded or refused."""
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from mmga.common import logs
 from mmga.conf.schema import Limits
@@ -14,7 +15,7 @@ from mmga.scp.storage.data_dir import MB, DataFolder
 from mmga.scp.storage.identifiers import HeaderError
 from mmga.scp.storage.spool import Instance, Part, Upload
 
-_HEADER_PLAY_BYTES = 256
+_HEADER_SLACK_BYTES = 256
 """The next slice is seldom shorter than the last by more, so its file seldom has to be cut."""
 
 
@@ -45,6 +46,13 @@ class AssociationClosed:
 ReceiveEvent = InstanceStored | AssociationClosed | CommitmentResult
 
 
+class _CommitmentBuffer(NamedTuple):
+    """A storage commitment result that is being received."""
+
+    content: bytearray
+    transfer_syntax_uid: str
+
+
 class _StoreRefusedError(Exception):
     def __init__(self, status: DimseStatus, comment: str) -> None:
         self.response = StoreResponse(status, comment)
@@ -63,40 +71,43 @@ class StoreHandler:
         post: Callable[[ReceiveEvent], None],
         into: Path | None = None,
     ) -> None:
-        self._association, self._folder, self._limits, self._full_series, self._post = (
-            association,
-            folder,
-            limits,
-            full_series,
-            post,
-        )
+        self._association = association
+        self._folder = folder
+        self._limits = limits
+        self._full_series = full_series
+        self._post = post
         self._into = into or folder.incoming
         self._upload: Upload | None = None
         self._spare: Part | None = None
-        self._kept = self._last_bytes = 0
-        self._commitment: tuple[bytearray, str] | None = None
+        self._kept = 0
+        self._last_bytes = 0
+        self._commitment: _CommitmentBuffer | None = None
         self._response = StoreResponse()
         self._refusals: set[StoreResponse] = set()
 
     @property
     def is_spooling(self) -> bool:
+        """An instance is being written, and has not been refused."""
         return self._upload is not None
 
     def begin(self, context: PresentationContext, sop_instance_uid: bytes) -> None:
+        """Start a file for a CT instance. An instance of another class is read and not kept."""
         self._discard()
         self._response = StoreResponse()
         if context.sop_class_uid == COMMITMENT:
-            self._commitment = bytearray(), context.transfer_syntax_uid
+            self._commitment = _CommitmentBuffer(bytearray(), context.transfer_syntax_uid)
         elif context.sop_class_uid in SOP_CLASSES:
             with self._refusing():
                 self._require_room()
-                part, self._spare = self._spare or Part(self._into), None
+                part = self._spare or Part(self._into)
+                self._spare = None
                 self._upload = Upload(part, context, sop_uid=sop_instance_uid, sender=self._association.ae_title)
 
     def write(self, fragment: memoryview) -> None:
+        """Add a fragment. Raises :class:`ValueError` if a storage commitment result is past its limit."""
         if self._commitment:
-            self._commitment[0].extend(fragment)
-            if len(self._commitment[0]) > MAX_RESULT_BYTES:
+            self._commitment.content.extend(fragment)
+            if len(self._commitment.content) > MAX_RESULT_BYTES:
                 raise ValueError("a storage commitment result is too long")
         if not self._upload:
             return
@@ -111,8 +122,10 @@ class StoreHandler:
             self._upload.write(fragment)
 
     def finish(self) -> StoreResponse:
+        """The response to the request. A CT instance is on the disk before it gets Success."""
         if self._commitment:
-            (content, syntax), self._commitment = self._commitment, None
+            content, syntax = self._commitment
+            self._commitment = None
             try:
                 self._post(CommitmentResult.decode(bytes(content), syntax))
             except Exception:  # pydicom has no one class for damage.
@@ -123,7 +136,8 @@ class StoreHandler:
                 if header.series_uid in self._full_series:
                     raise _StoreRefusedError(DimseStatus.PAST_LIMIT, too_long(self._limits))
                 self._post(InstanceStored(self._upload.keep(sop_uid, header), self._association))
-                self._kept, self._last_bytes = self._kept + 1, self._upload.size_bytes
+                self._kept += 1
+                self._last_bytes = self._upload.size_bytes
                 self._upload = None
         return self._response
 
@@ -131,9 +145,10 @@ class StoreHandler:
         """Make the next file while nobody waits for it, unless each instance may have an association of its own."""
         if self._kept > 1 and not self._spare:
             with suppress(OSError):
-                self._spare = Part(self._into, blank_bytes=max(self._last_bytes - _HEADER_PLAY_BYTES, 0))
+                self._spare = Part(self._into, blank_bytes=max(self._last_bytes - _HEADER_SLACK_BYTES, 0))
 
     def close(self, *, released: bool) -> None:
+        """Delete any unfinished file, and post :class:`AssociationClosed`."""
         complete = released and not self._upload and not self._refusals
         self._discard()
         if self._spare:
@@ -163,10 +178,12 @@ class StoreHandler:
             logs.warning("instance refused", sender=self._association.ae_title, reason=response.comment)
 
     def _discard(self) -> None:
-        upload, self._upload = self._upload, None
+        upload = self._upload
+        self._upload = None
         if upload:
             upload.part.discard()
 
 
 def too_long(limits: Limits) -> str:
+    """The reason that is given for a series past ``limits.series_instances``."""
     return f"the series has more than {limits.series_instances} instances"

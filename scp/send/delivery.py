@@ -1,4 +1,4 @@
-"""What a courier carries, and what it must do."""
+"""One attempt to deliver a report, and what every transport must do with it."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _DUPLICATE = 0x0111
 
 @dataclass
 class DeliveryAttempt:
-    """A report for one destination. A courier notes its progress here."""
+    """A report for one destination. A transport notes its progress here."""
 
     paths: list[Path]
     label: Path
@@ -40,22 +40,25 @@ class DeliveryAttempt:
     """Under which storage commitment is to be asked."""
     commitments: list[CommitmentResult] = field(default_factory=list)
     answered: threading.Event = field(default_factory=threading.Event)
-    """A receipt has come, on whichever association."""
+    """A storage commitment result has come, on whichever association."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     may_have_been_sent: bool = False
 
     @property
     def lacking(self) -> list[Path]:
+        """The files that the destination has not acknowledged."""
         return [path for path in self.paths if path.name not in self.stored]
 
     def mark_sending(self) -> None:
-        """Call before each file."""
+        """Call before each file is sent. Raises :class:`PeerError` if the attempt was cancelled."""
         if self.cancelled.is_set():
             raise PeerError("the report was replaced on the way")
         self.may_have_been_sent = True
 
 
 class Transport(Protocol):
+    """Sends to one destination."""
+
     def deliver(self, attempt: DeliveryAttempt) -> None:
         """Raise :class:`PeerError` or :class:`OSError` unless every file is stored."""
 
@@ -67,17 +70,24 @@ class Transport(Protocol):
 
 
 def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int]) -> None:
-    """Offer all that is lacking, so that one refused object keeps back no other. ``store`` gives a DICOM status."""
+    """Offer all that is lacking, so that one refused object keeps back no other. ``store`` gives a DICOM status.
+
+    A 3D SR that is refused is offered again as a Comprehensive SR. Raises :class:`PeerError` for the first refusal.
+    """
     errors = []
     for path in attempt.lacking:
-        status = store(result := dcmread(path))
-        plain = None
-        if status == DimseStatus.CLASS_NOT_SUPPORTED and result.SOPClassUID == Comprehensive3DSRStorage:
-            status = store(plain := as_comprehensive(result))
+        result = dcmread(path)
+        is_3d_sr = result.SOPClassUID == Comprehensive3DSRStorage
+        status = store(result)
+        plain_uid = None
+        if status == DimseStatus.CLASS_NOT_SUPPORTED and is_3d_sr:
+            plain = as_comprehensive(result)
+            plain_uid = str(plain.SOPInstanceUID)
+            status = store(plain)
         if status == _DUPLICATE or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
             attempt.stored.append(path.name)
-            if result.SOPClassUID == Comprehensive3DSRStorage:
-                attempt.plain_uid = str(plain.SOPInstanceUID) if plain else None
+            if is_3d_sr:
+                attempt.plain_uid = plain_uid
         elif status == DimseStatus.CLASS_NOT_SUPPORTED:
             errors.append(f"it refuses {result.SOPClassUID.name}")
         else:
@@ -87,4 +97,5 @@ def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int]) -> Non
 
 
 def explain(error: BaseException) -> str:
+    """Why an attempt failed, in words that name no patient."""
     return str(error) if isinstance(error, PeerError) else logs.describe(error)

@@ -9,6 +9,8 @@ from mmga.scp.storage.data_dir import nearest_writable
 
 
 class FolderWriter:
+    """The :class:`~mmga.scp.send.delivery.Transport` for a folder destination."""
+
     def __init__(self, destination: FolderDestination) -> None:
         self._root = destination.path
 

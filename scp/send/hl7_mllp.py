@@ -17,22 +17,29 @@ from mmga.scp.net.errors import PeerError
 from mmga.scp.send import hl7_oru
 from mmga.scp.send.delivery import DeliveryAttempt
 
-_START, _END = b"\x0b", b"\x1c\r"
+_START = b"\x0b"
+_END = b"\x1c\r"
 _MAX_ANSWER_BYTES = 1 << 16
 _ACCEPTED = ("AA", "CA")
 _REFUSED = {"AE": "application error", "AR": "application reject", "CE": "commit error", "CR": "commit reject"}
 
 
 class MllpClient:
+    """The :class:`~mmga.scp.send.delivery.Transport` for an HL7 destination."""
+
     def __init__(self, destination: Hl7Destination, settings: Settings) -> None:
-        self._destination, self._settings = destination, settings
+        self._destination = destination
+        self._settings = settings
         self._tls = tls.context(settings, server=False) if destination.tls else None
         self._connections: set[socket.socket] = set()
 
     def deliver(self, attempt: DeliveryAttempt) -> None:
-        """The parcel's one file is the SR."""
-        (path,), sender = attempt.paths, self._settings.node.ae_title
-        variant, to, issued_at = attempt.variant, self._destination, attempt.issued_at
+        """Send one message, made from the attempt's SR. Raises :class:`PeerError` unless it is accepted."""
+        (path,) = attempt.paths
+        sender = self._settings.node.ae_title
+        variant = attempt.variant
+        to = self._destination
+        issued_at = attempt.issued_at
         if attempt.retracts:
             text = hl7_oru.retraction(attempt.retracts, variant, sender=sender, to=to, issued_at=issued_at)
         else:
@@ -50,7 +57,8 @@ class MllpClient:
 
     @contextmanager
     def _connect(self) -> Iterator[socket.socket]:
-        peer, timing = self._destination, self._settings.timing
+        peer = self._destination
+        timing = self._settings.timing
         with ExitStack() as stack:
             try:
                 connection = stack.enter_context(
@@ -76,12 +84,15 @@ class MllpClient:
 
 
 def _receive(connection: socket.socket, *, timeout_s: float) -> bytes:
-    answer, deadline = b"", time.monotonic() + timeout_s
+    answer = b""
+    deadline = time.monotonic() + timeout_s
     while _END[:1] not in answer:
         connection.settimeout(max(deadline - time.monotonic(), 1e-3))
-        if not (more := connection.recv(4096)):
+        more = connection.recv(4096)
+        if not more:
             raise PeerError("it closed the connection with no acknowledgement")
-        if len(answer := answer + more) > _MAX_ANSWER_BYTES:
+        answer += more
+        if len(answer) > _MAX_ANSWER_BYTES:
             raise PeerError("its answer is too long to be an acknowledgement")
     return answer.partition(_END[:1])[0].rpartition(_START)[2]
 
@@ -90,7 +101,8 @@ def _require_acceptance(answer: bytes, control_id: str) -> None:
     """The receiver's own words are not passed on, since they may name the patient."""
     try:
         acknowledgement = hl7.parse(answer.decode("latin-1").replace("\r\n", "\r").replace("\n", "\r"))
-        code, answered = (str(acknowledgement[f"MSA.{field}"]).strip() for field in (1, 2))
+        code = str(acknowledgement["MSA.1"]).strip()
+        answered = str(acknowledgement["MSA.2"]).strip()
     except Exception:  # python-hl7 has no one class for damage.
         raise PeerError("its answer is no HL7 acknowledgement") from None
     if code in _REFUSED:

@@ -34,17 +34,20 @@ _ESCAPES = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\
 
 
 def control_id(sr_uid: str) -> str:
-    """The same on every try, so that the receiver can tell a repeat."""
+    """The control ID of an SR's message. It is the same on every try, so that the receiver can tell a repeat."""
     return hashlib.sha256(sr_uid.encode()).hexdigest()[:20]
 
 
 def control_id_of(text: str) -> str:
-    """MSH-10."""
+    """MSH-10 of a message that this module made."""
     return text.split("|", 10)[9]
 
 
 def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float) -> str:
-    """The patient and the order are the SR's own."""
+    """The message for a report, with the SR's own patient and order. ``sender`` is the node's AE title.
+
+    Raises :class:`PeerError` if the SR has no accession number or no patient ID.
+    """
     order = {keyword: _text(sr, keyword) for keyword in _ORDER}
     correction = "CORRECTION of an earlier AI result." if variant.replaces_id else ""
     earlier = [
@@ -59,7 +62,10 @@ def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destinat
 def retraction(
     order: Mapping[str, str], variant: ReportVariant, *, sender: str, to: Hl7Destination, issued_at: float
 ) -> str:
-    """To the old patient and order. It is "not assessed", which lifts a flag and cannot be read as clear."""
+    """The message that takes ``variant`` back from the old patient and order, which ``order`` gives by DICOM keyword.
+
+    It says "not assessed", which lifts a flag and cannot be read as clear. Raises as :func:`message` does.
+    """
     sr_uid = variant.citation["sop_instance_uid"]
     observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED], replaces=[sr_uid])
     return _compose(order, observations, control_id(f"{sr_uid} retracted"), sender=sender, to=to, issued_at=issued_at)
@@ -74,12 +80,20 @@ def _compose(
     to: Hl7Destination,
     issued_at: float,
 ) -> str:
-    accession, patient_id = _value(order, "AccessionNumber"), _value(order, "PatientID")
+    accession = _value(order, "AccessionNumber")
+    patient_id = _value(order, "PatientID")
     if not (accession and patient_id):
         raise PeerError("the study has no accession number or no patient ID")
     now = datetime.fromtimestamp(issued_at, UTC).strftime("%Y%m%d%H%M%S%z")
-    sex, issuer = _value(order, "PatientSex"), _value(order, "IssuerOfPatientID")
-    patient = {1: "1", 3: f"{patient_id}^^^{issuer}".rstrip("^"), 5: _name(order), 7: _date(order, "PatientBirthDate")}
+    sex = _value(order, "PatientSex")
+    issuer = _value(order, "IssuerOfPatientID")
+    patient = {
+        1: "1",
+        3: f"{patient_id}^^^{issuer}".rstrip("^"),
+        5: _name(order),
+        7: _date(order, "PatientBirthDate"),
+        8: sex if sex in ("F", "M", "O") else "",
+    }
     request = {
         1: "1",
         3: accession,
@@ -89,7 +103,7 @@ def _compose(
         22: now,
         25: _PRELIMINARY,
     }
-    body = [_segment("PID", patient | {8: sex if sex in ("F", "M", "O") else ""}), _segment("OBR", request)]
+    body = [_segment("PID", patient), _segment("OBR", request)]
     for number, fields in enumerate(observations, start=1):
         body.append(_segment("OBX", {1: str(number), 11: _PRELIMINARY, 14: now} | fields))
     parties = map(_escape, (sender, to.sending_facility, to.receiving_application, to.receiving_facility))
@@ -146,7 +160,8 @@ def _value(order: Mapping[str, str], keyword: str) -> str:
 
 
 def _date(order: Mapping[str, str], keyword: str) -> str:
-    return date if re.fullmatch(r"[0-9]{8}", date := order[keyword]) else ""
+    date = order[keyword]
+    return date if re.fullmatch(r"[0-9]{8}", date) else ""
 
 
 def _name(order: Mapping[str, str]) -> str:

@@ -29,8 +29,11 @@ _NO_ANSWER = "it broke off or did not answer in time"
 
 
 class StoreScu:
+    """The :class:`~mmga.scp.send.delivery.Transport` for a DIMSE destination, with an association for each attempt."""
+
     def __init__(self, destination: DimseDestination, settings: Settings) -> None:
-        self._destination, self._settings = destination, settings
+        self._destination = destination
+        self._settings = settings
         self._tls = tls.context(settings, server=False) if destination.tls else None
         self._connections: set[socket.socket] = set()
 
@@ -49,36 +52,45 @@ class StoreScu:
 
             store_each(attempt, store)
             if attempt.transaction_uid:
-                held = [
-                    (ComprehensiveSRStorage, attempt.plain_uid)
-                    if attempt.plain_uid and sop_class == Comprehensive3DSRStorage
-                    else (sop_class, path.stem)
-                    for path, sop_class in classes.items()
-                ]
+                held: list[tuple[str, str]] = []
+                for path, sop_class in classes.items():
+                    if attempt.plain_uid and sop_class == Comprehensive3DSRStorage:
+                        held.append((ComprehensiveSRStorage, attempt.plain_uid))
+                    else:
+                        held.append((sop_class, path.stem))
                 _ask_commitment(assoc, storage_commitment.request(attempt.transaction_uid, held), attempt)
 
     def probe(self) -> str:
         peer = self._destination
         needed = [VERIFICATION, *(SOP_CLASS[kind] for kind in peer.objects)]
+        notes = ""
         with self._associate(needed) as assoc:
             accepted = _accepted(assoc)
-            plain = Comprehensive3DSRStorage not in accepted and ComprehensiveSRStorage in accepted
-            accepted |= {Comprehensive3DSRStorage} if plain else set()
-            if refused := [each for each in needed + [COMMITMENT] * peer.storage_commitment if each not in accepted]:
+            if Comprehensive3DSRStorage not in accepted and ComprehensiveSRStorage in accepted:
+                accepted.add(Comprehensive3DSRStorage)
+                notes += ", with the SR as Comprehensive SR"
+            if peer.storage_commitment:
+                needed.append(COMMITMENT)
+                notes += ", and offers storage commitment"
+            refused = [sop_class for sop_class in needed if sop_class not in accepted]
+            if refused:
                 raise PeerError(refusal_of(refused))
-            if assoc.send_c_echo().get("Status") != 0:
+            if assoc.send_c_echo().get("Status") != DimseStatus.SUCCESS:
                 raise PeerError("it does not answer C-ECHO")
-        notes = (
-            ", with the SR as Comprehensive SR" * plain + ", and offers storage commitment" * peer.storage_commitment
-        )
         return f"{peer.ae_title} answers C-ECHO, and takes {', '.join(peer.objects)}{notes}"
 
     @contextmanager
     def _associate(self, sop_classes: Iterable[str]) -> Iterator[Association]:
-        peer, ae = self._destination, application_entity(self._settings)
-        needed = sorted({*sop_classes, *[COMMITMENT] * peer.storage_commitment})
-        for sop_class in needed + [ComprehensiveSRStorage] * (Comprehensive3DSRStorage in needed):
+        peer = self._destination
+        ae = application_entity(self._settings)
+        wanted = set(sop_classes)
+        if peer.storage_commitment:
+            wanted.add(COMMITMENT)
+        needed = sorted(wanted)
+        for sop_class in needed:
             ae.add_requested_context(sop_class, [Explicit, Implicit])
+        if Comprehensive3DSRStorage in needed:
+            ae.add_requested_context(ComprehensiveSRStorage, [Explicit, Implicit])
         address = (peer.host, peer.port)
         with association.associate(
             ae, address, called=peer.ae_title, tls=self._tls, connections=self._connections

@@ -16,8 +16,11 @@ from mmga.scp.send.delivery import DeliveryAttempt, store_each
 
 
 class StowRsClient:
+    """The :class:`~mmga.scp.send.delivery.Transport` for a DICOMweb destination."""
+
     def __init__(self, destination: DicomwebDestination, settings: Settings) -> None:
-        self._destination, self._timing = destination, settings.timing
+        self._destination = destination
+        self._timing = settings.timing
 
     def deliver(self, attempt: DeliveryAttempt) -> None:
         with open_client(self._destination, self._timing) as client:

@@ -1,4 +1,4 @@
-"""One try at taking a report to a destination: a module for each kind. No database."""
+"""Choose the transport for a destination's kind."""
 
 from mmga.conf.destinations import Destination, DicomwebDestination, FolderDestination, Hl7Destination
 from mmga.conf.settings import Settings
@@ -9,6 +9,7 @@ from mmga.scp.send.store_scu import StoreScu
 
 
 def transport_for(destination: Destination, settings: Settings) -> Transport:
+    """A transport that has not connected yet. Raises :class:`MmgaError` if it needs TLS files that cannot be used."""
     if isinstance(destination, FolderDestination):
         return FolderWriter(destination)
     if isinstance(destination, Hl7Destination):

@@ -58,10 +58,12 @@ class DataFolder:
         return self.root / "studies" / str(number)
 
     def has_ledger(self) -> bool:
+        """Whether a node has run here. Raises :class:`MmgaError` if the folder cannot be read."""
         with self._explained():
             return self.ledger.exists() or self.key.exists()
 
     def read_key(self, *, pending: bool = False) -> str | None:
+        """The content of :attr:`key`, or of :attr:`pending_key`. None if there is no such file."""
         with self._explained(), suppress(FileNotFoundError):
             return (self.pending_key if pending else self.key).read_text().strip()
         return None
@@ -78,20 +80,24 @@ class DataFolder:
         """The age of the oldest instance that is not in the ledger, whose name starts with its time."""
         paths = chain(self.incoming.glob(f"{SPOOLED}.dcm"), self.handed.glob(f"*/{SPOOLED}.dcm"))
         oldest = min((path.name for path in paths), default=None)
-        return time.time() - int(oldest.partition("-")[0]) / 1e9 if oldest else 0
+        if oldest is None:
+            return 0
+        received_ns = int(oldest.partition("-")[0])
+        return time.time() - received_ns / 1e9
 
     def is_full(self, min_free_mb: int) -> bool:
+        """Whether the folder's disk has less than ``min_free_mb`` free."""
         return shutil.disk_usage(self.root).free < min_free_mb * MB
 
     def refuse_if_shared(self) -> None:
-        """Closing a folder that is also in other use, such as a home folder, would break that use."""
+        """Raise :class:`MmgaError` if the folder is open and in other use, which :meth:`prepare` would break."""
         with self._explained():
             is_open = self.root.is_dir() and self.root.stat().st_mode & 0o077
             if is_open and any(not path.name.startswith(_OUR_NAMES) for path in self.root.iterdir()):
                 raise MmgaError(f"data_dir {self.root} holds other files and is open to others: name a new folder")
 
     def prepare(self) -> None:
-        """Make the folder, for its owner alone."""
+        """Make the folder, for its owner alone. Raises :class:`MmgaError` if that cannot or must not be done."""
         self.refuse_if_shared()
         with self._explained():
             make_folder(self.root)
@@ -107,7 +113,9 @@ class DataFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other nodes out. The system lifts the lock however the process ends."""
+        """Keep other nodes out, or raise :class:`MmgaError` if one is in. The lock ends with the process, at the
+        latest.
+        """
         with self._explained():
             file = (self.root / "lock").open("a+")
         with file:
@@ -120,17 +128,22 @@ class DataFolder:
             yield
 
     def is_locked(self) -> bool:
+        """Whether a node is running on this folder."""
         with self._explained():
             return is_held(self.root / "lock")
 
 
 def is_held(lock: Path) -> bool:
+    """Whether a process holds an exclusive lock on the file ``lock``, which is made if it is missing."""
     with lock.open("a+") as file:
         return not _try_lock(file.fileno(), fcntl.LOCK_SH)
 
 
 def nearest_writable(folder: Path) -> Path:
-    """The folder, or the nearest one above it that exists. Making it here would give it to the wrong user."""
+    """The folder, or the nearest one above it that exists. Raises :class:`MmgaError` if that cannot be written.
+
+    The folder is not made, since it would then belong to the wrong user.
+    """
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise MmgaError(f"cannot write in {nearest}")

@@ -26,7 +26,8 @@ HEAD_BYTES = 8 << 20
 META_BYTES = 1 << 16
 """The file meta must end this near the start of a file."""
 _MAX_VALUE_BYTES = 512
-_INSTANCE, _SERIES = tag_of("SOPInstanceUID"), tag_of("SeriesInstanceUID")
+_INSTANCE = tag_of("SOPInstanceUID")
+_SERIES = tag_of("SeriesInstanceUID")
 _SHARED = ("StudyInstanceUID", "SeriesInstanceUID", "AccessionNumber", "StudyDate", "PatientName")
 _PATIENT = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")
 _TAGS: list[BaseTag | int] = [_INSTANCE, *map(tag_of, (*_SHARED, *_PATIENT))]
@@ -49,7 +50,7 @@ class SeriesIdentifiers:
 
 
 class Meta(NamedTuple):
-    """A Part 10 file's account of itself."""
+    """The file meta information of a Part 10 file."""
 
     sop_class_uid: str
     sop_instance_uid: str
@@ -60,19 +61,27 @@ class Meta(NamedTuple):
 
 
 def read_meta(head: bytes) -> Meta:
-    """From the first :data:`META_BYTES` of a file."""
+    """The file meta in the first :data:`META_BYTES` of a file. Raises :class:`HeaderError` if there is none."""
+    stream = BytesIO(head)
     try:
-        read_preamble(stream := BytesIO(head), force=False)
+        read_preamble(stream, force=False)
         meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-        uids = meta.MediaStorageSOPClassUID, meta.MediaStorageSOPInstanceUID, meta.TransferSyntaxUID
-        sop_class, sop_instance, syntax = map(str, uids)
-        return Meta(sop_class, sop_instance, syntax, str(meta.get("SendingApplicationEntityTitle", "")), stream.tell())
+        return Meta(
+            sop_class_uid=str(meta.MediaStorageSOPClassUID),
+            sop_instance_uid=str(meta.MediaStorageSOPInstanceUID),
+            transfer_syntax_uid=str(meta.TransferSyntaxUID),
+            sender=str(meta.get("SendingApplicationEntityTitle", "")),
+            end=stream.tell(),
+        )
     except Exception as error:  # pydicom has no one class for damage.
         raise HeaderError("it is no DICOM file with file meta") from error
 
 
 def read_header(descriptor: int, *, offset: int, transfer_syntax_uid: str) -> tuple[str, SeriesIdentifiers]:
-    """The SOP Instance UID and the header of the data set that starts at ``offset`` in an open file."""
+    """The SOP Instance UID and the identifiers of the data set that starts at ``offset`` in an open file.
+
+    Raises :class:`HeaderError` if the header is damaged, or lacks a Study, Series or SOP Instance UID.
+    """
     with mmap.mmap(descriptor, min(os.fstat(descriptor).st_size, HEAD_BYTES), access=mmap.ACCESS_READ) as head:
         try:
             head.seek(offset)

@@ -26,7 +26,8 @@ from mmga.scp.storage.identifiers import META_BYTES, SeriesIdentifiers, read_hea
 
 _BLANK = memoryview(bytes(MB))
 _LIBC = ctypes.CDLL(None)
-_WHOLE_FILE, _SYNC_FILE_RANGE_WRITE = ctypes.c_int64(0), 2
+_WHOLE_FILE = ctypes.c_int64(0)
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 @dataclass(frozen=True)
@@ -49,19 +50,22 @@ class Part:
     """
 
     def __init__(self, folder: Path, *, blank_bytes: int = 0) -> None:
-        self._folder, self._path = folder, folder / f"{new_stem()}.part"
-        self.file, self._blank = self._path.open("x+b"), _BLANK[:blank_bytes]
+        self._folder = folder
+        self._path = folder / f"{new_stem()}.part"
+        self.file = self._path.open("x+b")
+        self._blank = _BLANK[:blank_bytes]
         with suppress(OSError):  # The instance itself will find a full disk.
             os.pwrite(self.file.fileno(), self._blank, 0)
 
     def end(self) -> None:
-        """Cut off what is still blank, and set the disk to work. That waits for nothing, and hides no error."""
+        """Cut off what is still blank, and start the disk writing. That waits for nothing, and hides no error."""
         self.file.flush()
         if self.file.tell() < len(self._blank):
             self.file.truncate()
         _LIBC.sync_file_range(self.file.fileno(), _WHOLE_FILE, _WHOLE_FILE, _SYNC_FILE_RANGE_WRITE)
 
     def keep(self, name: str) -> Path:
+        """Rename the file to ``name``, sync it and close it. Returns its path, or raises :class:`OSError`."""
         self._path = self._path.rename(self._folder / name)
         os.fsync(self.file.fileno())
         sync(self._folder)
@@ -69,6 +73,7 @@ class Part:
         return self._path
 
     def discard(self) -> None:
+        """Close and delete the file. Never raises."""
         with suppress(OSError), self.file:  # Closing flushes, which fails again on a full disk.
             self._path.unlink()
 
@@ -77,7 +82,9 @@ class Upload:
     """An instance that is being received. Either :meth:`end` and :meth:`keep` it, or discard its part."""
 
     def __init__(self, part: Part, context: PresentationContext, *, sop_uid: bytes, sender: str) -> None:
-        self.part, self._context, self._sender = part, context, sender
+        self.part = part
+        self._context = context
+        self._sender = sender
         self._stem = new_stem()
         self._checksum = xxhash.xxh3_64()
         self.size_bytes = 0
@@ -89,12 +96,16 @@ class Upload:
         self._checksum.update(fragment)
 
     def end(self) -> tuple[str, SeriesIdentifiers]:
-        """All of it is written. Gives its SOP Instance UID and header, which are read while the disk works."""
+        """All of it is written. Gives its SOP Instance UID and identifiers, or raises :class:`HeaderError`.
+
+        They are read while the disk writes.
+        """
         self.part.end()
         syntax = self._context.transfer_syntax_uid
         return read_header(self.part.file.fileno(), offset=self._offset, transfer_syntax_uid=syntax)
 
     def keep(self, sop_uid: str, header: SeriesIdentifiers) -> Instance:
+        """Put the file on the disk under its final name, with what :meth:`end` gave. Raises :class:`OSError`."""
         path = self.part.keep(f"{self._stem}-{self._checksum.hexdigest()}.dcm")
         return Instance(path, self._context.sop_class_uid, sop_uid, header, self._sender)
 
@@ -105,6 +116,7 @@ def new_stem() -> str:
 
 
 def read_instance(path: Path) -> Instance:
+    """A spooled file's identifiers. Raises :class:`HeaderError` or :class:`OSError` if they cannot be read."""
     with path.open("rb") as file:
         meta = read_meta(file.read(META_BYTES))
         sop_uid, header = read_header(file.fileno(), offset=meta.end, transfer_syntax_uid=meta.transfer_syntax_uid)
@@ -117,7 +129,7 @@ def recover(folder: Path) -> Iterator[Instance]:
 
 
 def read_if_whole(path: Path) -> Instance | None:
-    """One that is not whole was never acknowledged, and goes."""
+    """The instance, or None if its checksum is wrong. Such a file was never acknowledged, and is deleted."""
     with path.open("rb") as file:
         checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
     if path.name.endswith(f"-{checksum}.dcm"):
@@ -137,6 +149,7 @@ def _file_meta(context: PresentationContext, *, sop_uid: bytes, sender: str) -> 
         (0x13, b"SH", IMPLEMENTATION_VERSION_NAME.encode()),
         (0x17, b"AE", sender.encode()),
     ):
-        value += (b"\0" if vr == b"UI" else b" ") * (len(value) % 2)
+        if len(value) % 2:
+            value += b"\0" if vr == b"UI" else b" "
         elements += struct.pack("<HH2sH", 2, number, vr, len(value)) + value
     return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(elements)) + elements

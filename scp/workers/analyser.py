@@ -7,16 +7,20 @@ from mmga.weights.manifest import Bundle
 
 
 class PipelineAnalyser:
+    """An :class:`~mmga.scp.workers.job.Analyser` with the configured bundle. Raises :class:`BundleError` if it is
+    unusable.
+    """
+
     def __init__(self, settings: Settings) -> None:
         inference = settings.inference
-        self._bundle = bundle = Bundle.open(inference.bundle, inference.scorer)
+        self._bundle = Bundle.open(inference.bundle, inference.scorer)
         self.use(inference.operating_point)
 
         from mmga.inference.backend.runtime import CORES
         from mmga.inference.pipeline import Pipeline
 
         threads = inference.threads or max(1, CORES // settings.node.workers)
-        self._pipeline = Pipeline(bundle, inference.model_copy(update={"threads": threads}))
+        self._pipeline = Pipeline(self._bundle, inference.model_copy(update={"threads": threads}))
 
     def use(self, operating_point: OperatingPoint) -> None:
         self.algorithm = Algorithm.of(self._bundle, operating_point)

@@ -16,13 +16,17 @@ from mmga.sr_writer.predecessor import PredecessorDocument
 
 
 class Analyser(Protocol):
+    """What a worker analyses studies with."""
+
     @property
-    def algorithm(self) -> Algorithm: ...
+    def algorithm(self) -> Algorithm:
+        """The weights and the operating point in use."""
 
     def use(self, operating_point: OperatingPoint) -> None:
-        """From now on."""
+        """Use this operating point from now on."""
 
-    def analyze(self, study: Study) -> StudyFindings: ...
+    def analyze(self, study: Study) -> StudyFindings:
+        """The findings of both sides."""
 
 
 AnalyserFactory = Callable[[Settings], Analyser]
@@ -31,6 +35,8 @@ AnalyserFactory = Callable[[Settings], Analyser]
 
 @dataclass(frozen=True)
 class Job:
+    """One study to analyse, with all that its report needs from the ledger."""
+
     files: tuple[Path, ...]
     reference: Path
     """An instance that bears the patient and the accession number that the report must bear."""
@@ -50,6 +56,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Draft:
+    """A report's files in the job's folder. It is not sent until the node finalises it."""
+
     files: Mapping[str, str]
     """The kind of each, in the order of sending."""
     citation: PredecessorDocument
@@ -58,6 +66,8 @@ class Draft:
 
 @dataclass(frozen=True)
 class JobResult:
+    """What a job found. ``draft`` is None if no new report is needed."""
+
     verdict: Verdict
     algorithm: Algorithm
     sides: Mapping[Side, StoredSideFinding]
@@ -73,6 +83,8 @@ class JobResult:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a job gave no result. The reason names no patient."""
+
     reason: str
     by_study: bool = True
     """False when the node is at fault, as with a full disk: then the study is tried for as long as it takes."""

@@ -28,12 +28,16 @@ class Pool(Protocol):
     def alerts(self) -> frozenset[str]:
         """What needs an admin, one line each."""
 
-    def submit(self, job: Job) -> Future[JobAnswer]: ...
+    def submit(self, job: Job) -> Future[JobAnswer]:
+        """Start ``job`` on a free worker."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Take no more jobs."""
 
 
 class LocalPool:
+    """A :class:`Pool` of this machine's workers. It sets ``wake`` when a job ends."""
+
     alerts: frozenset[str] = frozenset()
 
     def __init__(self, workers: Sequence[Worker], wake: threading.Event) -> None:
@@ -59,8 +63,12 @@ class LocalPool:
 
 @contextmanager
 def warm_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) -> Iterator[list[Worker]]:
-    """This machine's. ``processes`` is a multiprocessing context, or None."""
-    context, count = processes or multiprocessing.get_context("spawn"), settings.node.workers
+    """Start this machine's workers, and wait until they are warm. ``processes`` is a multiprocessing context, or None.
+
+    Raises :class:`MmgaError` if one cannot load the weights.
+    """
+    context = processes or multiprocessing.get_context("spawn")
+    count = settings.node.workers
     with ExitStack() as stack:
         workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
         for worker in workers:

@@ -58,11 +58,14 @@ def _attempt(job: Job, analyser: Analyser) -> JobResult | Failure:
 
 
 def run_job(job: Job, analyser: Analyser) -> JobResult:
+    """Analyse the job's files, and write a draft report into its folder if one is needed."""
     started = time.monotonic()
     if job.operating_point != analyser.algorithm.operating_point:
         analyser.use(job.operating_point)
     files, ruled_out = route(job.files, job.routing) if job.routing else (job.files, {})
-    findings = _with_changes(_with_rules(_analyze(job, files, analyser), ruled_out), job.earlier_sizes)
+    findings = _analyze(job, files, analyser)
+    findings = _with_rules(findings, ruled_out)
+    findings = _with_changes(findings, job.earlier_sizes)
     revision = revise(findings, job.reported)
     draft, other_variants = _write_report(revision, job)
     return JobResult(
@@ -80,21 +83,24 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
 
 
 def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindings:
-    filed = read_instance(job.reference)
-    reference = ImageRef(filed.path, filed.header.series_uid, filed.sop_class_uid, filed.sop_uid)
+    instance = read_instance(job.reference)
+    reference = ImageRef(instance.path, instance.header.series_uid, instance.sop_class_uid, instance.sop_uid)
+    empty_study = Study(instance.header.study_uid, reference, stacks=())
     studies, problems = read_studies(files)
     if len(studies) > 1:
-        problem_text: str | None = "the images differ in their patient details"
-    else:
-        problem_text = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
-        findings = analyser.analyze(studies[0]) if studies else None
-        if findings and not (problem_text and findings.skipped):
+        reason = "the images differ in their patient details"
+        return StudyFindings.unassessed(empty_study, analyser.algorithm, reason=reason)
+
+    why_incomplete = job.set_aside or next((f"an image {problem.reason}" for problem in problems), None)
+    if studies:
+        findings = analyser.analyze(studies[0])
+        # The images that are missing may be those that would have kept the study from being skipped.
+        if not (why_incomplete and findings.skipped):
             left_out = [f"Images were left out, as {job.set_aside}."] if job.set_aside else []
             return replace(findings, reference=reference, assumptions=(*findings.assumptions, *left_out))
-    study = Study(filed.header.study_uid, reference, stacks=())
-    if job.files and not files and not problem_text:
-        return StudyFindings.unassessed(study, analyser.algorithm, reason="no image is left", skipped=True)
-    return StudyFindings.unassessed(study, analyser.algorithm, reason=problem_text or "no image could be read")
+    if job.files and not files and not why_incomplete:
+        return StudyFindings.unassessed(empty_study, analyser.algorithm, reason="no image is left", skipped=True)
+    return StudyFindings.unassessed(empty_study, analyser.algorithm, reason=why_incomplete or "no image could be read")
 
 
 def _with_rules(findings: StudyFindings, ruled_out: Mapping[tuple[str, str], int]) -> StudyFindings:
@@ -114,17 +120,20 @@ def _with_changes(findings: StudyFindings, earlier: Mapping[Side, Change]) -> St
     """Only an outline's measurement is compared with another: a box gives a mere estimate."""
     sides = findings.sides
     for side, change in earlier.items():
-        if (lesion := sides[side].lesion) and lesion.measurement:
+        lesion = sides[side].lesion
+        if lesion and lesion.measurement:
             sides[side] = replace(sides[side], lesion=replace(lesion, change=change))
     return replace(findings, left=sides[Side.LEFT], right=sides[Side.RIGHT])
 
 
 def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str, Draft]]:
-    """One edition for each earlier report that it replaces somewhere."""
-    report, folder = revision.report, job.folder
+    """One variant for each earlier report that it replaces somewhere."""
+    report = revision.report
+    folder = job.folder
     if not (report and folder):
         return None, {}
-    left, right = (revision.sides[side].finding.verdict for side in (Side.LEFT, Side.RIGHT))
+    left = revision.sides[Side.LEFT].finding.verdict
+    right = revision.sides[Side.RIGHT].finding.verdict
 
     def write(replaces: PredecessorDocument | None) -> Draft:
         objects = build_report(report, replaces=replaces, extras=job.extras)
@@ -135,9 +144,13 @@ def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str,
         sentences = (wording.impression(report), *corrections, report.algorithm.notice)
         return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, document, sentences)
 
-    wanted = [job.replaces, *job.other_variants.values()]
-    drafts = {index: write(each) for index, each in enumerate(wanted) if wanted.index(each) == index}
-    return drafts[0], {name: drafts[wanted.index(each)] for name, each in job.other_variants.items()}
+    predecessors = [job.replaces]  # A list, since they cannot be hashed.
+    for predecessor in job.other_variants.values():
+        if predecessor not in predecessors:
+            predecessors.append(predecessor)
+    drafts = [write(predecessor) for predecessor in predecessors]
+    other_variants = {name: drafts[predecessors.index(each)] for name, each in job.other_variants.items()}
+    return drafts[0], other_variants
 
 
 def _encode(result: Dataset) -> bytes:

@@ -1,4 +1,4 @@
-"""A warm worker process, from the node's side. It may crash, hang or swell, and the node goes on."""
+"""A warm worker process, from the node's side. It may crash, hang or run out of memory, and the node goes on."""
 
 import signal
 import threading
@@ -14,7 +14,7 @@ import psutil
 from mmga.common.errors import MmgaError
 from mmga.common.process import end_with_parent, frozen_gc
 from mmga.conf.settings import Settings
-from mmga.scp.workers.job import AnalyserFactory, Failure, Job, JobResult
+from mmga.scp.workers.job import Analyser, AnalyserFactory, Failure, Job, JobResult
 
 _WARM_UP_TIMEOUT_S = 600
 _WATCH_S = 0.2
@@ -33,14 +33,20 @@ def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> Non
     with frozen_gc():
         from mmga.scp.workers.run_job import serve_jobs
 
-    serve_jobs(pipe, settings, frozen_gc()(factory))
+    def make_analyser(settings: Settings) -> Analyser:
+        with frozen_gc():
+            return factory(settings)
+
+    serve_jobs(pipe, settings, make_analyser)
 
 
 class Worker:
     """One thread at a time may use it, and any may close it. ``processes`` is a multiprocessing context."""
 
     def __init__(self, settings: Settings, factory: AnalyserFactory, processes: Any) -> None:
-        self._settings, self._factory, self._processes = settings, factory, processes
+        self._settings = settings
+        self._factory = factory
+        self._processes = processes
         self._lock = threading.Lock()
         self._closed = False
         self._launch()
@@ -50,7 +56,8 @@ class Worker:
         arguments = (theirs, self._settings, self._factory)
         process: BaseProcess = self._processes.Process(target=_main, args=arguments, daemon=True)
         process.start()
-        self._process, self._is_warm = process, False
+        self._process = process
+        self._is_warm = False
         theirs.close()
 
     def wait_until_warm(self) -> None:
@@ -65,6 +72,9 @@ class Worker:
             self._is_warm = True
 
     def run(self, job: Job) -> JobResult | Failure:
+        """Run ``job``, and wait for it. A crash, or a job past its time or memory limit, is a failure and restarts the
+        process.
+        """
         try:
             if not self._process.is_alive():
                 self._restart()
@@ -81,6 +91,7 @@ class Worker:
         return answer
 
     def close(self) -> None:
+        """Kill the process, even in the middle of a job."""
         with self._lock:
             self._closed = True
             self._stop()
@@ -97,7 +108,8 @@ class Worker:
                 self._launch()
 
     def _receive(self, timeout_s: float) -> Any:
-        deadline, limit_mb = time.monotonic() + timeout_s, self._settings.limits.worker_memory_mb
+        deadline = time.monotonic() + timeout_s
+        limit_mb = self._settings.limits.worker_memory_mb
         try:
             while not self._pipe.poll(_WATCH_S):
                 if time.monotonic() > deadline:

@@ -53,38 +53,50 @@ class JobContext:
 def make_job_context(
     tx: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint
 ) -> JobContext:
-    folder, destinations = DataFolder(settings.node.data_dir).study(study.id), settings.effective_destinations
+    """The next job for a study whose images are held. After failures it is a trial of one series, with no report."""
+    folder = DataFolder(settings.node.data_dir).study(study.id)
+    destinations = settings.effective_destinations
+
     sent = {destination.name: report_routing.held_by(study, destination, destinations) for destination in destinations}
     held_ids = {name: deliveries[0].report_id if deliveries else None for name, deliveries in sent.items()}
-    cited = {name: report_routing.predecessor(deliveries) for name, deliveries in sent.items()}
-    foremost = max(held_ids, key=lambda name: held_ids[name] or 0)
+    predecessors = {name: report_routing.predecessor(deliveries) for name, deliveries in sent.items()}
+    most_up_to_date = max(held_ids, key=lambda name: held_ids[name] or 0)
+    replaces = predecessors[most_up_to_date]
+
     held = {series.id: series for series in study.series if series.instance_count}
     sound = {series.id: series.failures for series in held.values() if not series.set_aside}
     tried = timing.series_to_try(sound)
+    is_trial = len(tried) != len(sound)
     query = select(InstanceRow.file, InstanceRow.series_id).where(InstanceRow.series_id.in_(held))
-    files = {row.file: row.series_id for row in tx.execute(query.order_by(InstanceRow.file))}
-    bears_accession = {series.id: series.accession == study.accession for series in held.values()}
+    series_of = {row.file: held[row.series_id] for row in tx.execute(query.order_by(InstanceRow.file))}
+
+    def rank_as_reference(file: str) -> tuple[bool, bool, str]:
+        series = series_of[file]
+        return series.accession == study.accession, series.id in sound, file
+
     job = Job(
-        files=tuple(folder / file for file, series in files.items() if series in tried),
-        reference=folder / max(files, key=lambda file: (bears_accession[files[file]], files[file] in sound, file)),
+        files=tuple(folder / file for file, series in series_of.items() if series.id in tried),
+        reference=folder / max(series_of, key=rank_as_reference),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
         reported=_reported(study),
-        replaces=cited[foremost],
-        folder=folder / f"report-{secrets.token_hex(8)}" if len(tried) == len(sound) else None,
+        replaces=replaces,
+        folder=None if is_trial else folder / f"report-{secrets.token_hex(8)}",
         operating_point=operating_point,
-        other_variants={name: each for name, each in cited.items() if each != cited[foremost]},
+        other_variants={name: each for name, each in predecessors.items() if each != replaces},
         extras=report_routing.extras_wanted(destinations),
         routing=_routing(study, settings.rules),
         earlier_sizes=earlier_sizes(tx, study),
     )
-    return JobContext(job, study.id, study.revision, tuple(tried), held_ids[foremost], held_ids)
+    return JobContext(job, study.id, study.revision, tuple(tried), held_ids[most_up_to_date], held_ids)
 
 
 def _reported(study: StudyRow) -> Reported | None:
-    if not (report := study.issued):
+    report = study.issued
+    if not report:
         return None
     owed = report.state is ReportState.MISFILED or study.reissue
-    sides, purged = stored_sides(report.analysis), study.purged_at is not None
+    sides = stored_sides(report.analysis)
+    purged = study.purged_at is not None
     undrawn = any(side.is_flagged for side in sides.values()) and report.analysis.verdict != str(Verdict.FLAGGED)
     return Reported(sides, purged=purged, misfiled=owed, undrawn=undrawn)
 
@@ -101,6 +113,7 @@ def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
 
 
 def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: JobResult) -> None:
+    """Store a job's analysis, and its draft report if it made one. A trial only clears the failures of its series."""
     for series in _tried(study, context):
         series.failures = 0
     if not context.job.folder:
@@ -110,7 +123,8 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
     for (series_uid, rule), count in result.ruled_out.items():
         tx.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
     tx.record("analysed", study, f"{result.verdict} in {result.seconds:.2f} s")
-    study.failures, study.overtaken = 0, False
+    study.failures = 0
+    study.overtaken = False
     skipped = result.verdict is Verdict.SKIPPED and not study.issued
     score = max((side.score for side in analysis.sides if side.score is not None), default=None)
     study.set_verdict(
@@ -120,13 +134,13 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
     if result.draft is None or (study.reissue and has_current_report and result.verdict is Verdict.SKIPPED):
         study_state.conclude(tx, study)
         return
-    editions = {name: _variant(each, context.held_ids[name]) for name, each in result.other_variants.items()}
+    variants = {name: _variant(each, context.held_ids[name]) for name, each in result.other_variants.items()}
     drafts = (result.draft, *result.other_variants.values())
     draft = ReportRow(
         analysis=analysis,
         state=ReportState.DRAFT,
         folder=context.job.folder.name,
-        editions=editions,
+        editions=variants,
         kinds={name: kind for each in drafts for name, kind in each.files.items()},
         **_variant(result.draft, context.replaces_id),
     )
@@ -146,7 +160,8 @@ def take_failure(tx: Transaction, study: StudyRow, context: JobContext, failure:
         return
     tx.record("analysis failed", study, failure.reason)
     study.due_at = tx.now
-    study.failures += bool(context.job.folder)
+    if context.job.folder:
+        study.failures += 1
     for series in _tried(study, context):
         series.failures += 1
         if series.failures >= timing.SERIES_TRIES or study.failures >= timing.STUDY_TRIES:
@@ -163,6 +178,7 @@ def _tried(study: StudyRow, context: JobContext) -> list[SeriesRow]:
 
 
 def analysis_row(result: JobResult, *, study_id: int, now: float) -> AnalysisRow:
+    """The rows for a job's result, not yet added to a transaction."""
     algorithm = result.algorithm
     return AnalysisRow(
         study_id=study_id,
@@ -182,7 +198,11 @@ def analysis_row(result: JobResult, *, study_id: int, now: float) -> AnalysisRow
 
 def _plain(value: Any) -> Any:
     """Data classes as dictionaries, and NumPy's numbers as Python's."""
-    return json.loads(json.dumps(value, default=lambda it: it.tolist() if hasattr(it, "tolist") else asdict(it)))
+
+    def convert(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else asdict(item)
+
+    return json.loads(json.dumps(value, default=convert))
 
 
 def _side_row(side: Side, stored: StoredSideFinding) -> SideRow:

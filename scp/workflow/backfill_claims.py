@@ -1,4 +1,4 @@
-"""The mark that makes a study backfill. It is in the ledger before the first image is asked for.
+"""The claim that makes a study backfill. It is in the ledger before the first image is asked for.
 
 While it is open the command paces the study, so the node makes one report however many series it takes.
 """
@@ -19,21 +19,22 @@ from mmga.scp.policy.timing import DAY_S
 from mmga.scp.workflow import study_state
 
 SENDER = "MMGA-BACKFILL"
-"""Under this title the command hands in what it got by C-GET or WADO-RS."""
+"""Under this title the command imports what it got by C-GET or WADO-RS."""
 
 
 def find(tx: Transaction, study_uid: str) -> BackfillClaimRow | None:
+    """The claim on a Study Instance UID, in any state, or None."""
     return tx.scalar(select(BackfillClaimRow).filter_by(uid=study_uid))
 
 
 def studies_of(tx: Transaction, study_uid: str) -> list[StudyRow]:
-    """More than one only where patients share the UID."""
+    """The uncorrected studies with this UID. There is more than one only where patients share the UID."""
     query = select(StudyRow).where(StudyRow.uid == study_uid, StudyRow.state != StudyState.CORRECTED)
     return list(tx.scalars(query.order_by(StudyRow.id)))
 
 
 def is_taken_live(found: Sequence[StudyRow]) -> bool:
-    """One that the live route skipped, as a rule does with a prefetched prior, has yet to be screened."""
+    """Whether the live route has one of these studies. One that it skipped, such as a prior, does not count."""
     return any(not (study.backfill or _was_skipped(study)) for study in found)
 
 
@@ -44,24 +45,31 @@ def _was_skipped(study: StudyRow) -> bool:
 
 
 def is_recent(settings: Backfill, day: date, *, now: float) -> bool:
-    """Its images may yet come by the live route."""
+    """Whether a study of this ``day`` is so new that its images may yet come by the live route."""
     return (datetime.fromtimestamp(now).date() - day).days < settings.recent_days
 
 
 def place(
     tx: Transaction, study_uid: str, *, senders: list[str], send_to: list[str], actor: str
 ) -> BackfillClaimRow | None:
-    """Open a study's mark, or go on with the one that is open. None if the study is live."""
-    if is_taken_live(found := studies_of(tx, study_uid)):
+    """Open a study's claim, or go on with the one that is open. None if the study is live."""
+    found = studies_of(tx, study_uid)
+    if is_taken_live(found):
         return None
     claim = find(tx, study_uid) or BackfillClaimRow(uid=study_uid, senders=[], awaited=[])
     if claim.state not in OPEN:
-        claim.state, claim.fetched, claim.note = BackfillClaimState.FETCHING, [], ""
+        claim.state = BackfillClaimState.FETCHING
+        claim.fetched = []
+        claim.note = ""
         for study in found:
-            study.backfill, study.reissue = True, False
-    claim.senders, claim.send_to, claim.updated_at = sorted({*claim.senders, *senders}), send_to, tx.now
+            study.backfill = True
+            study.reissue = False
+    claim.senders = sorted({*claim.senders, *senders})
+    claim.send_to = send_to
+    claim.updated_at = tx.now
     tx.add(claim)
-    detail = f"study {study_uid}, to be sent {'to ' + ', '.join(send_to) if send_to else 'nowhere'}"
+    where = f"to {', '.join(send_to)}" if send_to else "nowhere"
+    detail = f"study {study_uid}, to be sent {where}"
     tx.record("marked as backfill", found[0] if found else None, detail, actor=actor)
     return claim
 
@@ -83,17 +91,22 @@ def claims(claim: BackfillClaimRow, *, sender: str, series_uid: str, now: float)
 def expect_echo(tx: Transaction, study: StudyRow, settings: Backfill) -> None:
     """A PACS that is given a report may forward its whole study, under a title that the node has never seen."""
     day = parse_date(study.study_date)
-    if study.backfill and (claim := study.claim) and day and not is_recent(settings, day, now=tx.now):
-        claim.senders, claim.updated_at = sorted({*claim.senders, WILDCARD}), tx.now
+    claim = study.claim
+    if study.backfill and claim and day and not is_recent(settings, day, now=tx.now):
+        claim.senders = sorted({*claim.senders, WILDCARD})
+        claim.updated_at = tx.now
 
 
 def go_live(tx: Transaction, claim: BackfillClaimRow, study: StudyRow, *, sender: str) -> None:
-    """Live images came for a marked study, which is now owed a report as though no backfill had run."""
+    """Live images came for a claimed study, which is now owed a report as though no backfill had run."""
     if claim.state is not BackfillClaimState.LIVE:
         tx.record("backfill taken over", study, "its images came live", actor=sender)
     if study.backfill:
-        study.backfill, study.reissue = False, study.issued is not None
-        study.sender, study.first_arrival_at, study.owed_since = sender, tx.now, None
+        study.backfill = False
+        study.reissue = study.issued is not None
+        study.sender = sender
+        study.first_arrival_at = tx.now
+        study.owed_since = None
         for series in study.series:  # Or what the backfill brought would pass a rule that skips this sender.
             series.senders = [sender]
     close(tx, claim, BackfillClaimState.LIVE)
@@ -101,16 +114,21 @@ def go_live(tx: Transaction, claim: BackfillClaimRow, study: StudyRow, *, sender
 
 def pace(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, timing: Timing) -> None:
     """Hold the study's analysis while a series comes, or let it go ahead."""
-    claim.state, claim.updated_at = state, tx.now
+    claim.state = state
+    claim.updated_at = tx.now
     for study in _own(tx, claim):
-        study.released, study.overtaken = state is BackfillClaimState.ANALYSING, False
+        study.released = state is BackfillClaimState.ANALYSING
+        study.overtaken = False
         study_state.schedule(study, timing)
-        study.due_at = study.due_at and tx.now  # Behind those that are being analysed, which hold its places.
+        if study.due_at:
+            study.due_at = tx.now  # Behind those that are being analysed, which hold its places.
 
 
 def close(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, note: str = "") -> None:
     """Let the report go. A study that failed is fetched again by the next run, so only a flag is reported of it."""
-    claim.state, claim.note, claim.updated_at = state, note, tx.now
+    claim.state = state
+    claim.note = note
+    claim.updated_at = tx.now
     for study in _own(tx, claim):
         if study.state not in PENDING_STATES:
             continue
@@ -124,7 +142,7 @@ def close(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, n
 
 
 def close_abandoned(tx: Transaction) -> None:
-    """Those of a command that was killed and not run again, whose images would stay for ever."""
+    """Fail the claims of a command that was killed and not run again. Their images would otherwise stay for ever."""
     query = select(BackfillClaimRow).where(
         BackfillClaimRow.state.in_(OPEN), BackfillClaimRow.updated_at < tx.now - DAY_S
     )

@@ -11,18 +11,27 @@ from mmga.scp.workflow import report_routing, study_state
 
 
 def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint) -> None:
-    draft, destinations = study.draft, settings.effective_destinations
+    """Make the study's draft its current report, and queue it for its destinations unless silent mode is on.
+
+    If the draft was made at another ``operating_point``, or a report was sent since, the study is analysed again
+    instead.
+    """
+    draft = study.draft
+    destinations = settings.effective_destinations
     assert draft, "an analysed study has a draft"
     if draft.analysis.operating_point != str(operating_point) or _fails_to_cite(draft, destinations):
         study_state.reopen(tx, study)
         return
-    if (current := study.issued) and current.state is ReportState.CURRENT:
+    current = study.issued
+    if current and current.state is ReportState.CURRENT:
         study_state.supersede(tx, current, ReportState.REPLACED)
-    draft.state, draft.issued_at, study.reissue = ReportState.CURRENT, tx.now, False
+    draft.state = ReportState.CURRENT
+    draft.issued_at = tx.now
+    study.reissue = False
     replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
     tx.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
     if settings.node.silent:
-        advice = ". It replaces one that was sent: resend this study after going live" * bool(draft.replaces_id)
+        advice = ". It replaces one that was sent: resend this study after going live" if draft.replaces_id else ""
         tx.record("withheld", study, f"report {draft.id}, in silent mode{advice}", alert=bool(advice))
     else:
         for destination in destinations:
@@ -41,11 +50,12 @@ def _fails_to_cite(draft: ReportRow, destinations: Sequence[Destination]) -> boo
 
 
 def queue_delivery(tx: Transaction, report: ReportRow, destination: Destination) -> bool:
-    """What can never be delivered is not queued, and the admin is told."""
-    if obstacle := report_routing.obstacle(destination, report.study):
+    """Queue ``report`` for ``destination``. Returns False, and tells the admin, if no try could succeed."""
+    obstacle = report_routing.obstacle(destination, report.study)
+    if obstacle:
         study = report.study
         tx.record("not sent", study, f"report {report.id} to {destination.name}: {obstacle}", alert=not study.backfill)
         return False
-    now, pending = tx.now, DeliveryState.PENDING
-    report.deliveries.append(DeliveryRow(destination=destination.name, state=pending, owed_since=now, due_at=now))
+    delivery = DeliveryRow(destination=destination.name, state=DeliveryState.PENDING, owed_since=tx.now, due_at=tx.now)
+    report.deliveries.append(delivery)
     return True

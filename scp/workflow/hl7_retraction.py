@@ -10,7 +10,10 @@ from mmga.scp.workflow import report_routing, study_state
 
 
 def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], destinations: Sequence[Destination]) -> None:
-    """While ``study`` still bears the old details. They are copied, since the report's files may be gone."""
+    """Queue a retraction for each HL7 destination that may have got one of the ``misfiled`` reports.
+
+    Call it while ``study`` still bears the old details. They are copied, since the report's files may be gone.
+    """
     order = {
         "PatientID": study.patient.id,
         "IssuerOfPatientID": study.patient.issuer,
@@ -24,9 +27,12 @@ def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], desti
         warn_if_too_old(tx, misfiled, destination)
         sent = [each.report for each in _messages(study, destination, destinations) if each.report in misfiled]
         if sent and not report_routing.obstacle(destination, study):
-            now, pending = tx.now, DeliveryState.PENDING
             delivery = DeliveryRow(
-                destination=destination.name, state=pending, owed_since=now, due_at=now, retracts=order
+                destination=destination.name,
+                state=DeliveryState.PENDING,
+                owed_since=tx.now,
+                due_at=tx.now,
+                retracts=order,
             )
             sent[0].deliveries.append(delivery)
             tx.record("retraction queued", study, f"report {sent[0].id} at {destination.name}")
@@ -35,7 +41,7 @@ def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], desti
 def taken_back(
     retraction: DeliveryRow, destination: Destination, destinations: Sequence[Destination]
 ) -> ReportVariant | None:
-    """None if the message was on its way when the correction came, and never left."""
+    """The report that ``retraction`` takes back. None if the correction came before its message left."""
     for each in _messages(retraction.report.study, destination, destinations):
         if each.report_id <= retraction.report_id:
             return each.report.variant(each.destination)
@@ -43,18 +49,24 @@ def taken_back(
 
 
 def yield_to(tx: Transaction, delivered: DeliveryRow) -> None:
-    """A retraction that failed must not follow the right result to the same accession number, and wipe that out."""
+    """Cancel the unsent retractions for the accession number that ``delivered`` has just reached, and alert the admin.
+
+    Sent after the right result, they would wipe it out.
+    """
     study = delivered.report.study
     for late in _owed(study, delivered.destination):
         if late.retracts and late.retracts["AccessionNumber"] == study.accession:
-            late.state, wrong = DeliveryState.CANCELLED, late.report.study
+            late.state = DeliveryState.CANCELLED
+            wrong = late.report.study
             advice = f"{late.destination} took the corrected result first: check there for one under the old details"
             tx.record("not retracted", wrong, f"report {late.report_id}: {advice}", alert=True)
             study_state.settle(tx, wrong)
 
 
 def receiver_of(destination: Destination) -> str | None:
-    """One port may serve many receivers, as an integration engine's does."""
+    """What identifies an HL7 receiver, or None for another kind. One port may serve many, as an integration engine's
+    does.
+    """
     if not isinstance(destination, Hl7Destination):
         return None
     return f"{destination.host}|{destination.port}|{destination.receiving_application}|{destination.receiving_facility}"

@@ -41,14 +41,15 @@ class IndexResult:
     replaced: list[str] = field(default_factory=list)
 
     def move_files(self, folder: DataFolder) -> None:
-        homes = {study: folder.study(study) for study in set(self.moves.values())}
-        for home in homes.values():
-            make_folder(home)
+        """Move the files to their studies, and delete the copies that they replace. Raises :class:`OSError`."""
+        study_folders = {study: folder.study(study) for study in set(self.moves.values())}
+        for study_folder in study_folders.values():
+            make_folder(study_folder)
         for path, study in self.moves.items():
             with suppress(FileNotFoundError):
-                path.rename(homes[study] / path.name)
-        for home in homes.values():
-            sync(home)  # Before the copies that they replace go.
+                path.rename(study_folders[study] / path.name)
+        for study_folder in study_folders.values():
+            sync(study_folder)  # Before the copies that they replace go.
         if self.series:
             for name in self.replaced:
                 (folder.study(self.series.study_id) / name).unlink(missing_ok=True)
@@ -57,28 +58,37 @@ class IndexResult:
 def index_instances(
     tx: Transaction, instances: Sequence[Instance], data: DataFolder, destinations: Sequence[Destination] = ()
 ) -> IndexResult:
-    """``instances`` share a header and a sender, and are in the order of their arrival."""
-    header, paths, indexed = instances[0].header, _latest(instances), IndexResult()
+    """Enter ``instances``, which share a header and a sender, and are in the order of their arrival.
+
+    After the commit, call :meth:`IndexResult.move_files`. ``destinations`` get any retraction that a correction needs.
+    """
+    header = instances[0].header
+    sender = instances[0].sender
+    paths = _latest(instances)
+    indexed = IndexResult()
     studies_with_uid = list(tx.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
     known = _known(tx, studies_with_uid, paths)
     for row in known:
-        if row.uid in paths and paths[row.uid].name == row.file:
+        if row.uid in paths and paths[row.uid].name == row.file:  # It was entered, and only its move is missing.
             indexed.moves[paths.pop(row.uid)] = row.series.study_id
     _drop_damaged_copies(tx, paths, known, header, data)
-    claim, sender = backfill_claims.find(tx, header.study_uid), instances[0].sender
-    is_old = bool(claim and backfill_claims.claims(claim, sender=sender, series_uid=header.series_uid, now=tx.now))
-    if (
-        sender == backfill_claims.SENDER and not is_old
-    ):  # The study is live by now, or the archive sent another than was asked.
-        while paths:
-            paths.popitem()[1].unlink(missing_ok=True)
+
+    claim = backfill_claims.find(tx, header.study_uid)
+    is_backfill = bool(claim and backfill_claims.claims(claim, sender=sender, series_uid=header.series_uid, now=tx.now))
+    if sender == backfill_claims.SENDER and not is_backfill:
+        # The study is live by now, or the archive sent another than was asked.
+        for path in paths.values():
+            path.unlink(missing_ok=True)
+        return indexed
     if not paths:
         return indexed
+
     known = [row for row in known if row.uid in paths]
     studies_with_uid = [study for study in studies_with_uid if study.state is not StudyState.CORRECTED]
     study = next((study for study in studies_with_uid if study.patient == header.patient), None)
-    study = study or _new_study(tx, instances[0], backfill=is_old)
-    if claim and not is_old:
+    if study is None:
+        study = _new_study(tx, instances[0], backfill=is_backfill)
+    if claim and not is_backfill:
         backfill_claims.go_live(tx, claim, study, sender=sender)
     for other in studies_with_uid:
         loses_id = other.patient.id and not study.patient.id  # As in an anonymised copy, which corrects nothing.
@@ -86,11 +96,15 @@ def index_instances(
             _correct_patient(tx, other, study, destinations)
     if all(series.uid != header.series_uid for series in study.series):
         _warn_of_shared_uids(tx, study, header)
-    series = indexed.series = _series(tx, study, header, destinations)
+
+    series = _series(tx, study, header, destinations)
     _describe(series, sender, next(iter(paths.values())))
+    indexed.series = series
     indexed.replaced = _enter(tx, series, paths, [row for row in known if row.series is series])
     indexed.moves |= dict.fromkeys(paths.values(), study.id)
-    study.quiet_since, study.released, study.failures = tx.now, False, 0
+    study.quiet_since = tx.now
+    study.released = False
+    study.failures = 0
     study_state.reopen(tx, study)
     return indexed
 
@@ -109,7 +123,12 @@ def _latest(instances: Sequence[Instance]) -> dict[str, Path]:
 
 def _is_worse(path: Path, *, than: Path) -> bool:
     """It is cut short or its header is damaged, and the other is sound. No pixel is decoded."""
-    return bool(read_studies([path])[1]) and not read_studies([than])[1]
+    return _is_damaged(path) and not _is_damaged(than)
+
+
+def _is_damaged(path: Path) -> bool:
+    _, problems = read_studies([path])
+    return bool(problems)
 
 
 def _drop_damaged_copies(
@@ -122,7 +141,8 @@ def _drop_damaged_copies(
     """A damaged copy replaces no sound one, unless it corrects the details."""
     kept_in = []
     for row in known:
-        series, study = row.series, row.series.study
+        series = row.series
+        study = row.series.study
         same = (study.patient, series.uid, series.accession) == (header.patient, header.series_uid, header.accession)
         resent = same and row.uid in paths and study.state is not StudyState.CORRECTED
         if resent and _is_worse(paths[row.uid], than=data.study(study.id) / row.file):
@@ -134,19 +154,26 @@ def _drop_damaged_copies(
 
 
 def _describe(series: SeriesRow, sender: str, path: Path) -> None:
+    """Note the sender and, from a series' first file, the values that the console shows."""
     if sender not in series.senders:
         series.senders = [*series.senders, sender]
     if series.instance_count:
         return
-    study, values = series.study, read_values(path, _DESCRIPTIVE)
-    description, number, birth_date, *scanner = (" ".join(values.get(keyword, ())) for keyword in _DESCRIPTIVE)
-    series.description, series.number, study.birth_date = description, number, study.birth_date or birth_date
+    values = read_values(path, _DESCRIPTIVE)
+    text = {keyword: " ".join(values.get(keyword, ())) for keyword in _DESCRIPTIVE}
+    series.description = text["SeriesDescription"]
+    series.number = text["SeriesNumber"]
+    study = series.study
+    study.birth_date = study.birth_date or text["PatientBirthDate"]
     if not (study.manufacturer or study.model or study.station):
-        study.manufacturer, study.model, study.station = scanner
+        study.manufacturer = text["Manufacturer"]
+        study.model = text["ManufacturerModelName"]
+        study.station = text["StationName"]
 
 
 def _known(tx: Transaction, studies_with_uid: Sequence[StudyRow], sop_uids: Iterable[str]) -> list[InstanceRow]:
-    if not (series_ids := [series.id for study in studies_with_uid for series in study.series]):
+    series_ids = [series.id for study in studies_with_uid for series in study.series]
+    if not series_ids:
         return []
     query = select(InstanceRow).where(InstanceRow.series_id.in_(series_ids), InstanceRow.uid.in_(list(sop_uids)))
     return list(tx.scalars(query))
@@ -195,18 +222,22 @@ def _series(
 ) -> SeriesRow:
     series = next((series for series in study.series if series.uid == header.series_uid), None)
     if series is None:
-        study.series.append(series := SeriesRow(uid=header.series_uid, accession=header.accession))
+        series = SeriesRow(uid=header.series_uid, accession=header.accession)
+        study.series.append(series)
         tx.flush()
-    elif series.accession == study.accession != header.accession:
+    elif series.accession == study.accession and header.accession != study.accession:
         _set_misfiled(tx, study, "its images came again with another accession number", destinations)
         study.accession = header.accession
-    series.accession, series.failures, series.set_aside = header.accession, 0, None
+    series.accession = header.accession
+    series.failures = 0
+    series.set_aside = None
     return series
 
 
 def _enter(tx: Transaction, series: SeriesRow, paths: Mapping[str, Path], resent: list[InstanceRow]) -> list[str]:
     """Returns the files that are replaced."""
-    replaced, new = [row.file for row in resent], dict(paths)
+    replaced = [row.file for row in resent]
+    new = dict(paths)
     for row in resent:
         row.file = new.pop(row.uid).name
     if new:

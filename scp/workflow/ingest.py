@@ -1,4 +1,4 @@
-"""From the listener's news to the ledger, in batches: one transaction for all that came of a series meanwhile."""
+"""From the listener's events to the ledger, in batches: one transaction for all that came of a series meanwhile."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,11 @@ _BATCH = 500
 
 
 class Ingest:
+    """Enters received instances in the ledger, starting with those that an earlier run left in the spool."""
+
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._settings, self._ledger = settings, ledger
+        self._settings = settings
+        self._ledger = ledger
         self._folder = DataFolder(settings.node.data_dir)
         self.events: deque[InstanceStored | AssociationClosed] = deque(
             InstanceStored(found, None) for found in spool.recover(self._folder.incoming)
@@ -34,9 +37,10 @@ class Ingest:
         self._open: dict[AssociationInfo, set[int]] = defaultdict(set)
 
     def step(self) -> bool:
-        """Returns whether an association had ended."""
+        """Index what has arrived since the last step. Returns whether an association has ended."""
         events = [self.events.popleft() for _ in range(len(self.events))] + self.imports.collect()
-        arrivals, self.unindexed = self.unindexed + [item for item in events if isinstance(item, InstanceStored)], []
+        arrivals = self.unindexed + [item for item in events if isinstance(item, InstanceStored)]
+        self.unindexed = []
         ended = [item for item in events if isinstance(item, AssociationClosed)]
         stuck: set[str] = set()
         for batch in _batches(arrivals):
@@ -60,7 +64,9 @@ class Ingest:
         return False
 
     def _record_arrival(self, tx: Transaction, series: SeriesRow, batch: Sequence[InstanceStored]) -> None:
-        study, association, sender = series.study, batch[0].association, batch[0].instance.sender
+        study = series.study
+        association = batch[0].association
+        sender = batch[0].instance.sender
         study_state.schedule(study, self._settings.timing)
         actor = f"{sender} at {association.address}" if association else sender
         tx.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
@@ -100,5 +106,6 @@ def _batches(arrivals: list[InstanceStored]) -> Iterator[list[InstanceStored]]:
 
 
 def _batch_key(arrival: InstanceStored) -> object:
-    instance, association = arrival.instance, arrival.association
+    instance = arrival.instance
+    association = arrival.association
     return instance.header, instance.sender, association and (association.address, association.watched)

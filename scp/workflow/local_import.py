@@ -1,6 +1,6 @@
 """Instances from another process on the same data folder, under the limits and refusals of C-STORE.
 
-Each batch is a folder in ``handed/`` that stands for an association. Its writer spools instances there as the listener
+Each import is a folder in ``handed/`` that stands for an association. Its writer spools instances there as the listener
 does, holds a lock on its ``link`` file while it lives, and leaves a ``complete`` file in place of a release. The node
 looks about once a second, and whenever it starts.
 """
@@ -53,10 +53,12 @@ class StoreResult(NamedTuple):
 
 @contextmanager
 def local_import(settings: Settings, *, sender: str, origin: str, watched: bool = True) -> Iterator["ImportSession"]:
-    """Leaving the block is a release, and an exception or a crash is an abort. What was stored stays either way.
+    """Open a session that gives the node instances, as an association would.
 
+    Leaving the block is a release, and an exception or a crash is an abort. What was stored stays either way.
     ``sender`` is an AE title, for the routing rules and the ledger. The caller decides who may send: ``[[senders]]``
     does not apply. ``origin`` goes in the audit trail. Unless ``watched``, the sender's silence is no problem.
+    Raises :class:`MmgaError` if ``sender`` is no AE title, or the data folder cannot be used.
 
     >>> from io import BytesIO
     >>> settings = Settings(node={"data_dir": "data"})
@@ -68,9 +70,11 @@ def local_import(settings: Settings, *, sender: str, origin: str, watched: bool 
         association = AssociationInfo(TypeAdapter(AETitle).validate_python(sender), origin, watched)
     except ValidationError:
         raise MmgaError(f"sender {sender!r} should be 1 to 16 ASCII characters, with no backslash") from None
-    data, name = DataFolder(settings.node.data_dir), spool.new_stem()
+    data = DataFolder(settings.node.data_dir)
+    name = spool.new_stem()
     data.prepare()
-    make_folder(hidden := data.handed / f".{name}")
+    hidden = data.handed / f".{name}"
+    make_folder(hidden)
     with (hidden / "link").open("x") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(json.dumps(asdict(association)))
@@ -78,7 +82,8 @@ def local_import(settings: Settings, *, sender: str, origin: str, watched: bool 
         sync(hidden / "link")
         folder = hidden.rename(data.handed / name)
         sync(data.handed)
-        session, released = ImportSession(settings, association, folder), False
+        session = ImportSession(settings, association, folder)
+        released = False
         try:
             yield session
             released = True
@@ -87,10 +92,11 @@ def local_import(settings: Settings, *, sender: str, origin: str, watched: bool 
 
 
 class ImportSession:
-    """For one thread at a time."""
+    """Stores files in one import's folder. For one thread at a time."""
 
     def __init__(self, settings: Settings, association: AssociationInfo, folder: Path) -> None:
-        self._folder, self._full = folder, _FullSeries(settings)
+        self._folder = folder
+        self._full = _FullSeries(settings)
         self._damaged = False
         data = DataFolder(settings.node.data_dir)
         self._handler = StoreHandler(
@@ -105,35 +111,39 @@ class ImportSession:
         except HeaderError as error:
             self._damaged = True
             return StoreResult(DimseStatus.CANNOT_UNDERSTAND, str(error))
-        context, sop_uid = PresentationContext(meta.sop_class_uid, meta.transfer_syntax_uid), meta.sop_instance_uid
+        context = PresentationContext(meta.sop_class_uid, meta.transfer_syntax_uid)
+        sop_uid = meta.sop_instance_uid
         if context.sop_class_uid not in (*SOP_CLASSES, *DISCARDED_SOP_CLASSES):
             response = StoreResponse(DimseStatus.CLASS_NOT_SUPPORTED, "the SOP class is not accepted")
         elif context.transfer_syntax_uid not in TRANSFER_SYNTAXES:
             self._damaged = True
             response = StoreResponse(DimseStatus.SYNTAX_NOT_SUPPORTED, "the transfer syntax is not accepted")
         else:
-            damaged, self._damaged = self._damaged, True  # Reading ``file`` may fail halfway.
+            was_damaged = self._damaged
+            self._damaged = True  # Reading ``file`` may fail halfway.
             self._handler.begin(context, sop_uid.encode("ascii", "replace")[:64])
             piece = head[meta.end :] or file.read(MB)
             while piece and self._handler.is_spooling:
                 self._handler.write(memoryview(piece))
                 piece = file.read(MB)
-            response, self._damaged = self._handler.finish(), damaged
+            response = self._handler.finish()
+            self._damaged = was_damaged
         return StoreResult(*response, context.sop_class_uid, sop_uid)
 
     def close(self, *, released: bool) -> None:
+        """End the session. It counts as complete only if it is ``released``, and no file was damaged or refused."""
         self._handler.close(released=released and not self._damaged)
 
-    def _note(self, events: ReceiveEvent) -> None:
-        if isinstance(events, InstanceStored):
-            self._full.counted[events.instance.header.series_uid].add(events.instance.sop_uid)
-        elif isinstance(events, AssociationClosed) and events.complete:
+    def _note(self, event: ReceiveEvent) -> None:
+        if isinstance(event, InstanceStored):
+            self._full.counted[event.instance.header.series_uid].add(event.instance.sop_uid)
+        elif isinstance(event, AssociationClosed) and event.complete:
             (self._folder / "complete").touch()
             sync(self._folder)
 
 
 class _FullSeries:
-    """The series that are past the limit, in the ledger or within this batch."""
+    """The series that are past the limit, in the ledger or within this session."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -164,35 +174,38 @@ class ImportWatcher:
         self.has_more = False
 
     def collect(self) -> list[InstanceStored | AssociationClosed]:
+        """The events since the last call. Sets :attr:`has_more` if some must wait for the next. Errors are logged."""
         events: list[InstanceStored | AssociationClosed] = []
         self.has_more = False
         for folder in sorted(self._root.glob(SPOOLED)):
             try:
                 self._look(folder, events)
             except Exception:
-                logs.failure("hand-in failed", session=folder.name)
+                logs.failure("hand-in failed", batch=folder.name)
         return events
 
     def _look(self, folder: Path, events: list[InstanceStored | AssociationClosed]) -> None:
         if not (folder / "link").exists():  # Its removal was cut short.
-            return self._remove(folder)
+            self._remove(folder)
+            return
         if folder not in self._watches:
             self._watches[folder] = _Watch(AssociationInfo(**json.loads((folder / "link").read_text())))
         watch = self._watches[folder]
         if watch.ended:
-            return self._remove(folder)
+            self._remove(folder)
+            return
         closed = not is_held(folder / "link")  # First: once it is closed, the listing is final.
         for path in sorted(path for path in folder.glob(f"{SPOOLED}.dcm") if path.name not in watch.seen):
             if len(events) >= _FILES_A_STEP:
                 self.has_more = True
-                return None
-            if instance := spool.read_if_whole(path):
+                return
+            instance = spool.read_if_whole(path)
+            if instance:
                 events.append(InstanceStored(instance, watch.association))
             watch.seen.add(path.name)
         if closed:
             watch.ended = True
             events.append(AssociationClosed(watch.association, (folder / "complete").exists()))
-        return None
 
     def _remove(self, folder: Path) -> None:
         if not any(folder.glob("*.dcm")):

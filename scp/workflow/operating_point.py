@@ -25,6 +25,8 @@ _NOT_ENDED = select(OperatingPointRow).filter_by(ended_at=None).order_by(Operati
 
 @dataclass(frozen=True)
 class InForce:
+    """The operating point that new analyses use, and where it came from."""
+
     point: OperatingPoint
     threshold: float
     configured: OperatingPoint
@@ -42,8 +44,10 @@ class OperatingPoints:
     """Of one config and its weights, within a transaction of the caller's."""
 
     def __init__(self, settings: Settings) -> None:
-        self._in_file = self._configured = settings.inference.operating_point
-        self._folder, self._not_ended = DataFolder(settings.node.data_dir), _NOT_ENDED
+        self._in_file = settings.inference.operating_point
+        self._configured = self._in_file
+        self._folder = DataFolder(settings.node.data_dir)
+        self._not_ended = _NOT_ENDED
         self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
         self._hash = self.bundle.hash
 
@@ -57,14 +61,18 @@ class OperatingPoints:
             self._configured = parse_operating_point(start.configured_point)
 
     def in_force(self, tx: Transaction | None) -> InForce:
+        """The latest point set for these weights, or else the config file's. Pass None if there is no ledger."""
         row = self._latest(tx) if tx else None
         point = parse_operating_point(row.point) if row else self._configured
         threshold = getattr(self.bundle.manifest.thresholds, point) if isinstance(point, str) else point
-        return InForce(point, threshold, self._configured, *((row.actor, row.set_at) if row else ()))
+        if row is None:
+            return InForce(point, threshold, self._configured)
+        return InForce(point, threshold, self._configured, set_by=row.actor, set_at=row.set_at)
 
     def for_study(self, tx: Transaction, study: StudyRow) -> OperatingPoint:
         """A study whose report has left keeps that report's point, or a mere resend of its images could change it."""
-        if (published := study.published) and not study.rerun:
+        published = study.published
+        if published and not study.rerun:
             analysis = (study.issued or published).analysis
             point = parse_operating_point(analysis.operating_point)
             if isinstance(point, str) or analysis.bundle_hash == self._hash:
@@ -72,23 +80,32 @@ class OperatingPoints:
         return self.in_force(tx).point
 
     def set(self, tx: Transaction, point: OperatingPoint, *, actor: str) -> None:
-        """Choosing the point that is in force changes nothing, unless the next start would have ended it."""
-        before, row = self.in_force(tx).point, self._latest(tx)
-        if point != before or (row.configured if row else str(self._configured)) != str(self._in_file):
-            values = {"point": str(point), "configured": str(self._in_file), "bundle_hash": self._hash}
-            tx.add(OperatingPointRow(set_at=tx.now, actor=actor, **values))
-            tx.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
+        """Set ``point``. Choosing the one in force changes nothing, unless the next start would have ended it."""
+        before = self.in_force(tx).point
+        row = self._latest(tx)
+        configured = row.configured if row else str(self._configured)
+        in_file = str(self._in_file)
+        if point == before and configured == in_file:
+            return
+        tx.add(
+            OperatingPointRow(set_at=tx.now, actor=actor, point=str(point), configured=in_file, bundle_hash=self._hash)
+        )
+        tx.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
 
     def undo(self, tx: Transaction, *, actor: str) -> None:
-        if not (row := self._latest(tx)):
+        """End the latest point that was set. Raises :class:`MmgaError` if there is none."""
+        row = self._latest(tx)
+        if not row:
             raise MmgaError(f"there is nothing to undo: operating point {self._configured} is the config file's")
-        row.ended_at, row.ended_by = tx.now, actor
+        row.ended_at = tx.now
+        row.ended_by = actor
         tx.record("operating point undone", None, f"from {row.point} to {self.in_force(tx).point}", actor=actor)
 
     def yield_to_config(self, tx: Transaction) -> None:
         """As the node starts: a value that has changed in the file since a point was set is the later decision."""
         for row in tx.scalars(_NOT_ENDED.where(OperatingPointRow.configured != str(self._configured))).all():
-            row.ended_at, row.ended_by = tx.now, "config file"
+            row.ended_at = tx.now
+            row.ended_by = "config file"
             detail = f"{row.point}, as the config file went from {row.configured} to {self._configured}"
             tx.record("operating point ended", None, detail)
 
@@ -97,6 +114,7 @@ class OperatingPoints:
 
 
 def current(settings: Settings) -> InForce:
+    """The point in force. Raises :class:`MmgaError` if the bundle or the ledger cannot be used."""
     points = OperatingPoints(settings)
     if not DataFolder(settings.node.data_dir).has_ledger():
         return points.in_force(None)
@@ -106,7 +124,10 @@ def current(settings: Settings) -> InForce:
 
 
 def apply(settings: Settings, point: str | float, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
-    """Set it. A running node uses it from its next analysis on, and analyses its unissued drafts again."""
+    """Set ``point``, and return what is then in force. Raises :class:`MmgaError` if it is no operating point.
+
+    A running node uses it from its next analysis on, and analyses its drafts again.
+    """
     try:
         parsed = parse_operating_point(point)
     except ValueError as error:
@@ -119,7 +140,10 @@ def apply(settings: Settings, point: str | float, *, actor: str | None = None, c
 
 
 def undo(settings: Settings, *, actor: str | None = None, clock: Clock = time.time) -> InForce:
-    """Go back one step, and at last to the config file's."""
+    """Go back one step, and at last to the config file's. Returns what is then in force.
+
+    Raises :class:`MmgaError` if there is nothing to undo.
+    """
     points = OperatingPoints(settings)
     with open_transaction(settings, clock=clock, writing=True) as tx:
         points.follow_node(tx)

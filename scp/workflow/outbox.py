@@ -40,13 +40,17 @@ class _InFlight:
 
 
 class Outbox:
+    """Sends the pending deliveries, each destination's on its own thread, and sets ``wake`` when an attempt ends.
+
+    When it is made, it gives up the deliveries whose destination has left the config, and all of them in silent
+    mode.
+    """
+
     def __init__(self, settings: Settings, ledger: Ledger, *, wake: threading.Event) -> None:
-        self._settings, self._ledger = settings, ledger
-        self._destinations = (
-            {}
-            if settings.node.silent
-            else {destination.name: destination for destination in settings.effective_destinations}
-        )
+        self._settings = settings
+        self._ledger = ledger
+        destinations = () if settings.node.silent else settings.effective_destinations
+        self._destinations = {destination.name: destination for destination in destinations}
         self._transports = {
             name: transport_for(destination, settings) for name, destination in self._destinations.items()
         }
@@ -79,20 +83,22 @@ class Outbox:
                     self._start_attempt(tx, delivery)
 
     def _start_attempt(self, tx: Transaction, delivery: DeliveryRow) -> None:
-        report, name = delivery.report, delivery.destination
-        destination, destinations = self._destinations[name], self._settings.effective_destinations
-        variant = (
-            hl7_retraction.taken_back(delivery, destination, destinations)
-            if delivery.retracts
-            else report.variant(name)
-        )
+        report = delivery.report
+        name = delivery.destination
+        destination = self._destinations[name]
+        destinations = self._settings.effective_destinations
+        if delivery.retracts:
+            variant = hl7_retraction.taken_back(delivery, destination, destinations)
+        else:
+            variant = report.variant(name)
         if not variant:
             hl7_retraction.warn_if_too_old(tx, [report], destination)
             delivery.state = DeliveryState.CANCELLED
             tx.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
             study_state.settle(tx, report.study)
             return
-        if not (files := self._files(delivery)):
+        files = self._files(delivery)
+        if not files:
             delivery.error = "the destination now takes none of the report's objects"
             _expire(tx, delivery)
             return
@@ -110,7 +116,7 @@ class Outbox:
             delivery.commitment_root = delivery.commitment_root or str(generate_uid(None))
             attempt.transaction_uid = storage_commitment.transaction_uid(delivery.commitment_root)
         elif not attempt.lacking:  # The config asks for less than it did.
-            _fulfil(tx, delivery, "all that it now takes")
+            _set_delivered(tx, delivery, "all that it now takes")
             return
         if isinstance(destination, DimseDestination | DicomwebDestination):
             backfill_claims.expect_echo(tx, report.study, self._settings.backfill)
@@ -137,14 +143,17 @@ class Outbox:
                 self._take_commitment(tx, commitment)
 
     def _record_result(self, tx: Transaction, delivery: DeliveryRow, in_flight: _InFlight) -> None:
-        attempt, error = in_flight.attempt, in_flight.future.exception()
+        attempt = in_flight.attempt
+        error = in_flight.future.exception()
         progressed = len(attempt.stored) > len(delivery.stored)
-        delivery.sends -= not attempt.may_have_been_sent
-        delivery.stored, delivery.plain_uid = list(attempt.stored), attempt.plain_uid
+        if not attempt.may_have_been_sent:
+            delivery.sends -= 1
+        delivery.stored = list(attempt.stored)
+        delivery.plain_uid = attempt.plain_uid
         delivery.error = explain(error) if error else None
         count = f"{len(attempt.paths) - len(attempt.lacking)} of {len(attempt.paths)} objects"
         if not (attempt.lacking or attempt.transaction_uid):
-            _fulfil(tx, delivery, count)
+            _set_delivered(tx, delivery, count)
             return
         if progressed:
             action = "stored" if attempt.transaction_uid else "delivered"
@@ -170,7 +179,7 @@ class Outbox:
             files = self._files(delivery)
             delivery.stored = [file for file in files if _uid_sent(delivery, file) in commitment.committed]
             if delivery.stored == files:
-                _fulfil(tx, delivery, f"{len(files)} of {len(files)} objects, committed")
+                _set_delivered(tx, delivery, f"{len(files)} of {len(files)} objects, committed")
             elif delivery.state is DeliveryState.PENDING:
                 reasons = "".join(f", reason 0x{reason:04X}" for reason in commitment.reasons[:3])
                 delivery.error = f"it committed to {len(delivery.stored)} of {len(files)} objects{reasons}"
@@ -187,13 +196,16 @@ class Outbox:
             _expire(tx, delivery)
 
     def close(self) -> None:
+        """Break off the attempts that are under way. Their deliveries stay pending."""
         for name, transport in self._transports.items():
             transport.close()
             self._threads[name].close()
 
 
 def _uid_sent(delivery: DeliveryRow, file: str) -> str:
-    return (delivery.plain_uid if delivery.report.kinds[file] == "sr" else None) or Path(file).stem
+    if delivery.plain_uid and delivery.report.kinds[file] == "sr":
+        return delivery.plain_uid
+    return Path(file).stem
 
 
 def _next_due(tx: Transaction, destination: str) -> DeliveryRow | None:
@@ -211,8 +223,9 @@ def _name(delivery: DeliveryRow) -> str:
     return f"{what} {delivery.report_id} to {delivery.destination}"
 
 
-def _fulfil(tx: Transaction, delivery: DeliveryRow, detail: str) -> None:
-    delivery.state, delivery.error = DeliveryState.DELIVERED, None
+def _set_delivered(tx: Transaction, delivery: DeliveryRow, detail: str) -> None:
+    delivery.state = DeliveryState.DELIVERED
+    delivery.error = None
     tx.record("delivered", delivery.report.study, f"{_name(delivery)}: {detail}")
     if not delivery.retracts and delivery.report.state is not ReportState.MISFILED:
         hl7_retraction.yield_to(tx, delivery)

@@ -27,8 +27,11 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
         if not (parse_date(prior.study_date) and _born_alike(study, prior)) or _is_in_doubt(tx, prior):
             continue
         analysis = latest_analysis(tx, prior)
-        for side, stored in stored_sides(analysis).items() if analysis else ():
-            if stored.place and (measured := stored.place.measurement):
+        if analysis is None:
+            continue
+        for side, stored in stored_sides(analysis).items():
+            measured = stored.place.measurement if stored.place else None
+            if measured:
                 sizes.setdefault(side, Change(prior.uid, prior.study_date, measured.long_axis_mm))
     return sizes
 

@@ -1,7 +1,7 @@
 """Which destinations a report goes to, which of its objects, and which earlier report it replaces at each.
 
 A destination that may hold a report of a study gets every later one, whatever its verdicts. One that holds none gets
-an edition that speaks of no earlier report.
+a variant that speaks of no earlier report.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,13 @@ _EXTRAS: tuple[Extra, ...] = ("gsps", "kos", "seg")
 
 
 def extras_wanted(destinations: Sequence[Destination]) -> tuple[Extra, ...]:
+    """The optional kinds of object that at least one destination takes."""
     wanted = {kind for destination in destinations for kind in _kinds(destination)}
     return tuple(kind for kind in _EXTRAS if kind in wanted)
 
 
 def files_for(report: ReportRow, destination: Destination) -> list[str]:
-    """In the order of sending."""
+    """The names of the report's files that ``destination`` takes, in the order of sending."""
     return [name for name in report.variant(destination.name).files if report.kinds[name] in _kinds(destination)]
 
 
@@ -31,11 +32,12 @@ def _kinds(destination: Destination) -> Sequence[str]:
 
 
 def takes(destination: Destination, report: ReportRow) -> bool:
+    """Whether ``report`` is to be sent to ``destination``."""
     return wants(destination, report) and is_open_to(destination, report.study)
 
 
 def wants(destination: Destination, report: ReportRow) -> bool:
-    """By its own settings."""
+    """Whether the destination's own ``verdicts`` and ``objects`` ask for ``report``."""
     variant = report.variant(destination.name)
     return bool((variant.verdict in destination.verdicts or variant.replaces_id) and files_for(report, destination))
 
@@ -48,7 +50,7 @@ def is_open_to(destination: Destination, study: StudyRow) -> bool:
 
 
 def obstacle(destination: Destination, study: StudyRow) -> str | None:
-    """Why no try could succeed."""
+    """Why no report of ``study`` could ever be delivered to ``destination``, or None."""
     if isinstance(destination, Hl7Destination) and not (study.accession and study.patient.id):
         return f"HL7 needs {'a patient ID' if study.accession else 'an accession number'}, and the study has none"
     return None
@@ -72,19 +74,28 @@ def _sent_deliveries(study: StudyRow) -> Iterator[DeliveryRow]:
 
 
 def predecessor(held: Sequence[DeliveryRow]) -> PredecessorDocument | None:
-    """Where the newest did not arrive for sure, the one before it still shows, so its flags are withdrawn again."""
+    """The report that a new one replaces at a destination, from what :func:`held_by` gave. None if there is none.
+
+    If the newest did not arrive for sure, the one before it may still show, so its flags are withdrawn again.
+    """
     if not held:
         return None
-    newest, report = held[0], held[0].report
-    cited = PredecessorDocument(**report.variant(newest.destination).citation)
-    cited = replace(cited, identity_corrected=report.state is ReportState.MISFILED)
-    if newest.state is DeliveryState.DELIVERED or not (older := predecessor(held[1:])):
+    newest = held[0]
+    cited = PredecessorDocument(**newest.report.variant(newest.destination).citation)
+    cited = replace(cited, identity_corrected=newest.report.state is ReportState.MISFILED)
+    if newest.state is DeliveryState.DELIVERED:
         return cited
-    left, right = (
-        Verdict.FLAGGED if older.verdicts[side] is Verdict.FLAGGED else cited.verdicts[side]
-        for side in (Side.LEFT, Side.RIGHT)
-    )
-    corrected = cited.identity_corrected or older.identity_corrected
+    older = predecessor(held[1:])
+    if older is None:
+        return cited
+    verdicts = cited.verdicts
+    for side, verdict in older.verdicts.items():
+        if verdict is Verdict.FLAGGED:
+            verdicts[side] = verdict
     return replace(
-        cited, left=left, right=right, identity_corrected=corrected, key_slices=older.key_slices | cited.key_slices
+        cited,
+        left=verdicts[Side.LEFT],
+        right=verdicts[Side.RIGHT],
+        identity_corrected=cited.identity_corrected or older.identity_corrected,
+        key_slices=older.key_slices | cited.key_slices,
     )

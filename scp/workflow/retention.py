@@ -16,8 +16,9 @@ _STUDIES_A_STEP = 8
 
 
 def purge_due(settings: Settings, ledger: Ledger) -> bool:
-    """Returns whether it purged any, so that more may be due."""
-    numbers, purged = [], False
+    """Delete the files of a few studies whose time is up. Returns whether it purged any, so that more may be due."""
+    numbers = []
+    purged = False
     with ledger.begin_logging_errors("find studies to purge") as tx:
         old = StudyRow.settled_at <= tx.now - settings.timing.keep_images_days * DAY_S
         due = old | _is_spent_backfill(settings, now=tx.now)
@@ -57,7 +58,8 @@ def _purge(tx: Transaction, study: StudyRow, data: DataFolder) -> None:
     tx.execute(delete(InstanceRow).where(InstanceRow.series_id.in_([series.id for series in study.series])))
     for series in study.series:
         series.instance_count = 0
-    study.purged_at, study.settled_at = tx.now, None
+    study.purged_at = tx.now
+    study.settled_at = None
     tx.record("purged", study, "but for a report that was not delivered" if kept else "")
 
 

@@ -22,7 +22,10 @@ _WORKER_ALERT = "workers"
 
 class Scheduler:
     def __init__(self, settings: Settings, ledger: Ledger, pool: Pool, *, points: OperatingPoints) -> None:
-        self._settings, self._ledger, self._pool, self._points = settings, ledger, pool, points
+        self._settings = settings
+        self._ledger = ledger
+        self._pool = pool
+        self._points = points
         self._data = DataFolder(settings.node.data_dir)
         self._running: dict[Future[JobAnswer], JobContext] = {}
         self._put_off: dict[int, float] = {}
@@ -54,11 +57,13 @@ class Scheduler:
                     free -= 1
 
     def collect(self) -> None:
+        """Record the answers of the jobs that have ended."""
         for future in [future for future in self._running if future.done()]:
             context = self._running.pop(future)
             self._put_off[context.study_id] = self._ledger.clock() + RETRY_S
             with self._ledger.begin_logging_errors("record analysis", study=context.study_id) as tx:
-                if answer := future.result():
+                answer = future.result()
+                if answer:
                     self._take(tx, context, answer)
                     tx.commit()
                 del self._put_off[context.study_id]
@@ -85,7 +90,7 @@ class Scheduler:
 
 
 def post_alerts(tx: Transaction, alerts: frozenset[str]) -> None:
-    """Each is an alert for as long as it lasts."""
+    """Make the ledger's alerts about workers equal to ``alerts``: raise the new ones, and end those that are over."""
     posted = tx.scalars(select(EventRow).filter_by(alert=True, action=_WORKER_ALERT)).all()
     for event in posted:
         if event.detail not in alerts:

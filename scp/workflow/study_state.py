@@ -1,4 +1,4 @@
-"""A study's passage through the ledger: the moves that several parts of the node share."""
+"""The changes of a study's state that several parts of the node share."""
 
 from sqlalchemy import func, select
 
@@ -34,21 +34,23 @@ def due(ledger: Ledger, state: StudyState, *, count: int | None = None) -> list[
         old = list(tx.scalars(query.where(StudyRow.backfill).limit(count)))
         if old and count is not None:
             waiting = tx.scalar(select(func.count()).where(StudyRow.state == state, ~StudyRow.backfill)) or 0
-            old = old[: max(max(count - 1, 1) - waiting, 0)]
+            places = max(count - 1, 1) - waiting
+            old = old[: max(places, 0)]
         return live + old
     return []
 
 
 def reopen(tx: Transaction, study: StudyRow) -> None:
-    """It needs a new analysis."""
+    """Queue the study for a new analysis. Its draft is dropped, and an analysis that is under way becomes stale."""
     drop_draft(study)
-    study.state, study.settled_at = StudyState.WAITING, None
+    study.state = StudyState.WAITING
+    study.settled_at = None
     study.revision += 1
     study.owed_since = study.owed_since or tx.now
 
 
 def schedule(study: StudyRow, timing: Timing) -> None:
-    """Set when its next step is due."""
+    """Set when the study's analysis, or its report, is due."""
     pace = study.claim.state if study.backfill and study.claim else None
     if pace is BackfillClaimState.FETCHING or (pace is BackfillClaimState.ANALYSING and study.draft):
         study.due_at = None
@@ -64,12 +66,13 @@ def schedule(study: StudyRow, timing: Timing) -> None:
 
 
 def conclude(tx: Transaction, study: StudyRow, state: StudyState | None = None) -> None:
-    """No analysis and no report is owed any more."""
+    """End the study's work: no analysis and no report is pending. Without a ``state``, it gets the one that fits."""
     if any(series.set_aside for series in study.series):
         study.state = state or StudyState.FAILED
     else:
         study.state = state or (StudyState.REPORTED if study.issued else StudyState.SKIPPED)
-    study.owed_since = study.due_at = None
+    study.owed_since = None
+    study.due_at = None
     study.rerun = False
     if study.corrects and study.state is not StudyState.CORRECTED:
         _warn_of_partial_correction(tx, study)
@@ -82,7 +85,8 @@ def _warn_of_partial_correction(tx: Transaction, study: StudyRow) -> None:
         return
     wrong = study.corrects
     while wrong:
-        had, has = (sum(series.instance_count for series in each.series) for each in (wrong, study))
+        had = sum(series.instance_count for series in wrong.series)
+        has = sum(series.instance_count for series in study.series)
         was_flagged = wrong.issued and "flagged" in (wrong.issued.citation[side] for side in ("left", "right"))
         if had > has or (was_flagged and not study.flagged):
             lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
@@ -100,12 +104,14 @@ def settle(tx: Transaction, study: StudyRow) -> None:
 
 
 def drop_draft(study: StudyRow) -> None:
-    if draft := study.draft:
+    """Remove the study's draft report, if it has one."""
+    draft = study.draft
+    if draft:
         study.reports.remove(draft)
 
 
 def supersede(tx: Transaction, report: ReportRow, state: ReportState) -> None:
-    """What has not left yet never does."""
+    """Give ``report`` its final ``state``, and cancel its deliveries that are pending or were given up."""
     report.state = state
     for delivery in report.deliveries:
         if delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
@@ -114,5 +120,6 @@ def supersede(tx: Transaction, report: ReportRow, state: ReportState) -> None:
 
 
 def set_aside(tx: Transaction, series: SeriesRow, reason: str) -> None:
+    """Leave ``series`` out of later analyses, and alert the admin unless its study is backfill."""
     series.set_aside = reason
     tx.record("series set aside", series.study, f"{series.uid}: {reason}", alert=not series.study.backfill)

@@ -23,14 +23,14 @@ RELEASE, ABORT = b"\5\0\0\0\0\4\0\0\0\0", b"\7\0\0\0\0\4\0\0\0\0"
 
 
 @pytest.fixture
-def news():
+def events():
     return []
 
 
 @pytest.fixture
-def listener(idle_rig, pacs, news):
+def listener(idle_rig, pacs, events):
     settings = idle_rig.configure(destinations=[pacs.destination | {"storage_commitment": True}])
-    with closing(Listener(settings, full_series=(), post=news.append)) as listener:
+    with closing(Listener(settings, full_series=(), post=events.append)) as listener:
         listener.start()
         yield listener
 
@@ -75,13 +75,13 @@ def test_a_request_gets_the_very_answer_that_pynetdicom_alone_gives(listener):
     assert handshake(listener.port, contexts, extras) == expected
 
 
-def test_a_request_is_negotiated_once_and_admitted_each_time(listener, news, monkeypatch):
+def test_a_request_is_negotiated_once_and_admitted_each_time(listener, events, monkeypatch):
     request, acceptance = handshake(listener.port)
     monkeypatch.delattr(ACSE, "negotiate_association")
     with raw(listener.port) as ask:
         assert (ask(request), listener.is_receiving) == (acceptance, True)
         assert (ask(RELEASE)[0], ask(b"")) == (6, b"")
-    assert [end.complete for end in news] == [True, True]
+    assert [end.complete for end in events] == [True, True]
 
 
 def with_user_item(request, kind, value):
@@ -123,12 +123,12 @@ def test_another_version_of_the_protocol_is_rejected(listener):
 
 
 @pytest.mark.parametrize(("kind", "answer"), [(1, b"\7"), (2, b"\7"), (6, b"\7"), (7, b""), (9, b"\7")])
-def test_an_abort_or_a_pdu_out_of_place_is_no_release(listener, news, kind, answer):
+def test_an_abort_or_a_pdu_out_of_place_is_no_release(listener, events, kind, answer):
     request, _ = handshake(listener.port)
     with raw(listener.port) as ask:
         ask(request)
         assert ask(bytes([kind]) + ABORT[1:])[:1] == answer
-    assert [end.complete for end in news] == [True, False]
+    assert [end.complete for end in events] == [True, False]
     assert wait_until(lambda: not listener._server.connections)
 
 

@@ -1,4 +1,4 @@
-"""What a mark does in the node: it keeps an old study off the live route, and never a live one."""
+"""What a claim does in the node: it keeps an old study off the live route, and never a live one."""
 
 import pytest
 from sqlalchemy import select
@@ -20,7 +20,7 @@ def rig(idle_rig):
     return idle_rig.start(backfill={"reserve_mb": 1})
 
 
-def mark(rig, study=1, *, send_to=(), awaited=()):
+def claim(rig, study=1, *, send_to=(), awaited=()):
     with open_transaction(rig.settings, clock=rig.clock, writing=True) as tx:
         placed = backfill_claims.place(tx, f"{ROOT}.{study}", senders=["PACS"], send_to=list(send_to), actor="test")
         if placed:
@@ -47,26 +47,26 @@ def close(rig, study=1):
 
 
 def backfill(rig, study=1, *, send_to=(), **attributes):
-    mark(rig, study, send_to=send_to)
+    claim(rig, study, send_to=send_to)
     move(rig, old_scan(study, **attributes))
     for step in (release, close):
         step(rig, study)
         rig.advance(0)
 
 
-def standing(rig):
+def studies(rig):
     with open_transaction(rig.settings) as tx:
-        studies = tx.scalars(select(StudyRow).order_by(StudyRow.id))
-        return [(study.backfill, str(study.state), study.verdict) for study in studies]
+        rows = tx.scalars(select(StudyRow).order_by(StudyRow.id))
+        return [(study.backfill, str(study.state), study.verdict) for study in rows]
 
 
 def test_an_answer_to_a_killed_command_goes_nowhere_raises_no_alarm_and_is_deleted(rig, pacs):
-    mark(rig, awaited=[1])
+    claim(rig, awaited=[1])
     move(rig, old_scan(1, left=20), calling="PACS-NODE-2")
     rig.start().advance(3600)
-    assert (standing(rig), rig.status().problems) == ([(True, "waiting", None)], ())
+    assert (studies(rig), rig.status().problems) == ([(True, "waiting", None)], ())
     rig.advance(5 * DAY_S)
-    assert (standing(rig), rig.images()) == ([(True, "failed", "not_assessed")], [])
+    assert (studies(rig), rig.images()) == ([(True, "failed", "not_assessed")], [])
     assert (pacs.stored, rig.status().problems) == ([], ())
 
 
@@ -76,15 +76,15 @@ def test_neither_the_archive_nor_resend_sends_a_study_that_was_not_asked_for(rig
         resend(rig.settings, study_uid=f"{ROOT}.1", clock=rig.clock)
     move(rig, old_scan(1, left=20, PatientID="SECRET-2"))
     rig.advance(60)
-    assert (standing(rig)[1], pacs.stored, rig.status().problems) == ((True, "reported", "flagged"), [], ())
+    assert (studies(rig)[1], pacs.stored, rig.status().problems) == ((True, "reported", "flagged"), [], ())
     rig.advance(DAY_S)
     assert rig.images() == []
 
 
 @pytest.mark.parametrize("when", ["being fetched", "held", "deleted", "sent"])
-def test_a_marked_study_that_comes_from_a_scanner_is_reported_as_live(rig, pacs, when):
+def test_a_claimed_study_that_comes_from_a_scanner_is_reported_as_live(rig, pacs, when):
     if when == "being fetched":
-        mark(rig)
+        claim(rig)
         move(rig, old_scan(1, left=20)[:3])
     else:
         backfill(rig, left=20, send_to=["pacs"] * (when == "sent"))
@@ -93,10 +93,10 @@ def test_a_marked_study_that_comes_from_a_scanner_is_reported_as_live(rig, pacs,
     rig.send(old_scan(1, left=20), then_s=1)
     assert (len(earlier), len(pacs.reports)) == (when == "sent", len(earlier) + 1)
     assert (cited_by(pacs.reports[-1]), "Possible left" in text_of(pacs.reports[-1])) == (*(earlier or [None]), True)
-    assert (standing(rig), mark(rig)) == ([(False, "reported", "flagged")], None)
+    assert (studies(rig), claim(rig)) == ([(False, "reported", "flagged")], None)
     move(rig, old_scan(1, PatientID="SECRET-2"), calling=backfill_claims.SENDER)
     move(rig, old_scan(2), calling=backfill_claims.SENDER)
-    assert standing(rig) == [(False, "reported", "flagged")]
+    assert studies(rig) == [(False, "reported", "flagged")]
 
 
 @pytest.mark.parametrize(("study_date", "is_old"), [("20190304", True), ("20270115", False)])
@@ -111,7 +111,7 @@ def test_an_old_study_that_its_report_sets_a_pacs_forwarding_stays_off_the_live_
     rig.advance(2 * DAY_S)
     move(rig, old_scan(1, left=20, StudyDate=study_date), calling="PACS-ROUTER")
     rig.advance(60)
-    assert (standing(rig), worklist["path"].exists()) == ([(is_old, "reported", "flagged")], not is_old)
+    assert (studies(rig), worklist["path"].exists()) == ([(is_old, "reported", "flagged")], not is_old)
 
 
 def test_a_screened_prior_that_a_rule_skips_stays_the_backfills_to_send(idle_rig, pacs):
@@ -121,7 +121,7 @@ def test_a_screened_prior_that_a_rule_skips_stays_the_backfills_to_send(idle_rig
     rig.advance(60)
     with pytest.raises(MmgaError, match="is backfill"):
         resend(rig.settings, study_uid=f"{ROOT}.1", clock=rig.clock)
-    assert (pacs.stored, mark(rig).state) == ([], BackfillClaimState.FETCHING)
+    assert (pacs.stored, claim(rig).state) == ([], BackfillClaimState.FETCHING)
 
 
 def test_a_flag_whose_images_come_live_after_others_is_drawn_then(rig, pacs):
@@ -143,17 +143,17 @@ def test_only_rules_on_headers_apply_and_a_prior_that_a_rule_skipped_is_screened
     ]
     rig = idle_rig.start(rules=rules, backfill={"reserve_mb": 1})
     rig.send(old_scan(1, left=20), then_s=1)
-    assert standing(rig) == [(False, "skipped", "skipped")]
+    assert studies(rig) == [(False, "skipped", "skipped")]
     backfill(rig, 1, left=20)
     backfill(rig, 2, StudyDescription="Research")
-    assert standing(rig) == [(True, "reported", "flagged"), (True, "skipped", "skipped")]
+    assert studies(rig) == [(True, "reported", "flagged"), (True, "skipped", "skipped")]
     rig.send(old_scan(1, left=20), then_s=60)
-    assert (standing(rig)[0][2], pacs.stored) == ("flagged", [])
+    assert (studies(rig)[0][2], pacs.stored) == ("flagged", [])
 
 
 def test_old_studies_leave_the_workers_to_live_ones(rig):
     for study in (1, 2, 3):
-        mark(rig, study)
+        claim(rig, study)
         move(rig, old_scan(study)[:1])
     for study in (1, 2, 3):
         release(rig, study)
