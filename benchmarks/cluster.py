@@ -1,4 +1,4 @@
-"""What a study costs the coordinator, the throughput of one and two workers, and what follows for a million studies.
+"""What a study costs the node, the throughput of one and two workers, and what follows for a million studies.
 
     python benchmarks/cluster.py
 
@@ -32,7 +32,9 @@ from support.commands import MMGA, save_series, write_config
 from support.peers import free_port, run_orthanc, storescu, wait_until
 from support.servers import run_postgres, run_redis
 
-STUDIES, DAY_S, CORES_A_MACHINE = 1_000_000, 86400, 16
+STUDIES = 1_000_000
+DAY_S = 86400
+CORES_A_MACHINE = 16
 
 
 @dataclass(frozen=True)
@@ -70,18 +72,22 @@ def wait_for(process, log, event, count=1):
     assert process.poll() is None, log.read_text()
 
 
-def family(process):
-    return [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+def process_tree(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
 
 
 class Meter:
     """The CPU seconds of some servers, with their children living and ended, within ``with`` blocks."""
 
     def __init__(self, servers):
-        self.servers, self.cpu_s = servers, Counter()
+        self.servers = servers
+        self.cpu_s = Counter()
 
     def _read(self):
-        return {name: sum(sum(each.cpu_times()[:4]) for each in family(top)) for name, top in self.servers.items()}
+        return {
+            name: sum(sum(each.cpu_times()[:4]) for each in process_tree(top)) for name, top in self.servers.items()
+        }
 
     def __enter__(self):
         self.cpu_s.subtract(self._read())
@@ -108,7 +114,7 @@ def work_off(root, config, count, meter, *, until):
         wait_for(workers[0], logs[0], "ready")
         with meter:
             until()
-        memory = sum(each.memory_info().rss for each in family(workers[0]))
+        memory = sum(each.memory_info().rss for each in process_tree(workers[0]))
     times = [[moment(event) for event in events(log, "answered")] for log in logs]
     return sum((len(each) - 1) / (each[-1] - each[0]) for each in times if len(each) > 1), memory
 
@@ -121,15 +127,19 @@ def ledger_bytes(postgres, database):
 
 
 def measure(bench, *, each):
-    root, port, log = bench.root, free_port(), bench.root / "node.log"
+    root = bench.root
+    port = free_port()
+    log = root / "node.log"
     with run_postgres(durable=True) as postgres, run_redis() as redis, run_orthanc(root / "orthanc") as pacs:
-        config, url = write_config(root, port=port, pacs=pacs), postgres.new_database()
+        config = write_config(root, port=port, pacs=pacs)
+        url = postgres.new_database()
         with config.open("a") as file:
             file.write(f'[inference]\nthreads = 1\n[cluster]\ndatabase_url = "{url}"\nbroker_url = "{redis.url}"\n')
         with command("serve", config, log) as node:
             wait_for(node, log, "listening")
             meter = Meter({"the node": node, "PostgreSQL": postgres.process, "Redis": redis.process})
-            sent, rates = [], {}
+            sent = []
+            rates = {}
             for count in (1, 2):
                 sent += send_backlog(bench, port, each * count, meter)
                 all_delivered = partial(wait_for, node, log, "delivered", len(sent))
@@ -137,11 +147,11 @@ def measure(bench, *, each):
         assert [event["detail"].split()[0] for event in events(log, "analysed")] == ["flagged"] * len(sent)
         assert pacs.get("/statistics")["CountStudies"] == len(sent)
         rows = ledger_bytes(postgres, url.rpartition("/")[2])
-    issued = {event["study"]: moment(event) for event in events(log, "reported")}
+    reported_at = {event["study"]: moment(event) for event in events(log, "reported")}
     return Figures(
         {name: seconds / len(sent) for name, seconds in meter.cpu_s.items()},
         statistics.median(seconds for seconds, _ in sent),
-        statistics.median(moment(event) - issued[event["study"]] for event in events(log, "delivered")),
+        statistics.median(moment(event) - reported_at[event["study"]] for event in events(log, "delivered")),
         sent[0][1],
         rows / len(sent),
         rates,
@@ -182,7 +192,8 @@ def print_projection(found):
     plans = []
     for machines in (1, 2, 4):
         limits = {"The workers": machines * CORES_A_MACHINE * a_worker, **ceilings}
-        rate = limits[first := min(limits, key=limits.get)]
+        first = min(limits, key=limits.get)
+        rate = limits[first]
         traffic = rate * found.study_bytes
         days = f"{STUDIES / rate / DAY_S:.1f}"
         plans.append([machines, days, f"{traffic * 8 / 1e9:.1f}", f"{traffic * DAY_S / 1e12:.0f}", first])

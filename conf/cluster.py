@@ -13,7 +13,8 @@ _URL = re.compile(r"(?P<scheme>\w+)(?:\+\w+)?://(?:(?P<user>[^:/?]*)(?::(?P<pass
 
 def _normal(value: SecretStr, schemes: dict[str, str], rest: str, example: str) -> SecretStr:
     """Libraries split a password with ``@``, ``/`` or ``#`` in different places, and then quote it as the host."""
-    text, wrong = value.get_secret_value().strip(), ValueError(f'should be a URL such as "{example}"')
+    text = value.get_secret_value().strip()
+    wrong = ValueError(f'should be a URL such as "{example}"')
     if re.search(r"[?&]password=", text):
         raise ValueError(f'should have its password before the host, as in "{example}"')
     found = _URL.fullmatch(text)
@@ -24,9 +25,11 @@ def _normal(value: SecretStr, schemes: dict[str, str], rest: str, example: str) 
             raise wrong
     except ValueError:
         raise wrong from None
-    user, password = (quote(unquote(found[part] or ""), safe="") for part in ("user", "password"))
-    login = f"{user}:{password}@" if password else f"{user}@" if user else ""
-    return SecretStr(f"{schemes[found['scheme'].lower()]}://{login}{found['rest']}")
+    user = quote(unquote(found["user"] or ""), safe="")
+    password = quote(unquote(found["password"] or ""), safe="")
+    login = f"{user}:{password}" if password else user
+    place = f"{login}@{found['rest']}" if login else found["rest"]
+    return SecretStr(f"{schemes[found['scheme'].lower()]}://{place}")
 
 
 def _database(value: SecretStr) -> SecretStr:
@@ -40,12 +43,14 @@ def _broker(value: SecretStr) -> SecretStr:
 
 
 def shown(url: SecretStr) -> str:
-    """Without its login and its options, for messages."""
+    """The URL without its login and its options, for messages."""
     parts = urlsplit(url.get_secret_value())
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 class Cluster(Table):
+    """With no key set, the node keeps its ledger in SQLite and runs its own workers."""
+
     database_url: Annotated[SecretStr, AfterValidator(_database)] | None = None
     broker_url: Annotated[SecretStr, AfterValidator(_broker)] | None = None
     trusted_certificates: LocalPath | None = None

@@ -1,7 +1,8 @@
 """What it takes to cite a source slice and to draw on it, even when its file is gone."""
 
 import math
-from typing import TypedDict
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from mmga.inference.data.study import Slice
 from mmga.inference.dicom.slices import DicomSlice

@@ -6,6 +6,8 @@ from enum import StrEnum
 from importlib.metadata import version
 from typing import Literal, Self
 
+from pydantic import InstanceOf
+
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.geometry import Box, Point
 from mmga.inference.data.measurements import Change, Contrast, Measurement, OutlinedSlice, Suggestion
@@ -131,8 +133,8 @@ class SideFinding:
     kernel: Kernel = Kernel.UNKNOWN
     seen_whole: bool = False
     """All of it lies in the scan, with no gap. Always so when not flagged; a flag needs only a part."""
-    lesion: Lesion | None = None
-    """Present exactly when flagged."""
+    lesion: InstanceOf[Lesion] | None = None
+    """Present exactly when flagged. It holds pixels, so only a finding without it can be written as JSON."""
     gland_ml: float | None = None
     """With any lesion. Only of an assessed gland that was seen whole and could be outlined."""
     opinions: Mapping[Scorer, float] = field(default_factory=dict)

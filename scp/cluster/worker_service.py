@@ -21,7 +21,8 @@ from redis import RedisError
 from mmga.common import logs
 from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.cluster.broker import BEAT_S, TASK, Beat, Broker, Token, build_of
+from mmga.scp.cluster.broker import HEARTBEAT_S, TASK, Broker, Heartbeat, JobName
+from mmga.scp.cluster.build import build_of
 from mmga.scp.cluster.job_folder import JobFolder, JobReply, can_open
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.analyser import PipelineAnalyser
@@ -29,108 +30,110 @@ from mmga.scp.workers.job import AnalyserFactory, Failure, Job
 from mmga.scp.workers.pool import DRAIN_S, warm_workers
 from mmga.scp.workers.supervisor import Worker
 
-_TOKEN = TypeAdapter(Token)
+_JOB_NAME = TypeAdapter(JobName)
 
 
 class WorkerService:
-    """Celery's threads call :meth:`analyse`, while :meth:`run` beats."""
+    """Celery's threads run the jobs on ``workers``, while :meth:`run` sends heartbeats."""
 
     def __init__(self, settings: Settings, broker: Broker, workers: Sequence[Worker], build: dict[str, str]) -> None:
-        self._settings, self._broker, self._build, self._slots = settings, broker, build, len(workers)
+        self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self._settings = settings
+        self._broker = broker
+        self._build = build
         self._data = DataFolder(settings.node.data_dir)
-        self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self._slots = len(workers)
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in workers:
             self._idle.put(worker)
         self._running: set[str] = set()
         self._done: deque[str] = deque(maxlen=2 * len(workers))
-        self._lock, self._changed = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._changed = threading.Event()
         self._stop_by: float | None = None
         self._trouble: str | None = None
-        self._is_heard, self._is_gone = True, False
+        self._is_connected = True
+        self._is_gone = False
 
     def run(self) -> None:
-        consumer = threading.Thread(target=self._consumer().start, name="celery", daemon=True)
+        """Work until :meth:`stop`. Raises :class:`MmgaError` if Celery gives up."""
+        consumer = threading.Thread(target=self._celery_worker().start, name="celery", daemon=True)
         consumer.start()
-        logs.info("ready", worker=self.name, slots=self._slots, broker=self._broker.name)
-        while consumer.is_alive() and not (self._stop_by and (not self._running or time.monotonic() > self._stop_by)):
+        logs.info("ready", worker=self._name, slots=self._slots, broker=self._broker.name)
+        while consumer.is_alive() and not self._is_drained():
             self._changed.clear()
-            self._beat()
-            self._changed.wait(BEAT_S)
+            self._send_heartbeat()
+            self._changed.wait(HEARTBEAT_S)
         self._is_gone = True
-        self._beat()
+        self._send_heartbeat()
         if not self._stop_by:
             raise MmgaError(f"the worker can take no more jobs from the broker {self._broker.name}")
         logs.info("stopped")
 
     def stop(self) -> None:
-        """Safe in a signal handler. It takes no new job, and has a while to finish those that it holds."""
+        """Take no new job, and allow a while for those under way. Safe in a signal handler."""
         self._stop_by = self._stop_by or time.monotonic() + DRAIN_S
 
-    def _consumer(self) -> Any:
-        app = self._broker.celery(
-            task_default_queue=self._broker.queue(self.name).name,
-            broker_connection_retry_on_startup=True,
-            broker_connection_max_retries=None,
-            worker_prefetch_multiplier=0,  # The node sends no more than there are slots.
-        )
+    def _is_drained(self) -> bool:
+        return self._stop_by is not None and (not self._running or time.monotonic() > self._stop_by)
 
-        def analyse(token: str) -> None:
-            self.analyse(token)
+    def _celery_worker(self) -> Any:
+        def analyse(name: str) -> None:
+            self._analyse(_JOB_NAME.validate_python(name))
 
+        app = self._broker.celery
+        app.conf.task_queues = [self._broker.queue(self._name)]
         app.task(name=TASK, shared=False)(analyse)
         app.set_default()
-        alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-        return app.WorkController(hostname=self.name, pool="threads", concurrency=self._slots, **alone)
+        no_events = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+        return app.WorkController(hostname=self._name, pool="threads", concurrency=self._slots, **no_events)
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         """It reads the shared folder first, so a worker whose mount hangs falls silent."""
-        trouble = f"it no longer sees the node's folder at {self._data.root}"
+        trouble: str | None = f"it no longer sees the node's folder at {self._data.root}"
         with suppress(MmgaError):
             if self._data.read_key() == self._broker.key:
-                trouble = ""
+                trouble = self._trouble
         with self._lock:
-            beat = Beat(
-                worker=self.name,
+            heartbeat = Heartbeat(
+                worker=self._name,
                 build=self._build,
                 slots=0 if self._stop_by else self._slots,
                 running=tuple(self._running),
                 done=tuple(self._done),
-                trouble=trouble or self._trouble,
+                trouble=trouble,
                 gone=self._is_gone,
             )
         try:
-            self._broker.redis.publish(self._broker.channel, beat.model_dump_json())
+            self._broker.redis.publish(self._broker.channel, heartbeat.model_dump_json())
+            self._is_connected = True
         except RedisError as error:
-            if self._is_heard:
+            if self._is_connected:
                 logs.warning("broker lost", reason=self._broker.complaint(error))
-            self._is_heard = False
-        else:
-            self._is_heard = True
+            self._is_connected = False
 
-    def analyse(self, token: str) -> None:
-        """A job may come more than once, and runs once."""
-        folder = JobFolder(self._data, _TOKEN.validate_python(token))
+    def _analyse(self, name: str) -> None:
+        """A job comes twice when Celery repeats a send that had arrived. It runs once."""
         with self._lock:
-            if self._is_gone or token in self._running or token in self._done:
+            if self._is_gone or name in self._running or name in self._done:
                 return
-            self._running.add(token)
+            self._running.add(name)
         self._changed.set()
+        folder = JobFolder(self._data, name)
         try:
-            if not folder.has_reply():
-                reply = self._reply(folder.read_job())
-                if not self._is_gone:  # Or its process was stopped under it, which is no fault of the study's.
-                    folder.write_reply(reply)
-                    failure = reply.answer.reason if isinstance(reply.answer, Failure) else None
-                    logs.info("answered", job=token, failure=failure)
+            reply = self._run_job(folder.read_job())
+            if not self._is_gone:  # Or its process was stopped under it, which is no fault of the study's.
+                folder.write_reply(reply)
+                failure = reply.answer.reason if isinstance(reply.answer, Failure) else None
+                logs.info("answered", job=name, failure=failure)
         except Exception as error:
-            logs.warning("job not answered", job=token, reason=logs.describe(error))
+            logs.warning("job not answered", job=name, reason=logs.describe(error))
         with self._lock:
-            self._running.remove(token)
-            self._done.append(token)
+            self._running.remove(name)
+            self._done.append(name)
         self._changed.set()
 
-    def _reply(self, job: Job) -> JobReply:
+    def _run_job(self, job: Job) -> JobReply:
         """A file that this machine alone cannot read must not pass for a damaged image."""
         paths = {job.reference, *job.files}
         unread = {path for path in paths if not can_open(path)}
@@ -140,17 +143,22 @@ class WorkerService:
         finally:
             self._idle.put(worker)
         unread.update(path for path in paths if not can_open(path))
-        if (build := build_of(self._settings)) != self._build:
+        build = build_of(self._settings)
+        if build != self._build:
             self._trouble = "its release or weights have changed on disk: restart it"
-        return JobReply(answer, build, tuple(unread))
+        return JobReply(answer=answer, build=build, unread=tuple(path.relative_to(self._data.root) for path in unread))
 
 
 def serve(settings: Settings, *, analyser: AnalyserFactory = PipelineAnalyser, processes: Any = None) -> None:
-    """Work until SIGTERM or SIGINT, logging to standard error. The options are those of a node."""
+    """Work until SIGTERM or SIGINT, logging to standard error. The options are those of a node.
+
+    Raises :class:`MmgaError` if the data folder, the broker or the weights cannot be used.
+    """
     logs.log_to_stderr()
     logs.silence_libraries()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Nothing is under way while the workers warm up.
-    broker, build = Broker(settings), build_of(settings)
+    broker = Broker(settings)
+    build = build_of(settings)
     if not broker.key:
         folder = settings.node.data_dir
         raise MmgaError(f"data_dir {folder} is no cluster's: mount the node's there, and start the node first")
@@ -159,7 +167,7 @@ def serve(settings: Settings, *, analyser: AnalyserFactory = PipelineAnalyser, p
     except RedisError as error:
         raise MmgaError(broker.complaint(error)) from None
     with warm_workers(settings, analyser, processes) as workers:
-        station = WorkerService(settings, broker, workers, build)
+        service = WorkerService(settings, broker, workers, build)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: station.stop())
-        station.run()
+            signal.signal(number, lambda *_: service.stop())
+        service.run()

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Any, Protocol
+
+from pydantic import BeforeValidator, PlainSerializer
 
 from mmga.conf.destinations import Extra
 from mmga.conf.settings import Settings
@@ -64,6 +66,16 @@ class Draft:
     sentences: tuple[str, ...]
 
 
+def _from_items(value: Any) -> Any:
+    return {tuple(key): count for key, count in value} if isinstance(value, list) else value
+
+
+_CountsByPair = Annotated[
+    Mapping[tuple[str, str], int], PlainSerializer(lambda counts: list(counts.items())), BeforeValidator(_from_items)
+]
+"""In JSON it is a list of items, since a key there can only be text."""
+
+
 @dataclass(frozen=True)
 class JobResult:
     """What a job found. ``draft`` is None if no new report is needed."""
@@ -77,7 +89,7 @@ class JobResult:
     reason: str | None = None
     series: tuple[SeriesNote, ...] = ()
     assumptions: tuple[str, ...] = ()
-    ruled_out: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    ruled_out: _CountsByPair = field(default_factory=dict)
     """How many instances were left out, by series UID and rule."""
 
 

@@ -19,13 +19,14 @@ def postgres(postgres_server):
 
 @pytest.fixture
 def idle_rig(idle_rig):
-    """It rests between steps until there is news, as a real node does: these tests wait seconds for a silence."""
+    """It waits between steps until it is woken, as a real node does: these tests wait seconds for a silence."""
 
     def step_until(condition):
         def is_met():
             idle_rig.node.wake.clear()
             idle_rig.node.step()
-            if not (met := condition()):
+            met = condition()
+            if not met:
                 idle_rig.node.wake.wait(0.25)
             return met
 
@@ -61,4 +62,5 @@ def machine(idle_rig, tmp_path):
     yield start
     for each in machines:
         each.kill()
-        assert "secret" not in (log := each.log.read_text().lower()) and "hush" not in log
+        log = each.log.read_text().lower()
+        assert "secret" not in log and "hush" not in log

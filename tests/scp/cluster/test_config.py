@@ -36,7 +36,8 @@ def test_any_password_is_read_whole_and_never_shown(password):
     ],
 )
 def test_a_wrong_value_is_explained_and_not_quoted(tmp_path, line, complaint):
-    (path := tmp_path / "mmga.toml").write_text(f"[cluster]\n{line}\n")
+    path = tmp_path / "mmga.toml"
+    path.write_text(f"[cluster]\n{line}\n")
     with pytest.raises(MmgaError, match=complaint) as raised:
         load_settings(path)
     assert "hush" not in str(raised.value)

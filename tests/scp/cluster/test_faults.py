@@ -73,7 +73,8 @@ def test_a_node_that_restarts_mid_study_reports_it_once(cluster, machine, pacs):
 
 
 def test_images_and_an_answer_that_come_while_postgresql_is_down_are_not_lost(cluster, machine, postgres, pacs, caplog):
-    worker, cluster.may_fail = machine(gated=True), True
+    worker = machine(gated=True)
+    cluster.may_fail = True
     cluster.store(scan(1, left=20, trick=Trick.PAUSE))
     try:
         with worker.hold(cluster):
@@ -113,7 +114,8 @@ def test_a_study_that_ends_one_worker_after_another_is_at_last_blamed(cluster, m
     cluster.may_fail = True
     cluster.store(scan(trick=Trick.PAUSE))
     for _ in range(3):
-        with (doomed := machine(gated=True)).hold(cluster):
+        doomed = machine(gated=True)
+        with doomed.hold(cluster):
             assert count(cluster, "analysis failed") == 0
             doomed.kill()
     cluster.step_until(lambda: count(cluster, "analysis failed"))

@@ -10,6 +10,7 @@ from mmga.conf.rules import Rule
 from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict
 from mmga.inference.data.measurements import Change, Contrast, Density, Measurement, Suggestion
 from mmga.inference.data.study import Kernel
+from mmga.inference.dicom.reader import read_studies
 from mmga.scp.cluster.job_folder import JobFolder, JobReply
 from mmga.scp.policy.revision import Reported, SliceReference, StoredLesion, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
@@ -18,8 +19,9 @@ from mmga.scp.workers.job import Draft, Failure, Job, JobResult
 from mmga.sr_writer.predecessor import PredecessorDocument
 from support.node_toy import ToyAnalyser
 
-LINE, CHANGE = ((1.0, 2.0), (3.0, 4.0)), Change("1.2", "20200101", 12.5)
-PLACE = StoredLesion(
+LINE = ((1.0, 2.0), (3.0, 4.0))
+CHANGE = Change("1.2", "20200101", 12.5)
+LESION = StoredLesion(
     "1.2.3",
     2,
     (1.0, 2.0, 3.0, 4.0),
@@ -34,9 +36,11 @@ PLACE = StoredLesion(
 EVIDENCE = Evidence(np.float32(0.5), np.True_, (1.0,), ((0.5,),))
 FLAG = SideFinding(Verdict.FLAGGED, None, 0.9, "1.2", Kernel.BONE, opinions={"forest": 0.3}, evidence=EVIDENCE)
 SIDES = {
-    Side.LEFT: StoredSideFinding(FLAG, PLACE),
+    Side.LEFT: StoredSideFinding(FLAG, LESION),
     Side.RIGHT: StoredSideFinding(SideFinding(Verdict.NOT_ASSESSED, "cut off")),
 }
+KEY_SLICE = {"series_uid": "1.2", "sop_class_uid": "1", "sop_instance_uid": "1.2.3", "frame": None, "rows": 512}
+KEY_SLICE |= {"columns": 512, "row_spacing_mm": 0.7, "column_spacing_mm": 0.7, "slope": 1.5, "intercept": -1024}
 EARLIER = PredecessorDocument(
     study_uid="1",
     series_uid="2",
@@ -44,10 +48,10 @@ EARLIER = PredecessorDocument(
     sop_instance_uid="4",
     left=Verdict.FLAGGED,
     right=Verdict.NOT_FLAGGED,
-    key_slices={"left": {"series_uid": "1.2", "frame": None, "rows": 512, "slope": 1.5}},
+    key_slices={"left": KEY_SLICE},
 )
 DRAFT = Draft({"b.dcm": "sr", "a.dcm": "sc"}, EARLIER, ("One.", "Two."))
-OUTCOME = JobResult(
+RESULT = JobResult(
     Verdict.FLAGGED,
     ToyAnalyser.algorithm,
     SIDES,
@@ -55,7 +59,7 @@ OUTCOME = JobResult(
     1.5,
     other_variants={"cloud": DRAFT},
     series=(SeriesNote("1.2", 8, "soft", "used"),),
-    ruled_out={("1.3", "odd"): 8},
+    ruled_out={("1.3", "odd, or old"): 8},
 )
 
 
@@ -78,7 +82,8 @@ def job_in(root):
 
 @pytest.fixture
 def folder(tmp_path):
-    (folder := JobFolder(DataFolder(tmp_path / "node"), "a")).write_job(job_in(tmp_path / "node"))
+    folder = JobFolder(DataFolder(tmp_path / "node"), "a")
+    folder.write_job(job_in(tmp_path / "node"))
     return folder
 
 
@@ -87,18 +92,31 @@ def test_a_job_is_read_at_another_path(folder, tmp_path):
     assert JobFolder(DataFolder(mount), "a").read_job() == job_in(mount)
 
 
-@pytest.mark.parametrize("answer", [OUTCOME, replace(OUTCOME, draft=None), Failure("full", by_study=False)])
+@pytest.mark.parametrize(
+    "answer", [RESULT, replace(RESULT, draft=None, reason="cut off"), Failure("full", by_study=False)]
+)
 def test_an_answer_comes_back_whole(folder, answer):
-    folder.write_reply(reply := JobReply(answer, {"release": "1"}, ()))
-    assert folder.read_reply() == reply
+    folder.write_reply(JobReply(answer=answer, build={"release": "1"}, unread=()))
+    assert folder.read_reply().answer == answer
     assert not getattr(answer, "draft", None) or list(folder.read_reply().answer.draft.files) == ["b.dcm", "a.dcm"]
 
 
+def test_the_real_pipelines_answer_comes_back_whole(folder, pipeline, phantom_folder):
+    (study,), _ = read_studies(sorted(phantom_folder.iterdir()))
+    findings = pipeline.analyze(study, "A")
+    sides = {side: StoredSideFinding.of(finding) for side, finding in findings.sides.items()}
+    assert sides[Side.LEFT].place.measurement
+    answer = JobResult(findings.verdict, findings.algorithm, sides, None, 1.0, series=findings.series)
+    folder.write_reply(JobReply(answer=answer, build={}, unread=()))
+    assert folder.read_reply().answer == answer
+
+
 def test_no_path_leaves_the_data_folder_and_no_report_moves_in_part(folder, tmp_path):
-    (path := folder.path / "job.json").write_text(path.read_text().replace("studies/1", "../elsewhere"))
+    path = folder.path / "job.json"
+    path.write_text(path.read_text().replace("studies/1", "../elsewhere"))
     with pytest.raises(ValueError, match="leaves the data folder"):
         folder.read_job()
     (folder.path / "report").mkdir()
     (folder.path / "report/a.dcm").touch()
     with pytest.raises(ValueError, match="lacks a file"):
-        folder.move_report(OUTCOME, to=tmp_path / "moved")
+        folder.move_report(RESULT, to=tmp_path / "moved")

@@ -27,7 +27,8 @@ def database(postgres):
 
 def contents(settings, **options):
     with ledger_of(settings, **options) as ledger, ledger.engine.connect() as link:
-        (found := MetaData()).reflect(link)
+        found = MetaData()
+        found.reflect(link)
         rows = {name: link.execute(select(table).order_by(*table.primary_key)) for name, table in found.tables.items()}
         return {name: [dict(row) for row in each.mappings()] for name, each in rows.items()}
 
@@ -62,7 +63,8 @@ def test_a_node_takes_its_history_along_and_goes_on_from_it(rig, database, pacs)
     rig.send(scan(2) + scan(3), then_s=1)
     rig.send(scan(2, PatientID="SECRET-2b"), then_s=60)
     rig.close()
-    before, settings = contents(rig.settings), rig.configure(cluster=database)
+    before = contents(rig.settings)
+    settings = rig.configure(cluster=database)
     assert any((study["corrects_id"] or 0) > study["id"] for study in before["studies"])
     with pytest.raises(MmgaError, match="moves to PostgreSQL when the node next starts"):
         rig.status()

@@ -18,7 +18,8 @@ from support.console import fill
 
 @pytest.mark.parametrize(("before", "after"), [("SQLite",) * 2, ("PostgreSQL",) * 2, ("SQLite", "PostgreSQL")])
 def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request, monkeypatch, before, after):
-    clusters, rng = {"SQLite": {}}, random.Random(0)
+    clusters = {"SQLite": {}}
+    rng = random.Random(0)
     if after == "PostgreSQL":
         clusters[after] = {"database_url": request.getfixturevalue("postgres").new_database()}
     DataFolder(idle_rig.data_dir).prepare()

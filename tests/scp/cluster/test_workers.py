@@ -10,7 +10,8 @@ import pytest
 
 from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.cluster.broker import Broker, build_of, difference
+from mmga.scp.cluster.broker import Broker
+from mmga.scp.cluster.build import build_of, difference
 from mmga.scp.cluster.probe import probe_broker
 from mmga.scp.operations.status import read_audit
 from mmga.weights.manifest import Bundle
@@ -39,7 +40,8 @@ def test_studies_wait_for_a_fit_worker_and_status_says_why(cluster, machine, pac
 
 
 def test_other_weights_thresholds_and_scorers_make_another_build(tmp_path):
-    manifest, ours = Bundle.open().manifest.model_dump(mode="json"), build_of(Settings())
+    manifest = Bundle.open().manifest.model_dump(mode="json")
+    ours = build_of(Settings())
 
     def differs(**changes):
         (tmp_path / "manifest.json").write_text(json.dumps(manifest | changes))
@@ -73,6 +75,30 @@ def test_the_broker_sees_only_random_names_and_no_backlog(cluster, machine, brok
     assert [bodies[0][:2], len({body[0][0] for body in bodies})] == [[[job.parent.name], {}], 4]
 
 
+def test_the_documented_acl_is_enough_and_nothing_stays_in_the_broker(cluster, machine, broker, pacs):
+    with broker.client() as client:
+        client.execute_command(f"ACL SETUSER mmga on >{PASSWORD} ~* resetchannels &mmga.* +@all")
+        cluster.cluster["broker_url"] = broker.url.replace("//:", "//mmga:")
+        cluster.start(timing={"quiet_s": 0, "wait_s": 0})
+        worker = machine()
+        cluster.store(scan(left=20))
+        cluster.step_until(lambda: pacs.reports)
+        worker.kill()
+        assert client.acl_log() == []
+        assert client.keys() == []
+
+
+def test_a_job_that_a_dead_worker_never_took_is_purged(cluster, machine, broker):
+    worker = machine()
+    cluster.step_until(lambda: cluster.node._pool.free)
+    with broker.client() as client:
+        worker.kill()
+        cluster.store(scan())
+        cluster.step_until(client.keys)
+        cluster.step_until(lambda: not client.keys())
+    assert cluster.status().studies == {"waiting": 1}
+
+
 def iter_until(commands, last):
     for each in commands:
         if each["command"] == last:
@@ -99,7 +125,8 @@ def test_a_worker_that_cannot_see_the_images_is_blamed_and_not_the_study(cluster
     blind = machine()
     blind.mount.unlink()
     cluster.step_until(lambda: "no longer sees the node's folder" in problems(cluster))
-    (partial := blind.mount.with_name("partial")).mkdir()
+    partial = blind.mount.with_name("partial")
+    partial.mkdir()
     shutil.copy(cluster.data_dir / "ledger.key", partial)
     (partial / "jobs").symlink_to(cluster.data_dir / "jobs")
     blind.mount.symlink_to(partial)
@@ -116,7 +143,8 @@ def test_a_worker_that_cannot_see_the_images_is_blamed_and_not_the_study(cluster
 )
 def test_a_worker_says_in_one_line_why_it_cannot_start(cluster, broker, tmp_path, folder, complaint):
     url = broker.url.replace(PASSWORD, "hush-wrong")
-    (config := tmp_path / "worker.toml").write_text(f'[node]\ndata_dir = "{folder}"\n[cluster]\nbroker_url = "{url}"\n')
+    config = tmp_path / "worker.toml"
+    config.write_text(f'[node]\ndata_dir = "{folder}"\n[cluster]\nbroker_url = "{url}"\n')
     ended = subprocess.run([MMGA, "worker", "--config", config], capture_output=True, text=True, timeout=120)
     (line,) = ended.stderr.splitlines()
     assert ended.returncode == 1 and complaint in line and "hush" not in line
@@ -137,17 +165,17 @@ def test_a_broker_with_tls_must_show_a_trusted_certificate(idle_rig, postgres, m
         wary = idle_rig.configure(cluster=urls)
         with pytest.raises(MmgaError, match="certificate verify failed"):
             probe_broker(wary)
-        with Broker(wary).celery() as app, pytest.raises(Exception, match="certificate verify failed"):
+        with Broker(wary).celery as app, pytest.raises(Exception, match="certificate verify failed"):
             app.connection_for_read().connect()
 
 
 WITHOUT_THE_EXTRA = """
 import sys
 sys.modules.update(dict.fromkeys(["celery", "kombu", "redis", "psycopg"]))
-from mmga.admin.worker_command import worker
-from mmga.conf.errors import MmgaError
+from mmga.admin.cli.worker import worker
+from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.ledger.database import ledger_of
+from mmga.scp.ledger.connect import ledger_of
 import mmga.scp.node
 
 tables = {"node": {"data_dir": "."}}
