@@ -1,6 +1,7 @@
 """``mmga backfill``."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,8 +62,8 @@ def backfill(
     with progress() as bars:
         display = _Display(bars)
         if dry_run:
-            for found, fate in preview(settings, selection, watcher=display):
-                say(f"{found.day}  {found.uid}  {found.description!r}  {fate}")
+            for found, action in preview(settings, selection, watcher=display):
+                say(f"{found.day}  {found.uid}  {found.description!r}  {action}")
             say("This was a dry run: nothing was fetched, written or sent.")
             raise typer.Exit(display.is_short)
         summary = run_backfill(settings, selection, csv=csv, watcher=display, destinations=destinations)
@@ -74,7 +75,8 @@ def backfill(
         if destinations
         else "Nothing was sent: --send stores the reports in the archive."
     )
-    if failed := summary.outcomes["failed"]:
+    failed = summary.outcomes["failed"]
+    if failed:
         warn(f"studies that failed: {failed}. The CSV says why, and the same command tries them again")
     raise typer.Exit(bool(failed) or display.is_short)
 
@@ -82,11 +84,11 @@ def backfill(
 def _day(text: str, option: str) -> date:
     """The year comes first, since 01/02 is two days in two countries."""
     found = re.fullmatch(r"([0-9]{4})(?:[-./]([0-9]{1,2})[-./]([0-9]{1,2})|([0-9]{2})([0-9]{2}))", text.strip())
-    try:
-        if found and (day := date(*(int(part) for part in found.groups() if part))) >= _FIRST_DAY:
-            return day
-    except ValueError:
-        pass
+    if found:
+        with suppress(ValueError):
+            day = date(*(int(part) for part in found.groups() if part))
+            if day >= _FIRST_DAY:
+                return day
     raise typer.BadParameter(f"{text!r} is no date such as 2019-01-31", param_hint=option)
 
 
@@ -100,7 +102,8 @@ def _override(settings: "Settings", **options: str | None) -> "Settings":
         table = Backfill.model_validate(settings.backfill.model_dump() | given)
     except ValidationError as error:
         cause = error.errors()[0]
-        key, message = str(cause["loc"][0]), cause["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        key = str(cause["loc"][0])
+        message = cause["msg"].removeprefix("Value error, ").removeprefix("Input ")
         option = "--rate" if key == "studies_per_hour" else f"--{key}"
         raise typer.BadParameter(f"{given[key]!r} {message}", param_hint=option) from None
     return settings.model_copy(update={"backfill": table})
@@ -110,7 +113,8 @@ class _Display:
     """A bar on a terminal. Each new cause of a wait is also a line, which a log keeps."""
 
     def __init__(self, bars: "Progress") -> None:
-        self._bars, self._task = bars, bars.add_task("Listing", total=1)
+        self._bars = bars
+        self._task = bars.add_task("Listing", total=1)
         self._total = 0
         self._cause: str | None = None
         self.is_short = False

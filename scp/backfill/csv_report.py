@@ -29,7 +29,7 @@ _NUMBERS = ("score", "_mm", "_hu", "threshold")
 
 
 def bare_row(found: StudyMatch, outcome: BackfillOutcome, reason: str) -> CsvRow:
-    """Of a study that the node has no image of."""
+    """The row of a study that the node has no image of."""
     patient = {"patient_id": found.patient_id, "patient_name": found.patient_name, "accession": found.accession}
     study = {"study_date": found.day.isoformat(), "description": found.description, "study_uid": found.uid}
     return patient | study | {"outcome": outcome, "reason": reason}
@@ -38,12 +38,14 @@ def bare_row(found: StudyMatch, outcome: BackfillOutcome, reason: str) -> CsvRow
 def study_row(
     tx: Transaction, found: StudyMatch, study: StudyRow, outcome: BackfillOutcome, notes: Sequence[str]
 ) -> CsvRow:
-    """The patient is the one in the images that were analysed."""
-    analysis = None if study.state in PENDING_STATES else latest_analysis(tx, study)
-    notes = [
-        *notes,
-        "the node has not finished it" if study.state in PENDING_STATES else (analysis and analysis.reason) or "",
-    ]
+    """The row of a study that the ledger has. The patient is the one in the images that were analysed."""
+    if study.state in PENDING_STATES:
+        analysis = None
+        notes = [*notes, "the node has not finished it"]
+    else:
+        analysis = latest_analysis(tx, study)
+        if analysis and analysis.reason:
+            notes = [*notes, analysis.reason]
     row = bare_row(found, outcome, "; ".join(filter(None, notes)))
     row |= {"patient_id": study.patient.id, "issuer": study.patient.issuer, "patient_name": study.patient_name}
     deliveries = study.issued.deliveries if study.issued else ()
@@ -67,7 +69,7 @@ def _number(value: float | None, digits: int) -> str:
 
 
 def refuse_to_overwrite(path: Path) -> None:
-    """Only a file that this wrote is written again, and not once someone has added a column to it."""
+    """Raise :class:`MmgaError` unless ``path`` is new, empty, or a backfill's CSV with its columns unchanged."""
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
             if file.readline(4096).removeprefix(codecs.BOM_UTF8).strip() != ",".join(COLUMNS).encode():
@@ -77,11 +79,14 @@ def refuse_to_overwrite(path: Path) -> None:
 
 
 @contextmanager
-def open_sheet(path: Path) -> Iterator[Callable[[CsvRow], None]]:
-    """For its owner alone, since it names patients. Each row is in the file as soon as it is written."""
+def open_csv(path: Path) -> Iterator[Callable[[CsvRow], None]]:
+    """Yield a function that puts a row in the file at once. Only its owner can read the file: it names patients.
+
+    Raises as :func:`refuse_to_overwrite` does.
+    """
     refuse_to_overwrite(path)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
+    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM.
         writer = csv.DictWriter(file, COLUMNS)
         writer.writeheader()
         yield lambda row: writer.writerow(

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 
 from mmga.conf.settings import Settings
 from mmga.scp.backfill.archive import Archive
-from mmga.scp.backfill.run import Watcher, consulting
+from mmga.scp.backfill.scheduler import Watcher
 from mmga.scp.backfill.series_selection import plan
+from mmga.scp.backfill.source import open_source
 from mmga.scp.backfill.study_query import Selection, StudyMatch, list_studies
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.database import Ledger
@@ -21,32 +22,32 @@ PLANS_SHOWN = 20
 
 
 def preview(settings: Settings, selection: Selection, *, watcher: Watcher) -> Iterator[tuple[StudyMatch, str]]:
-    """Each study, and what would become of it."""
+    """Yield each study, and what a backfill would do with it. Raises :class:`MmgaError` if the listing fails."""
     with ExitStack() as stack:
-        _, archive = stack.enter_context(consulting(settings))
+        _, archive = stack.enter_context(open_source(settings))
         has_ledger = DataFolder(settings.node.data_dir).has_ledger()
         ledger = stack.enter_context(ledger_of(settings, writing=False)) if has_ledger else None
         listing = list_studies(archive, selection, before_query=watcher.listing)
         watcher.listed(listing, archive.method)
-        wanted, now = 0, time.time()
+        now = time.time()
+        to_fetch = 0
         for found in listing.studies:
-            fate = _known_fate(ledger, found) if ledger else None
-            if (
-                not fate
-                and archive.method == "C-MOVE"
-                and backfill_claims.is_recent(settings.backfill, found.day, now=now)
-            ):
-                fate = "too recent for C-MOVE"
-            wanted += not fate
-            yield found, fate or (_first_series(archive, found) if wanted <= PLANS_SHOWN else "to fetch")
+            known = _why_not_needed(ledger, found) if ledger else None
+            if known:
+                yield found, known
+            elif archive.method == "C-MOVE" and backfill_claims.is_recent(settings.backfill, found.day, now=now):
+                yield found, "too recent for C-MOVE"
+            else:
+                to_fetch += 1
+                yield found, _first_series(archive, found) if to_fetch <= PLANS_SHOWN else "to fetch"
 
 
-def _known_fate(ledger: Ledger, found: StudyMatch) -> str | None:
-    with ledger.begin() as transaction:
-        if backfill_claims.is_taken_live(backfill_claims.studies_of(transaction, found.uid)):
+def _why_not_needed(ledger: Ledger, found: StudyMatch) -> str | None:
+    with ledger.begin() as tx:
+        if backfill_claims.is_taken_live(backfill_claims.studies_of(tx, found.uid)):
             return "seen live"
-        mark = backfill_claims.find(transaction, found.uid)
-        return "done before" if mark and mark.state is BackfillClaimState.DONE else None
+        claim = backfill_claims.find(tx, found.uid)
+        return "done before" if claim and claim.state is BackfillClaimState.DONE else None
 
 
 def _first_series(archive: Archive, found: StudyMatch) -> str:
@@ -56,6 +57,7 @@ def _first_series(archive: Archive, found: StudyMatch) -> str:
         return f"would fail: {error}"
     if not series:
         return "no axial CT series"
-    first, spare = series[0], len(series) - 1
+    first, *spare = series
     size = f" ({first.count} images)" if first.count else ""
-    return f"to fetch: series {first.description or first.uid!r}{size}" + f", and {spare} more if needed" * bool(spare)
+    more = f", and {len(spare)} more if needed" if spare else ""
+    return f"to fetch: series {first.description or first.uid!r}{size}{more}"

@@ -28,10 +28,13 @@ _UNIQUE = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": 
 
 
 class DicomwebArchive:
+    """An :class:`Archive`, which describes its methods."""
+
     method: Literal["WADO-RS"] = "WADO-RS"
 
     def __init__(self, source: DicomwebDestination, settings: Settings) -> None:
-        self._source, self._settings = source, settings
+        self._source = source
+        self._settings = settings
         self._open = ExitStack()
         self._kept: DICOMwebClient | None = None
 
@@ -40,8 +43,12 @@ class DicomwebArchive:
     ) -> FindResponse:
         """Only an empty page ends it, since a service may give fewer than the limit and still have more."""
         matches: dict[str, Match] = {}
-        offset, is_cut = 0, False
-        while (page := self._page(level, keys, fields, limit=limit or _PAGE, offset=offset)) is not None:
+        offset = 0
+        is_cut = False
+        while True:
+            page = self._page(level, keys, fields, limit=limit or _PAGE, offset=offset)
+            if page is None:
+                return FindResponse([*matches.values()], is_cut=True)
             found = {match[_UNIQUE[level]]: match for match in page}
             repeated = found.keys() & matches.keys()
             if len(repeated) == len(found):  # That is also how a service ends that ignores the offset.
@@ -51,11 +58,11 @@ class DicomwebArchive:
             offset += len(page)
             if limit:
                 return FindResponse([*matches.values()], len(page) >= limit)
-        return FindResponse([*matches.values()], True)
 
     def _page(self, level: Level, keys: Mapping[str, str], fields: Sequence[str], **paging: int) -> list[Match] | None:
         """None if it finds the matches too many."""
-        study_uid, series_uid = keys.get("StudyInstanceUID", ""), keys.get("SeriesInstanceUID")
+        study_uid = keys.get("StudyInstanceUID", "")
+        series_uid = keys.get("SeriesInstanceUID")
         options: dict[str, Any] = {"fields": [f"{tag_of(keyword):08X}" for keyword in fields], **paging}
         with self._client() as client:
             try:
@@ -74,11 +81,12 @@ class DicomwebArchive:
                 raise ValueError from error
 
     def retrieve(self, study_uid: str, series_uid: str) -> Retrieval:
-        count, refusal = 0, None
+        count = 0
+        refusal = None
         try:
-            with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
+            with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as session:
                 for instance in self._instances(study_uid, series_uid):
-                    answer = batch.store(instance)
+                    answer = session.store(instance)
                     count += answer.status is DimseStatus.SUCCESS
                     refusal = refusal or (answer.comment and f"the node refused an instance: {answer.comment}")
         except PeerUnreachableError:
@@ -103,19 +111,21 @@ class DicomwebArchive:
             except Exception as error:  # pydicom has no one class for damage.
                 raise PeerError(f"it sent an instance that cannot be read ({logs.describe(error)})") from None
 
-    def rest(self) -> None:
+    def release(self) -> None:
         self._kept = None
         self._open.close()
 
     @contextmanager
     def _client(self) -> Iterator[DICOMwebClient]:
-        """It is kept from one request to the next. An error goes through its closing, which words it."""
+        """It is kept between requests. An error closes it, and ``open_client`` then raises a :class:`PeerError`."""
         with self._open:
             if not self._kept:
                 self._kept = self._open.enter_context(open_client(self._source, self._settings.timing, chunk_bytes=MB))
-            client, self._kept = self._kept, None
+            client = self._kept
+            self._kept = None
             yield client
-            self._kept, self._open = client, self._open.pop_all()
+            self._kept = client
+            self._open = self._open.pop_all()
 
 
 def _status(error: requests.HTTPError) -> int | None:
@@ -130,6 +140,7 @@ def _text(match: Mapping[str, Any], keyword: str) -> str:
 
 
 def _as_file(instance: Dataset) -> BytesIO:
-    instance.save_as(file := BytesIO(), enforce_file_format=True)
+    file = BytesIO()
+    instance.save_as(file, enforce_file_format=True)
     file.seek(0)
     return file

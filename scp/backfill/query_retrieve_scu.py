@@ -27,15 +27,24 @@ from mmga.scp.net.errors import PeerError
 from mmga.scp.workflow.backfill_claims import SENDER
 from mmga.scp.workflow.local_import import local_import
 
-FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
+FIND = "1.2.840.10008.5.1.4.1.2.2.1"
+MOVE = "1.2.840.10008.5.1.4.1.2.2.2"
+GET = "1.2.840.10008.5.1.4.1.2.2.3"
+_MODELS = {"auto": (FIND, MOVE, GET), "move": (FIND, MOVE), "get": (FIND, GET)}
+"""By ``backfill.retrieve``."""
 _PLAIN = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
-_CANCELLED, _DESTINATION_UNKNOWN, _SOME_FAILED_OR_WARNED = 0xFE00, 0xA801, 0xB000
+_CANCELLED = 0xFE00
+_DESTINATION_UNKNOWN = 0xA801
+_SOME_FAILED_OR_WARNED = 0xB000
 _LOW_PRIORITY = 2
 
 
 class DimseArchive:
+    """An :class:`Archive`, which describes its methods."""
+
     def __init__(self, source: DimseDestination, settings: Settings) -> None:
-        self._source, self._settings = source, settings
+        self._source = source
+        self._settings = settings
         self._tls = tls.context(settings, server=False) if source.tls else None
         self._open = ExitStack()
         self._assoc: Association | None = None
@@ -55,7 +64,9 @@ class DimseArchive:
     def find(
         self, level: Level, keys: Mapping[str, str], fields: Sequence[str], *, limit: int | None = None
     ) -> FindResponse:
-        assoc, status, is_cancelled = self._association(), None, False
+        assoc = self._association()
+        status = None
+        is_cancelled = False
         matches: list[Match] = []
         request = _identifier(level, dict.fromkeys(fields, "") | dict(keys))
         for response, found in assoc.send_c_find(request, FIND, priority=_LOW_PRIORITY):
@@ -63,10 +74,11 @@ class DimseArchive:
             if found is not None and not is_cancelled:
                 tags = Tags.of(found.values())
                 matches.append({keyword: tags.text(keyword) for keyword in fields})
-                if is_cancelled := len(matches) == limit:
+                is_cancelled = len(matches) == limit
+                if is_cancelled:
                     assoc.send_c_cancel(1, query_model=FIND)
         if is_cancelled:
-            self.rest()  # Some archives break off at a cancel that comes after their last match.
+            self.release()  # Some archives break off at a cancel that comes after their last match.
             return FindResponse(matches, True)
         if status is None:
             raise PeerError(f"it broke off a C-FIND or did not answer in time: it must let {self._title} query it")
@@ -81,10 +93,10 @@ class DimseArchive:
         if self.method == "C-MOVE":
             return self._outcome(assoc.send_c_move(request, self._title, MOVE, priority=_LOW_PRIORITY))
         refusals = []
-        with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as batch:
+        with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as session:
 
             def store(event: evt.Event) -> int:
-                answer = batch.store(BytesIO(event.encoded_dataset()))
+                answer = session.store(BytesIO(event.encoded_dataset()))
                 if answer.status is not DimseStatus.SUCCESS:
                     refusals.append(f"the node refused an instance: {answer.comment}")
                 return int(answer.status)
@@ -95,9 +107,10 @@ class DimseArchive:
 
     def _outcome(self, responses: Iterable[tuple[Dataset, Dataset | None]]) -> Retrieval:
         last = Dataset()
-        for last, _ in responses:  # noqa: B007
-            pass
-        status, failed = last.get("Status"), last.get("NumberOfFailedSuboperations") or 0
+        for response, _ in responses:
+            last = response
+        status = last.get("Status")
+        failed = last.get("NumberOfFailedSuboperations") or 0
         count = sum(last.get(f"NumberOf{kind}Suboperations") or 0 for kind in ("Completed", "Warning"))
         if status is None or code_to_category(status) == STATUS_PENDING:
             return Retrieval(0, f"it broke off the {self.method} or did not answer in time", has_ended=False)
@@ -106,9 +119,9 @@ class DimseArchive:
         error = f"it answered the {self.method} with status 0x{status:04X}, after {count} instances"
         if self.method == "C-MOVE" and not count:
             error += f": it must know the address and port of {self._title}, and be among [[senders]]"
-        return Retrieval(count, error, is_hopeless=status == _DESTINATION_UNKNOWN)
+        return Retrieval(count, error, is_fatal=status == _DESTINATION_UNKNOWN)
 
-    def rest(self) -> None:
+    def release(self) -> None:
         self._assoc = None
         self._open.close()
 
@@ -119,9 +132,11 @@ class DimseArchive:
     def _association(self) -> Association:
         if self._assoc and self._assoc.is_established:
             return self._assoc
-        self.rest()
-        peer, ae, choice = self._source, application_entity(self._settings), self._settings.backfill.retrieve
-        for model in (FIND, *[MOVE] * (choice != "get"), *[GET] * (choice != "move")):
+        self.release()
+        peer = self._source
+        ae = application_entity(self._settings)
+        choice = self._settings.backfill.retrieve
+        for model in _MODELS[choice]:
             ae.add_requested_context(model, _PLAIN)
         stored = () if choice == "move" else (*SOP_CLASSES, *DISCARDED_SOP_CLASSES)
         for sop_class in stored:  # For CT a context to each syntax, so that the archive can send what it holds.

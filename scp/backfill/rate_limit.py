@@ -7,35 +7,42 @@ from mmga.scp.policy import timing
 
 
 def is_within(hours: str, moment: datetime) -> bool:
-    """By the local clock, so the hours follow daylight saving.
+    """Whether ``moment`` lies in ``hours``. It is local time, so the hours follow daylight saving.
 
     >>> is_within("19:00-07:00", datetime(2020, 1, 1, 6, 59)), is_within("19:00-07:00", datetime(2020, 1, 1, 7, 0))
     (True, False)
     """
-    (start, end), minute = parse_hours(hours), moment.hour * 60 + moment.minute
+    start, end = parse_hours(hours)
+    minute = moment.hour * 60 + moment.minute
     return start <= minute < end if start < end else minute >= start or minute < end
 
 
-class Pace:
+class RateLimit:
     """The rate limit, which saves up no burst over a pause, and the back-off from an archive that is down."""
 
     def __init__(self, settings: Backfill) -> None:
         self._gap_s = 3600 / settings.studies_per_hour if settings.studies_per_hour else 0
-        self._next_start_at = self._retry_at = 0.0
+        self._next_start_at = 0.0
+        self._retry_at = 0.0
         self._failures = 0
 
     def may_start(self, now: float) -> bool:
+        """Whether the rate allows another study."""
         return now >= self._next_start_at
 
     def note_start(self, now: float) -> None:
+        """A study was started."""
         self._next_start_at = now + self._gap_s
 
     def may_ask(self, now: float) -> bool:
+        """Whether any back-off is over."""
         return now >= self._retry_at
 
     def note_answer(self) -> None:
+        """The archive answered."""
         self._failures = 0
 
-    def note_silence(self, now: float) -> None:
+    def note_unreachable(self, now: float) -> None:
+        """The archive could not be reached: wait longer each time."""
         self._failures += 1
         self._retry_at = now + timing.back_off_s(self._failures)

@@ -23,11 +23,11 @@ from mmga.scp.ledger.tables import (
 from mmga.scp.workflow import backfill_claims, report_routing, study_state
 from mmga.scp.workflow.finalise_report import queue_delivery
 
-_SERVED = (DeliveryState.PENDING, DeliveryState.DELIVERED)
+_QUEUED_OR_SENT = (DeliveryState.PENDING, DeliveryState.DELIVERED)
 
 
 def busy(tx: Transaction, uids: Collection[str]) -> dict[str, str | None]:
-    """Those for which the node has something to do, with the error of a delivery that keeps failing."""
+    """The UIDs for which the node has work left, each with the error of a delivery that keeps failing, or None."""
     ours = (StudyRow.uid.in_(uids), StudyRow.backfill)
     due = select(StudyRow.uid).where(*ours, StudyRow.state.in_(PENDING_STATES), StudyRow.due_at.is_not(None))
     error = func.max(DeliveryRow.destination + ": " + DeliveryRow.error).filter(DeliveryRow.failures > 0)
@@ -36,33 +36,33 @@ def busy(tx: Transaction, uids: Collection[str]) -> dict[str, str | None]:
     return dict.fromkeys(tx.scalars(due)) | {row[0]: row[1] for row in pending}
 
 
-def is_seen_whole(tx: Transaction, mark: BackfillClaimRow, *, in_series: Collection[str]) -> bool:
-    """Both glands. A view that an earlier backfill left does not count, since its images are gone."""
-    analyses = [latest_analysis(tx, study) for study in backfill_claims.studies_of(tx, mark.uid)]
+def is_seen_whole(tx: Transaction, claim: BackfillClaimRow, *, in_series: Collection[str]) -> bool:
+    """Whether these series showed both glands whole. An earlier backfill's do not count: its images are gone."""
+    analyses = [latest_analysis(tx, study) for study in backfill_claims.studies_of(tx, claim.uid)]
     sides = [side for analysis in analyses if analysis for side in analysis.sides]
     return bool(sides) and all(side.seen_whole and side.series_uid in in_series for side in sides)
 
 
 def unsent(found: Sequence[StudyRow], destinations: Sequence[Destination]) -> Iterator[tuple[ReportRow, Destination]]:
     """The current reports that these destinations would take, and have not been given."""
-    for report in filter(None, (study.issued for study in found if study.backfill)):
-        for destination in destinations if report.state is ReportState.CURRENT else ():
-            is_served = any(
-                each.destination == destination.name and each.state in _SERVED for each in report.deliveries
-            )
-            if report_routing.wants(destination, report) and not (
-                is_served or report_routing.obstacle(destination, report.study)
-            ):
+    for study in found:
+        report = study.issued
+        if not (study.backfill and report and report.state is ReportState.CURRENT):
+            continue
+        served = {each.destination for each in report.deliveries if each.state in _QUEUED_OR_SENT}
+        for destination in destinations:
+            is_wanted = destination.name not in served and report_routing.wants(destination, report)
+            if is_wanted and not report_routing.obstacle(destination, study):
                 yield report, destination
 
 
-def send_kept(tx: Transaction, mark: BackfillClaimRow, destinations: Sequence[Destination], *, actor: str) -> bool:
+def send_kept(tx: Transaction, claim: BackfillClaimRow, destinations: Sequence[Destination], *, actor: str) -> bool:
     """Queue the reports of a finished study. False if their files are gone, so that it must be fetched again."""
-    owed = list(unsent(backfill_claims.studies_of(tx, mark.uid), destinations))
-    if not all(report.folder for report, _ in owed):
+    missing = list(unsent(backfill_claims.studies_of(tx, claim.uid), destinations))
+    if not all(report.folder for report, _ in missing):
         return False
-    mark.send_to = sorted({*mark.send_to, *(destination.name for destination in destinations)})
-    for report, destination in owed:
+    claim.send_to = sorted({*claim.send_to, *(destination.name for destination in destinations)})
+    for report, destination in missing:
         for old in report.deliveries:
             if old.destination == destination.name and old.state is DeliveryState.EXPIRED:
                 old.state = DeliveryState.CANCELLED
@@ -73,24 +73,36 @@ def send_kept(tx: Transaction, mark: BackfillClaimRow, destinations: Sequence[De
 
 
 def rows(tx: Transaction, found: StudyMatch, destinations: Sequence[Destination]) -> list[CsvRow]:
-    """One, unless patients share the UID."""
-    mark, held = backfill_claims.find(tx, found.uid), backfill_claims.studies_of(tx, found.uid)
-    note, has_failed = (mark.note, mark.state is BackfillClaimState.FAILED) if mark else ("", False)
+    """The study's rows for the CSV: one, unless patients share the UID."""
+    claim = backfill_claims.find(tx, found.uid)
+    held = backfill_claims.studies_of(tx, found.uid)
+    note = claim.note if claim else ""
+    has_failed = claim is not None and claim.state is BackfillClaimState.FAILED
     if not held:
         return [bare_row(found, "failed" if has_failed else "skipped", note)]
-    made = []
-    for study in held:
-        outcome: BackfillOutcome = (
-            "failed" if has_failed else "skipped" if study.state is StudyState.SKIPPED else "analysed"
-        )
-        notes = [note, "another patient's study has the same UID" * (len(held) > 1)]
-        if not study.backfill:
-            outcome = "live"
-        elif study.issued:
-            wanted = (destination for destination in destinations if report_routing.wants(destination, study.issued))
-            notes += [
-                f"not sent to {each.name}: {why}" for each in wanted if (why := report_routing.obstacle(each, study))
-            ]
-            notes += [f"not sent to {destination.name}" for _, destination in unsent([study], destinations)]
-        made.append(study_row(tx, found, study, outcome, notes))
-    return made
+    notes = [note]
+    if len(held) > 1:
+        notes.append("another patient's study has the same UID")
+    return [
+        study_row(tx, found, study, _outcome(study, has_failed), [*notes, *_delivery_notes(study, destinations)])
+        for study in held
+    ]
+
+
+def _outcome(study: StudyRow, has_failed: bool) -> BackfillOutcome:
+    if not study.backfill:
+        return "live"
+    if has_failed:
+        return "failed"
+    return "skipped" if study.state is StudyState.SKIPPED else "analysed"
+
+
+def _delivery_notes(study: StudyRow, destinations: Sequence[Destination]) -> Iterator[str]:
+    if not (study.backfill and study.issued):
+        return
+    for destination in destinations:
+        obstacle = report_routing.obstacle(destination, study)
+        if obstacle and report_routing.wants(destination, study.issued):
+            yield f"not sent to {destination.name}: {obstacle}"
+    for _, destination in unsent([study], destinations):
+        yield f"not sent to {destination.name}"

@@ -42,11 +42,14 @@ _NO_STACK = re.compile(
 )
 _OTHER_PLANE = re.compile(r"\b(SAG|SAGIT+ALS?|COR|CORONALS?|KOR)\b")
 _AXIAL = re.compile(r"\b(AX|AXIALS?|TRA|TRANS|TRANSVERS(E|AL))\b")
-_BEST_THICKNESS_MM, _LENGTH_STEP_MM = 2, 50
+_BEST_THICKNESS_MM = 2
+_LENGTH_STEP_MM = 50
 
 
 @dataclass(frozen=True)
 class SeriesMatch:
+    """A series that may hold an axial stack. A lower ``rank`` is better."""
+
     uid: str
     description: str
     count: int | None
@@ -55,13 +58,18 @@ class SeriesMatch:
 
 @dataclass(frozen=True)
 class Plan:
+    """The series of a study to fetch, and a note if some may be missing."""
+
     series: list[SeriesMatch]
     """The best first."""
     caveat: str = ""
 
 
 def plan(archive: Archive, study: StudyMatch) -> Plan:
-    """Headers are believed before descriptions. A series of which nothing is known may be the one, and stays."""
+    """Ask the archive for a study's series, and rank them. Raises :class:`PeerError` if it lists none.
+
+    Headers count before descriptions. A series of which nothing is known may be the right one, so it is kept.
+    """
     if not is_uid(study.uid):
         raise PeerError("it lists the study under an invalid UID")
     matches, is_cut = archive.find("SERIES", {"StudyInstanceUID": study.uid}, _OF_SERIES)
@@ -73,7 +81,7 @@ def plan(archive: Archive, study: StudyMatch) -> Plan:
     unlikely = [match for match in listed if match not in likely]
     chosen = _judge_all(archive, study, likely) or _judge_all(archive, study, unlikely)
     is_short = is_cut or len(matches) < (study.series_count or 0)
-    caveat = f"the archive listed only {len(matches)} of its series" * is_short
+    caveat = f"the archive listed only {len(matches)} of its series" if is_short else ""
     return Plan(sorted(chosen, key=lambda series: (series.rank, series.uid)), caveat)
 
 
@@ -93,8 +101,9 @@ def _sample(archive: Archive, study: StudyMatch, series: Match) -> list[Match]:
 
 
 def judge(series: Match, images: Sequence[Match]) -> SeriesMatch | None:
-    """None if it holds no axial stack. ``images`` are some of its instances."""
-    count, description = whole_number(series["NumberOfSeriesRelatedInstances"]), series["SeriesDescription"]
+    """Rank a series by its own match and those of some of its ``images``. None if it holds no axial stack."""
+    count = whole_number(series["NumberOfSeriesRelatedInstances"])
+    description = series["SeriesDescription"]
     usable = [tags for tags in (_tags({**series, **image}) for image in images or [{}]) if _may_be_axial(tags)]
     if not usable:
         return None

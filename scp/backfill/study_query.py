@@ -40,13 +40,17 @@ _TRIED_IF_SEEN = frozenset(" %_")
 
 @dataclass(frozen=True)
 class Selection:
+    """The CT studies that a backfill is for. Both days are included."""
+
     first: date
     last: date
     descriptions: tuple[str, ...] = ()
     """A Study Description must hold one of them, if there are any."""
 
     def takes(self, match: Match) -> bool:
-        day, modalities = _day(match), re.findall(r"\w+", match["ModalitiesInStudy"].upper())
+        """Whether a listed study is among them."""
+        day = _day(match)
+        modalities = re.findall(r"\w+", match["ModalitiesInStudy"].upper())
         is_described = (is_like(match["StudyDescription"], f"*{text.strip()}*") for text in self.descriptions or [""])
         return bool(day and self.first <= day <= self.last and "CT" in (modalities or ["CT"]) and any(is_described))
 
@@ -76,6 +80,8 @@ class IncompleteQuery:
 
 @dataclass
 class Listing:
+    """What the archive has of a selection, and where its answers may be incomplete."""
+
     studies: list[StudyMatch]
     """The oldest first, so that a lesion is compared with its priors."""
     gaps: list[IncompleteQuery]
@@ -98,7 +104,8 @@ class _Query:
         return keys | dict(self.patterns)
 
     def is_ignored_by(self, match: Match) -> bool:
-        day, second = _day(match), _second(match)
+        day = _day(match)
+        second = _second(match)
         if (day and day.toordinal() not in self.days) or (second is not None and second not in self.seconds):
             return True
         patterns = self.patterns.items()
@@ -108,21 +115,30 @@ class _Query:
 
 
 def list_studies(archive: Archive, selection: Selection, *, before_query: Callable[[float, int], None]) -> Listing:
-    """``before_query`` is told what share of the days is done, and how many studies are found."""
+    """List the selected studies. Raises :class:`PeerError` if the archive refuses.
+
+    ``before_query`` is told what share of the days is done, and how many studies are found.
+    """
     days = range(selection.first.toordinal(), selection.last.toordinal() + 1)
-    done, span = 0, _DAYS_A_QUERY
+    done = 0
+    span = _DAYS_A_QUERY
     search = _Search(archive, selection, lambda found: before_query(done / len(days), found))
-    while part := days[done : done + span]:
+    while done < len(days):
+        part = days[done : done + span]
         seen = search.cover(_Query(part), is_part=False)
-        done, span = done + len(part), _DAYS_A_QUERY if seen else span * 2
+        done += len(part)
+        span = _DAYS_A_QUERY if seen else span * 2
     return Listing(sorted(search.found.values(), key=lambda study: (study.day, study.uid)), search.gaps())
 
 
 class _Search:
     def __init__(self, archive: Archive, selection: Selection, before_query: Callable[[int], None]) -> None:
-        self._archive, self._selection, self._before_query = archive, selection, before_query
+        self._archive = archive
+        self._selection = selection
+        self._before_query = before_query
         self.found: dict[str, StudyMatch] = {}
-        self._longest, self._has_cap = 2, False
+        self._longest = 2
+        self._has_cap = False
         self._stuck: list[tuple[_Query, int, bool]] = []
 
     def cover(self, query: _Query, *, is_part: bool = True) -> set[str] | None:
@@ -138,7 +154,8 @@ class _Search:
         if is_ignored and is_part:
             return None
         for parts in () if is_ignored else _splits(query, matches):
-            if (covered := self._cover_all(parts)) is not None and covered >= uids:
+            covered = self._cover_all(parts)
+            if covered is not None and covered >= uids:
                 self._has_cap |= covered > uids
                 return covered
         if not (matches or query.patterns):
@@ -149,18 +166,26 @@ class _Search:
     def _cover_all(self, parts: Sequence[_Query]) -> set[str] | None:
         covered: set[str] = set()
         for part in parts:
-            if (uids := self.cover(part)) is None:
+            uids = self.cover(part)
+            if uids is None:
                 return None
             covered |= uids
         return covered
 
     def _keep(self, matches: Sequence[Match]) -> None:
         for match in filter(self._selection.takes, matches):
-            if (day := _day(match)) and (uid := match["StudyInstanceUID"]):
-                texts = (match[key] for key in ("StudyDescription", "PatientID", "PatientName", "AccessionNumber"))
-                description, patient_id, name, accession = texts
-                series_count = whole_number(match["NumberOfStudyRelatedSeries"])
-                self.found[uid] = StudyMatch(uid, day, description, patient_id, name, accession, series_count)
+            day = _day(match)
+            uid = match["StudyInstanceUID"]
+            if day and uid:
+                self.found[uid] = StudyMatch(
+                    uid=uid,
+                    day=day,
+                    description=match["StudyDescription"],
+                    patient_id=match["PatientID"],
+                    patient_name=match["PatientName"],
+                    accession=match["AccessionNumber"],
+                    series_count=whole_number(match["NumberOfStudyRelatedSeries"]),
+                )
 
     def gaps(self) -> list[IncompleteQuery]:
         """A later and longer reply clears an earlier one. Patient IDs stay out of the words."""
@@ -190,7 +215,8 @@ def _splits(query: _Query, matches: Sequence[Match]) -> Iterator[list[_Query]]:
         yield [replace(query, seconds=part) for part in _cut(query.seconds, seconds)]
     values = {key: [match[key] for match in matches] for key in ("PatientID", "AccessionNumber")}
     for key in sorted(values, key=lambda key: _shared_length(values[key])):
-        if longer := _longer_patterns(query.patterns.get(key, "*"), values[key]):
+        longer = _longer_patterns(query.patterns.get(key, "*"), values[key])
+        if longer:
             yield [replace(query, patterns={**query.patterns, key: pattern}) for pattern in longer]
 
 
@@ -216,7 +242,8 @@ def _longer_patterns(pattern: str, values: Sequence[str]) -> list[str]:
     if following & _NOT_TEXT_IN_A_QUERY:
         return []
     characters = (_CHARACTERS | following) - (_TRIED_IF_SEEN - following)
-    return [stem] * bool(stem.strip()) + [f"{stem}{character}*" for character in sorted(characters)]
+    longer = [f"{stem}{character}*" for character in sorted(characters)]
+    return [stem, *longer] if stem.strip() else longer
 
 
 def _day(match: Match) -> date | None:

@@ -1,6 +1,6 @@
-"""One old study's way through the node: a series, its analysis, and another series only if that was not enough.
+"""The retrieval of one old study: a series, its analysis, and another series only if that was not enough.
 
-All that a later run needs is in the study's mark, so a kill costs at most the series that was on its way.
+All that a later run needs is in the study's claim, so a kill costs at most the series that was on its way.
 """
 
 import enum
@@ -23,9 +23,11 @@ from mmga.scp.workflow import backfill_claims
 
 
 class Phase(enum.Enum):
+    """What a study's retrieval waits for."""
+
     FETCH = enum.auto()
     """It needs the archive. In the others it waits for the node."""
-    FILING = enum.auto()
+    INDEXING = enum.auto()
     ANALYSIS = enum.auto()
     REPORT = enum.auto()
 
@@ -51,11 +53,15 @@ class _Fetch:
 
 
 class StudyRetrieval:
+    """The scheduler calls :meth:`fetch`, :meth:`analyse` or :meth:`decide`, as ``phase`` says. Each sets the next."""
+
     def __init__(
-        self, found: StudyMatch, means: BackfillContext, *, is_recent: bool, phase: Phase = Phase.FETCH
+        self, found: StudyMatch, context: BackfillContext, *, is_recent: bool, phase: Phase = Phase.FETCH
     ) -> None:
-        self.found, self.phase = found, phase
-        self._means, self._is_recent = means, is_recent
+        self.found = found
+        self.phase = phase
+        self._context = context
+        self._is_recent = is_recent
         self._plan: Plan | None = None
         self._tried: set[str] = set()
         self._errors: list[str] = []
@@ -63,58 +69,76 @@ class StudyRetrieval:
         self._has_met_outage = False
 
     def fetch(self) -> None:
-        """Raises :class:`PeerUnreachableError` if it is to be called again later."""
+        """Choose the series on the first call, and retrieve the next one on each later call.
+
+        Raises :class:`PeerUnreachableError` if it is to be called again later, and :class:`MmgaError` if no study can
+        be retrieved.
+        """
         if self._plan is None:
             self._begin()
-        elif series := self._ask():
-            if (retrieval := self._retrieve(series)).error:
-                self._raise_if_down()
-            self._tried.add(series.uid)
-            self._last, self.phase = _Fetch(series, retrieval, time.time()), Phase.FILING
-            if retrieval.is_hopeless:
-                self._give_up(series, f"{self._means.source.name}: {retrieval.error}")
+            return
+        series = self._claim_next_series()
+        if not series:
+            return
+        retrieval = self._retrieve(series)
+        if retrieval.error:
+            self._raise_if_down()
+        self._tried.add(series.uid)
+        self._last = _Fetch(series, retrieval, time.time())
+        self.phase = Phase.INDEXING
+        if retrieval.is_fatal:
+            self._give_up(series, f"{self._context.source.name}: {retrieval.error}")
 
     def _begin(self) -> None:
-        means, source = self._means, self._means.source
+        context = self._context
+        source = context.source
+        errors = []
         try:
-            planned, errors = plan(means.archive, self.found), []
+            planned = plan(context.archive, self.found)
         except PeerUnreachableError:
             raise
         except PeerError as error:
-            planned, errors = Plan([]), [f"{source.name}: {error}"]
+            planned = Plan([])
+            errors.append(f"{source.name}: {error}")
         if not planned.series:
             self._raise_if_down()
         self._errors += errors
         senders = [source.ae_title] if isinstance(source, DimseDestination) and not self._is_recent else []
-        send_to = [destination.name for destination in means.destinations]
-        with means.ledger.begin() as tx:
-            mark = backfill_claims.place(tx, self.found.uid, senders=senders, send_to=send_to, actor=means.actor)
-            self._plan, self._tried = planned, set(mark.fetched if mark else ())
-            if not mark:
+        send_to = [destination.name for destination in context.destinations]
+        with context.ledger.begin() as tx:
+            claim = backfill_claims.place(tx, self.found.uid, senders=senders, send_to=send_to, actor=context.actor)
+            self._plan = planned
+            self._tried = set(claim.fetched if claim else ())
+            if not claim:
                 self.phase = Phase.REPORT
                 return
-            for report, _ in results.unsent(backfill_claims.studies_of(tx, mark.uid), means.destinations):
+            for report, _ in results.unsent(backfill_claims.studies_of(tx, claim.uid), context.destinations):
                 report.study.reissue = True
-            if mark.state is BackfillClaimState.ANALYSING or not self._next():
-                backfill_claims.pace(tx, mark, BackfillClaimState.ANALYSING, means.settings.timing)
+            if claim.state is BackfillClaimState.ANALYSING or not self._next_series():
+                backfill_claims.pace(tx, claim, BackfillClaimState.ANALYSING, context.settings.timing)
                 self.phase = Phase.ANALYSIS
 
-    def _next(self) -> SeriesMatch | None:
+    def _next_series(self) -> SeriesMatch | None:
         return next((each for each in (self._plan.series if self._plan else ()) if each.uid not in self._tried), None)
 
-    def _ask(self) -> SeriesMatch | None:
-        """The mark is committed before the archive hears of the series."""
-        series, is_moved = self._next(), self._means.archive.method == "C-MOVE"
-        with self._means.ledger.begin() as tx:
-            if not (series and (mark := self._open_mark(tx))):
+    def _claim_next_series(self) -> SeriesMatch | None:
+        """The claim is committed before the archive hears of the series."""
+        series = self._next_series()
+        if not series:
+            return None
+        is_moved = self._context.archive.method == "C-MOVE"
+        with self._context.ledger.begin() as tx:
+            claim = self._open_claim(tx)
+            if not claim:
                 return None
-            mark.awaited = sorted({*mark.awaited, *[series.uid] * is_moved})
-            backfill_claims.pace(tx, mark, BackfillClaimState.FETCHING, self._means.settings.timing)
+            if is_moved:
+                claim.awaited = sorted({*claim.awaited, series.uid})
+            backfill_claims.pace(tx, claim, BackfillClaimState.FETCHING, self._context.settings.timing)
         return series
 
     def _retrieve(self, series: SeriesMatch) -> Retrieval:
         try:
-            return self._means.archive.retrieve(self.found.uid, series.uid)
+            return self._context.archive.retrieve(self.found.uid, series.uid)
         except PeerUnreachableError:
             raise
         except PeerError as error:
@@ -124,9 +148,9 @@ class StudyRetrieval:
         """An archive that went down under a request is waited for. Once only, since the study may be the cause."""
         if self._has_met_outage or not is_uid(self.found.uid):
             return
-        self._means.archive.rest()
+        self._context.archive.release()
         try:
-            self._means.archive.find("SERIES", {"StudyInstanceUID": self.found.uid}, ["SeriesInstanceUID"])
+            self._context.archive.find("SERIES", {"StudyInstanceUID": self.found.uid}, ["SeriesInstanceUID"])
         except PeerUnreachableError:
             self._has_met_outage = True
             raise
@@ -134,77 +158,85 @@ class StudyRetrieval:
             pass
 
     def _give_up(self, series: SeriesMatch, error: str) -> None:
-        with self._means.ledger.begin() as tx:
-            if mark := self._open_mark(tx):
-                mark.awaited = [uid for uid in mark.awaited if uid != series.uid]
-                backfill_claims.close(tx, mark, BackfillClaimState.FAILED, error)
+        with self._context.ledger.begin() as tx:
+            claim = self._open_claim(tx)
+            if claim:
+                claim.awaited = [uid for uid in claim.awaited if uid != series.uid]
+                backfill_claims.close(tx, claim, BackfillClaimState.FAILED, error)
         raise MmgaError(error)
 
-    def is_filed(self, tx: Transaction) -> bool:
-        """The ledger has all of the last series that is going to come. Some archives answer a C-MOVE at once."""
+    def is_indexed(self, tx: Transaction) -> bool:
+        """Whether the ledger has all that will come of the last series. Some archives answer a C-MOVE at once."""
         assert self._last
-        means, fetch = self._means, self._last
+        context = self._context
+        fetch = self._last
         since_s = time.time() - fetch.ended_at
         try:
-            if DataFolder(means.settings.node.data_dir).unfiled_for_s() >= since_s:
+            if DataFolder(context.settings.node.data_dir).unfiled_for_s() >= since_s:
                 return False
         except FileNotFoundError:  # The node has just removed a batch.
             return False
-        if means.archive.method != "C-MOVE" or fetch.retrieval.error or not self._shortfall(tx):
+        if context.archive.method != "C-MOVE" or fetch.retrieval.error or not self._shortfall(tx):
             return True
         quiet_s = (tx.now - study.quiet_since for study in backfill_claims.studies_of(tx, self.found.uid))
-        return min([since_s, *quiet_s]) >= means.settings.timing.wait_s
+        return min([since_s, *quiet_s]) >= context.settings.timing.wait_s
 
     def _shortfall(self, tx: Transaction) -> str | None:
-        """The archive's own count includes the objects that the node passes over."""
+        """The archive's own count includes the objects that the node discards."""
         assert self._last
-        series, sent = self._last.series, self._last.retrieval.sent
+        series = self._last.series
+        sent = self._last.retrieval.sent
         rows = [each for study in backfill_claims.studies_of(tx, self.found.uid) for each in study.series]
         held = sum(each.instance_count for each in rows if each.uid == series.uid)
-        if not held and (self._means.archive.method == "C-MOVE" or not sent):
+        if not held and (self._context.archive.method == "C-MOVE" or not sent):
             return "no image reached the node"
         return f"{held} of {series.count} images came" if max(held, sent) < (series.count or 0) else None
 
     def analyse(self) -> None:
+        """Note what came of the last series, and let the node analyse the study."""
         assert self._last
-        series, retrieval = self._last.series, self._last.retrieval
-        with self._means.ledger.begin() as tx:
-            if not (mark := self._open_mark(tx)):
+        series = self._last.series
+        retrieval = self._last.retrieval
+        with self._context.ledger.begin() as tx:
+            claim = self._open_claim(tx)
+            if not claim:
                 return
-            if error := retrieval.error or self._shortfall(tx):
-                self._errors.append(f"{self._means.source.name}, series {series.uid}: {error}")
+            error = retrieval.error or self._shortfall(tx)
+            if error:
+                self._errors.append(f"{self._context.source.name}, series {series.uid}: {error}")
             else:
-                mark.fetched = [*mark.fetched, series.uid]
+                claim.fetched = [*claim.fetched, series.uid]
             if retrieval.has_ended and error == retrieval.error:
-                mark.awaited = [uid for uid in mark.awaited if uid != series.uid]
-            backfill_claims.pace(tx, mark, BackfillClaimState.ANALYSING, self._means.settings.timing)
+                claim.awaited = [uid for uid in claim.awaited if uid != series.uid]
+            backfill_claims.pace(tx, claim, BackfillClaimState.ANALYSING, self._context.settings.timing)
         self.phase = Phase.ANALYSIS
 
     def decide(self) -> None:
-        """Once the node has analysed what it holds."""
+        """Once the node has analysed what it holds: fetch another series, or close the study's claim."""
         assert self._plan
-        with self._means.ledger.begin() as tx:
-            if not (mark := self._open_mark(tx)) or results.busy(tx, [mark.uid]):
+        with self._context.ledger.begin() as tx:
+            claim = self._open_claim(tx)
+            if not claim or results.busy(tx, [claim.uid]):
                 return
-            is_whole = results.is_seen_whole(tx, mark, in_series=self._tried)
-            if not is_whole and self._next():
+            is_whole = results.is_seen_whole(tx, claim, in_series=self._tried)
+            if not is_whole and self._next_series():
                 self.phase = Phase.FETCH
                 return
-            held = backfill_claims.studies_of(tx, mark.uid)
+            held = backfill_claims.studies_of(tx, claim.uid)
             errors = self._errors + [series.set_aside for study in held for series in study.series if series.set_aside]
             if is_whole:
-                backfill_claims.close(tx, mark, BackfillClaimState.DONE)
+                backfill_claims.close(tx, claim, BackfillClaimState.DONE)
             elif errors:
-                backfill_claims.close(tx, mark, BackfillClaimState.FAILED, errors[0])
+                backfill_claims.close(tx, claim, BackfillClaimState.FAILED, errors[0])
             else:
-                notes = ("the archive lists no axial CT series of it" * (not held), self._plan.caveat)
-                backfill_claims.close(tx, mark, BackfillClaimState.DONE, "; ".join(filter(None, notes)))
+                notes = ("" if held else "the archive lists no axial CT series of it", self._plan.caveat)
+                backfill_claims.close(tx, claim, BackfillClaimState.DONE, "; ".join(filter(None, notes)))
         self.phase = Phase.REPORT
 
-    def _open_mark(self, tx: Transaction) -> BackfillClaimRow | None:
+    def _open_claim(self, tx: Transaction) -> BackfillClaimRow | None:
         """The node closes it when the study comes live."""
-        mark = backfill_claims.find(tx, self.found.uid)
-        if mark and mark.state in OPEN:
-            return mark
+        claim = backfill_claims.find(tx, self.found.uid)
+        if claim and claim.state in OPEN:
+            return claim
         self.phase = Phase.REPORT
         return None

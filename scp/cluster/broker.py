@@ -111,7 +111,10 @@ def read_heartbeats(
     ``on_subscribe`` is called each time the subscription starts anew. Raises :class:`RedisError`.
     """
     until = time.monotonic() + for_s
-    while message := subscription.get_message(timeout=max(until - time.monotonic(), 0)):
+    while True:
+        message = subscription.get_message(timeout=max(until - time.monotonic(), 0))
+        if message is None:
+            return
         if message["type"] == "subscribe":
             on_subscribe()
             continue

@@ -29,7 +29,9 @@ class Machine:
 
     def __init__(self, folder, rig, *, gated=False, clock_error_s=0, analyser=ToyAnalyser, slots=1, **tables):
         folder.mkdir()
-        self.mount, self.gate, self.log = folder / "mount", folder / "gate", folder / "worker.log"
+        self.mount = folder / "mount"
+        self.gate = folder / "gate"
+        self.log = folder / "worker.log"
         self.mount.symlink_to(rig.data_dir)
         self.log.touch()
         if gated:

@@ -84,7 +84,8 @@ def fetched(settings):
 def test_every_study_is_found_past_the_cap_and_only_the_needed_series_come(
     archive, port, ris, mmga, tmp_path, method, source, options
 ):
-    settings, before = write_config(tmp_path, [source(archive), ris.destination], port=port), archive.count()
+    settings = write_config(tmp_path, [source(archive), ris.destination], port=port)
+    before = archive.count()
     with running_node(settings):
         run = mmga("backfill", *RANGE, "--description", "LUMBAR", *options)
         assert (run.returncode, run.stderr, method in run.stdout) == (0, "", True)
@@ -152,7 +153,8 @@ def test_a_failure_has_its_row_and_is_tried_again(archive, port, mmga, tmp_path)
 def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
     """The command's clock jumps at each sleep. The studies have no series to fetch, so the node has no part."""
     settings = write_config(tmp_path, [dimse(archive)], backfill={"hours": "23:00-1", "studies_per_hour": 1})
-    now, watcher = [datetime(2020, 6, 1, 12).timestamp()], mock.Mock()
+    now = [datetime(2020, 6, 1, 12).timestamp()]
+    watcher = mock.Mock()
     room_at = datetime(2020, 6, 1, 23, 30).timestamp()
 
     def sleep(seconds):
@@ -160,7 +162,7 @@ def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
 
     with (
         running_node(settings),
-        mock.patch("mmga.scp.backfill.run.is_short_of_room", lambda settings: now[0] < room_at),
+        mock.patch("mmga.scp.backfill.scheduler.is_short_of_room", lambda settings: now[0] < room_at),
         mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=Plan([])),
     ):
         selection = Selection(date(2019, 12, 31), date(2020, 1, 2))
@@ -174,7 +176,8 @@ def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
 
 def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_path):
     """The live one shows half a gland, so its report waits a minute."""
-    settings, watcher = write_config(tmp_path, [dimse(archive)]), mock.Mock()
+    settings = write_config(tmp_path, [dimse(archive)])
+    watcher = mock.Mock()
 
     def sleep(seconds):
         now[0] += 1
@@ -184,7 +187,8 @@ def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_pat
             store(assoc, old_scan(40)[:4])
         wait_until(lambda: read_status(settings).studies)
         with open_transaction(settings) as tx:
-            now = [came_at := tx.scalar(select(StudyRow.owed_since))]
+            came_at = tx.scalar(select(StudyRow.owed_since))
+            now = [came_at]
         selection = Selection(date(2020, 1, 1), date(2020, 1, 1))
         run_backfill(settings, selection, csv=tmp_path / "a.csv", watcher=watcher, clock=lambda: now[0], sleep=sleep)
     with open_transaction(settings) as tx:
@@ -194,14 +198,19 @@ def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_pat
 @pytest.mark.parametrize(("source", "is_the_cause"), [(dimse, False), (dimse, True), (dicomweb, False)])
 def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypatch, source, is_the_cause):
     """It dies at an image of the first study: once, or whenever it is asked for that one."""
-    folder, keep, watcher, causes = tmp_path / "archive", ImportSession.store, mock.Mock(), set()
+    folder = tmp_path / "archive"
+    keep = ImportSession.store
+    watcher = mock.Mock()
+    causes = set()
     with ExitStack() as stack:
         orthanc = stack.enter_context(run_archive(folder, node_port=free_port()))
         orthanc.store([*old_scan(1, left=20), *old_scan(2)])
-        ports, pids = [orthanc.port, orthanc.http_port], [orthanc.pid]
+        ports = [orthanc.port, orthanc.http_port]
+        pids = [orthanc.pid]
 
         def store_and_kill(batch, file):
-            if (answer := keep(batch, file)).sop_instance_uid.startswith(f"{ROOT}.1.") and pids:
+            answer = keep(batch, file)
+            if answer.sop_instance_uid.startswith(f"{ROOT}.1.") and pids:
                 os.kill(pids.pop(), signal.SIGKILL)
                 wait_until(lambda: not any(map(is_listening, ports)))
             return answer
@@ -216,7 +225,8 @@ def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypa
         monkeypatch.setattr(ImportSession, "store", store_and_kill)
         monkeypatch.setattr("mmga.scp.policy.timing.back_off_s", lambda failures: 0)
         watcher.waiting = restart
-        with running_node(settings := write_config(tmp_path, [source(orthanc)])):
+        settings = write_config(tmp_path, [source(orthanc)])
+        with running_node(settings):
             run_backfill(
                 settings, Selection(date(2019, 3, 4), date(2019, 3, 4)), csv=tmp_path / "a.csv", watcher=watcher
             )
@@ -228,7 +238,9 @@ def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypa
 
 
 def test_200_studies_survive_a_kill_halfway_and_each_is_reported_once(ris, tmp_path):
-    port, numbers, found = free_port(), range(1, 201), tmp_path / "found.csv"
+    port = free_port()
+    numbers = range(1, 201)
+    found = tmp_path / "found.csv"
     with run_archive(tmp_path / "archive", node_port=port, LimitFindResults=50) as orthanc:
         orthanc.store(
             image

@@ -28,7 +28,10 @@ class Table:
 
     def __init__(self, studies, *, cap, ignores=(), refuses=False):
         self.studies = [{"StudyInstanceUID": f"1.{number}", **study} for number, study in enumerate(studies)]
-        self.cap, self.ignores, self.refuses, self.asked = cap, ignores, refuses, []
+        self.cap = cap
+        self.ignores = ignores
+        self.refuses = refuses
+        self.asked = []
 
     def find(self, level, keys, fields):
         self.asked.append(keys)
@@ -124,7 +127,8 @@ def test_series_are_chosen_by_what_little_the_archive_tells():
 
 
 def test_the_csv_is_private_inert_and_overwrites_only_its_like(tmp_path):
-    with csv_report.open_sheet(path := tmp_path / "found.csv") as write:
+    path = tmp_path / "found.csv"
+    with csv_report.open_csv(path) as write:
         write({"patient_id": "\t@SUM(1)", "description": "a;=b\r\n-c", "left_mean_hu": "-5"})
     assert "' @SUM(1),,,,a;'=b  -c," in path.read_text() and ",-5," in path.read_text()
     assert path.stat().st_mode & 0o077 == 0

@@ -118,7 +118,8 @@ def test_it_stores_the_odd_values_that_sqlite_does(idle_rig, database):
     idle_rig.start(cluster=database).send(scan(), then_s=1)
     with ledger_of(idle_rig.settings) as ledger:
         with ledger.begin() as transaction:
-            transaction.record("odd", study := transaction.get_one(StudyRow, 1), "a\0b")
+            study = transaction.get_one(StudyRow, 1)
+            transaction.record("odd", study, "a\0b")
             for side in latest_analysis(transaction, study).sides:
                 side.evidence = {"score": math.nan, "clearable": False, "z_mm": [], "confidence": []}
         with ledger.begin() as transaction:
