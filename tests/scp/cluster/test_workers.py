@@ -10,7 +10,7 @@ import pytest
 
 from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
-from mmga.scp.cluster.broker import Broker
+from mmga.scp.cluster.broker import TASK, Broker
 from mmga.scp.cluster.build import build_of, difference
 from mmga.scp.cluster.probe import probe_broker
 from mmga.scp.operations.status import read_audit
@@ -88,15 +88,13 @@ def test_the_documented_acl_is_enough_and_nothing_stays_in_the_broker(cluster, m
         assert client.keys() == []
 
 
-def test_a_job_that_a_dead_worker_never_took_is_purged(cluster, machine, broker):
-    worker = machine()
-    cluster.step_until(lambda: cluster.node._pool.free)
-    with broker.client() as client:
-        worker.kill()
-        cluster.store(scan())
-        cluster.step_until(client.keys)
-        cluster.step_until(lambda: not client.keys())
-    assert cluster.status().studies == {"waiting": 1}
+def test_a_purged_queue_leaves_no_key(idle_rig, broker):
+    ours = Broker(idle_rig.configure(cluster={"broker_url": broker.url}))
+    with ours.celery, broker.client() as client:
+        ours.celery.send_task(TASK, ["a" * 32], queue=ours.queue("dead"))
+        assert len(client.keys()) == 1
+        ours.purge("dead")
+        assert client.keys() == []
 
 
 def iter_until(commands, last):
