@@ -45,7 +45,7 @@ def write_config(folder, destinations, *, port=0, **tables):
 @contextmanager
 def running_node(settings, *, rest_s=0.25):
     """It looks at the ledger more often than a real one, which only shortens the test."""
-    with mock.patch.object(node, "_LONGEST_REST_S", rest_s):  # noqa: SIM117
+    with mock.patch.object(node, "_LONGEST_IDLE_S", rest_s):  # noqa: SIM117
         with node.running(settings, analyser=ToyAnalyser, processes=warm_processes()) as running:
             yield running
 
