@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from mmga.conf.schema import InferenceSettings
+from mmga.conf.values import OperatingPoint
 from mmga.inference.backend.runtime import CORES, Runtime
-from mmga.inference.data.findings import Algorithm, OperatingPoint, Side, SideFinding, StudyFindings
+from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.study import Stack, Study
 from mmga.inference.data.volume import Volume

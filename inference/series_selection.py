@@ -8,6 +8,8 @@ from mmga.inference.data.study import Stack, Study
 
 
 class Examined(Protocol):
+    """What the choice needs to know of an examined stack."""
+
     @property
     def stack(self) -> Stack: ...
 
@@ -18,13 +20,19 @@ class Examined(Protocol):
     def surely_abdomen(self) -> bool: ...
 
 
-T = TypeVar("T", bound=Examined)
+AnyExamined = TypeVar("AnyExamined", bound=Examined)
 
 
-def choose(study: Study, examine: Callable[[Stack], T]) -> tuple[dict[Side, T], tuple[SeriesNote, ...]]:
-    """Take each side from the stack that shows it best: coverage first, then the softest kernel."""
+def choose(
+    study: Study, examine: Callable[[Stack], AnyExamined]
+) -> tuple[dict[Side, AnyExamined], tuple[SeriesNote, ...]]:
+    """Take each side from the stack that shows it best: coverage first, then the softest kernel.
+
+    Gives the chosen examination of each side, or of neither if no stack is of the abdomen, and a note on every stack.
+    ``examine`` is called on the softest stack first, and only until both glands were seen whole.
+    """
     stacks = sorted(study.stacks, key=lambda stack: (stack.kernel, -len(stack.slices), stack.series_uid))
-    best: dict[Side, T] = {}
+    best: dict[Side, AnyExamined] = {}
     notes = ["not analysed: a stack with as soft a kernel shows each gland whole"] * len(stacks)
     for index, stack in enumerate(stacks):
         examination = examine(stack)
@@ -33,14 +41,17 @@ def choose(study: Study, examine: Callable[[Stack], T]) -> tuple[dict[Side, T], 
             continue
         notes[index] = "not used: another stack shows the glands as well or better"
         for side in Side:
-            best[side] = max(best.get(side, examination), examination, key=lambda it: it.sides[side].view_quality)
-        if all(each.sides[side].seen_whole for side, each in best.items()):
+            if side not in best or examination.sides[side].view_quality > best[side].sides[side].view_quality:
+                best[side] = examination
+        if all(best[side].sides[side].seen_whole for side in Side):
             break
-    for index, stack in enumerate(stacks):
-        if used := [_use(side, each.sides[side]) for side, each in best.items() if each.stack is stack]:
-            notes[index] = f"used for {', and for '.join(used)}"
-    pairs = zip(stacks, notes, strict=True)
-    return best, tuple(SeriesNote(it.series_uid, len(it.slices), it.kernel.name.lower(), note) for it, note in pairs)
+
+    series_notes = []
+    for stack, note in zip(stacks, notes, strict=True):
+        uses = [_use(side, chosen.sides[side]) for side, chosen in best.items() if chosen.stack is stack]
+        text = f"used for {', and for '.join(uses)}" if uses else note
+        series_notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text))
+    return best, tuple(series_notes)
 
 
 def _use(side: Side, finding: SideFinding) -> str:

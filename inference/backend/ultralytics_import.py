@@ -8,7 +8,9 @@ import torch
 
 __all__ = ["Conv", "DetectionModel", "make_anchors", "v8DetectionLoss"]
 
-_environment, _open, _save = dict(os.environ), PIL.Image.open, torch.save
+_environment = dict(os.environ)
+_open = PIL.Image.open
+_save = torch.save
 
 # It writes a settings file as it is imported, and reads the rest of these as it runs.
 with tempfile.TemporaryDirectory(prefix="mmga-") as _settings:
@@ -19,6 +21,7 @@ with tempfile.TemporaryDirectory(prefix="mmga-") as _settings:
     from ultralytics.utils.tal import make_anchors
 
 # Undo its patches: its Image.open installs packages, and its OMP_NUM_THREADS=1 would slow every child process.
-PIL.Image.open, torch.save = _open, _save
+PIL.Image.open = _open
+torch.save = _save
 for _name in {"OMP_NUM_THREADS", "YOLO_CONFIG_DIR"} - _environment.keys():
     del os.environ[_name]

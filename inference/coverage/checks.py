@@ -95,7 +95,7 @@ def _has_room(segmentation: RoiSegmentation, outline: NDArray[np.bool_], volume:
 
 
 def _is_in_view(outline: NDArray[np.bool_], roi: Roi, detections: SideDetections) -> bool:
-    """All of it lies in the block, and in the detectors' region, away from that region's edge and from any blank."""
+    """All of it lies in the ROI, and in the detectors' region, away from that region's edge and from any blank."""
     z_mm, grid = roi.z_mm[outline.any(axis=(1, 2))], detections.grid
     if not is_enclosed(outline) or z_mm[0] < detections.z_mm[0] or z_mm[-1] > detections.z_mm[-1]:
         return False

@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.metadata import version
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import InstanceOf
 
 from mmga.common.verdict import joint_verdict
+from mmga.conf.values import OperatingPoint
 from mmga.inference.data.geometry import Box, Point
 from mmga.inference.data.measurements import Change, Contrast, Measurement, OutlinedSlice, Suggestion
 from mmga.inference.data.study import ImageRef, Kernel, Slice, Study
 from mmga.weights.manifest import Bundle, Scorer
-
-OperatingPoint = Literal["A", "B", "C"] | float
 
 
 class Side(StrEnum):
@@ -25,6 +24,8 @@ class Side(StrEnum):
 
 
 class Verdict(StrEnum):
+    """What is reported of a side or of a study."""
+
     FLAGGED = "flagged"
     NOT_FLAGGED = "not_flagged"
     NOT_ASSESSED = "not_assessed"
@@ -33,7 +34,10 @@ class Verdict(StrEnum):
 
 
 def decide(side_score: float | None, *, clearable: bool, threshold: float) -> Verdict:
-    """A part of a gland is enough for a flag. Only a whole one, with a score that is a number, is called clear."""
+    """Give a side's verdict. ``clearable`` says that the gland was seen whole, and that nothing puts it in doubt.
+
+    A part of a gland is enough for a flag. Only a clearable one, with a score that is a number, is called clear.
+    """
     if side_score is not None and side_score >= threshold:
         return Verdict.FLAGGED
     if side_score is not None and side_score < threshold and clearable:
@@ -53,9 +57,12 @@ class Algorithm:
 
     @classmethod
     def of(cls, bundle: Bundle, operating_point: OperatingPoint) -> Self:
+        """Describe this release with ``bundle``, at a named point or at a threshold given as a number."""
         manifest = bundle.manifest
-        named = isinstance(operating_point, str)
-        threshold = getattr(manifest.thresholds, str(operating_point)) if named else float(operating_point)
+        if isinstance(operating_point, str):
+            threshold = getattr(manifest.thresholds, operating_point)
+        else:
+            threshold = float(operating_point)
         return cls(version("mmga"), bundle.hash, manifest.simulated_lesions, operating_point, threshold)
 
     @property
@@ -100,7 +107,7 @@ class Lesion(Measured):
     """Its neighbours towards the feet, from the head down."""
     centre_mm: Point
     long_axis_mm: float | None
-    """The measurement's. With a bundle that draws no outlines, an estimate: the longer side of the box.
+    """The measurement's. Until the lesion is measured, an estimate: the longer side of the box.
 
     None when the lesion is cut off, or its outline is too uncertain.
     """

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Point = tuple[float, float, float]
 Image = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 AIR_HU = -1024.0
 NO_DATA_HU = -995
 """Below this lies the blank around a field of view."""
@@ -28,6 +29,7 @@ class Box(NamedTuple):
 
     @classmethod
     def around(cls, x: float, y: float, *, width: float, height: float) -> Self:
+        """Give the box of this size whose centre is (x, y)."""
         return cls(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
     @property
@@ -63,8 +65,9 @@ class Plane:
 
     def to_pixels(self, xy_mm: ArrayLike) -> NDArray[np.float64]:
         """The (..., 2) pixel positions at which head-to-foot lines through the patient's (x, y) meet this plane."""
-        (a, b, _), (c, d, _) = self.column_step_mm, self.row_step_mm
-        inverse = np.array([[d, -b], [-c, a]]) / (a * d - b * c)
+        column_x, column_y, _ = self.column_step_mm
+        row_x, row_y, _ = self.row_step_mm
+        inverse = np.array([[row_y, -column_y], [-row_x, column_x]]) / (column_x * row_y - column_y * row_x)
         return np.asarray(np.subtract(xy_mm, self.origin_mm[:2]) @ inverse + 0.5, np.float64)
 
     def z_at(self, xy_mm: ArrayLike) -> float:
@@ -89,8 +92,15 @@ class Plane:
 
 
 def overlap(boxes: ArrayLike, others: ArrayLike) -> NDArray[np.float64]:
-    """Intersection over union of (..., 4) boxes, which broadcast against each other."""
-    a, b = np.asarray(boxes, np.float64), np.asarray(others, np.float64)
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=-1)
-    areas = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1)
+    """Give the intersection over union of (..., 4) boxes, which broadcast against each other.
+
+    >>> float(overlap(Box(0, 0, 2, 2), Box(0, 0, 2, 1)))
+    0.5
+    """
+    first = np.asarray(boxes, np.float64)
+    second = np.asarray(others, np.float64)
+    shared_low = np.maximum(first[..., :2], second[..., :2])
+    shared_high = np.minimum(first[..., 2:], second[..., 2:])
+    shared = (shared_high - shared_low).clip(0).prod(axis=-1)
+    areas = (first[..., 2:] - first[..., :2]).prod(axis=-1) + (second[..., 2:] - second[..., :2]).prod(axis=-1)
     return np.asarray(shared / np.maximum(areas - shared, 1e-9))

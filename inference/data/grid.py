@@ -28,6 +28,7 @@ class Grid:
     centre_mm: tuple[float, float] = (0.0, 0.0)
 
     def centred_on(self, x_mm: float, y_mm: float) -> Self:
+        """Give a copy whose middle lies at this point of the patient."""
         return replace(self, centre_mm=(x_mm, y_mm))
 
     def to_mm(self, xy_px: ArrayLike) -> NDArray[np.float64]:
@@ -45,7 +46,7 @@ class Grid:
         return np.asarray(warped, np.float32)
 
     def neighbours(self, count: int) -> NDArray[np.intp]:
-        """(count, channels): the levels that a network sees with each. The last stands in for any beyond it."""
+        """(count, channels): the levels that a network sees with each. Beyond an end, that end repeats."""
         return np.asarray((np.arange(count)[:, None] + self.channels).clip(0, count - 1))
 
     def with_neighbours(self, levels: Image) -> Image:
@@ -58,11 +59,16 @@ def _sampling(grid: Grid, plane: Plane) -> tuple[NDArray[np.float64], tuple[slic
     """The map to the part of a slice that the grid covers, that part, and its smoothing. Most slices share them."""
     first, along_x, along_y = plane.to_pixels(grid.to_mm([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]))
     matrix = np.column_stack([along_x - first, along_y - first, first - 0.5])
-    sigmas = 0.4 * np.sqrt(np.maximum(np.hypot(matrix[:, 0], matrix[:, 1]) ** 2 - 1, 0.01))
-    radii, last = np.round(2 * sigmas).astype(int), np.array([plane.columns, plane.rows])
-    corners = matrix @ np.array([[0, grid.columns] * 2, [0, 0, grid.rows, grid.rows], [1] * 4])
-    x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, last - 1).astype(int)
-    x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, last).astype(int)
+
+    # Against aliasing: the more source pixels go to one of the grid's, the wider the blur.
+    shrinking = np.hypot(matrix[:, 0], matrix[:, 1])
+    sigmas = 0.4 * np.sqrt(np.maximum(shrinking**2 - 1, 0.01))
+    radii = np.round(2 * sigmas).astype(int)
+
+    size = np.array([plane.columns, plane.rows])
+    corners = matrix @ np.array([[0, grid.columns, 0, grid.columns], [0, 0, grid.rows, grid.rows], [1, 1, 1, 1]])
+    x0, y0 = (corners.min(axis=1) - radii - 2).clip(0, size - 1).astype(int)
+    x1, y1 = (corners.max(axis=1) + radii + 3).clip(1, size).astype(int)
     matrix[:, 2] -= (x0, y0)
     return matrix, (slice(y0, y1), slice(x0, x1)), (2 * radii + 1).tolist(), sigmas.tolist()
 
@@ -83,7 +89,8 @@ def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
     """Whether a box comes near the grid's edge, or the blank around a field of view. Gas in the bowel is neither."""
     empty = np.pad(hu < NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
     pieces = cv2.connectedComponents(empty, connectivity=4)[1]
-    x_mm, y_mm = grid.to_mm(np.argwhere(pieces == pieces[0, 0])[:, ::-1] - 0.5).T
+    outside = pieces == pieces[0, 0]  # The piece that holds the padding.
+    x_mm, y_mm = grid.to_mm(np.argwhere(outside)[:, ::-1] - 0.5).T
     beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])
     distance_mm = np.hypot((beyond_x - box_mm.width / 2).clip(0), (beyond_y - box_mm.height / 2).clip(0))
     return bool((distance_mm < _FIELD_MARGIN_MM).any())

@@ -10,11 +10,13 @@ from mmga.inference.data.study import Slice
 
 Line = tuple[tuple[float, float], tuple[float, float]]
 """Two (x, y) ends."""
-Window = tuple[slice, slice]
+ImagePart = tuple[slice, slice]
 """Some rows and columns of an image."""
 
 
 class Contrast(StrEnum):
+    """Whether there is contrast in the blood, as judged from the image and the headers."""
+
     UNENHANCED = "unenhanced"
     ENHANCED = "enhanced"
     VIRTUAL = "virtual non-contrast"
@@ -23,10 +25,12 @@ class Contrast(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class OutlinedSlice:
+    """A lesion's outline on one source slice."""
+
     slice: Slice
     part: NDArray[np.bool_]
     """The lesion, within ``window``."""
-    window: Window = np.s_[:, :]
+    window: ImagePart = np.s_[:, :]
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -48,6 +52,8 @@ class Density:
 
 @dataclass(frozen=True)
 class Measurement:
+    """The size and the density of an outlined lesion."""
+
     long_axis_mm: float
     short_axis_mm: float
     volume_ml: float
@@ -60,6 +66,8 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Suggestion:
+    """What a guideline suggests for a measured lesion."""
+
     guideline: str
     """Its name, for people: "ACR 2017"."""
     category: str

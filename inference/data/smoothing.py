@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 
 def moving_average(values: NDArray[np.float64], width: int) -> NDArray[np.float64]:
-    """A centred mean over an odd number of values. The first and last stand in for those beyond the ends."""
+    """A centred mean over an odd number of values. Beyond each end, the value at that end repeats."""
     return np.convolve(np.pad(values, width // 2, mode="edge"), np.full(width, 1 / width), mode="valid")
 
 
@@ -14,5 +14,6 @@ def strongest_run(values: NDArray[np.float64], threshold: float, *, bridge: int 
     above = np.flatnonzero(values >= threshold)
     if not len(above):
         return None
-    best = max(np.split(above, np.flatnonzero(np.diff(above) > bridge + 1) + 1), key=lambda run: values[run].sum())
+    run_starts = np.flatnonzero(np.diff(above) > bridge + 1) + 1
+    best = max(np.split(above, run_starts), key=lambda run: values[run].sum())
     return slice(int(best[0]), int(best[-1]) + 1)

@@ -45,7 +45,7 @@ class Volume:
         self.z_mm: Heights = np.array([each.plane.z_at(self.centre_mm) for each in self.slices])
         self._threads = threads
         self._decoded = _Cache()
-        self._sound: set[int] = set()
+        self._readable: set[int] = set()
         self._unreadable: dict[int, str] = {}
 
     def levels(self, step_mm: float, low_mm: float = -np.inf, high_mm: float = np.inf) -> Heights:
@@ -56,16 +56,20 @@ class Volume:
         return heights[(heights >= max(low_mm, first)) & (heights <= min(high_mm, self.z_mm[-1] + step_mm / 2))]
 
     def index_at(self, z_mm: float) -> int:
+        """Give the index of the slice nearest to a height, readable or not."""
         return int(np.abs(self.z_mm - z_mm).argmin())
 
     def is_readable(self, index: int) -> bool:
-        return 0 <= index < len(self.slices) and (index in self._sound or self._pixels(index) is not None)
+        """Tell whether there is such a slice and its pixels can be trusted. This may decode it."""
+        return 0 <= index < len(self.slices) and (index in self._readable or self._pixels(index) is not None)
 
     def nearest_readable(self, z_mm: float) -> int:
-        return next(filter(self.is_readable, map(int, np.abs(self.z_mm - z_mm).argsort(kind="stable"))))
+        """Give the index of the readable slice nearest to a height. The volume must have one."""
+        by_distance = np.abs(self.z_mm - z_mm).argsort(kind="stable").tolist()
+        return next(int(index) for index in by_distance if self.is_readable(index))
 
     def hu(self, index: int) -> Image | None:
-        """None if that slice is unreadable."""
+        """Give one slice's (rows, columns) in HU, or None if it is unreadable."""
         pixels = self._pixels(index)
         return None if pixels is None else np.asarray(pixels, np.float32)
 
@@ -77,11 +81,14 @@ class Volume:
         return np.stack([projected[index] for index in indices])
 
     def slabs(self, grid: Grid, z_mm: Heights) -> Image:
-        """The mean over a slab at each height, on the grid. Readable slices stand in for unreadable neighbours."""
+        """The mean over a slab at each height, on the grid. Readable slices replace unreadable neighbours."""
         step_mm = float(np.median(np.diff(self.z_mm))) if len(self.z_mm) > 1 else 0
         width_mm = max(_SLAB_MM, min(step_mm, MAX_STEP_MM))
         indices = np.flatnonzero(_overlap(self.z_mm, z_mm, width_mm).any(axis=0)).tolist()
-        while indices := [index for index in indices if index not in self._unreadable]:
+        while True:  # Again without them, if decoding shows some slices to be unreadable.
+            indices = [index for index in indices if index not in self._unreadable]
+            if not indices:
+                return np.full((len(z_mm), grid.rows, grid.columns), AIR_HU, np.float32)
             weights = _overlap(self.z_mm[indices], z_mm, width_mm).astype(np.float32)
             slabs = np.zeros((len(z_mm), grid.rows, grid.columns), np.float32)
             for image, shares in zip(self._project(grid, indices), weights.T, strict=True):
@@ -89,11 +96,11 @@ class Volume:
                     slabs[level] += shares[level] * image
             if self._unreadable.keys().isdisjoint(indices):
                 return slabs
-        return np.full((len(z_mm), grid.rows, grid.columns), AIR_HU, np.float32)
 
     def gaps(self) -> list[Gap]:
         """Where slices are missing, and the unreadable ones among those decoded so far."""
-        z, steps = self.z_mm, np.diff(self.z_mm)
+        z = self.z_mm
+        steps = np.diff(self.z_mm)
         gaps = [Gap(z[index], z[index], reason) for index, reason in sorted(self._unreadable.items())]
         for index in np.flatnonzero(steps > min(1.5 * steps.min(initial=np.inf), MAX_STEP_MM)):
             # A step that the slices on one side keep up is a change of spacing, and no gap.
@@ -106,7 +113,8 @@ class Volume:
 
     def _project(self, grid: Grid, indices: Sequence[int]) -> Iterator[Image]:
         def project(index: int) -> Image:
-            if (pixels := self._pixels(index)) is None:
+            pixels = self._pixels(index)
+            if pixels is None:
                 return np.full((grid.rows, grid.columns), AIR_HU, np.float32)
             self._decoded.add(index, pixels)
             return grid.project(pixels, self.slices[index].plane)
@@ -123,9 +131,9 @@ class Volume:
                 pixels = _compact(self.slices[index].hu())
             except UnreadableImageError as error:
                 self._unreadable[index] = str(error)
-                self._sound.discard(index)
+                self._readable.discard(index)
             else:
-                self._sound.add(index)
+                self._readable.add(index)
         return pixels
 
 
@@ -149,7 +157,8 @@ class _Cache:
                 self._slices[index] = pixels
                 self._bytes += pixels.nbytes
             while self._bytes > _CACHE_BYTES:
-                self._bytes -= self._slices.popitem(last=False)[1].nbytes
+                _, oldest = self._slices.popitem(last=False)
+                self._bytes -= oldest.nbytes
 
 
 def _compact(hu: Image) -> _Pixels:

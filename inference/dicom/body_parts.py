@@ -20,7 +20,8 @@ _TRUNK = re.compile(
 _NO_BODY_PART = re.compile(r"\b(HEAD|FEET|FOOT) FIRST\b|\bARMS? (UP|DOWN)\b")
 
 
-def read_elsewhere(tags: Tags) -> str | None:
+def read_other_body_part(tags: Tags) -> str | None:
+    """Give "head", "neck" or "limb" if the header names only such a part, and otherwise None."""
     regions = (item.text("CodeMeaning") for item in tags.items("AnatomicRegionSequence"))
     descriptions = (tags.text(keyword) for keyword in ("StudyDescription", "SeriesDescription", "ProtocolName"))
     return elsewhere(" ".join([tags.text("BodyPartExamined"), *regions]), description=" ".join(descriptions))
@@ -33,8 +34,12 @@ def elsewhere(body_part: str, *, description: str = "") -> str | None:
     >>> elsewhere("KNEE"), elsewhere("NECK", description="CT neck chest abdomen")
     ('limb', None)
     """
-    body_part, description = words(body_part), _NO_BODY_PART.sub("", words(description))
+    body_part = words(body_part)
+    description = _NO_BODY_PART.sub("", words(description))
     if _TRUNK.search(re.sub(rf"\b{_CERVICAL_SPINE}\b", "", f"{body_part} {description}")):
         return None
     named = (body_part or description).replace("HEADNECK", "HEAD")
-    return next((part for part, pattern in _ELSEWHERE.items() if re.search(rf"\b({pattern})\b", named)), None)
+    for part, pattern in _ELSEWHERE.items():
+        if re.search(rf"\b({pattern})\b", named):
+            return part
+    return None

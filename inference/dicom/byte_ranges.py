@@ -21,6 +21,7 @@ class PlainSource:
     modified_ns: int
 
     def open(self) -> BinaryIO:
+        """Open it for reading. Raises :class:`InputError` if it has changed, and ``OSError`` if it is gone."""
         file = self.path.open("rb")
         status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
@@ -29,6 +30,7 @@ class PlainSource:
         return file
 
     def read(self, offset: int, length: int) -> bytes:
+        """Give these bytes, or fewer where the file ends. Raises as :meth:`open` does."""
         with self.open() as file:
             file.seek(offset)
             return file.read(length)
@@ -44,42 +46,49 @@ class _ResumePoint(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DeflatedSource:
-    """A deflated data set (PS3.5 A.5), marked at each MiB so that a frame is read without those before it."""
+    """A deflated data set (PS3.5 A.5), with a resume point at each MiB, so that any frame is quick to read."""
 
     file: PlainSource
-    marks: tuple[_ResumePoint, ...]
+    resume_points: tuple[_ResumePoint, ...]
     size: int
 
     @classmethod
     def scan(cls, file: PlainSource, start: int) -> tuple[Self, bytes]:
-        """The source, and as much of its beginning as a header may take."""
-        marks, beginning = [_ResumePoint(0, start, None)], []
-        for chunk, mark in _inflate(file, marks[0]):
-            if mark.inflated_offset > MAX_INFLATED_BYTES:
+        """Inflate the file once from ``start``. Give the source, and as much of its beginning as a header may take.
+
+        Raises :class:`InputError` if it inflates past the limit.
+        """
+        resume_points = [_ResumePoint(0, start, None)]
+        beginning = []
+        for chunk, point in _inflate(file, resume_points[0]):
+            if point.inflated_offset > MAX_INFLATED_BYTES:
                 raise InputError(f"inflates to more than the limit of {MAX_INFLATED_BYTES // MIB} MiB")
-            if mark.inflated_offset <= MAX_HEADER_BYTES:
+            if point.inflated_offset <= MAX_HEADER_BYTES:
                 beginning.append(chunk)
-            marks.append(mark)
-        size = marks[-1].inflated_offset
-        return cls(file, tuple(marks[:-1]), size), b"".join(beginning)
+            resume_points.append(point)
+        size = resume_points[-1].inflated_offset
+        return cls(file, tuple(resume_points[:-1]), size), b"".join(beginning)
 
     def read(self, offset: int, length: int) -> bytes:
-        start = self.marks[bisect_right(self.marks, offset, key=lambda mark: mark.inflated_offset) - 1]
+        """Give these bytes of the inflated data set, or fewer where it ends."""
+        start = self.resume_points[
+            bisect_right(self.resume_points, offset, key=lambda point: point.inflated_offset) - 1
+        ]
         chunks = []
-        for chunk, mark in _inflate(self.file, start):
+        for chunk, point in _inflate(self.file, start):
             chunks.append(chunk)
-            if mark.inflated_offset >= offset + length:
+            if point.inflated_offset >= offset + length:
                 break
         skip = offset - start.inflated_offset
         return b"".join(chunks)[skip : skip + length]
 
 
-def _inflate(source: PlainSource, mark: _ResumePoint) -> Iterator[tuple[bytes, _ResumePoint]]:
-    """Up to a MiB at a time, each with the mark that follows it. A stream that is cut short just ends."""
-    inflater = mark.inflater.copy() if mark.inflater else zlib.decompressobj(-zlib.MAX_WBITS)
-    inflated_offset = mark.inflated_offset
+def _inflate(source: PlainSource, point: _ResumePoint) -> Iterator[tuple[bytes, _ResumePoint]]:
+    """Up to a MiB at a time, each with the resume point that follows it. A stream that is cut short just ends."""
+    inflater = point.inflater.copy() if point.inflater else zlib.decompressobj(-zlib.MAX_WBITS)
+    inflated_offset = point.inflated_offset
     with source.open() as file:
-        file.seek(mark.file_offset)
+        file.seek(point.file_offset)
         while not inflater.eof:
             chunk = b""
             while len(chunk) < MIB and not inflater.eof:

@@ -18,14 +18,22 @@ from mmga.inference.dicom.tags import InputError
 TRUNCATED = "has truncated pixel data"
 _DAMAGED = "has truncated or damaged pixel data"
 
-_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+_START_OF_IMAGE = b"\xff\xd8"
+_END_OF_IMAGE = b"\xff\xd9"
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 _TILE_PART = re.compile(rb"\xff\x90\x00\x0a(..)", re.DOTALL)
 
 # The markers of JPEG (ITU-T T.81 B.1.1.3) and JPEG-LS (T.87 C.1.1).
-_BASELINE, _EXTENDED, _LOSSLESS, _JPEG_LS = _FRAME_HEADERS = 0xC0, 0xC1, 0xC3, 0xF7
-_HUFFMAN, _START_OF_SCAN, _QUANTIZATION, _RESTART_INTERVAL = 0xC4, 0xDA, 0xDB, 0xDD
-_PASSED_OVER = {*range(0xE0, 0xF0), 0xFE, 0xF8}  # Application data, comments, and JPEG-LS's parameters
+_BASELINE = 0xC0
+_EXTENDED = 0xC1
+_LOSSLESS = 0xC3
+_JPEG_LS = 0xF7
+_FRAME_HEADERS = (_BASELINE, _EXTENDED, _LOSSLESS, _JPEG_LS)
+_HUFFMAN = 0xC4
+_START_OF_SCAN = 0xDA
+_QUANTIZATION = 0xDB
+_RESTART_INTERVAL = 0xDD
+_IGNORED_MARKERS = {*range(0xE0, 0xF0), 0xFE, 0xF8}  # Application data, comments, and JPEG-LS's parameters
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _RESTART = re.compile(rb"\xff(?<!\xff\xff)\xff*+([\xd0-\xd7])")  # With any fill bytes before it
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
@@ -34,7 +42,10 @@ _ZEROS = bytes(256)
 
 
 def decode_jpeg_2000(codestream: bytes, shape: tuple[int, int]) -> tuple[NDArray[Any], int]:
-    """The samples and their precision in bits, from JPEG 2000 (ITU-T T.800 A.5.1) or High-Throughput JPEG 2000."""
+    """Give the samples and their precision in bits, from JPEG 2000 (ITU-T T.800 A.5.1) or its High-Throughput form.
+
+    Raises :class:`InputError` if the frame is cut short or not of ``shape``. Other damage raises the codec's errors.
+    """
     from imagecodecs import jpeg2k_decode
 
     _check_end(codestream)
@@ -50,7 +61,10 @@ def decode_jpeg_2000(codestream: bytes, shape: tuple[int, int]) -> tuple[NDArray
 
 
 def decode_jpeg(codestream: bytes, shape: tuple[int, int]) -> tuple[NDArray[Any], int]:
-    """The samples and their precision in bits, from JPEG or JPEG-LS."""
+    """Give the samples and their precision in bits, from JPEG or JPEG-LS.
+
+    Raises :class:`InputError` if the frame is cut short, damaged or not of ``shape``, or else the codec's errors.
+    """
     from imagecodecs import jpegls_decode
 
     _check_end(codestream)
@@ -66,10 +80,12 @@ def decode_jpeg(codestream: bytes, shape: tuple[int, int]) -> tuple[NDArray[Any]
     _check_size((rows, columns, components), shape)
     header[process] = struct.pack(">BH", precision, rows) + header[process][3:]
     scan = codestream[start:end]
-    if interval := int.from_bytes(header.get(_RESTART_INTERVAL, b"")):
+    interval = int.from_bytes(header.get(_RESTART_INTERVAL, b""))
+    if interval:
         side = 1 if process == _LOSSLESS else 8
         _check_restarts(scan, count=(math.ceil(rows / side) * math.ceil(columns / side) - 1) // interval)
-    return (_decode_lossless if process == _LOSSLESS else _decode_lossy)(header, scan), precision
+    decode = _decode_lossless if process == _LOSSLESS else _decode_lossy
+    return decode(header, scan), precision
 
 
 def _decode_lossless(header: dict[int, bytes], scan: bytes) -> NDArray[Any]:
@@ -106,18 +122,20 @@ def _read_header(codestream: bytes) -> tuple[dict[int, bytes], int]:
     at = 2
     while _START_OF_SCAN not in header:
         start = _find(_MARKER, codestream, at) + 2
-        code, at = codestream[start - 1], start + int.from_bytes(codestream[start : start + 2])
+        code = codestream[start - 1]
+        at = start + int.from_bytes(codestream[start : start + 2])
         if code in (_HUFFMAN, _QUANTIZATION) and len(header.get(code, b"")) < 2**16:
             header[code] = header.get(code, b"") + codestream[start + 2 : at]
         elif code == _RESTART_INTERVAL or (code in (*_FRAME_HEADERS, _START_OF_SCAN) and code not in header):
             header[code] = codestream[start + 2 : at]
-        elif code not in _PASSED_OVER:
+        elif code not in _IGNORED_MARKERS:
             raise InputError(_DAMAGED)
     return header, at
 
 
 def _find(marker: re.Pattern[bytes], codestream: bytes, start: int) -> int:
-    if found := marker.search(codestream, start):
+    found = marker.search(codestream, start)
+    if found:
         return found.start()
     raise InputError(TRUNCATED)
 

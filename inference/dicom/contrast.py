@@ -55,6 +55,7 @@ class Bolus(NamedTuple):
 
 
 def read_contrast(tags: Tags) -> ContrastTags:
+    """Give what one image's header says about contrast. A damaged header is unclear."""
     try:
         boluses = _boluses(tags)
         before = tags.text("ContrastBolusAgentAdministered") == "NO" and len(boluses) <= 2
@@ -110,7 +111,8 @@ def classify_contrast(
     # "De" is a word in several languages. As dual energy, it leads the description or stands in the image type.
     if multi_energy or _SPECTRAL.search(re.sub(r"(?<=.) DE\b", "", _plain_words(series)) + " " + words(image_type)):
         return ContrastTags.SPECTRAL
-    described, recorded = _described(series), max(map(_recorded, boluses), default=ContrastTags.SILENT)
+    described = _described(series)
+    recorded = max(map(_recorded, boluses), default=ContrastTags.SILENT)
     if described is not ContrastTags.ENHANCED and ("KEV" in own or _VIRTUAL.search(_plain_words(study))):
         described = ContrastTags.UNCLEAR  # A virtual series is often called no more than "non-contrast".
     if described is ContrastTags.PLAIN:
@@ -123,14 +125,18 @@ def _described(description: str) -> ContrastTags:
     text = _plain_words(description)
     if _NOT_BY_VEIN.search(text) and not _VEIN.search(text):
         text = re.sub(rf"\b{_AGENT}\b", "", text)
-    plain, enhanced = _PLAIN.search(text), _ENHANCED.search(_PLAIN.sub("", text))
+    plain = _PLAIN.search(text)
+    enhanced = _ENHANCED.search(_PLAIN.sub("", text))
     if _BOTH.search(text) or (plain and enhanced):
         return ContrastTags.UNCLEAR
-    return ContrastTags.PLAIN if plain else ContrastTags.ENHANCED if enhanced else ContrastTags.SILENT
+    if plain:
+        return ContrastTags.PLAIN
+    return ContrastTags.ENHANCED if enhanced else ContrastTags.SILENT
 
 
 def _recorded(bolus: Bolus) -> ContrastTags:
-    agent, route = _plain_words(bolus.agent), _plain_words(bolus.route)
+    agent = _plain_words(bolus.agent)
+    route = _plain_words(bolus.route)
     both = f"{agent} {route}"
     if _NOT_BY_VEIN.search(both) and not _VEIN.search(both):
         # Without a route, a list of agents may hold one for the vein too.

@@ -14,6 +14,7 @@ _SEXES: dict[str, Literal["F", "M"]] = {"F": "F", "FEMALE": "F", "M": "M", "MALE
 
 
 def read_age(tags: Tags) -> float | None:
+    """Give the patient's age at the study in years, or None if it is unknown."""
     try:
         stated = tags.text("PatientAge")
     except Exception:  # pydicom has no one class for damage, and damage here must not cost the image
@@ -22,6 +23,7 @@ def read_age(tags: Tags) -> float | None:
 
 
 def read_sex(tags: Tags) -> Literal["F", "M"] | None:
+    """Give the patient's sex, or None if it is unknown or another."""
     return _SEXES.get(tags.text("PatientSex").upper())
 
 
@@ -33,9 +35,14 @@ def age_years(age: str, *, born: str = "", scanned: str = "") -> float | None:
     (1.5, None)
     """
     stated = re.fullmatch(r"([0-9]{1,3}) ?([DWMY]?)", age.upper())
-    if stated and 0 < (years := int(stated[1]) * _DAYS[stated[2]] / _DAYS["Y"]) <= _OLDEST_YEARS:
-        return years
-    if not ((birth := true_date(born)) and (day := true_date(scanned))):
+    if stated:
+        count, unit = stated.groups()
+        years = int(count) * _DAYS[unit] / _DAYS["Y"]
+        if 0 < years <= _OLDEST_YEARS:
+            return years
+    birth = true_date(born)
+    day = true_date(scanned)
+    if not (birth and day):
         return None
     # By the calendar, so that the 18th birthday counts as 18.
     years = day.year - birth.year + (day.month - birth.month + (day.day - birth.day) / 31) / 12
@@ -43,7 +50,7 @@ def age_years(age: str, *, born: str = "", scanned: str = "") -> float | None:
 
 
 def true_date(text: str) -> date | None:
-    """None for an anonymiser's dummy too."""
+    """Give the date in a DA value, or None if it is invalid or an anonymiser's dummy."""
     try:
         day = date.fromisoformat(text.replace(".", ""))
     except ValueError:

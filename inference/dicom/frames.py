@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from mmga.inference.data.study import ImageRef
 from mmga.inference.dicom import image_type
-from mmga.inference.dicom.body_parts import read_elsewhere
+from mmga.inference.dicom.body_parts import read_other_body_part
 from mmga.inference.dicom.contrast import read_contrast
 from mmga.inference.dicom.demographics import read_age, read_sex
 from mmga.inference.dicom.header import Header
@@ -46,14 +46,18 @@ _ACQUISITION = (
 )
 SLOPE_ASSUMED = "The images have no Rescale Slope, so it was taken as 1."
 
-Value = TypeVar("Value", bound=Hashable)
+_Shareable = TypeVar("_Shareable", bound=Hashable)
 
 
 def read_frames(header: Header, image: ImageRef) -> tuple[list[DicomSlice], list[str]]:
-    """The axial slices and the reasons for declining the other frames, or :class:`InputError`."""
+    """Give an instance's axial slices, and the reasons for declining its other frames.
+
+    Raises :class:`InputError` if it is damaged or past a limit.
+    """
     if header.pixels is None:
-        limit = f", or its header is over {MAX_HEADER_BYTES // MIB} MiB" * (header.source.size > MAX_HEADER_BYTES)
-        raise InputError(f"has no pixel data{limit}")
+        if header.source.size > MAX_HEADER_BYTES:
+            raise InputError(f"has no pixel data, or its header is over {MAX_HEADER_BYTES // MIB} MiB")
+        raise InputError("has no pixel data")
     enhanced = image.sop_class_uid != CT_IMAGE
     frames = _enhanced_frames(header.tags) if enhanced else [header.tags]
     reasons = [_why_declined(tags) for tags in frames]
@@ -97,7 +101,8 @@ def _flattened(tags: Tags, groups: Tags) -> Tags:
 
 
 def _why_declined(tags: Tags) -> str | None:
-    if reason := image_type.why_declined(tags):
+    reason = image_type.why_declined(tags)
+    if reason:
         return reason
     placed = tags.texts("ImagePositionPatient") and tags.texts("ImageOrientationPatient")
     if not placed and not tags.text("ImageType").startswith("ORIGINAL"):
@@ -114,7 +119,7 @@ def _reconstruction(tags: Tags) -> Reconstruction:
     return Reconstruction(
         kernel=read_kernel(tags),
         normal=read_normal(tags),
-        other_body_part=read_elsewhere(tags),
+        other_body_part=read_other_body_part(tags),
         assumptions=() if tags.texts("RescaleSlope") else (SLOPE_ASSUMED,),
         acquisition=tuple(map(tags.text, _ACQUISITION)),
         contrast=read_contrast(tags),
@@ -123,9 +128,9 @@ def _reconstruction(tags: Tags) -> Reconstruction:
     )
 
 
-def _shared(value: Value) -> Value:
+def _shared(value: _Shareable) -> _Shareable:
     """One object for all the slices that have this value, to keep a large batch small."""
-    return cast(Value, _first_seen(value))
+    return cast(_Shareable, _first_seen(value))
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -52,6 +52,8 @@ class PixelElement:
 
 @dataclass(frozen=True, slots=True)
 class Header:
+    """The elements of a file that the reader uses, and the way to its pixels."""
+
     tags: Tags
     syntax: str
     source: ByteSource
@@ -60,12 +62,15 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    """As much of the header as is sound, so that a damaged image can still be traced to its study."""
+    """Give as much of the header as is sound, so that a damaged image can still be traced to its study.
+
+    Raises :class:`NotDicomError` for another kind of file, :class:`InputError` past a limit, and ``OSError``.
+    """
     return _read(path, _WANTED, last=_PIXEL_DATA)
 
 
 def read_attributes(path: Path, keywords: Iterable[str]) -> Dataset:
-    """These attributes of a file, as far as they are sound, within the same limits as its header."""
+    """Give these attributes of a file, as far as they are sound. Raises as :func:`read_header` does."""
     wanted: list[BaseTag | int] = [tag_of(keyword) for keyword in ("SpecificCharacterSet", *keywords)]
     elements = _read(path, wanted, last=max(wanted)).tags.elements
     return Dataset({BaseTag(tag): elements[tag] for tag in wanted if tag in elements})

@@ -18,6 +18,8 @@ _MAX_RESCALE = 1e6
 
 @dataclass(frozen=True, slots=True)
 class Rescale:
+    """How one image's stored values become HU."""
+
     slope: float
     intercept: float
     padding: tuple[float, float] | None
@@ -25,22 +27,24 @@ class Rescale:
 
     @classmethod
     def of(cls, tags: Tags, form: PixelFormat) -> Self:
+        """Read it from a header. Raises :class:`InputError` if it is missing or cannot give HU."""
         if not tags.texts("RescaleIntercept"):
             # Scanners use 0 and -1024 alike, and the header gives no other sign of which.
             raise InputError("has no Rescale Intercept, so its HU are unknown")
         intercept = tags.number("RescaleIntercept")
         slope = tags.number("RescaleSlope") if tags.texts("RescaleSlope") else 1.0
-        lowest = -(2 ** (form.bits_stored - 1)) * form.signed
+        lowest = -(2 ** (form.bits_stored - 1)) if form.signed else 0
         low_hu, high_hu = sorted(value * slope + intercept for value in (lowest, lowest + 2**form.bits_stored - 1))
         if low_hu > _SOFT_TISSUE_HU[0] or high_hu < _SOFT_TISSUE_HU[1] or abs(slope) > _MAX_RESCALE:
             raise InputError(f"has a rescale that cannot give HU: its values run from {low_hu:g} to {high_hu:g}")
         limits = (tags.optional_number(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
         # Writers mix up US and SS here, so the 16 bits are read as the pixels' are.
-        shift = 2**15 * form.signed
+        shift = 2**15 if form.signed else 0
         padding = [(limit + shift) % 2**16 - shift for limit in limits if limit is not None]
         return cls(slope, intercept, (min(padding), max(padding)) if padding else None)
 
     def to_hu(self, stored: NDArray[Any]) -> Image:
+        """Give the image in HU, with its padding as air. Raises :class:`InputError` if it is blank."""
         hu: Image = np.multiply(stored, self.slope, dtype=np.float32)
         hu += self.intercept
         if self.padding and max(value * self.slope + self.intercept for value in self.padding) > AIR_HU:
@@ -57,4 +61,6 @@ class Rescale:
 
 def _reaching_the_sides(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Padding lies around the field. Tissue that happens to share its value is left alone."""
-    return np.logical_and.accumulate(mask, axis=1) | np.logical_and.accumulate(mask[:, ::-1], axis=1)[:, ::-1]
+    from_left = np.logical_and.accumulate(mask, axis=1)
+    from_right = np.logical_and.accumulate(mask[:, ::-1], axis=1)[:, ::-1]
+    return from_left | from_right

@@ -27,14 +27,18 @@ class StudyKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Identity:
+    """The study that an image belongs to, how to cite it, and what had to be assumed for that."""
+
     study: StudyKey
     image: ImageRef
     assumptions: tuple[str, ...]
 
     @classmethod
     def of(cls, tags: Tags, path: Path) -> Self:
+        """Read it from the header of the file at ``path``. Missing UIDs are derived from the path and the header."""
         patient = tags.text("PatientID"), tags.text("IssuerOfPatientID"), _person_key(tags)
-        study_uid, series_uid = tags.text("StudyInstanceUID"), tags.text("SeriesInstanceUID")
+        study_uid = tags.text("StudyInstanceUID")
+        series_uid = tags.text("SeriesInstanceUID")
         assumptions = () if study_uid and series_uid else (UIDS_ASSUMED,)
         if assumptions:
             folder = str(path.absolute().parent)

@@ -23,6 +23,7 @@ _DESCRIPTIONS = ((Kernel.BONE, "BONE"), (Kernel.SOFT, "SOFT"))
 
 
 def read_kernel(tags: Tags) -> Kernel:
+    """Give the kind of kernel that one image's header names."""
     return classify_kernel(
         tags.text("ConvolutionKernelGroup") + " " + tags.text("ConvolutionKernel"),
         manufacturer=tags.text("Manufacturer"),
@@ -32,7 +33,7 @@ def read_kernel(tags: Tags) -> Kernel:
 
 @lru_cache(maxsize=256)
 def classify_kernel(name: str, *, manufacturer: str = "", description: str = "") -> Kernel:
-    """The series description is heard only where the kernel's name says nothing.
+    """The series description counts only where the kernel's name says nothing.
 
     >>> classify_kernel("Br64s").name
     'BONE'

@@ -27,7 +27,9 @@ _ITEM_HEADER_BYTES = 8
 _MAX_PADDING_BYTES = 256
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
+    """Where one frame's bytes lie in its source."""
+
     offset: int
     length: int
 
@@ -46,13 +48,16 @@ class PixelFormat:
 
     @classmethod
     def of(cls, header: Header, element: PixelElement) -> Self:
+        """Read it from a header. Raises :class:`InputError` if it is invalid, past a limit or cannot be decoded."""
         tags = header.tags
         if header.syntax not in TRANSFER_SYNTAXES:
             raise InputError(f"is in a transfer syntax that cannot be decoded: {quoted(uid.UID(header.syntax).name)}")
-        rows, columns = int(tags.number("Rows")), int(tags.number("Columns"))
+        rows = int(tags.number("Rows"))
+        columns = int(tags.number("Columns"))
         if min(rows, columns) < 1 or max(rows, columns) > MAX_MATRIX:
             raise InputError(f"has {rows} x {columns} pixels, and the limits are 1 and {MAX_MATRIX} a side")
-        allocated, stored = int(tags.number("BitsAllocated")), int(tags.number("BitsStored"))
+        allocated = int(tags.number("BitsAllocated"))
+        stored = int(tags.number("BitsStored"))
         representation = tags.number("PixelRepresentation")
         for keyword, valid in (
             ("BitsAllocated", allocated in (8, 16, 32)),
@@ -68,8 +73,8 @@ class PixelFormat:
     def frame_bytes(self) -> int:
         return self.rows * self.columns * self.bits_allocated // 8
 
-    def decode(self, source: ByteSource, span: Span | None) -> NDArray[Any]:
-        """The (rows, columns) stored values of one frame."""
+    def decode(self, source: ByteSource, span: ByteRange | None) -> NDArray[Any]:
+        """Give the (rows, columns) stored values of one frame. Raises :class:`InputError`, or a codec's own error."""
         if span is None:
             raise InputError(TRUNCATED)
         if span.length > 2 * self.frame_bytes + MIB:
@@ -104,42 +109,53 @@ class PixelFormat:
             if samples.nbytes != self.frame_bytes:
                 raise InputError(f"has compressed pixels of {bits} bits, and {self.bits_allocated} bits allocated")
             bits = self.bits_stored
-        stored = samples.astype(np.dtype(f"{'i' if self.signed else 'u'}{self.bits_allocated // 8}"), copy=False)
+        kind = "i" if self.signed else "u"
+        stored = samples.astype(np.dtype(f"{kind}{self.bits_allocated // 8}"), copy=False)
         unused = self.bits_allocated - bits
-        return stored << unused >> unused if unused > 0 else stored
+        if unused <= 0:
+            return stored
+        return (stored << unused) >> unused  # This clears the unused bits, or fills them with the sign.
 
 
 _syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)
 
 
-def locate_frames(source: ByteSource, element: PixelElement, form: PixelFormat, *, count: int) -> list[Span | None]:
-    """The bytes of each frame, or None where the file ends before the frame does."""
+def locate_frames(
+    source: ByteSource, element: PixelElement, form: PixelFormat, *, count: int
+) -> list[ByteRange | None]:
+    """Give the bytes of each of ``count`` frames, or None where the file ends before the frame does.
+
+    Raises :class:`InputError` if the pixel data contradicts the header.
+    """
     if form.syntax.is_encapsulated != (element.length == _UNDEFINED_LENGTH):
         raise InputError(f"has pixel data that is not in its transfer syntax, {form.syntax.name}")
-    spans: list[Span | None] = []
+    spans: list[ByteRange | None] = []
     if isinstance(source, PlainSource) and form.syntax.is_encapsulated:
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             mapped.seek(element.offset)
             with suppress(ValueError, struct.error):
                 spans.extend(_encapsulated_frames(mapped, count))
     else:
-        size, end = form.frame_bytes, min(element.offset + element.length, source.size)
+        size = form.frame_bytes
+        end = min(element.offset + element.length, source.size)
         if element.length > count * size + _MAX_PADDING_BYTES:
             raise InputError(f"has {element.length} bytes of pixel data where its header describes {count * size}")
-        spans.extend(Span(offset, size) for offset in range(element.offset, end - size + 1, size))
+        spans.extend(ByteRange(offset, size) for offset in range(element.offset, end - size + 1, size))
     return (spans + [None] * count)[:count]
 
 
-def _encapsulated_frames(mapped: mmap.mmap, count: int) -> Iterator[Span]:
-    stream, start = cast(BinaryIO, mapped), mapped.tell()
+def _encapsulated_frames(mapped: mmap.mmap, count: int) -> Iterator[ByteRange]:
+    stream = cast(BinaryIO, mapped)
+    start = mapped.tell()
     parse_basic_offsets(stream)
     offset = mapped.tell()
     if count == 1:
         end = mapped.rfind(_SEQUENCE_DELIMITER, offset)
-        yield from [Span(offset, end - offset)] if end > 0 else []
+        if end > 0:
+            yield ByteRange(offset, end - offset)
         return
     mapped.seek(start)
     for fragments in generate_fragmented_frames(stream, number_of_frames=count):
         length = sum(_ITEM_HEADER_BYTES + len(fragment) for fragment in fragments)
-        yield Span(offset, length)
+        yield ByteRange(offset, length)
         offset += length

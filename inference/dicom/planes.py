@@ -14,7 +14,7 @@ _ROUNDING_DEG = 0.1
 
 
 def read_normal(tags: Tags) -> Point:
-    """The unit vector across the image that points towards the head."""
+    """Give the unit vector across the image that points towards the head. Raises :class:`InputError` if it has none."""
     normal = _normal(tags.numbers("ImageOrientationPatient", 6))
     if normal is None:
         raise tags.invalid("ImageOrientationPatient")
@@ -22,10 +22,12 @@ def read_normal(tags: Tags) -> Point:
 
 
 def is_axial(normal: Point) -> bool:
+    """Tell whether a plane with this normal is tilted by no more than the limit."""
     return normal[2] >= math.cos(math.radians(MAX_TILT_DEG + _ROUNDING_DEG))
 
 
 def read_plane(tags: Tags, *, rows: int, columns: int) -> Plane:
+    """Give an image's place in the patient. Raises :class:`InputError` for a missing or invalid value."""
     x, y, z = tags.numbers("ImagePositionPatient", 3)
     if max(abs(x), abs(y), abs(z)) > MAX_POSITION_MM:
         raise tags.invalid("ImagePositionPatient")
@@ -51,5 +53,6 @@ def _normal(cosines: tuple[float, ...]) -> Point | None:
 def _steps_mm(cosines: tuple[float, ...], spacing_mm: tuple[float, ...]) -> tuple[Point, Point]:
     """From one column to the next, and from one row to the next. Pixel Spacing gives the rows' first."""
     a, b, c, d, e, f = cosines
-    column_mm, row_mm = spacing_mm[1] / math.hypot(a, b, c), spacing_mm[0] / math.hypot(d, e, f)
+    column_mm = spacing_mm[1] / math.hypot(a, b, c)
+    row_mm = spacing_mm[0] / math.hypot(d, e, f)
     return (a * column_mm, b * column_mm, c * column_mm), (d * row_mm, e * row_mm, f * row_mm)

@@ -1,8 +1,9 @@
 """From files to studies. Reads each header once and no pixels, and imports no torch.
 
->>> studies, problems = read_studies(find_files([Path("scans")]))  # doctest: +SKIP
->>> studies[0].stacks[0].slices[0].hu().shape  # doctest: +SKIP
-(512, 512)
+>>> from pydicom import examples
+>>> studies, problems = read_studies(find_files([examples.get_path("ct")]))
+>>> studies[0].stacks[0].slices[0].hu().shape
+(128, 128)
 """
 
 import os
@@ -49,7 +50,8 @@ def find_files(paths: Iterable[Path]) -> Iterator[Path]:
         except OSError:
             yield path
             continue
-        if (real := os.path.realpath(path)) not in entered:
+        real = os.path.realpath(path)
+        if real not in entered:
             entered.add(real)
             pending += (path / name for name in sorted(names, reverse=True))
 
@@ -100,10 +102,10 @@ class _Draft:
 
     def study(self, uid: str) -> Study:
         stacks: list[Stack] = []
-        unreadable = [
-            f"{name_of(first)} {cause}" + f" (and {len(others)} more)" * bool(others)
-            for cause, (first, *others) in self.unreadable.items()
-        ]
+        unreadable = []
+        for cause, (first, *others) in self.unreadable.items():
+            more = f" (and {len(others)} more)" if others else ""
+            unreadable.append(f"{name_of(first)} {cause}{more}")
         for series_uid, slices in sorted(self.series.items()):
             try:
                 stacks += build_stacks(series_uid, slices, assumptions=self.assumptions[series_uid])
@@ -123,7 +125,9 @@ def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:
         return  # a DICOMDIR, or another object that belongs to no study
     if not sop_class:
         raise InputError("has no SOP Class UID")
-    draft = drafts.get(identity.study) or drafts.setdefault(identity.study, _Draft(identity.image))
+    if identity.study not in drafts:
+        drafts[identity.study] = _Draft(identity.image)
+    draft = drafts[identity.study]
     if sop_class in SOP_CLASSES:
         draft.add_ct(header, identity)
     else:

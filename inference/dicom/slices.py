@@ -7,7 +7,7 @@ from mmga.inference.data.geometry import Image, Plane, Point
 from mmga.inference.data.study import ContrastTags, ImageRef, Kernel, UnreadableImageError
 from mmga.inference.dicom.byte_ranges import ByteSource
 from mmga.inference.dicom.hounsfield import Rescale
-from mmga.inference.dicom.pixels import PixelFormat, Span
+from mmga.inference.dicom.pixels import ByteRange, PixelFormat
 from mmga.inference.dicom.tags import InputError, quoted
 
 
@@ -35,11 +35,12 @@ class DicomSlice:
     reconstruction: Reconstruction
     instance_number: float
     source: ByteSource
-    span: Span | None
+    span: ByteRange | None
     form: PixelFormat
     rescale: Rescale
 
     def hu(self) -> Image:
+        """Give the (rows, columns) in HU. Raises :class:`UnreadableImageError`."""
         try:
             return self.rescale.to_hu(self.form.decode(self.source, self.span))
         except Exception as error:  # each codec has errors of its own
@@ -48,6 +49,7 @@ class DicomSlice:
 
 
 def name_of(image: ImageRef) -> str:
+    """Give the words for an image in a message: "frame 3 of instance 1.2.3"."""
     frame = "" if image.frame is None else f"frame {image.frame} of "
     return f"{frame}instance {quoted(image.sop_instance_uid)}"
 

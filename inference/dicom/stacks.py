@@ -1,9 +1,9 @@
 """From the slices of one series to stacks: parallel, one slice at each position, and one acquisition wherever two
-cover the same ground.
+cover the same heights.
 
 Acquisition Number alone cannot tell: a step-and-shoot scan has a new one at every table position, and some series
 repeat positions under one. So slices are first cut into runs that surely belong together, and runs that do not
-crowd each other are then joined.
+overlap are then joined.
 """
 
 import math
@@ -29,7 +29,7 @@ class _Placed(NamedTuple):
     slice: DicomSlice
 
 
-_Run = list[_Placed]
+_SliceRun = list[_Placed]
 
 
 def build_stacks(series_uid: str, slices: Iterable[DicomSlice], *, assumptions: tuple[str, ...]) -> list[Stack]:
@@ -39,7 +39,8 @@ def build_stacks(series_uid: str, slices: Iterable[DicomSlice], *, assumptions: 
         raise InputError(f"has {len(ordered)} images, and the limit is {MAX_SERIES_IMAGES}")
     stacks: list[Stack] = []
     for group in _parallel_groups(ordered):
-        for joined in _join(run for acquisition in _acquisitions(group) for run in _runs(acquisition)):
+        runs = (run for acquisition in _acquisitions(group) for run in _runs(acquisition))
+        for joined in _join(runs):
             stacks.append(_stack(series_uid, tuple(placed.slice for placed in joined), assumptions))
             _check_count(len(stacks))
     return stacks
@@ -55,10 +56,11 @@ def _order(each: DicomSlice) -> tuple[float, int, float, str]:
     return each.instance_number, each.image.frame or 0, each.plane.origin_mm[2], each.image.sop_instance_uid
 
 
-def _parallel_groups(slices: list[DicomSlice]) -> Iterable[_Run]:
-    groups: dict[tuple[Kernel, Point], _Run] = {}
+def _parallel_groups(slices: list[DicomSlice]) -> Iterable[_SliceRun]:
+    groups: dict[tuple[Kernel, Point], _SliceRun] = {}
     for each in slices:
-        kernel, normal = each.reconstruction.kernel, each.reconstruction.normal
+        kernel = each.reconstruction.kernel
+        normal = each.reconstruction.normal
         alike = (key for key in groups if key[0] == kernel and math.dist(key[1], normal) < math.radians(PARALLEL_DEG))
         key = next(alike, (kernel, normal))
         groups.setdefault(key, []).append(_Placed(_height_mm(each, key[1]), each))
@@ -70,14 +72,14 @@ def _height_mm(each: DicomSlice, normal: Point) -> float:
     return sum(a * b for a, b in zip(each.plane.centre_mm, normal, strict=True))
 
 
-def _acquisitions(group: _Run) -> Iterable[_Run]:
+def _acquisitions(group: _SliceRun) -> Iterable[_SliceRun]:
     acquisitions = defaultdict(list)
     for placed in group:
         acquisitions[placed.slice.reconstruction.acquisition].append(placed)
     return acquisitions.values()
 
 
-def _runs(acquisition: _Run) -> list[_Run]:
+def _runs(acquisition: _SliceRun) -> list[_SliceRun]:
     """Runs from the feet up. Repeated positions are told apart by the order of the instances."""
     places: list[list[int]] = []
     heights_mm = [placed.height_mm for placed in acquisition]
@@ -93,7 +95,7 @@ def _runs(acquisition: _Run) -> list[_Run]:
     return [sorted(run, key=_height) for run in runs]
 
 
-def _sweeps(acquisition: _Run) -> Iterator[_Run]:
+def _sweeps(acquisition: _SliceRun) -> Iterator[_SliceRun]:
     """Stretches of instances in which the table moves one way."""
     sweep = acquisition[:1]
     for last, placed in pairwise(acquisition):
@@ -105,9 +107,9 @@ def _sweeps(acquisition: _Run) -> Iterator[_Run]:
     yield sweep
 
 
-def _join(runs: Iterable[_Run]) -> list[_Run]:
+def _join(runs: Iterable[_SliceRun]) -> list[_SliceRun]:
     """Add each run to the latest stack that has room for it."""
-    stacks: list[_Run] = []
+    stacks: list[_SliceRun] = []
     for run in runs:
         if not any(_insert(run, stack) for stack in reversed(stacks)):
             stacks.append(run)
@@ -115,7 +117,7 @@ def _join(runs: Iterable[_Run]) -> list[_Run]:
     return stacks
 
 
-def _insert(run: _Run, stack: _Run) -> bool:
+def _insert(run: _SliceRun, stack: _SliceRun) -> bool:
     """Fit a run into a stack, if it lies beyond the stack or in its holes. A slab may repeat the stack's end slice."""
     if len(run) > 1 and abs(run[0].height_mm - stack[-1].height_mm) <= SAME_POSITION_MM:
         run = run[1:]
@@ -132,7 +134,7 @@ def _insert(run: _Run, stack: _Run) -> bool:
     return True
 
 
-def _closest_mm(run: _Run) -> float:
+def _closest_mm(run: _SliceRun) -> float:
     return min((upper.height_mm - lower.height_mm for lower, upper in pairwise(run)), default=math.inf)
 
 

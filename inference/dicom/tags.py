@@ -32,11 +32,13 @@ def silence_pydicom() -> None:
 
 def quoted(value: str) -> str:
     """A header value as one short line of ASCII, safe in a message."""
-    return value if len(value) <= 64 and value.isascii() and value.replace(".", "").isdigit() else ascii(value[:64])
+    is_uid_or_number = len(value) <= 64 and value.isascii() and value.replace(".", "").isdigit()
+    return value if is_uid_or_number else ascii(value[:64])
 
 
 @cache
 def tag_of(keyword: str) -> int:
+    """Give the tag of a DICOM keyword, as a number."""
     return int(Tag(keyword))
 
 
@@ -49,17 +51,21 @@ class Tags:
 
     @classmethod
     def of(cls, elements: Iterable[Element]) -> Self:
+        """Give the tags of these elements, in the character set that they name."""
         by_tag = {int(element.tag): element for element in elements}
         return cls(by_tag, cls(by_tag).texts("SpecificCharacterSet"))
 
     def overridden_by(self, others: Iterable["Tags"]) -> "Tags":
+        """Give a copy in which the elements of ``others`` replace these."""
         elements = self.elements.copy()
         for other in others:
             elements |= other.elements
         return Tags(elements, self.character_set)
 
     def texts(self, keyword: str) -> tuple[str, ...]:
-        element = self.elements.get(tag := tag_of(keyword))
+        """Give an element's values as stripped text. An absent or blank element has none."""
+        tag = tag_of(keyword)
+        element = self.elements.get(tag)
         if element is None or not element.value:
             return ()
         if not isinstance(element, RawDataElement):
@@ -67,10 +73,11 @@ class Tags:
         return _converted(tag, element.VR, element.value, element.is_little_endian, self.character_set)
 
     def text(self, keyword: str) -> str:
+        """Give an element's values, joined by backslashes."""
         return "\\".join(self.texts(keyword))
 
     def numbers(self, keyword: str, count: int) -> tuple[float, ...]:
-        """Exactly ``count`` finite numbers, or :class:`InputError`."""
+        """Give exactly ``count`` finite numbers. Raises :class:`InputError` otherwise."""
         texts = self.texts(keyword)
         if not texts:
             raise InputError(f"has no {dictionary_description(keyword)}")
@@ -80,6 +87,7 @@ class Tags:
         return numbers
 
     def number(self, keyword: str) -> float:
+        """Give one finite number. Raises :class:`InputError` otherwise."""
         return self.numbers(keyword, 1)[0]
 
     def optional_number(self, keyword: str) -> float | None:
@@ -87,6 +95,7 @@ class Tags:
         return next(iter(_as_numbers(self.texts(keyword))), None)
 
     def items(self, keyword: str) -> list["Tags"]:
+        """Give the items of a sequence."""
         element = self.elements.get(tag_of(keyword))
         if element is None or not element.value:
             return []
@@ -94,6 +103,7 @@ class Tags:
         return [Tags.of(item.values()) for item in items]
 
     def invalid(self, keyword: str) -> InputError:
+        """Give the error to raise for this element's value."""
         return InputError(f"has an invalid {dictionary_description(keyword)}: {quoted(self.text(keyword))}")
 
 

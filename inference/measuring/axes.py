@@ -54,7 +54,8 @@ def _edge_px(field: Image) -> _Points:
     points = []
     for down, right in ((0, 1), (1, 0)):
         rows, columns = np.nonzero(inside != np.roll(inside, (-down, -right), (0, 1)))
-        here, there = field[rows, columns], field[rows + down, columns + right]
+        here = field[rows, columns]
+        there = field[rows + down, columns + right]
         share = (0.5 - here) / (there - here)
         points.append(np.column_stack([columns + right * share, rows + down * share]) - 0.5)
     return np.concatenate(points)

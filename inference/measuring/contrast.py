@@ -6,26 +6,29 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.data.geometry import Image
+from mmga.inference.data.geometry import Image, Mask
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.measurements import Contrast
 from mmga.inference.data.study import ContrastTags
-from mmga.inference.measuring.outlines import Mask
 
 PLAIN_BLOOD_HU = (20.0, 60.0)
 ENHANCED_BLOOD_HU = 85.0
 BRIGHT_ORGAN_HU = 80.0
 MOST_BRIGHT_SHARE = 0.1
 """Of the soft tissue on a plain scan. More speaks against an aorta that looks plain."""
-LEAST_ROUNDNESS, SURE_ROUNDNESS = 0.45, 0.65
-_SLAB_LEVELS, _MOST_SLABS = 4, 6
+LEAST_ROUNDNESS = 0.45
+SURE_ROUNDNESS = 0.65
+_SLAB_LEVELS = 4
+_MOST_SLABS = 6
 _SEARCH_MM = np.mgrid[-10:26:2.5, -30:21:2.5].reshape(2, -1).T
 """Where the aorta's centre may lie, as x and y from the point midway between the glands."""
 _RADII_MM = np.array([7.0, 9, 11, 13, 15])
 _WALL_MM = 2.0
-_EDGE_HU, _UNEVEN_HU = 40.0, 60.0
+_EDGE_HU = 40.0
+_UNEVEN_HU = 60.0
 _SPINE_MM = 40.0
-_SOFT_TISSUE_HU, _BONE_HU = 10.0, 130.0
+_SOFT_TISSUE_HU = 10.0
+_BONE_HU = 130.0
 
 
 class _Disc(NamedTuple):
@@ -74,12 +77,14 @@ def _roundest_disc(slab: Image) -> _Disc:
         offsets = np.round(radii_mm[:, None, None] * rays).astype(int) @ strides
         return np.asarray(slab.take((centres @ strides)[:, None, None] + offsets))
 
-    inner, outer = ring(_RADII_MM - _WALL_MM), ring(_RADII_MM + _WALL_MM)
+    inner = ring(_RADII_MM - _WALL_MM)
+    outer = ring(_RADII_MM + _WALL_MM)
     lumen = np.concatenate([ring(_RADII_MM * 0.25), ring(_RADII_MM * 0.55)], axis=2)
     hu = lumen.mean(axis=2, keepdims=True)
     edge = np.tanh((np.minimum(inner, hu) - outer).clip(0) / _EDGE_HU).mean(axis=2)
     uneven = np.abs(np.concatenate([lumen, inner], axis=2) - hu).clip(max=_UNEVEN_HU).mean(axis=2) / _UNEVEN_HU
-    roundness = np.where((hu[..., 0] > 0) & ~_before_canal(slab).take(centres @ strides)[:, None], edge - uneven, 0)
+    in_vertebra = _before_canal(slab).take(centres @ strides)[:, None]
+    roundness = np.where((hu[..., 0] > 0) & ~in_vertebra, edge - uneven, 0)
     return _Disc(float(roundness.max()), float(hu.flat[roundness.argmax()]))
 
 

@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import stdtrit
 
+from mmga.inference.data.geometry import Mask
 from mmga.inference.data.measurements import Density
-from mmga.inference.measuring.outlines import Mask
 from mmga.inference.measuring.sections import SliceMask
 
 RIM_PIXELS = 1.6
-"""In the plane, in pixels of the U-Net's block: 2 mm, or more for a large mass, whose outline is coarser."""
+"""In the plane, in pixels of the U-Net's ROI: 2 mm, or more for a large mass, whose outline is coarser."""
 RIM_LEVELS = 0.6
-"""Along z, in levels of that block, past half a slice's thickness."""
+"""Along z, in levels of that ROI, past half a slice's thickness."""
 CELL_MM = 3.0
 """Noise is judged on the means of cubes this wide, since that of neighbouring pixels is far from independent."""
 FEWEST_CELLS = 4
@@ -26,12 +26,15 @@ MOST_SPREAD_HU = 15.0
 LEAST_ERROR_HU = 1.0
 _CONFIDENCE = 0.99
 _CORRELATION = 1.5
-_NOISE_DEVIATIONS, _SURE_DEVIATIONS = 2.0, 3.0
+_NOISE_DEVIATIONS = 2.0
+_SURE_DEVIATIONS = 3.0
 _THINNEST_MM = 2.5
 
 
 @dataclass(frozen=True)
 class Core:
+    """A lesion without its rim."""
+
     density: Density
     error_hu: float
     """How far noise may have moved the mean."""
@@ -42,20 +45,26 @@ class Core:
 
 
 def measure_core(sections: list[SliceMask], thickness_mm: float | None) -> Core | None:
-    """None when too little of the lesion is clear of its rim."""
+    """Measure a lesion's core on its slices, whose thickness by the headers is ``thickness_mm``.
+
+    Gives None when too little of the lesion is clear of its rim.
+    """
     heights_mm = sections[0].volume.z_mm[max(sections[0].index - 1, 0) : sections[-1].index + 2]
     step_mm = float(np.diff(heights_mm).max())
     cores = [(each, _core(each, max(thickness_mm or 0, step_mm, _THINNEST_MM))) for each in sections]
-    if not (cores := [(each, core) for each, core in cores if core.any()]):
+    cores = [(each, core) for each, core in cores if core.any()]
+    if not cores:
         return None
     hu = np.concatenate([each.hu[core] for each, core in cores]).astype(np.float64)
     slices = max(round(CELL_MM / step_mm), 1)
     cells = np.concatenate([_cells(each, core, slices) for each, core in cores])
     means, counts = _cell_means(hu, cells - cells.min(axis=0))
     known = ~np.isnan(means)
-    if (count := np.count_nonzero(known)) < FEWEST_CELLS:
+    count = np.count_nonzero(known)
+    if count < FEWEST_CELLS:
         return None
-    noise_hu, spread_hu = _noise_hu(means), float(means[known].std(ddof=1))
+    noise_hu = _noise_hu(means)
+    spread_hu = float(means[known].std(ddof=1))
 
     def share(chosen: Mask) -> float:
         return float(counts[chosen].sum() / counts[known].sum())
@@ -76,7 +85,8 @@ def _core(section: SliceMask, thickness_mm: float) -> Mask:
     """The pixels that are lesion through the whole thickness of their slice, with room to spare."""
     grid = section.outline.roi.grid
     reach_mm = thickness_mm / 2 + RIM_LEVELS * grid.step_mm
-    above, below = (section.field_at(section.z_mm + way * reach_mm) > 0.5 for way in (1, -1))
+    above = section.field_at(section.z_mm + reach_mm) > 0.5
+    below = section.field_at(section.z_mm - reach_mm) > 0.5
     return section.eroded(section.mask, RIM_PIXELS * grid.pixel_mm) & above & below
 
 
@@ -91,7 +101,8 @@ def _cell_means(hu: NDArray[np.float64], cells: NDArray[np.intp]) -> tuple[NDArr
     """On the lattice of cells, with NaN for one that is mostly outside the core."""
     shape = cells.max(axis=0) + 1
     flat = np.ravel_multi_index(tuple(cells.T), shape)
-    counts, sums = (np.bincount(flat, weights, shape.prod()).reshape(shape) for weights in (None, hu))
+    counts = np.bincount(flat, minlength=shape.prod()).reshape(shape)
+    sums = np.bincount(flat, hu, minlength=shape.prod()).reshape(shape)
     return np.where(counts >= counts.max() / 3, sums / np.maximum(counts, 1), np.nan), counts
 
 

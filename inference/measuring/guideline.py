@@ -15,7 +15,7 @@ LEAST_FAT_SHARE = 0.5
 _SCOPE = "For an incidental mass in an adult with no adrenal symptoms."
 _AGE_UNKNOWN = "The patient's age is unknown: this does not apply to a child."
 _UNLESS = "Unless review finds a diagnostic feature such as fat"
-_EARLIER = (
+_WITH_PRIOR_IMAGES = (
     "If earlier images show it stable for a year, no follow-up. If new or growing, consider adrenal CT or resection,"
     " or with a history of cancer PET-CT or biopsy."
 )
@@ -25,7 +25,7 @@ _BEFORE_SURGERY = "Consider biochemical tests, and exclude phaeochromocytoma bef
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _Criteria:
     long_mm: int
     short_mm: int
     """In the whole millimetres that the report shows."""
@@ -36,7 +36,7 @@ class _Facts:
 @dataclass(frozen=True)
 class Category:
     key: str
-    applies: Callable[[_Facts], bool]
+    applies: Callable[[_Criteria], bool]
     text: str
     benign: bool = False
 
@@ -44,39 +44,39 @@ class Category:
 CATEGORIES = (
     Category(
         "benign-fat",
-        lambda it: it.fatty,
+        lambda mass: mass.fatty,
         f"Mostly macroscopic fat, as in a myelolipoma. {_IF_CONFIRMED}",
         benign=True,
     ),
     Category(
         "benign-low-hu",
-        lambda it: it.lipid_rich,
+        lambda mass: mass.lipid_rich,
         f"Uniform and at most 10 HU without contrast, as in a lipid-rich adenoma or a cyst. {_IF_CONFIRMED}",
         benign=True,
     ),
     Category(
         "4-cm-or-more",
-        lambda it: it.long_mm >= 40,
+        lambda mass: mass.long_mm >= 40,
         f"Indeterminate, 4 cm or more. {_UNLESS}: with no history of cancer, consider resection;"
         f" with one, consider PET-CT or biopsy. {_BEFORE_SURGERY}",
     ),
     Category(
         "under-1-cm",
-        lambda it: it.short_mm < 10,
+        lambda mass: mass.short_mm < 10,
         "Under 1 cm in the short axis. If review confirms that size, the paper does not pursue it."
         " Size alone does not tell what it is.",
     ),
     Category(
         "2-to-4-cm",
-        lambda it: it.long_mm > 20,
+        lambda mass: mass.long_mm > 20,
         f"Indeterminate, over 2 and under 4 cm. {_UNLESS}: with no earlier images and no history of cancer,"
-        f" adrenal CT; {_WITH_CANCER} {_EARLIER} {_BEFORE_SURGERY}",
+        f" adrenal CT; {_WITH_CANCER} {_WITH_PRIOR_IMAGES} {_BEFORE_SURGERY}",
     ),
     Category(
         "1-to-2-cm",
-        lambda it: True,
+        lambda _: True,
         f"Indeterminate, 1 to 2 cm. {_UNLESS}: with no earlier images and no history of cancer,"
-        f" consider adrenal CT in 12 months; {_WITH_CANCER} {_EARLIER} {_BEFORE_SURGERY}",
+        f" consider adrenal CT in 12 months; {_WITH_CANCER} {_WITH_PRIOR_IMAGES} {_BEFORE_SURGERY}",
     ),
 )
 """The first that applies."""
@@ -86,13 +86,17 @@ BENIGN = frozenset(category.key for category in CATEGORIES if category.benign)
 def suggest(
     size: Measurement, core: Core | None, contrast: Contrast | None, age_years: float | None
 ) -> Suggestion | None:
-    """None for a child."""
+    """Give the guideline's suggestion for a measured lesion, or None for a child."""
     if age_years is not None and age_years < ADULT_YEARS:
         return None
     fatty = lipid_rich = False
     surely_low = core and not core.streaked and core.density.mean_hu + core.error_hu <= ADENOMA_HU
     if core and surely_low and contrast is Contrast.UNENHANCED:
-        fatty, lipid_rich = core.density.fat_share >= LEAST_FAT_SHARE, core.uniform
-    facts = _Facts(round(size.long_axis_mm), round(size.short_axis_mm), fatty, lipid_rich)
-    category = next(each for each in CATEGORIES if each.applies(facts))
-    return Suggestion(NAME, category.key, " ".join([_SCOPE, category.text, *[_AGE_UNKNOWN] * (age_years is None)]))
+        fatty = core.density.fat_share >= LEAST_FAT_SHARE
+        lipid_rich = core.uniform
+    criteria = _Criteria(round(size.long_axis_mm), round(size.short_axis_mm), fatty, lipid_rich)
+    category = next(each for each in CATEGORIES if each.applies(criteria))
+    sentences = [_SCOPE, category.text]
+    if age_years is None:
+        sentences.append(_AGE_UNKNOWN)
+    return Suggestion(NAME, category.key, " ".join(sentences))

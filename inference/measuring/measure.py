@@ -32,12 +32,15 @@ SHORTEST_MM = 6.0
 """A long axis under this spans too few of the U-Net's pixels. So does one under the distance between two slices."""
 TIE_MM = 0.4
 """Of slices this near to the widest, the most central is the key slice: noise would choose among them at random."""
-LIMB_MM, LIMB_SHARE = 16.0, 0.45
+LIMB_MM = 16.0
+LIMB_SHARE = 0.45
 """An outline that is nowhere thicker than this, nor than this share of its length, follows the gland's limbs."""
 
 
 @dataclass(frozen=True)
 class Measurer:
+    """Outlines lesions with the U-Net, and measures them."""
+
     unet: UNet
     runtime: Runtime
     settings: InferenceSettings
@@ -45,7 +48,10 @@ class Measurer:
     def measure(
         self, lesion: Lesion, detections: SideDetections, stack: Stack, volume: Volume, *, whole: bool
     ) -> Lesion:
-        """``whole``: the gland with its lesion lies in the scan, with no gap."""
+        """Give the lesion with its measurement, or with the reason why it has none. This never raises.
+
+        ``whole`` says that the gland with its lesion lies in the scan, with no gap.
+        """
         guideline = self.settings.guideline != "none"
         try:
             lesion = replace(lesion, contrast=judge_contrast(stack.contrast, detections.hu))
@@ -55,6 +61,7 @@ class Measurer:
             return replace(lesion, long_axis_mm=None, unmeasured=f"measuring failed ({type(error).__name__})")
 
     def outline(self, seed: LesionSeed, volume: Volume) -> LesionMask | None:
+        """Give the outline at the seed, refined if the settings say so, or None if there is none."""
         outline = find_outline(volume, seed, self._expectation)
         return refine(outline) if outline and self.settings.refine_outlines else outline
 
@@ -65,22 +72,24 @@ class Measurer:
 def measure_outline(
     lesion: Lesion, outline: LesionMask | None, stack: Stack, volume: Volume, *, whole: bool, guideline: bool
 ) -> Lesion:
-    """The lesion with its numbers, or with the reason why it has none. An outline in doubt is dropped."""
+    """The lesion with its numbers, or with the reason why it has none. An untrusted outline is dropped."""
 
     def unmeasured(reason: str) -> Lesion:
         return replace(lesion, long_axis_mm=None, unmeasured=reason)
 
-    if not (outline and (sections := sections_of(outline, volume))):
+    sections = sections_of(outline, volume) if outline else []
+    if not (outline and sections):
         return unmeasured("no nodule could be outlined" if whole else "the gland is cut off")
-    doubt = _doubt(outline, LesionSeed.of(lesion, outline.roi.side, volume))
-    if not doubt:
+    untrusted = _why_untrusted(outline, LesionSeed.of(lesion, outline.roi.side, volume))
+    if not untrusted:
         lesion = replace(lesion, outline=tuple(each.outlined() for each in sections))
-    if cause := cut_off_by(sections, gland_whole=whole):
+    cause = cut_off_by(sections, gland_whole=whole)
+    if cause:
         return unmeasured(f"the lesion is cut off by {cause}")
     if not whole and lesion.long_axis_mm is None:  # The detectors follow it to an edge that the outline stops short of.
         return unmeasured("the lesion is cut off")
-    if doubt or outline.leaves_roi:
-        return unmeasured(doubt or "its outline has no clear end")
+    if untrusted or outline.leaves_roi:
+        return unmeasured(untrusted or "its outline has no clear end")
 
     key, axes = _widest(sections)
     steps_mm = np.gradient(volume.z_mm)
@@ -101,7 +110,7 @@ def measure_outline(
     return replace(_moved_to(lesion, key, sections, axes.long_mm), measurement=measurement, suggestion=advice)
 
 
-def _doubt(outline: LesionMask, seed: LesionSeed) -> str | None:
+def _why_untrusted(outline: LesionMask, seed: LesionSeed) -> str | None:
     if outline.certainty < LEAST_CERTAINTY:
         return "its outline is too uncertain"
     return "its outline and its box disagree" if outline.agreement(seed) < LEAST_AGREEMENT else None
@@ -110,11 +119,12 @@ def _doubt(outline: LesionMask, seed: LesionSeed) -> str | None:
 def _widest(sections: list[SliceMask]) -> tuple[SliceMask, Axes]:
     sides_mm = np.array([each.pixel_mm * (each.box_px.width, each.box_px.height) for each in sections])
     wide = compress(sections, np.hypot(*sides_mm.T) >= sides_mm.max())  # No axis is longer than its box's diagonal.
-    measured = [(each, axes_of(each.field, each.pixel_mm)) for each in wide]
+    measured = [(section, axes_of(section.field, section.pixel_mm)) for section in wide]
     least_mm = max(axes.long_mm for _, axes in measured) - TIE_MM
+    tied = [(section, axes) for section, axes in measured if axes.long_mm >= least_mm]
     middle_mm = np.average([each.z_mm for each in sections], weights=[each.area_mm2 for each in sections])
-    tied = (pair for pair in measured if pair[1].long_mm >= least_mm)
-    return min(tied, key=lambda pair: abs(pair[0].z_mm - middle_mm))
+    from_middle_mm = [abs(section.z_mm - middle_mm) for section, _ in tied]
+    return tied[int(np.argmin(from_middle_mm))]
 
 
 def _thickness_mm(sections: list[SliceMask]) -> float:

@@ -11,18 +11,16 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from mmga.inference.data.findings import Lesion, Side
-from mmga.inference.data.geometry import Box, Image, Point, overlap
+from mmga.inference.data.geometry import Box, Image, Mask, Point, overlap
 from mmga.inference.data.volume import Volume
-from mmga.inference.segmentation.roi import Roi
-
-Mask = NDArray[np.bool_]
+from mmga.inference.segmentation.roi import Roi, is_enclosed
 
 MOST_ATTEMPTS = 3
 _WIDER = 1.5
 _NEAR_KEY_MM = 5.0
-_DOUBT_VOXELS = 3
+_UNCERTAIN_VOXELS = 3
 """Tissue this near the outline that may be lesion counts against its certainty."""
-_HAIR = 1e-3
+_EPSILON = 1e-3
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class LesionSeed:
 
     @classmethod
     def of(cls, lesion: Lesion, side: Side, volume: Volume) -> Self:
-        plane, (x0, y0, x1, y1) = lesion.key_slice.plane, lesion.box_px
+        """Give the seed of a localised lesion, in the patient's mm."""
+        plane = lesion.key_slice.plane
+        x0, y0, x1, y1 = lesion.box_px
         centre, *edges = plane.to_patient([lesion.box_px.centre, (x1, (y0 + y1) / 2), ((x0 + x1) / 2, y1)])[:, :2]
         width, height = (2 * np.hypot(*(np.array(edges) - centre))).tolist()
         return cls(side, Box.around(*centre.tolist(), width=width, height=height), plane.z_at(volume.centre_mm))
@@ -44,9 +44,11 @@ class LesionSeed:
 
 @dataclass(frozen=True)
 class LesionMask:
+    """An outline on an ROI."""
+
     roi: Roi
     expectation: Image
-    """The U-Net's, on the block."""
+    """The U-Net's, on the ROI."""
     field: Image
     """Above one half exactly inside the outline, and graded at its edge, which therefore lies between voxels."""
 
@@ -54,9 +56,9 @@ class LesionMask:
     def of(cls, roi: Roi, expectation: Image, probability: Image, piece: Mask) -> Self:
         """Around one piece of a map of probability, with its holes filled: a dead or fatty centre is lesion too."""
         solid = np.stack([_filled(level) for level in piece])
-        field = np.where(piece, probability.clip(0.5 + _HAIR), solid)
+        field = np.where(piece, probability.clip(0.5 + _EPSILON), solid)
         fringe = _grown(solid, 1) & ~solid
-        field[fringe] = probability[fringe].clip(max=0.5 - _HAIR)
+        field[fringe] = probability[fringe].clip(max=0.5 - _EPSILON)
         return cls(roi, expectation, field.astype(np.float32))
 
     @cached_property
@@ -71,18 +73,18 @@ class LesionMask:
 
     @property
     def leaves_roi(self) -> bool:
-        return bool(np.count_nonzero(self.mask[1:-1, 1:-1, 1:-1]) < np.count_nonzero(self.mask))
+        return not is_enclosed(self.mask)
 
     @property
     def certainty(self) -> float:
         """The Dice that it would have with the truth, if the expectation were a true probability."""
-        near = self.expectation[_grown(self.mask, _DOUBT_VOXELS)]
+        near = self.expectation[_grown(self.mask, _UNCERTAIN_VOXELS)]
         return float(2 * self.expectation[self.mask].sum() / (near.sum() + np.count_nonzero(self.mask)))
 
     def agreement(self, seed: LesionSeed) -> float:
         """The IoU of the detectors' box with that around the outline near their key slice."""
-        shadow = np.asarray(self.mask[_near_key(self.roi, seed)].any(axis=0), np.uint8)
-        x, y, width, height = cv2.boundingRect(shadow)
+        projection = np.asarray(self.mask[_near_key(self.roi, seed)].any(axis=0), np.uint8)
+        x, y, width, height = cv2.boundingRect(projection)
         return float(overlap(self.roi.grid.to_mm([(x, y), (x + width, y + height)]).ravel(), seed.box_mm))
 
     def level_at(self, z_mm: float) -> Image:
@@ -93,21 +95,26 @@ class LesionMask:
 
 
 def find_outline(volume: Volume, seed: LesionSeed, expect: Callable[[Roi], Image]) -> LesionMask | None:
-    """None if nothing is outlined there. One that reaches the block's edge is sought again in a wider block."""
+    """Give the outline at the seed, or None if there is none. ``expect`` gives an ROI's map of lesion probability.
+
+    An outline that reaches the ROI's edge is sought again in a wider ROI.
+    """
     centre_mm: Point = (*seed.box_mm.centre, seed.z_mm)
     size_mm = max(seed.box_mm.width, seed.box_mm.height)
     outline = None
     for _ in range(MOST_ATTEMPTS):
         roi = Roi.around(volume, seed.side, centre_mm, size_mm)
         expectation = expect(roi)
-        if (piece := _piece_at(expectation > 0.5, roi, seed)) is None:
+        piece = _piece_at(expectation > 0.5, roi, seed)
+        if piece is None:
             break
         outline = LesionMask.of(roi, expectation, expectation, piece)
         low, high = outline.bounds_mm
         if not outline.leaves_roi or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
             break
         x, y, z = ((low + high) / 2).tolist()
-        centre_mm, size_mm = (x, y, z), max(float((high - low).max()), size_mm * _WIDER)
+        centre_mm = (x, y, z)
+        size_mm = max(float((high - low).max()), size_mm * _WIDER)
     return outline
 
 

@@ -13,30 +13,35 @@ from scipy.special import entr, logit
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmga.inference.data.geometry import Mask
 from mmga.inference.data.grid import window
-from mmga.inference.measuring.outlines import LesionMask, Mask
+from mmga.inference.measuring.outlines import LesionMask
 from mmga.inference.segmentation.roi import largest_piece
-from mmga.inference.steps.graph import Quiet
+from mmga.inference.steps.graph import NoCodegen
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
     from torch_geometric.nn import GCNConv, SGConv
 
 UNSURE_BITS = 0.8
 MOST_NODES = 5000
-"""Bounds the time. Past it, the voxels furthest from any doubt keep the U-Net's label."""
+"""Bounds the time. Past it, the voxels furthest from any unsure one keep the U-Net's label."""
 _REACH_VOXELS = 2
 _RANDOM_NEIGHBOURS = 16
-_HIDDEN, _EPOCHS, _LEARNING_RATE = 32, 200, 0.01
-_DIVERSITY, _INTENSITY_SCALE, _DISTANCE_MM = 0.05, 0.15, 3.0
-"""With wider scales, the 16 random edges drown the 6 neighbours, and a thin gland is lost."""
+_HIDDEN = 32
+_EPOCHS = 200
+_LEARNING_RATE = 0.01
+_DIVERSITY = 0.05
+_INTENSITY_SCALE = 0.15
+_DISTANCE_MM = 3.0
+"""With wider scales, the 16 random edges outweigh the 6 neighbours, and a thin gland is lost."""
 _SUREST = 0.01
 
 
-class _SGConv(Quiet, SGConv):  # type: ignore[misc]
+class _SGConv(NoCodegen, SGConv):  # type: ignore[misc]
     pass
 
 
-class _GCNConv(Quiet, GCNConv):  # type: ignore[misc]
+class _GCNConv(NoCodegen, GCNConv):  # type: ignore[misc]
     pass
 
 
@@ -44,7 +49,8 @@ class _Gcn(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # One hop of SGConv is a GCN layer that keeps its propagated input, which is the same at every epoch.
-        self.first, self.second = _SGConv(3, _HIDDEN, K=1, cached=True), _GCNConv(_HIDDEN, 1, cached=True)
+        self.first = _SGConv(3, _HIDDEN, K=1, cached=True)
+        self.second = _GCNConv(_HIDDEN, 1, cached=True)
         seeded = torch.Generator().manual_seed(0)
         for weights in self.parameters():
             if weights.ndim == 2:
@@ -58,11 +64,16 @@ class _Gcn(nn.Module):
 
 
 def refine(outline: LesionMask) -> LesionMask:
-    """Of a gland or a lesion. It stays as it is where there is no doubt, or nothing sure to learn from."""
-    roi, expectation = outline.roi, outline.expectation
+    """Give the refined outline of a gland or a lesion.
+
+    It stays as it is if no voxel is unsure, or if the sure ones are all inside or all outside it.
+    """
+    roi = outline.roi
+    expectation = outline.expectation
     entropy = (entr(expectation) + entr(1 - expectation)) / np.log(2)
     nodes = _region(outline.mask, entropy > UNSURE_BITS)
-    sure, inside = entropy[nodes] <= UNSURE_BITS, outline.mask[nodes]
+    sure = entropy[nodes] <= UNSURE_BITS
+    inside = outline.mask[nodes]
     if sure.all() or len(np.unique(inside[sure])) < 2:
         return outline
     features = np.column_stack([window(roi.hu[nodes]), expectation[nodes], entropy[nodes]])
@@ -77,7 +88,7 @@ def refine(outline: LesionMask) -> LesionMask:
 
 
 def _region(mask: Mask, unsure: Mask) -> Mask:
-    """The outline, and the doubt that touches it with the voxels around that."""
+    """The outline, and the unsure voxels that touch it with the voxels around them."""
     unsure = unsure & ndimage.binary_propagation(mask, mask=mask | unsure)
     if not unsure.any():
         return mask
@@ -90,10 +101,11 @@ def _region(mask: Mask, unsure: Mask) -> Mask:
 
 
 def connect(nodes: Mask) -> NDArray[np.int64]:
-    """(2, edges), from and to: each node hears its 6 neighbours that are nodes too, and 16 others at random."""
+    """(2, edges), from and to: to each node from its 6 neighbours that are nodes too, and from 16 random others."""
     count = np.count_nonzero(nodes)
     numbers = np.full(np.add(nodes.shape, 2), -1)
-    numbers[1:-1, 1:-1, 1:-1][nodes] = own = np.arange(count)
+    own = np.arange(count)
+    numbers[1:-1, 1:-1, 1:-1][nodes] = own
     beside = [np.roll(numbers, way, axis)[numbers >= 0] for axis in range(3) for way in (1, -1)]
     others = (own + np.random.default_rng(0).integers(1, count, (_RANDOM_NEIGHBOURS, count))) % count
     sources = np.concatenate([beside, others])
@@ -121,7 +133,8 @@ def _relabel(
     features: NDArray[np.float64], edges: NDArray[np.int64], weights: NDArray[np.float64], sure: Mask, inside: Mask
 ) -> NDArray[np.float32]:
     graph = torch.from_numpy(features).float(), torch.from_numpy(edges).contiguous(), torch.from_numpy(weights).float()
-    labelled, labels = torch.from_numpy(np.flatnonzero(sure)), torch.from_numpy(inside[sure]).float()
+    labelled = torch.from_numpy(np.flatnonzero(sure))
+    labels = torch.from_numpy(inside[sure]).float()
     network = _Gcn()
     optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     for _ in range(_EPOCHS):

@@ -7,15 +7,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.data.geometry import NO_DATA_HU, Box, Image, Plane
-from mmga.inference.data.measurements import OutlinedSlice, Window
+from mmga.inference.data.geometry import NO_DATA_HU, Box, Image, Mask, Plane
+from mmga.inference.data.measurements import ImagePart, OutlinedSlice
 from mmga.inference.data.volume import Volume
-from mmga.inference.measuring.outlines import LesionMask, Mask
+from mmga.inference.measuring.outlines import LesionMask
 
 FIELD_MARGIN_MM = 3.0
 END_MARGIN_MM = 2.5
 """The scan must go on this far past the outline, and twice as far where the gland itself is cut off."""
-METAL_HU, METAL_MM2 = 2800.0, 10.0
+METAL_HU = 2800.0
+METAL_MM2 = 10.0
 """Above bone on the sharpest kernel, and below the top of a 12-bit scale."""
 
 
@@ -41,15 +42,14 @@ class SliceMask:
         return np.asarray(np.linalg.norm([self.plane.column_step_mm, self.plane.row_step_mm], axis=1))
 
     @cached_property
-    def window(self) -> Window:
+    def window(self) -> ImagePart:
         spare_mm = 2 * self.outline.roi.grid.pixel_mm + FIELD_MARGIN_MM
         (x0, y0), (x1, y1) = self.outline.bounds_mm[:, :2] + [[-spare_mm], [spare_mm]]
         corners = self.plane.to_pixels([(x0, y0), (x1, y0), (x0, y1), (x1, y1)])
         size = np.array([self.plane.columns, self.plane.rows])
         first = np.floor(corners.min(axis=0) - 1).clip(0, size - 1).astype(int)
         last = np.ceil(corners.max(axis=0) + 1).clip(first + 1, size).astype(int)
-        columns, rows = map(slice, first.tolist(), last.tolist())
-        return rows, columns
+        return slice(int(first[1]), int(last[1])), slice(int(first[0]), int(last[0]))
 
     @property
     def corner_px(self) -> NDArray[np.float64]:
@@ -88,8 +88,9 @@ class SliceMask:
     @property
     def area_mm2(self) -> float:
         """As seen along z, so that with the difference in height it gives a volume in a tilted stack too."""
-        (a, b, _), (c, d, _) = self.plane.column_step_mm, self.plane.row_step_mm
-        return float(np.count_nonzero(self.mask) * abs(a * d - b * c))
+        column_x, column_y, _ = self.plane.column_step_mm
+        row_x, row_y, _ = self.plane.row_step_mm
+        return float(np.count_nonzero(self.mask) * abs(column_x * row_y - column_y * row_x))
 
     @cached_property
     def _to_grid(self) -> NDArray[np.float64]:
@@ -105,28 +106,32 @@ class SliceMask:
         return np.asarray(cv2.warpAffine(self.outline.level_at(z_mm), self._to_grid, size, flags=flags), np.float32)
 
     def eroded(self, mask: Mask, by_mm: float) -> Mask:
-        """Past the window counts as outside."""
+        """Give a mask on these pixels, shrunk by a distance. Past the window counts as outside."""
         reach = np.maximum(by_mm / self.pixel_mm, 1)
         x, y = (np.arange(-int(each), int(each) + 1) / each for each in reach)
         disc = (np.hypot(x, y[:, None]) <= 1).view(np.uint8)
         return np.asarray(cv2.erode(mask.view(np.uint8), disc, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0)
 
     def outlined(self) -> OutlinedSlice:
+        """Give it in the form that results hold."""
         return OutlinedSlice(self.volume.slices[self.index], self.mask, self.window)
 
 
 def sections_of(outline: LesionMask, volume: Volume) -> list[SliceMask]:
-    """On the readable slices that it reaches, from the feet up."""
-    (low, high), step_mm = outline.bounds_mm[:, 2], outline.roi.grid.step_mm
+    """Give the outline on each readable slice that it reaches, from the feet up."""
+    low, high = outline.bounds_mm[:, 2]
+    step_mm = outline.roi.grid.step_mm
     near = np.flatnonzero((volume.z_mm > low - step_mm) & (volume.z_mm < high + step_mm))
     sections = (SliceMask(outline, volume, index) for index in near.tolist())
     return [each for each in sections if each.mask.any() and volume.is_readable(each.index)]
 
 
 def cut_off_by(sections: list[SliceMask], *, gland_whole: bool) -> str | None:
-    """What may hide a part of the lesion."""
-    volume, margin_mm = sections[0].volume, END_MARGIN_MM * (1 if gland_whole else 2)
-    low_mm, high_mm = sections[0].z_mm - margin_mm, sections[-1].z_mm + margin_mm
+    """Name what may hide a part of the lesion, or give None if nothing does."""
+    volume = sections[0].volume
+    margin_mm = END_MARGIN_MM * (1 if gland_whole else 2)
+    low_mm = sections[0].z_mm - margin_mm
+    high_mm = sections[-1].z_mm + margin_mm
     if high_mm > volume.z_mm[-1] + 0.01:
         return "the top of the scan"
     if low_mm < volume.z_mm[0] - 0.01:

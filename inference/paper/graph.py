@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mmga.inference.paper.detectors import FOUND
-from mmga.inference.steps.graph import QuietEdgeConv, join_edges, scan_edges
+from mmga.inference.steps.graph import NoCodegenEdgeConv, join_edges, scan_edges
 
 FEATURES = 8
 _HIDDEN = 64
@@ -20,7 +20,9 @@ _ROWS_AT_ONCE = 512
 
 def node_features(boxes: NDArray[np.float64]) -> Tensor:
     """From :func:`best_boxes` to (slices, detectors, 8): the left box, then the right, each -1 if none was found."""
-    return torch.from_numpy(np.where(boxes[..., :1] < FOUND, -1, boxes[..., 1:])).flatten(2).float()
+    confidence = boxes[..., :1]
+    corners = np.where(confidence < FOUND, -1, boxes[..., 1:])
+    return torch.from_numpy(corners).flatten(2).float()
 
 
 class Dgcnn(nn.Module):
@@ -31,8 +33,8 @@ class Dgcnn(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = QuietEdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
-        self.among_similar = QuietEdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = NoCodegenEdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
+        self.among_similar = NoCodegenEdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Linear(2 * _HIDDEN, 4 * _HIDDEN)
         self.classify = nn.Sequential(_layers(4 * _HIDDEN, _HIDDEN), nn.Dropout(_DROPOUT), nn.Linear(_HIDDEN, 1))
 

@@ -30,7 +30,8 @@ def whole_field(volume: Volume, image_px: int) -> Grid:
 def to_bytes(hu: Image) -> Bytes:
     """The paper's equation 1, on (n, rows, columns). It takes stored values, in which air is 0."""
     stored = np.maximum(hu - AIR_HU, 0)
-    return np.asarray(np.round(stored * (255 / np.maximum(stored.max(axis=(1, 2), keepdims=True), 1))), np.uint8)
+    brightest = np.maximum(stored.max(axis=(1, 2), keepdims=True), 1)
+    return np.asarray(np.round(stored * (255 / brightest)), np.uint8)
 
 
 def to_input(images: Bytes, runtime: Runtime) -> Tensor:

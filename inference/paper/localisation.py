@@ -25,19 +25,25 @@ def share_out(score: float, detections: Mapping[Side, SideDetections]) -> dict[S
 
 
 def localise(detections: SideDetections, volume: Volume) -> Lesion:
+    """Give the lesion on the side's best slice, with the mean of the boxes found on the slices around it."""
     key = volume.nearest_readable(detections.z_mm[_smoothed(detections).argmax()])
     level = int(np.abs(detections.z_mm - volume.z_mm[key]).argmin())
     near = slice(max(level - WINDOW // 2, 0), level + WINDOW // 2 + 1)
     confidence = detections.lesion.confidence[near]
-    # A low threshold can flag a side on which no box counts as found. Its likeliest box stands in.
+    # A low threshold can flag a side on which no box counts as found. Then its likeliest box is used.
     box_mm = Box(*detections.lesion.box_mm[near][confidence >= min(FOUND, confidence.max())].mean(axis=0).tolist())
     boxed_mm = detections.z_mm[(detections.lesion.confidence >= FOUND).any(axis=1)]
 
     def neighbours(indices: range) -> tuple[BoxedSlice, ...]:
-        slices = [(volume.slices[i], volume.z_mm[i] in boxed_mm) for i in indices if volume.is_readable(i)]
-        return tuple(BoxedSlice(each, each.plane.box_to_pixels(box_mm) if boxed else None) for each, boxed in slices)
+        boxed_slices = []
+        for index in filter(volume.is_readable, indices):
+            neighbour = volume.slices[index]
+            box_px = neighbour.plane.box_to_pixels(box_mm) if volume.z_mm[index] in boxed_mm else None
+            boxed_slices.append(BoxedSlice(neighbour, box_px))
+        return tuple(boxed_slices)
 
-    plane, (x, y) = volume.slices[key].plane, box_mm.centre
+    plane = volume.slices[key].plane
+    x, y = box_mm.centre
     cut_off = at_edge_of_field(box_mm, volume.nearest(detections.grid, volume.z_mm[[key]])[0], detections.grid)
     return Lesion(
         key_slice=volume.slices[key],

@@ -1,4 +1,4 @@
-"""What the voxel forest asks about a voxel: the mean in one box near it, less the mean in another."""
+"""The voxel forest's features: the mean in one box near a voxel, less the mean in another."""
 
 from collections.abc import Callable
 
@@ -22,14 +22,15 @@ _COLUMNS = {Side.RIGHT: slice(8, 40), Side.LEFT: slice(40, 72)}
 _REACH = (8, 12, 12)
 _DENSITY_BOXES = ((1, 1, 1), (1, 3, 3), (3, 3, 3), (5, 1, 1), (3, 5, 1), (3, 1, 5), (5, 5, 5), (7, 9, 9), (13, 17, 17))
 _GRADIENT_BOXES = ((1, 1, 1), (3, 3, 3), (5, 7, 7))
-_NOTHING, _POSITIONS = 0, (1, 2, 3)
+_NOTHING = 0
+_POSITIONS = (1, 2, 3)
 _FIRST_DENSITY = 4
 _FIRST_GRADIENT = _FIRST_DENSITY + len(_DENSITY_BOXES)
 _MAPS = _FIRST_GRADIENT + len(_GRADIENT_BOXES)
 
 
 def to_voxels(levels: Image) -> Image:
-    """From the pixels of ``GLAND_GRID``."""
+    """Give levels on ``GLAND_GRID`` as cubic voxels."""
     tall = levels.reshape(-1, GLAND_GRID.columns).astype(np.float32, copy=False)
     binned = cv2.resize(tall, None, fx=1 / BIN, fy=1 / BIN, interpolation=cv2.INTER_AREA)
     return np.asarray(binned, np.float32).reshape(len(levels), GLAND_GRID.rows // BIN, -1)
@@ -54,9 +55,12 @@ def draw_features(count: int, rng: Generator) -> Features:
 
 
 def within_reach(features: Features) -> bool:
+    """Tell whether an array holds features that read only inside a region's maps."""
     if features.dtype != np.int8 or features.shape[1:] != (2, 4):
         return False
-    return bool(((features >= (0, *np.negative(_REACH))) & (features <= (_MAPS - 1, *_REACH))).all())
+    lowest = (0, *np.negative(_REACH))
+    highest = (_MAPS - 1, *_REACH)
+    return bool(((features >= lowest) & (features <= highest)).all())
 
 
 class Region:
@@ -88,6 +92,11 @@ class Region:
 
     def reader(self, features: Features) -> Callable[[Indices, Indices], Image]:
         """The function from voxels' handles and indices into ``features`` to the values."""
-        first, second = np.ascontiguousarray((features @ (np.array(self._maps.strides) // self._maps.itemsize)).T)
+        strides = np.array(self._maps.strides) // self._maps.itemsize
+        first, second = np.ascontiguousarray((features @ strides).T)  # Each box's offset in the flat maps.
         flat = self._maps.ravel()
-        return lambda voxels, asked: flat[voxels + first[asked]] - flat[voxels + second[asked]]
+
+        def read(voxels: Indices, chosen: Indices) -> Image:
+            return flat[voxels + first[chosen]] - flat[voxels + second[chosen]]
+
+        return read

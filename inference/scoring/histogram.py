@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from mmga.inference.data.findings import Side
-from mmga.inference.data.geometry import Image
+from mmga.inference.data.geometry import Image, Mask
 from mmga.inference.scoring.box_features import BIN, Features, Region, searched, to_voxels, within_reach
 from mmga.inference.scoring.random_forest import Arrays, Forest
 from mmga.inference.steps.detectors import SideDetections
@@ -21,7 +21,6 @@ LABEL = {Side.RIGHT: 1, Side.LEFT: 2}
 
 Gaussians = NDArray[np.float64]
 """(..., 2): a mean and a deviation, in HU."""
-Mask = NDArray[np.bool_]
 
 _HISTOGRAM_HU = (-125, 225)
 _SOFT_TISSUE_HU = (0, 200)
@@ -30,14 +29,15 @@ _SMOOTHING_VOXELS = 0.7
 
 
 def fit_gaussian(hu: Image) -> Gaussians:
-    """Air, bone and metal count as the ends of the histogram."""
+    """Give the mean and the deviation of HU. Air, bone and metal count as the ends of the histogram."""
     values = hu.clip(*_HISTOGRAM_HU)
     return np.array([values.mean(), max(values.std(), _NARROWEST_HU)], np.float64)
 
 
 def kl_distance(curve: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
     """The Kullback-Leibler divergence of Gaussians from others, in nats."""
-    (mean, deviation), (other_mean, other_deviation) = (np.moveaxis(np.asarray(a), -1, 0) for a in (curve, reference))
+    mean, deviation = np.moveaxis(np.asarray(curve), -1, 0)
+    other_mean, other_deviation = np.moveaxis(np.asarray(reference), -1, 0)
     spread = (deviation**2 + (mean - other_mean) ** 2) / (2 * other_deviation**2)
     return np.asarray(np.log(other_deviation / deviation) + spread - 0.5)
 
@@ -51,6 +51,8 @@ def soft_tissue_curve(voxels_hu: Image) -> Gaussians:
 
 @dataclass(frozen=True)
 class VoxelForest:
+    """A forest that labels voxels, with its features. Raises ``ValueError`` if the two do not fit."""
+
     forest: Forest
     features: Features
 
@@ -69,6 +71,8 @@ class VoxelForest:
 
 @dataclass(frozen=True)
 class HistogramTest:
+    """The scorer, as a bundle holds it."""
+
     voxel_forest: VoxelForest
     phases: Gaussians
     """(2, 2): the soft tissue's curve without contrast, and with it."""
@@ -86,6 +90,7 @@ class HistogramTest:
         return cls(VoxelForest(Forest.from_arrays(arrays), arrays["boxes"]), arrays["phases"], arrays["curves"])
 
     def arrays(self) -> Arrays:
+        """Give what :meth:`from_arrays` takes."""
         own: Arrays = {"boxes": self.voxel_forest.features, "phases": self.phases, "curves": self.curves}
         return self.voxel_forest.forest.arrays() | own
 

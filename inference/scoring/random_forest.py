@@ -44,7 +44,8 @@ class Forest:
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
 
         def children(tree: Any) -> NDArray[np.int64]:
-            low, high = tree.children_left, tree.children_right
+            low = tree.children_left
+            high = tree.children_right
             ways = np.column_stack([low, high, np.where(tree.missing_go_to_left, low, high)])
             return np.where(ways < 0, np.arange(tree.node_count)[:, None], ways)
 
@@ -58,9 +59,11 @@ class Forest:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """Give the forest. Raises ``KeyError`` for a missing array, and ``ValueError`` for a damaged one."""
         return cls(*(arrays[each.name] for each in fields(cls)))
 
     def arrays(self) -> Arrays:
+        """Give what :meth:`from_arrays` takes."""
         return dict(vars(self))
 
     def predict(self, features: NDArray[Any]) -> NDArray[np.float32]:
@@ -69,17 +72,21 @@ class Forest:
         return self.walk(np.arange(len(table)), lambda rows, columns: table[rows, columns])
 
     def walk(self, samples: Indices, measure: Callable[[Indices, Indices], NDArray[np.float32]]) -> NDArray[np.float32]:
-        """As ``predict``, but ``measure(samples, features)`` is asked for only the features on each sample's path."""
+        """As ``predict``, but ``measure(samples, features)`` is called for only the features on each sample's path."""
         total = np.zeros((len(samples), self.shares.shape[1]), np.float32)
-        feature, children = self.feature.astype(np.intp), self.children.astype(np.intp).ravel()
+        feature = self.feature.astype(np.intp)
+        children = self.children.astype(np.intp).ravel()
         for root in self.roots:
-            leaves, walking = np.empty(len(samples), np.intp), np.arange(len(samples))
+            leaves = np.empty(len(samples), np.intp)
+            walking = np.arange(len(samples))
             nodes = np.full(len(samples), root, np.intp)
             while len(walking):
                 values = measure(samples[walking], feature[nodes])
-                below = children[3 * nodes + (values > self.threshold[nodes]) + 2 * np.isnan(values)]
+                branch = (values > self.threshold[nodes]) + 2 * np.isnan(values)
+                below = children[3 * nodes + branch]
                 leaves[walking] = below
                 moved = below > nodes
-                walking, nodes = walking[moved], below[moved]
+                walking = walking[moved]
+                nodes = below[moved]
             total += self.shares.take(leaves, axis=0)
         return total / np.float32(len(self.roots))

@@ -1,4 +1,4 @@
-"""A small block of the scan around one gland or lesion, and what the U-Net makes of it."""
+"""A region of interest (ROI) around one gland or lesion, and what the U-Net makes of it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,27 +12,30 @@ from scipy.special import entr
 
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Side
-from mmga.inference.data.geometry import Image, Point
+from mmga.inference.data.geometry import Image, Mask, Point
 from mmga.inference.data.grid import Grid, window
 from mmga.inference.data.volume import Heights, Volume
 from mmga.inference.segmentation.unet import UNet, peak
 
-LEVELS, PIXELS = 28, 56
-_PIXEL_MM, _STEP_MM = 1.25, 2.5
+LEVELS = 28
+PIXELS = 56
+_PIXEL_MM = 1.25
+_STEP_MM = 2.5
 _TRACE = 0.02
 _SMALLEST_ML = 1.0
 _FITS_MM = 42.0
-"""The block is a cube of 70 mm. For anything wider than this, it is zoomed out."""
+"""The ROI is a cube of 70 mm. For anything wider than this, it is zoomed out."""
 
 
 def roi_grid(size_mm: float) -> Grid:
+    """Give the grid of an ROI that holds something this wide."""
     zoom = max(size_mm / _FITS_MM, 1)
     return Grid(PIXELS, PIXELS, _PIXEL_MM * zoom, _STEP_MM * zoom, channels=(0,))
 
 
 @dataclass(frozen=True)
 class Roi:
-    """Arrays on it are (levels, rows, columns), from the feet up."""
+    """A cube of the scan. Arrays on it are (levels, rows, columns), from the feet up."""
 
     side: Side
     grid: Grid
@@ -42,7 +45,7 @@ class Roi:
 
     @classmethod
     def around(cls, volume: Volume, side: Side, centre_mm: Point, size_mm: float) -> Self:
-        """The centre's z is a height in the volume."""
+        """Cut out the ROI for something ``size_mm`` wide. The centre's z is a height in the volume."""
         grid = roi_grid(size_mm).centred_on(*centre_mm[:2])
         z_mm = volume.z_mm[volume.index_at(centre_mm[2])] + (np.arange(LEVELS) - LEVELS // 2) * grid.step_mm
         return cls(side, grid, z_mm, volume.slabs(grid, z_mm))
@@ -54,18 +57,20 @@ class Roi:
 
 @dataclass(frozen=True)
 class RoiSegmentation:
+    """The U-Net's outputs on one ROI."""
+
     roi: Roi
     gland: Image
     """(samples, levels, rows, columns): the probability of the gland, its lesion included."""
     lesion: Image
     embedding: NDArray[np.float64]
     logit: float
-    """That the block holds a lesion, from the embedding alone."""
+    """That the ROI holds a lesion, from the embedding alone."""
     peak: float = 0
     """The same, from the lesion's map."""
 
     @cached_property
-    def outline(self) -> NDArray[np.bool_]:
+    def outline(self) -> Mask:
         """The gland with its lesion: the largest piece."""
         return largest_piece(self.gland.mean(axis=0) > 0.5)
 
@@ -75,7 +80,7 @@ class RoiSegmentation:
 
     @property
     def sound_ml(self) -> float | None:
-        """The gland's volume, unless its outline is a mere speck or runs out of the block."""
+        """The gland's volume, unless its outline is a mere speck or runs out of the ROI."""
         return self.gland_ml if is_enclosed(self.outline) and self.gland_ml >= _SMALLEST_ML else None
 
     @property
@@ -86,22 +91,35 @@ class RoiSegmentation:
         return float((entr(unsure) + entr(1 - unsure)).sum() / np.log(2) * self.roi.voxel_ml)
 
 
-def is_enclosed(mask: NDArray[np.bool_]) -> bool:
+def is_enclosed(mask: Mask) -> bool:
+    """Tell whether a 3D mask touches no face of its array."""
     return bool(mask[1:-1, 1:-1, 1:-1].sum() == mask.sum())
 
 
-def largest_piece(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def largest_piece(mask: Mask) -> Mask:
+    """Give the largest connected piece of a 3D mask. An empty mask stays empty."""
     pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
     return np.asarray(pieces == np.bincount(pieces[mask]).argmax()) if count else mask
 
 
 @torch.inference_mode()
 def segment(roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiSegmentation:
-    """Monte Carlo samples under a fixed seed, or with none asked for, one pass without dropout."""
-    across = slice(None, None, 1 if roi.side is Side.LEFT else -1)
-    fine, context = unet(torch.from_numpy(window(roi.hu[None, ..., across])).to(runtime.device, runtime.dtype))
+    """Run the U-Net on an ROI.
+
+    It draws ``samples`` Monte Carlo samples under a fixed seed. With 0, it makes one pass without dropout.
+    """
+    across = slice(None, None, 1 if roi.side is Side.LEFT else -1)  # The U-Net knows only left sides.
+    image = torch.from_numpy(window(roi.hu[None, ..., across])).to(runtime.device, runtime.dtype)
+    fine, context = unet(image)
     dropout = torch.Generator().manual_seed(0) if samples else None
     logits = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout)
-    masks, embedding = logits.sigmoid().cpu().numpy()[..., across], unet.embedding(context)
-    beliefs = float(unet.classify(embedding)), float(peak(logits[:, 1]).mean())
-    return RoiSegmentation(roi, masks[:, 0], masks[:, 1], embedding[0].double().cpu().numpy(), *beliefs)
+    masks = logits.sigmoid().cpu().numpy()[..., across]
+    embedding = unet.embedding(context)
+    return RoiSegmentation(
+        roi=roi,
+        gland=masks[:, 0],
+        lesion=masks[:, 1],
+        embedding=embedding[0].double().cpu().numpy(),
+        logit=float(unet.classify(embedding)),
+        peak=float(peak(logits[:, 1]).mean()),
+    )

@@ -13,7 +13,7 @@ _DROPOUT = 0.2
 _PEAK_VOXELS = 24
 
 
-class Features(NamedTuple):
+class UNetFeatures(NamedTuple):
     fine: Tensor
     """At every level and every second pixel."""
     context: Tensor
@@ -21,7 +21,7 @@ class Features(NamedTuple):
 
 
 class UNet(nn.Module):
-    """Takes windowed blocks (n, levels, rows, columns), each turned to look like a left side."""
+    """Takes windowed ROIs (n, levels, rows, columns), each turned to look like a left side."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,15 +39,15 @@ class UNet(nn.Module):
         self.embed = nn.Sequential(nn.Linear(2 * CONTEXT_WIDTH, 64), nn.ReLU(), nn.Linear(64, EMBEDDING), nn.Tanh())
         self.classify = nn.Linear(EMBEDDING, 1)
 
-    def forward(self, blocks: Tensor) -> Features:
-        skips = [_fold(blocks)]
+    def forward(self, rois: Tensor) -> UNetFeatures:
+        skips = [_fold(rois)]
         for stage in self.down:
             skips.append(stage(skips[-1]))
         rising = [skips.pop()]
         for i in (2, 1, 0):
             skip = skips.pop()
             rising.append(self.up[i](skip + functional.interpolate(self.narrow[i](rising[-1]), skip.shape[2:])))
-        return Features(rising[-1], rising[-2])
+        return UNetFeatures(rising[-1], rising[-2])
 
     def masks(self, fine: Tensor, dropout: torch.Generator | None = None) -> Tensor:
         """Logits (n, 2, levels, rows, columns) of the gland with its lesion, and of the lesion alone.
@@ -66,7 +66,7 @@ class UNet(nn.Module):
 
 
 def peak(logits: Tensor) -> Tensor:
-    """For each block, the mean of its highest logits: about as many as the core of the smallest nodule has voxels."""
+    """For each ROI, the mean of its highest logits: about as many as the core of the smallest nodule has voxels."""
     return logits.flatten(1).topk(_PEAK_VOXELS).values.mean(dim=1)
 
 
@@ -85,9 +85,9 @@ def _conv(before: int, after: int, *, depth: int = 3, stride: int = 1) -> nn.Mod
     return nn.Sequential(convolution, nn.BatchNorm3d(after), nn.ReLU(inplace=True))
 
 
-def _fold(blocks: Tensor) -> Tensor:
-    """Each 2 x 2 pixels become four channels of a cubic voxel. Four more give its place in the block."""
-    folded = functional.pixel_unshuffle(blocks[:, :, None], 2).permute(0, 1, 3, 4, 2)
-    axes = torch.meshgrid(*(torch.linspace(-1, 1, size).to(blocks) for size in folded.shape[1:4]), indexing="ij")
-    places = torch.stack([*axes, torch.ones_like(axes[0])], dim=3).expand(len(blocks), -1, -1, -1, -1)
+def _fold(rois: Tensor) -> Tensor:
+    """Each 2 x 2 pixels become four channels of a cubic voxel. Four more give its place in the ROI."""
+    folded = functional.pixel_unshuffle(rois[:, :, None], 2).permute(0, 1, 3, 4, 2)
+    axes = torch.meshgrid(*(torch.linspace(-1, 1, size).to(rois) for size in folded.shape[1:4]), indexing="ij")
+    places = torch.stack([*axes, torch.ones_like(axes[0])], dim=3).expand(len(rois), -1, -1, -1, -1)
     return torch.cat([folded, places], dim=4).permute(0, 4, 1, 2, 3)

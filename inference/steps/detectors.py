@@ -21,7 +21,8 @@ from mmga.inference.steps.slices_of_interest import SlicesOfInterest
 
 DETECTORS = 5
 CLASSES = [(side, kind) for side in Side for kind in ("gland", "lesion")]
-FINE_LAYER, NECK_LAYER = 2, 15
+FINE_LAYER = 2
+NECK_LAYER = 15
 """The layers whose features, at strides 4 and 8, also learn organ masks in training."""
 BOX_MARGIN_PX = 4
 """The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
@@ -63,7 +64,8 @@ def build_detector() -> nn.Module:
 def with_positions(images: Tensor) -> Tensor:
     """Add each pixel's x and y from the middle as two channels: where a mass lies says much about whose it is."""
     count, _, rows, columns = images.shape
-    x, y = ((torch.arange(size).to(images) + 0.5 - size / 2) / 32 for size in (columns, rows))
+    x = (torch.arange(columns).to(images) + 0.5 - columns / 2) / 32
+    y = (torch.arange(rows).to(images) + 0.5 - rows / 2) / 32
     positions = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).expand(count, -1, -1, -1)
     return torch.cat([images.permute(0, 2, 3, 1), positions], dim=3).permute(0, 3, 1, 2)
 
@@ -79,7 +81,8 @@ class Boxes:
 
     def fused(self, levels: slice) -> Box:
         """The mean, by confidence, of the boxes on these levels that agree with the best supported one."""
-        boxes, weights = self.box_mm[levels].reshape(-1, 4), self.confidence[levels].ravel() + 1e-9
+        boxes = self.box_mm[levels].reshape(-1, 4)
+        weights = self.confidence[levels].ravel() + 1e-9
         agree = (overlap(boxes[:, None], boxes) > 0.3) | np.eye(len(boxes), dtype=np.bool_)
         best = (agree @ weights + weights).argmax()
         return Box(*np.average(boxes, axis=0, weights=weights * agree[best]).tolist())
@@ -101,7 +104,8 @@ class SideDetections:
     @property
     def either(self) -> Boxes:
         """The gland in any state: a detector boxes it as a lesion where it is one, and as a gland elsewhere."""
-        gland, lesion = self.gland, self.lesion
+        gland = self.gland
+        lesion = self.lesion
         box_mm = np.where((lesion.confidence > gland.confidence)[..., None], lesion.box_mm, gland.box_mm)
         return Boxes(np.minimum(gland.confidence + lesion.confidence, 1), box_mm)
 
@@ -111,7 +115,8 @@ class SideDetections:
 
         So the lesion's share counts too, but for no more than the gland's own: a mass alone is no gland.
         """
-        gland, lesion = self.gland, self.lesion
+        gland = self.gland
+        lesion = self.lesion
         split = np.minimum(gland.confidence, lesion.confidence) * (overlap(gland.box_mm, lesion.box_mm) > 0.3)
         return Boxes(np.minimum(gland.confidence + split, 1), gland.box_mm)
 
@@ -129,14 +134,15 @@ def detect(
     confidence, box_px = best_boxes(window(hu), detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
 
-    def of(side: Side) -> SideDetections:
+    def of_side(side: Side) -> SideDetections:
         own = np.isin(z_mm, wanted[side])
-        gland, lesion = (
-            Boxes(confidence[own, :, i], box_mm[own, :, i]) for i, (owner, _) in enumerate(CLASSES) if owner is side
-        )
+        gland_class = CLASSES.index((side, "gland"))
+        lesion_class = CLASSES.index((side, "lesion"))
+        gland = Boxes(confidence[own, :, gland_class], box_mm[own, :, gland_class])
+        lesion = Boxes(confidence[own, :, lesion_class], box_mm[own, :, lesion_class])
         return SideDetections(side, grid, z_mm[own], hu[own], slices.probability_at(side, z_mm[own]), gland, lesion)
 
-    return {side: of(side) for side in wanted}
+    return {side: of_side(side) for side in wanted}
 
 
 def best_boxes(
@@ -148,21 +154,23 @@ def best_boxes(
     matrices[..., 2] += [shift for _, _, shift in _VIEWS]
     batches = np.split(GLAND_GRID.neighbours(len(levels)), range(_BATCH, len(levels), _BATCH))
 
-    def search(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> Tensor:
-        seen = levels[batch.min() : batch.max() + 1]
-        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in seen]
+    def run_batch(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> Tensor:
+        needed = levels[batch.min() : batch.max() + 1]
+        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in needed]
         view = torch.from_numpy(np.stack(moved)).to(runtime.device, runtime.dtype)
         return _best(detector, with_positions(view[torch.from_numpy(batch - batch.min())]))
 
-    views = zip(detectors, matrices, strict=True)
-    pending = [[runtime.threads.submit(search, *view, batch) for batch in batches] for view in views]
+    pending = [
+        [runtime.threads.submit(run_batch, detector, matrix, batch) for batch in batches]
+        for detector, matrix in zip(detectors, matrices, strict=True)
+    ]
     each_best = [torch.cat([part.result() for part in parts]) for parts in pending]
     best = torch.stack(each_best, dim=1).cpu().double().numpy()
-    boxes = [_unmoved(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
+    boxes = [_back_on_grid(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
     return best[..., 0], np.stack(boxes, axis=1)
 
 
-def _unmoved(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+def _back_on_grid(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
     """Boxes on a view, put back on the grid. They keep their shape, since the turns are small."""
     back = np.linalg.inv(matrix[:, :2])
     centre = ((boxes[..., :2] + boxes[..., 2:]) / 2 - 0.5 - matrix[:, 2]) @ back.T + 0.5

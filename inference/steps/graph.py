@@ -20,7 +20,8 @@ _NEIGHBOURS = 8
 
 def node_features(detections: SideDetections) -> Tensor:
     """(levels, detectors, FEATURES). Places count from the gland, so no one patient's layout can be learnt."""
-    gland, lesion = detections.gland, detections.lesion
+    gland = detections.gland
+    lesion = detections.lesion
     sides_mm = lesion.box_mm[..., 2:] - lesion.box_mm[..., :2]
     boxed = np.minimum(lesion.confidence * 10, 1)  # a box without confidence is noise
     features = np.broadcast_arrays(
@@ -44,10 +45,8 @@ def _support(detections: SideDetections, width_mm: NDArray[np.float64]) -> NDArr
     A mass is about as tall as it is wide. A wide box on a few levels is the edge of some other organ.
     """
     evidence = detections.lesion.confidence.mean(axis=1) * detections.level_probability
-    crossed = (
-        np.abs(detections.z_mm[:, None] - detections.z_mm)
-        <= np.maximum(0.3 * width_mm, 1.01 * detections.grid.step_mm)[:, None]
-    )
+    reach_mm = np.maximum(0.3 * width_mm, 1.01 * detections.grid.step_mm)
+    crossed = np.abs(detections.z_mm[:, None] - detections.z_mm) <= reach_mm[:, None]
     return np.asarray(crossed @ evidence / crossed.sum(axis=1))
 
 
@@ -62,15 +61,15 @@ def _contact(detections: SideDetections) -> NDArray[np.float64]:
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
 
-class Quiet:
+class NoCodegen:
     """A first base for a torch-geometric layer, which would write generated code to the temp folder and leave it."""
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """The library has no setting for this. Its layers do the same without that code."""
 
 
-class QuietEdgeConv(Quiet, EdgeConv):  # type: ignore[misc]
-    pass
+class NoCodegenEdgeConv(NoCodegen, EdgeConv):  # type: ignore[misc]
+    """torch-geometric's EdgeConv, which leaves no file behind."""
 
 
 class GraphNetwork(nn.Module):
@@ -82,8 +81,8 @@ class GraphNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = QuietEdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
-        self.among_similar = QuietEdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = NoCodegenEdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
+        self.among_similar = NoCodegenEdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Sequential(nn.Linear(2 * _HIDDEN, 2 * _HIDDEN), nn.ReLU())
         self.classify = nn.Sequential(nn.Dropout(0.2), _perceptron(2 * _HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1))
         self.leave_out = nn.Dropout(0.6)
@@ -104,6 +103,7 @@ class GraphNetwork(nn.Module):
 
 
 def score(detections: SideDetections, network: GraphNetwork) -> float:
+    """Give the network's probability that this side has a lesion."""
     return float(network([node_features(detections)]).sigmoid())
 
 
@@ -125,4 +125,6 @@ def _nearest_edges(nodes: Tensor) -> Tensor:
 
 
 def join_edges(edges: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
-    return torch.cat([each + int(first) for each, first in zip(edges, np.cumsum([0, *sizes[:-1]]), strict=True)], dim=1)
+    """Give the (2, edges) of one graph that holds several, whose counts of nodes are ``sizes``."""
+    first_nodes = np.cumsum([0, *sizes[:-1]])
+    return torch.cat([each + int(first) for each, first in zip(edges, first_nodes, strict=True)], dim=1)

@@ -19,27 +19,38 @@ _NO_BOX = 0.02
 
 
 def with_nodule(detections: SideDetections, segmentation: RoiSegmentation) -> SideDetections:
-    """Give a nodule that the U-Net outlines as much say as all the detectors: it may be why the side is flagged."""
+    """Give the detections with boxes added for a nodule that the U-Net outlines: it may be why the side is flagged.
+
+    Those boxes weigh as much as all the detectors' together.
+    """
     nodule = largest_piece(segmentation.lesion[0] > 0.5)
     if not (nodule.any() and is_enclosed(nodule)):
         return detections
     roi = segmentation.roi
-    confidence, box_mm = np.zeros_like(detections.lesion.confidence), detections.lesion.box_mm.copy()
+    boxes = detections.lesion
+    confidence = np.zeros_like(boxes.confidence)
+    box_mm = boxes.box_mm.copy()
     for level, z_mm in enumerate(detections.z_mm):
-        if len(xy_px := np.argwhere(nodule[at := int(np.abs(roi.z_mm - z_mm).argmin())])[:, ::-1]):
-            confidence[level] = segmentation.lesion[0, at][nodule[at]].mean()
+        roi_level = int(np.abs(roi.z_mm - z_mm).argmin())
+        xy_px = np.argwhere(nodule[roi_level])[:, ::-1]
+        if len(xy_px):
+            confidence[level] = segmentation.lesion[0, roi_level][nodule[roi_level]].mean()
             box_mm[level] = roi.grid.to_mm([xy_px.min(axis=0), xy_px.max(axis=0) + 1]).ravel()
-    both = np.hstack([detections.lesion.confidence, confidence]), np.hstack([detections.lesion.box_mm, box_mm])
-    return replace(detections, lesion=Boxes(*both)) if confidence.any() else detections
+    if not confidence.any():
+        return detections
+    joined = Boxes(np.hstack([boxes.confidence, confidence]), np.hstack([boxes.box_mm, box_mm]))
+    return replace(detections, lesion=joined)
 
 
 def localise(detections: SideDetections, volume: Volume) -> Lesion:
+    """Give the lesion that one side's boxes point to. Its long axis is an estimate, until it is measured."""
     boxes = detections.lesion if detections.lesion.confidence.mean(axis=1).max() >= _NO_BOX else detections.either
     confidence = moving_average(boxes.confidence.mean(axis=1), 3)
     run = strongest_run(confidence, confidence.max() / 2, bridge=1)
     assert run is not None
     # Confidence is flat across a large mass, so its area finds the widest slice.
-    areas = np.array([(box := boxes.fused(slice(i, i + 1))).width * box.height for i in range(run.start, run.stop)])
+    level_boxes = [boxes.fused(slice(level, level + 1)) for level in range(run.start, run.stop)]
+    areas = np.array([box.width * box.height for box in level_boxes])
     z_mm = float(np.average(detections.z_mm[run], weights=(confidence[run] * areas) ** 2 + 1e-12))
 
     key = volume.nearest_readable(z_mm)
@@ -74,10 +85,8 @@ def neighbours(
 ) -> tuple[tuple[BoxedSlice, ...], tuple[BoxedSlice, ...]]:
     """Those above and those below the key slice, each from the head down. A larger lesion spreads them wider."""
     step_mm = float(np.clip(long_axis_mm / 6, 2.5, 10))
-    above, below = (
-        tuple(BoxedSlice(volume.slices[index], box_on(index)) for index in _walk(volume, key, way * step_mm))
-        for way in (1, -1)
-    )
+    above = tuple(BoxedSlice(volume.slices[index], box_on(index)) for index in _walk(volume, key, step_mm))
+    below = tuple(BoxedSlice(volume.slices[index], box_on(index)) for index in _walk(volume, key, -step_mm))
     return above[::-1], below
 
 
@@ -91,7 +100,10 @@ def _box_at(boxes: Boxes, level: int) -> Box:
 
 def _walk(volume: Volume, key: int, step_mm: float) -> list[int]:
     """Readable slices about a step apart, going away from the key slice."""
-    way, indices = int(np.sign(step_mm)), [key]
+    indices = []
+    index = key
     for count in range(1, _NEIGHBOURS + 1):
-        indices.append(way * max(way * volume.index_at(volume.z_mm[key] + count * step_mm), way * indices[-1] + 1))
-    return [index for index in indices[1:] if volume.is_readable(index)]
+        nearest = volume.index_at(volume.z_mm[key] + count * step_mm)
+        index = max(nearest, index + 1) if step_mm > 0 else min(nearest, index - 1)  # Always at least one further.
+        indices.append(index)
+    return [index for index in indices if volume.is_readable(index)]

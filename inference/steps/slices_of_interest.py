@@ -48,6 +48,8 @@ class SliceClassifier(nn.Module):
 
 @dataclass(frozen=True)
 class SlicesOfInterest:
+    """The result of step 1."""
+
     z_mm: Heights
     probability: dict[Side, NDArray[np.float64]]
     """Smoothed, at each height: that the gland or its lesion lies there."""
@@ -56,23 +58,31 @@ class SlicesOfInterest:
     midpoint_mm: tuple[float, float]
 
     def probability_at(self, side: Side, z_mm: Heights) -> NDArray[np.float64]:
+        """Give that side's probability at any heights, by interpolation."""
         return np.interp(z_mm, self.z_mm, self.probability[side])
 
 
 def find_slices_of_interest(volume: Volume, classifier: SliceClassifier, runtime: Runtime) -> SlicesOfInterest:
-    """Keep each side's strongest run of slices, so that a stray peak cannot stretch the range."""
+    """Classify the volume's levels, and give the heights at which the detectors are to search for each gland.
+
+    Only each side's strongest run of levels is kept, so that a stray peak cannot stretch the range.
+    """
     grid = BODY_GRID.centred_on(*volume.centre_mm)
     z_mm = volume.levels(grid.step_mm)
     images = runtime.images(grid.with_neighbours(window(volume.nearest(grid, z_mm))))
-    outputs = list(runtime.threads.map(torch.inference_mode()(classifier.forward), images.split(_BATCH)))
-    raw = torch.cat([logits for logits, _, _ in outputs]).sigmoid().cpu().double().numpy()
+    classify = torch.inference_mode()(classifier.forward)  # The mode holds only in the thread that sets it.
+    outputs = list(runtime.threads.map(classify, images.split(_BATCH)))
+    unsmoothed = torch.cat([logits for logits, _, _ in outputs]).sigmoid().cpu().double().numpy()
     midpoints_mm = grid.to_mm(torch.cat([midpoint for _, midpoint, _ in outputs]).cpu().numpy())
 
-    probability = {side: moving_average(raw[:, i], round(_SMOOTHING_MM / grid.step_mm)) for i, side in enumerate(Side)}
-    runs = {side: run for side in Side if (run := strongest_run(probability[side], _THRESHOLD))}
+    probability = {}
+    range_mm = {}
     weights = np.full(len(z_mm), 1e-9)
-    for side, run in runs.items():
-        weights[run] += probability[side][run]
+    for index, side in enumerate(Side):
+        probability[side] = moving_average(unsmoothed[:, index], round(_SMOOTHING_MM / grid.step_mm))
+        run = strongest_run(probability[side], _THRESHOLD)
+        if run:
+            range_mm[side] = (z_mm[run][0] - _MARGIN_MM, z_mm[run][-1] + _MARGIN_MM)
+            weights[run] += probability[side][run]
     x, y = np.average(midpoints_mm, axis=0, weights=weights)
-    range_mm = {side: (z_mm[run][0] - _MARGIN_MM, z_mm[run][-1] + _MARGIN_MM) for side, run in runs.items()}
     return SlicesOfInterest(z_mm, probability, range_mm, (float(x), float(y)))

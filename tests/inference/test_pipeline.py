@@ -157,23 +157,23 @@ def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged
 def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
     segmentation = examination.scores[Side.LEFT].segmentation
-    look_again = partial(refine_coverage, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], segmentation)
-    assert look_again(examination.volume).reason is None
+    refine = partial(refine_coverage, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], segmentation)
+    assert refine(examination.volume).reason is None
     z_mm = segmentation.roi.z_mm[segmentation.outline.any(axis=(1, 2))]
     scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])
-    assert "bottom" in look_again(ramp_volume(scanned[3:])).reason
-    assert "top" in look_again(ramp_volume(scanned[:-3])).reason
-    assert "a gap of" in look_again(ramp_volume([*scanned[:-3], *scanned + 100])).reason
+    assert "bottom" in refine(ramp_volume(scanned[3:])).reason
+    assert "top" in refine(ramp_volume(scanned[:-3])).reason
+    assert "a gap of" in refine(ramp_volume([*scanned[:-3], *scanned + 100])).reason
     assert not (damaged := ramp_volume(scanned, unreadable=[2])).is_readable(2)
-    assert "damaged" in look_again(damaged).reason
+    assert "damaged" in refine(damaged).reason
 
 
 def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, seen = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation, detections = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
     in_part = Coverage(True, True, "the gland could not be made out along its whole length")
     assert segmentation.sound_ml > 2
-    assert refine_coverage(in_part, seen, segmentation, examination.volume) == in_part
+    assert refine_coverage(in_part, detections, segmentation, examination.volume) == in_part
 
 
 @pytest.mark.parametrize(
@@ -182,18 +182,18 @@ def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
 )
 def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, seen = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation, detections = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
     gland = np.zeros_like(segmentation.gland)
     gland[:, 8:20, 20:34, 20:34] = 0.2
     gland[:, 10:18, 22:32, 22:32] = 0.9
-    x_mm = seen.grid.to_mm([(column + 0.5, 0) for column in range(seen.grid.columns)])[:, 0]
-    hu = np.zeros_like(seen.hu)
+    x_mm = detections.grid.to_mm([(column + 0.5, 0) for column in range(detections.grid.columns)])[:, 0]
+    hu = np.zeros_like(detections.hu)
     hu[..., x_mm >= segmentation.roi.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
-    segmentation, seen = replace(segmentation, gland=gland), replace(seen, hu=hu)
+    segmentation, detections = replace(segmentation, gland=gland), replace(detections, hu=hu)
     z_mm = segmentation.roi.z_mm
     volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
     near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
-    assert refine_coverage(near, seen, segmentation, volume).reason == (None if clear else near.reason)
+    assert refine_coverage(near, detections, segmentation, volume).reason == (None if clear else near.reason)
 
 
 @pytest.mark.parametrize("beyond_mm", [3, 6])
@@ -219,8 +219,10 @@ def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
 def test_a_nodule_that_only_the_unet_sees_is_boxed_where_it_is(pipeline):
     body = phantom(left=25)
     examination = pipeline.examine(stack_of(body), threshold=0.5)
-    seen = examination.detections[Side.LEFT]
-    astray = replace(seen, lesion=Boxes(np.full_like(seen.lesion.confidence, 0.1), seen.lesion.box_mm + 40))
+    detections = examination.detections[Side.LEFT]
+    astray = replace(
+        detections, lesion=Boxes(np.full_like(detections.lesion.confidence, 0.1), detections.lesion.box_mm + 40)
+    )
     lesion = localise(with_nodule(astray, examination.scores[Side.LEFT].segmentation), examination.volume)
     assert math.dist(lesion.centre_mm, body.points_mm(LESION[Side.LEFT]).mean(axis=0)) < 4
 
@@ -252,7 +254,11 @@ def test_every_detector_boxes_the_same_place_whatever_its_view(pipeline):
 
 
 def test_a_mass_alone_does_not_count_as_a_normal_gland(pipeline):
-    seen = pipeline.examine(stack_of(phantom()), threshold=0.5).detections[Side.LEFT]
-    mass = replace(seen, gland=replace(seen.gland, confidence=seen.gland.confidence * 0.05), lesion=seen.gland)
+    detections = pipeline.examine(stack_of(phantom()), threshold=0.5).detections[Side.LEFT]
+    mass = replace(
+        detections,
+        gland=replace(detections.gland, confidence=detections.gland.confidence * 0.05),
+        lesion=detections.gland,
+    )
     assert mass.either.confidence.max() > 0.5
     assert mass.normal.confidence.max() <= 0.1

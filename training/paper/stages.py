@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from mmga.common.errors import MmgaError
 from mmga.inference.backend.box_decoding import in_float32
-from mmga.inference.backend.runtime import Network, Runtime
+from mmga.inference.backend.runtime import AnyNetwork, Runtime
 from mmga.inference.backend.ultralytics_import import v8DetectionLoss
 from mmga.inference.paper.images import to_input
 from mmga.inference.paper.method import VGG_NAME
@@ -35,7 +35,7 @@ def weights_path(name: str, workspace: Workspace) -> Path:
     return workspace.path("networks", f"{name}.safetensors")
 
 
-def trained(network: Network, name: str, workspace: Workspace) -> Network:
+def trained(network: AnyNetwork, name: str, workspace: Workspace) -> AnyNetwork:
     network.load_state_dict(safetensors.torch.load_file(weights_path(name, workspace)))
     return network.eval()
 

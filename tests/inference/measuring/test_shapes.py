@@ -127,10 +127,10 @@ def test_only_the_piece_in_the_box_counts():
 def test_a_hole_in_the_outline_is_filled():
     volume, lesion = sighted(Scanner().stack(NODULE), NODULE)
     solid, hole = outliner(volume, NODULE), outliner(volume, Ellipsoid((8, 8, 8)))
-    sighting = LesionSeed.of(lesion, Side.LEFT, volume)
+    seed = LesionSeed.of(lesion, Side.LEFT, volume)
 
-    hollow = find_outline(volume, sighting, lambda block: solid(block) * (1 - hole(block)))
-    assert np.array_equal(hollow.mask, find_outline(volume, sighting, solid).mask)
+    hollow = find_outline(volume, seed, lambda roi: solid(roi) * (1 - hole(roi)))
+    assert np.array_equal(hollow.mask, find_outline(volume, seed, solid).mask)
 
 
 def blanked(each, columns):

@@ -112,8 +112,8 @@ def test_the_box_is_the_plain_mean_of_those_found_on_the_five_best_slices():
 def test_the_stronger_side_takes_the_scans_score():
     volume = ramp_volume(np.arange(9.0))
     sides = {Side.LEFT: 0.2, Side.RIGHT: 0.8}
-    seen = {side: detections(volume, {(4, 0): (sure, (0, 0, 1, 1))}, side) for side, sure in sides.items()}
-    assert share_out(0.6, seen) == pytest.approx({Side.LEFT: 0.15, Side.RIGHT: 0.6})
+    by_side = {side: detections(volume, {(4, 0): (sure, (0, 0, 1, 1))}, side) for side, sure in sides.items()}
+    assert share_out(0.6, by_side) == pytest.approx({Side.LEFT: 0.15, Side.RIGHT: 0.6})
 
 
 @pytest.fixture
