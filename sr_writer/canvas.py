@@ -6,9 +6,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mmga.inference.data.findings import Algorithm
 
-WIDTH_PX, LEAST_HEIGHT_PX = 928, 640
+WIDTH_PX = 928
+LEAST_HEIGHT_PX = 640
 MARGIN_PX = 12
-YELLOW, WHITE, GREY = (255, 214, 0), (240, 240, 240), (175, 175, 175)
+YELLOW = (255, 214, 0)
+WHITE = (240, 240, 240)
+GREY = (175, 175, 175)
 CYAN = (0, 230, 255)
 
 Colour = tuple[int, int, int]
@@ -23,6 +26,7 @@ def new_page(title: str, algorithm: Algorithm, *, filled_px: int = 0) -> Image.I
 
 
 def text_height_px(text: str, *, x_px: int, size_px: int = 16) -> int:
+    """Give the height that :func:`write` needs for this text from ``x_px``."""
     return len(_wrap(text, size_px=size_px, width_px=WIDTH_PX - MARGIN_PX - x_px)) * round(size_px * 1.3)
 
 

@@ -13,22 +13,23 @@ def as_comprehensive(sr: Dataset) -> Dataset:
 
     The content needs no change, since a report holds only 2D coordinates. Another class makes another instance, so the
     copy has UIDs of its own. It cites the like copy of its predecessor: that is the one that such a peer was sent.
+    Raises ``ValueError`` for an object of another class.
     """
     if sr.SOPClassUID != Comprehensive3DSRStorage:
         raise ValueError(f"not a Comprehensive 3D SR: its class is {sr.SOPClassUID}")
     plain = deepcopy(sr)
     plain.SOPClassUID = plain.file_meta.MediaStorageSOPClassUID = ComprehensiveSRStorage
-    plain.SOPInstanceUID = plain.file_meta.MediaStorageSOPInstanceUID = _twin(sr.SOPInstanceUID)
-    plain.SeriesInstanceUID = _twin(sr.SeriesInstanceUID)
+    plain.SOPInstanceUID = plain.file_meta.MediaStorageSOPInstanceUID = _uid_of_copy(sr.SOPInstanceUID)
+    plain.SeriesInstanceUID = _uid_of_copy(sr.SeriesInstanceUID)
     for study in plain.get("PredecessorDocumentsSequence", []):
         for series in study.ReferencedSeriesSequence:
-            series.SeriesInstanceUID = _twin(series.SeriesInstanceUID)
+            series.SeriesInstanceUID = _uid_of_copy(series.SeriesInstanceUID)
             for instance in series.ReferencedSOPSequence:
                 instance.ReferencedSOPClassUID = ComprehensiveSRStorage
-                instance.ReferencedSOPInstanceUID = _twin(instance.ReferencedSOPInstanceUID)
+                instance.ReferencedSOPInstanceUID = _uid_of_copy(instance.ReferencedSOPInstanceUID)
     return plain
 
 
-def _twin(uid: str) -> UID:
+def _uid_of_copy(uid: str) -> UID:
     """Peers hold these UIDs, and later reports cite them: the rule must never change."""
     return UID(derived_uid(str(uid), "Comprehensive SR"))

@@ -40,10 +40,12 @@ PRESENCE = {
 }
 
 
-def opinion(scorer: Scorer) -> Code:
+def second_opinion(scorer: Scorer) -> Code:
+    """Give the concept name of a second opinion's score."""
     return Code(f"SCORE-{scorer.upper()}", PRIVATE_SCHEME, f"Second opinion: {scorer} score")
 
 
 def category(suggestion: Suggestion) -> Code:
+    """Give the code of a guideline's category."""
     meaning = wording.ascii_only(f"{suggestion.guideline}: {suggestion.category}")
     return Code(suggestion.category, PRIVATE_SCHEME, meaning[:64])

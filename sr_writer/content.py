@@ -20,14 +20,14 @@ _OBSERVER_UID = "2.25.172457679722337863210844094113124616044"
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 
 
-def key_images(findings: StudyFindings) -> list[ImageRef]:
+def boxed_images(findings: StudyFindings) -> list[ImageRef]:
     """The source images that carry a box, each once."""
     return list(dict.fromkeys(side.lesion.key_slice.image for side in findings.sides.values() if side.lesion))
 
 
 def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
     """The title, as yet without the items under it."""
-    title = codes.DCM.ImagingMeasurementReport if key_images(findings) else concepts.TITLE_WITHOUT_BOX
+    title = codes.DCM.ImagingMeasurementReport if boxed_images(findings) else concepts.TITLE_WITHOUT_BOX
     root = sr.ContainerContentItem(title, is_content_continuous=False, template_id="1500")
     root.ContentSequence = sr.ContentSequence()
     return root
@@ -36,27 +36,27 @@ def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
 def content_items(
     findings: StudyFindings, *, replaces: PredecessorDocument | None, tracking_uids: dict[Side, str]
 ) -> list[sr.ContentItem]:
-    groups = [
-        group
-        for side, finding in findings.sides.items()
-        if finding.lesion and finding.score is not None
-        for group in lesion_groups(side, finding.lesion, score=finding.score, tracking_uid=tracking_uids[side])
-    ]
-    comments = [
-        *([" ".join(wording.replacement(findings, replaces))] if replaces else []),
-        *wording.assumptions(findings),
-        findings.algorithm.notice,
-    ]
-    return [
-        _text(codes.DCM.Impression, wording.impression(findings)),
-        *(_text(codes.DCM.Comment, comment) for comment in comments),
-        *_context(),
-        *([_image_library(key_images(findings)), _container(codes.DCM.ImagingMeasurements, groups)] if groups else []),
-        _evaluations(findings),
-    ]
+    """Give the items under the root, in the order in which a viewer shows them."""
+    items: list[sr.ContentItem] = [_text(codes.DCM.Impression, wording.impression(findings))]
+    if replaces:
+        items.append(_text(codes.DCM.Comment, " ".join(wording.replacement(findings, replaces))))
+    items += [_text(codes.DCM.Comment, assumption) for assumption in wording.assumptions(findings)]
+    items.append(_text(codes.DCM.Comment, findings.algorithm.notice))
+    items += _context()
+
+    groups = []
+    for side, finding in findings.sides.items():
+        if finding.lesion and finding.score is not None:
+            groups += lesion_groups(side, finding.lesion, score=finding.score, tracking_uid=tracking_uids[side])
+    if groups:
+        items.append(_image_library(boxed_images(findings)))
+        items.append(_container(codes.DCM.ImagingMeasurements, groups))
+    items.append(_evaluations(findings))
+    return items
 
 
 def observer() -> sr.ObserverContext:
+    """Give the observer context that names mmga as a device (TID 1002)."""
     device = sr.DeviceObserverIdentifyingAttributes(_OBSERVER_UID, name=MODEL_NAME, manufacturer_name=MANUFACTURER)
     return sr.ObserverContext(codes.DCM.Device, device)
 

@@ -28,7 +28,7 @@ def _coded(side: Side, finding: SideFinding) -> Iterator[sr.ContentItem]:
         volume_ml = round(float(finding.gland_ml), 1)
         yield sr.NumContentItem(codes.SCT.Volume, volume_ml, concepts.MILLILITRE, relationship_type=_CONTAINS)
     for scorer, score in finding.opinions.items():
-        name = concepts.opinion(scorer)
+        name = concepts.second_opinion(scorer)
         yield sr.NumContentItem(name, round(float(score), 3), codes.UCUM.NoUnits, relationship_type=_CONTAINS)
     if finding.lesion:
         yield from _of_lesion(finding.lesion)
@@ -39,21 +39,23 @@ def _of_lesion(lesion: Lesion) -> Iterator[sr.ContentItem]:
         yield sr.CodeContentItem(concepts.CONTRAST, concepts.CONTRAST_STATES[lesion.contrast], _CONTAINS)
     if lesion.change and lesion.measurement:
         yield _difference(lesion.measurement.long_axis_mm, lesion.change)
-    if suggestion := lesion.suggestion:
+    suggestion = lesion.suggestion
+    if suggestion:
         yield sr.CodeContentItem(concepts.CATEGORY, concepts.category(suggestion), _CONTAINS)
         yield sr.TextContentItem(codes.DCM.Recommendation, wording.suggestion(suggestion), _CONTAINS)
 
 
 def _difference(long_axis_mm: float, change: Change) -> sr.NumContentItem:
-    mm, earlier_mm = codes.UCUM.Millimeter, round(float(change.earlier_long_axis_mm), 1)
-    grown_mm = round(round(float(long_axis_mm), 1) - earlier_mm, 1)
+    mm = codes.UCUM.Millimeter
+    prior_mm = round(float(change.earlier_long_axis_mm), 1)
+    grown_mm = round(round(float(long_axis_mm), 1) - prior_mm, 1)
     item = sr.NumContentItem(codes.SCT.DifferenceInSize, grown_mm, mm, relationship_type=_CONTAINS)
+    properties: list[sr.ContentItem] = [
+        sr.NumContentItem(concepts.EARLIER_LONG_AXIS, prior_mm, mm, relationship_type=_PROPERTY),
+        sr.UIDRefContentItem(codes.DCM.StudyInstanceUID, change.study_uid, _PROPERTY),
+    ]
     day = wording.day_of(change)
-    item.ContentSequence = sr.ContentSequence(
-        [
-            sr.NumContentItem(concepts.EARLIER_LONG_AXIS, earlier_mm, mm, relationship_type=_PROPERTY),
-            sr.UIDRefContentItem(codes.DCM.StudyInstanceUID, change.study_uid, _PROPERTY),
-            *([sr.DateContentItem(codes.DCM.StudyDate, day, _PROPERTY)] if day else []),
-        ]
-    )
+    if day:
+        properties.append(sr.DateContentItem(codes.DCM.StudyDate, day, _PROPERTY))
+    item.ContentSequence = sr.ContentSequence(properties)
     return item

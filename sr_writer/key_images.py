@@ -1,4 +1,4 @@
-"""What the Secondary Captures show. Most viewers draw no SR, so each picture has to stand alone."""
+"""What the Secondary Captures show. Most viewers draw no SR, so each image has to stand alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,23 +17,31 @@ from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import locate
 from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU, View, blur_needed_mm, blurred
 
-WHOLE_PX, WHOLE_AT = 512, (MARGIN_PX, 44)
-INSET_PX, INSET_AT = 384, (532, 44)
+WHOLE_PX = 512
+WHOLE_AT = (MARGIN_PX, 44)
+INSET_PX = 384
+INSET_AT = (532, 44)
 _INSET_FIELD_MM = 100
 _BOX_MARGIN_MM = 2.5
-_FACTS_AT_Y, _FOOT_AT_Y = 466, 566
+_MEASUREMENTS_AT_Y = 466
+_FOOT_AT_Y = 566
 _FRAME = (70, 70, 70)
 
 
 @dataclass(frozen=True)
-class Picture:
+class KeyImage:
+    """One finished page, with its caption and the source image that it shows, if any."""
+
     page: Image.Image
     caption: str
     source: ImageRef | None = None
 
 
-def lesion_pictures(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterator[Picture]:
-    """The key slice, then its neighbours from the head down."""
+def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterator[KeyImage]:
+    """Draw the key slice, then its readable neighbours from the head down.
+
+    Raises :class:`UnreadableImageError` if the key slice can no longer be read.
+    """
     key = lesion.key_slice
     key_hu = key.hu()
     blur_mm = blur_needed_mm(key_hu, key.plane)
@@ -53,29 +61,30 @@ def lesion_pictures(findings: StudyFindings, side: Side, lesion: Lesion) -> Iter
             page.paste(panel, corner_px)
         caption = key_caption if is_key else _neighbour_caption(boxed, lesion)
         write(page, caption, (INSET_AT[0], 436), size_px=18, colour=YELLOW if is_key else WHITE)
-        yield Picture(page, f"{caption} ({side} adrenal gland)", boxed.slice.image)
+        yield KeyImage(page, f"{caption} ({side} adrenal gland)", boxed.slice.image)
 
 
-def replacement_picture(findings: StudyFindings, earlier: PredecessorDocument) -> Picture:
+def replacement_image(findings: StudyFindings, predecessor: PredecessorDocument) -> KeyImage:
+    """Draw the page that says that earlier results are replaced, and what changed."""
     page = new_page("EARLIER MMGA RESULTS ARE REPLACED", findings.algorithm)
     y = 80
-    for sentence in wording.replacement(findings, earlier):
+    for sentence in wording.replacement(findings, predecessor):
         y = write(page, sentence, (MARGIN_PX, y), size_px=24) + 12
     y = write(page, "Current result", (MARGIN_PX, y + 24), size_px=24, colour=YELLOW) + 12
     write(page, wording.impression(findings), (MARGIN_PX, y), size_px=22)
-    return Picture(page, "Earlier MMGA results are replaced")
+    return KeyImage(page, "Earlier MMGA results are replaced")
 
 
-def of_one_size(pictures: list[Picture]) -> list[Picture]:
+def of_one_size(key_images: list[KeyImage]) -> list[KeyImage]:
     """Padded with black to the tallest, since some viewers split a series whose images differ in size."""
-    height_px = max((picture.page.height for picture in pictures), default=0)
-    return [replace(each, page=each.page.crop((0, 0, each.page.width, height_px))) for each in pictures]
+    height_px = max((key_image.page.height for key_image in key_images), default=0)
+    return [replace(each, page=each.page.crop((0, 0, each.page.width, height_px))) for each in key_images]
 
 
 def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: bool) -> Image.Image:
     """All that is the same on each slice of one lesion. The page grows to hold its words."""
     (other,) = set(Side) - {side}
-    facts = list(wording.lesion_facts(lesion))
+    measurements = list(wording.measurement_lines(lesion))
     paragraphs = [
         wording.comparison(lesion),
         wording.suggestion(lesion.suggestion) if lesion.suggestion else None,
@@ -83,13 +92,13 @@ def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: 
         shorten(wording.side_summary(other, findings.sides[other]), 240),
     ]
     foot = [paragraph for paragraph in paragraphs if paragraph]
-    facts_px = sum(text_height_px(line, x_px=INSET_AT[0], size_px=18) for line in facts)
-    foot_y = max(_FOOT_AT_Y, _FACTS_AT_Y + facts_px + 28)
+    measurements_px = sum(text_height_px(line, x_px=INSET_AT[0], size_px=18) for line in measurements)
+    foot_y = max(_FOOT_AT_Y, _MEASUREMENTS_AT_Y + measurements_px + 28)
     filled_px = foot_y + sum(text_height_px(paragraph, x_px=MARGIN_PX) + 4 for paragraph in foot)
     title = f"Possible {side.upper()} adrenal lesion: flagged for review"
     page = new_page(title, findings.algorithm, filled_px=filled_px)
-    y = _FACTS_AT_Y
-    for line in facts:
+    y = _MEASUREMENTS_AT_Y
+    for line in measurements:
         y = write(page, line, (INSET_AT[0], y), size_px=18)
     display = f"Window {WIDTH_HU}, level {LEVEL_HU}{', smoothed for noise' if smoothed else ''}"
     write(page, display, (INSET_AT[0], y + 2), colour=GREY)
@@ -101,7 +110,8 @@ def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: 
 
 def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, int]]]:
     """The whole slice, and beside it the inset: twice the scale or more, unless the lesion would not fit."""
-    plane, key_plane = boxed.slice.plane, lesion.key_slice.plane
+    plane = boxed.slice.plane
+    key_plane = lesion.key_slice.plane
     whole = View.of_whole(plane, size_px=WHOLE_PX)
     corners_mm = key_plane.to_patient([lesion.box_px[:2], lesion.box_px[2:]])
     twice_mm = INSET_PX / whole.px_per_mm / 2
@@ -111,15 +121,17 @@ def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, i
 
 
 def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
+    """Give the grey image of a view in colour, with the box, the letters R and L, and a scale bar."""
     panel = grey.convert("RGB")
     pen = ImageDraw.Draw(panel)
     if box_px:
         corners = np.round(view.outline(box_px, margin_mm=_BOX_MARGIN_MM) - 0.5).tolist()
         pen.line([*corners, *corners[:2]], fill=YELLOW, width=2, joint="curve")
-    edge, bar_px = view.size_px - 1, round(20 * view.px_per_mm)
-    for mark, x in (("R", 0), ("L", edge - 24)):
+    edge = view.size_px - 1
+    bar_px = round(20 * view.px_per_mm)
+    for letter, x in (("R", 0), ("L", edge - 24)):
         pen.rectangle((x, edge - 27, x + 24, edge), fill="black")
-        write(panel, mark, (x + 6, edge - 27), size_px=22)
+        write(panel, letter, (x + 6, edge - 27), size_px=22)
     pen.rectangle((0, 0, bar_px + 62, 20), fill="black")
     pen.rectangle((6, 10, 5 + bar_px, 11), fill=WHITE)
     write(panel, "20 mm", (bar_px + 13, 2), size_px=14)
@@ -128,7 +140,7 @@ def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image
 
 
 def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None:
-    """A jaw at each end of each axis, with its stem outwards: no line crosses the lesion."""
+    """Draw a jaw at each end of each axis, with its stem outwards: no line crosses the lesion."""
     pen = ImageDraw.Draw(panel)
     axes = (measured.long_axis_px, measured.long_axis_mm), (measured.short_axis_px, measured.short_axis_mm)
     for line_px, length_mm in axes:
@@ -142,7 +154,8 @@ def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None
                 pen.line(np.round(stroke).tolist(), fill=CYAN, width=2)
         text = f"{length_mm:.0f}"
         size_px = np.array([10 * len(text) + 4, 20])
-        x, y = np.clip(ends[1] + 38 * along - size_px / 2, 22, view.size_px - size_px - 2).round().astype(int).tolist()
+        label_px = ends[1] + 38 * along - size_px / 2
+        x, y = np.clip(label_px, 22, view.size_px - size_px - 2).round().astype(int).tolist()
         pen.rectangle((x, y, x + size_px[0], y + size_px[1]), fill="black")
         write(panel, text, (x + 3, y), colour=CYAN)
 

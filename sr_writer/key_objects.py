@@ -10,6 +10,7 @@ from mmga.sr_writer import wording
 from mmga.sr_writer.content import observer
 from mmga.sr_writer.objects import common_arguments
 from mmga.sr_writer.predecessor import PredecessorDocument, key_slices
+from mmga.sr_writer.slice_reference import each_once
 from mmga.sr_writer.source_datasets import SourceDatasets
 
 
@@ -17,17 +18,16 @@ def key_object_selections(
     findings: StudyFindings, *, series_number: int, replaces: PredecessorDocument | None
 ) -> list[Dataset]:
     """One, if a slice is flagged or was. It cites only the CT, since a destination may take no other result."""
-    marked = key_slices(findings, earlier=replaces).values()
-    slices = list({(facts["sop_instance_uid"], facts["frame"]): facts for facts in marked}.values())
+    slices = each_once(key_slices(findings, predecessor=replaces).values())
     if not slices:
         return []
-    stand_ins = SourceDatasets(slices, study_uid=findings.study_uid)
+    sources = SourceDatasets(slices, study_uid=findings.study_uid)
     changes = wording.replacement(findings, replaces) if replaces else []
     description = " ".join([*changes, wording.impression(findings), findings.algorithm.notice])
     document = ko.KeyObjectSelectionDocument(
-        stand_ins.images,
+        sources.images,
         ko.KeyObjectSelection(
-            codes.DCM.OfInterest, stand_ins.images, observer_device_context=observer(), description=description
+            codes.DCM.OfInterest, sources.images, observer_device_context=observer(), description=description
         ),
         series_instance_uid=generate_uid(None),
         series_number=series_number,
@@ -37,5 +37,5 @@ def key_object_selections(
     for item in document.ContentSequence:
         if item.ValueType == "IMAGE":
             del item.ConceptNameCodeSequence  # TID 2010 allows no purpose of reference.
-    stand_ins.cite_sources(document)
+    sources.cite_sources(document)
     return [document]

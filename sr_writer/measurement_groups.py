@@ -15,11 +15,12 @@ from mmga.sr_writer import concepts, wording
 
 
 def finding_site(side: Side) -> sr.FindingSite:
+    """Give the gland of that side as a finding site."""
     return sr.FindingSite(concepts.GLAND[side], laterality=concepts.LATERALITY[side])
 
 
 def corners(box: Box) -> NDArray[np.float64]:
-    """A closed polyline."""
+    """Give a box as a closed polyline of five (x, y)."""
     x0, y0, x1, y1 = box
     return np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)], np.float64)
 
@@ -58,16 +59,19 @@ def _measurements(lesion: Lesion, score: float) -> Iterator[sr.Measurement]:
         where = sr.CoordinatesForMeasurement("POLYLINE", points_px, _key_image(lesion))
         return sr.Measurement(name, value, unit, referenced_coordinates=[where], **more)
 
-    mm, hu = codes.UCUM.Millimeter, codes.UCUM.HounsfieldUnit
+    mm = codes.UCUM.Millimeter
+    hu = codes.UCUM.HounsfieldUnit
     yield number(codes.DCM.CertaintyOfFinding, _tenths(100 * score), concepts.PERCENT)
-    if not (measured := lesion.measurement):
+    measured = lesion.measurement
+    if not measured:
         if lesion.long_axis_mm is not None and not lesion.unmeasured:
             yield number(codes.SCT.LongAxis, round(lesion.long_axis_mm), mm, derivation=codes.SCT.Estimated)
         return
     yield number(codes.SCT.LongAxis, _tenths(measured.long_axis_mm), mm, measured.long_axis_px)
     yield number(codes.SCT.ShortAxis, _tenths(measured.short_axis_mm), mm, measured.short_axis_px)
     yield number(codes.SCT.Volume, round(float(measured.volume_ml), 2), concepts.MILLILITRE)
-    if density := measured.density:
+    density = measured.density
+    if density:
         yield number(codes.DCM.AttenuationCoefficient, _tenths(density.mean_hu), hu, derivation=codes.SCT.Mean)
         # A name of its own, since viewers show no derivation.
         yield number(codes.DCM.StandardDeviationOfAttenuationCoefficient, _tenths(density.deviation_hu), hu)

@@ -1,4 +1,4 @@
-"""The two main kinds of result object, built by highdicom: the SR, and the Secondary Capture of a picture."""
+"""The two main kinds of result object, built by highdicom: the SR, and the Secondary Capture of a key image."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 from mmga.inference.data.findings import Side, StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.concepts import PRIVATE_SCHEME
-from mmga.sr_writer.content import content_items, key_images, root_item
+from mmga.sr_writer.content import boxed_images, content_items, root_item
 from mmga.sr_writer.equipment import MANUFACTURER, MODEL_NAME, SERIES_DESCRIPTIONS
-from mmga.sr_writer.key_images import Picture
+from mmga.sr_writer.key_images import KeyImage
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import evidence
 
@@ -29,7 +29,7 @@ def structured_report(
             sop_class_uid=image.sop_class_uid,
             sop_instance_uid=image.sop_instance_uid,
         )
-        for image in key_images(findings) or [findings.reference]
+        for image in boxed_images(findings) or [findings.reference]
     ]
     report = sr.Comprehensive3DSR(
         evidence=cited,
@@ -38,7 +38,7 @@ def structured_report(
         series_number=series_number,
         instance_number=1,
         is_complete=True,
-        previous_versions=[_predecessor(replaces)] if replaces else None,
+        previous_versions=[_cited_report(replaces)] if replaces else None,
         **common_arguments(findings),
     )
     # Given the whole tree, highdicom would copy, parse and search it, which takes as long as all the rest of a report.
@@ -50,11 +50,11 @@ def structured_report(
 
 
 def secondary_capture(
-    findings: StudyFindings, picture: Picture, *, series_uid: str, series_number: int, instance_number: int
+    findings: StudyFindings, key_image: KeyImage, *, series_uid: str, series_number: int, instance_number: int
 ) -> Dataset:
     """A Secondary Capture Image (PS3.3 A.8.1). It has no pixel spacing, since its two panels differ in scale."""
     image = sc.SCImage(
-        pixel_array=np.asarray(picture.page),
+        pixel_array=np.asarray(key_image.page),
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
@@ -68,20 +68,20 @@ def secondary_capture(
     image.ConversionType = "WSD"
     image.BodyPartExamined = "ABDOMEN"
     image.BurnedInAnnotation = "NO"  # It asks whether the pixels identify the patient.
-    image.DerivationDescription = picture.caption
+    image.DerivationDescription = key_image.caption
     image.ImageComments = f"{wording.impression(findings)} {findings.algorithm.notice}"
-    if picture.source:
+    if key_image.source:
         source = Dataset()
-        source.ReferencedSOPClassUID = picture.source.sop_class_uid
-        source.ReferencedSOPInstanceUID = picture.source.sop_instance_uid
-        if picture.source.frame:
-            source.ReferencedFrameNumber = picture.source.frame
+        source.ReferencedSOPClassUID = key_image.source.sop_class_uid
+        source.ReferencedSOPInstanceUID = key_image.source.sop_instance_uid
+        if key_image.source.frame:
+            source.ReferencedFrameNumber = key_image.source.frame
         image.SourceImageSequence = [source]
     return image
 
 
 def common_arguments(findings: StudyFindings) -> dict[str, Any]:
-    """What highdicom is told of a new instance of any class."""
+    """Give highdicom's arguments for a new instance of any class, with a new SOP Instance UID."""
     return {
         "sop_instance_uid": generate_uid(None),
         "series_description": SERIES_DESCRIPTIONS[findings.verdict],
@@ -92,10 +92,10 @@ def common_arguments(findings: StudyFindings) -> dict[str, Any]:
     }
 
 
-def _predecessor(earlier: PredecessorDocument) -> Dataset:
+def _cited_report(predecessor: PredecessorDocument) -> Dataset:
     return evidence(
-        study_uid=earlier.study_uid,
-        series_uid=earlier.series_uid,
+        study_uid=predecessor.study_uid,
+        series_uid=predecessor.series_uid,
         sop_class_uid=Comprehensive3DSRStorage,
-        sop_instance_uid=earlier.sop_instance_uid,
+        sop_instance_uid=predecessor.sop_instance_uid,
     )

@@ -7,12 +7,12 @@ from typing import Self
 from pydicom import Dataset
 
 from mmga.inference.data.findings import Side, StudyFindings, Verdict
-from mmga.sr_writer.slice_reference import SliceFacts, facts_of
+from mmga.sr_writer.slice_reference import SourceSlice, describe_slice
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredecessorDocument:
-    """An earlier SR and its verdicts. ``EarlierReport(**json.loads(json.dumps(asdict(it))))`` equals it."""
+    """An earlier SR and its verdicts. Its fields are plain values, which the ledger stores as JSON."""
 
     study_uid: str
     series_uid: str
@@ -22,7 +22,7 @@ class PredecessorDocument:
     right: Verdict
     identity_corrected: bool = False
     """It was filed under a patient ID, issuer or accession number that has since been corrected."""
-    key_slices: dict[str, SliceFacts] = field(default_factory=dict)
+    key_slices: dict[str, SourceSlice] = field(default_factory=dict)
     """By side, where its flags were drawn: that is where their withdrawal is shown."""
 
     @classmethod
@@ -32,8 +32,8 @@ class PredecessorDocument:
         """Describe the ``objects`` that ``build_report`` made from ``findings`` and ``replaces``."""
         report = objects[0]
         standing = {
-            side: facts
-            for side, facts in key_slices(findings, earlier=replaces).items()
+            side: source_slice
+            for side, source_slice in key_slices(findings, predecessor=replaces).items()
             if findings.sides[Side(side)].verdict is not Verdict.NOT_FLAGGED
         }
         return cls(
@@ -51,7 +51,11 @@ class PredecessorDocument:
         return {Side.LEFT: Verdict(self.left), Side.RIGHT: Verdict(self.right)}
 
 
-def key_slices(findings: StudyFindings, *, earlier: PredecessorDocument | None) -> dict[str, SliceFacts]:
+def key_slices(findings: StudyFindings, *, predecessor: PredecessorDocument | None) -> dict[str, SourceSlice]:
     """By side, the slice that is flagged now or, failing that, the one that was."""
-    now = {side.value: facts_of(found.lesion.key_slice) for side, found in findings.sides.items() if found.lesion}
-    return (earlier.key_slices if earlier else {}) | now
+    now = {
+        side.value: describe_slice(finding.lesion.key_slice)
+        for side, finding in findings.sides.items()
+        if finding.lesion
+    }
+    return (predecessor.key_slices if predecessor else {}) | now

@@ -17,7 +17,7 @@ from mmga.sr_writer.equipment import SERIAL_NUMBER, SERIES_DESCRIPTIONS
 from mmga.sr_writer.measurement_groups import corners
 from mmga.sr_writer.objects import common_arguments
 from mmga.sr_writer.predecessor import PredecessorDocument
-from mmga.sr_writer.slice_reference import SliceFacts, facts_of
+from mmga.sr_writer.slice_reference import SourceSlice, describe_slice, each_once
 from mmga.sr_writer.source_datasets import SourceDatasets, decimals
 from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU
 
@@ -29,7 +29,7 @@ _OWN_TO_A_SLICE = ("sop_instance_uid", "frame")
 
 @dataclass(frozen=True)
 class _Annotation:
-    on: SliceFacts
+    on: SourceSlice
     side: Side
     text: str
     box_px: Box | None = None
@@ -40,45 +40,57 @@ def presentation_states(
 ) -> list[Dataset]:
     """One for all slices that are displayed alike: a state overrides its images' rescale with a single one."""
     alike: dict[tuple[object, ...], list[_Annotation]] = {}
-    for mark in _marks(findings, replaces):
-        display = tuple(value for name, value in sorted(mark.on.items()) if name not in _OWN_TO_A_SLICE)
-        alike.setdefault(display, []).append(mark)
+    for annotation in _annotations(findings, replaces):
+        display = tuple(value for name, value in sorted(annotation.on.items()) if name not in _OWN_TO_A_SLICE)
+        alike.setdefault(display, []).append(annotation)
     series_uid = generate_uid(None)
     return [
-        _state(findings, marks, series_uid=series_uid, series_number=series_number, instance_number=number)
-        for number, marks in enumerate(alike.values(), start=1)
+        _state(findings, annotations, series_uid=series_uid, series_number=series_number, instance_number=number)
+        for number, annotations in enumerate(alike.values(), start=1)
     ]
 
 
-def _marks(findings: StudyFindings, replaces: PredecessorDocument | None) -> Iterator[_Annotation]:
+def _annotations(findings: StudyFindings, replaces: PredecessorDocument | None) -> Iterator[_Annotation]:
     for side, finding in findings.sides.items():
-        if lesion := finding.lesion:
+        lesion = finding.lesion
+        if lesion:
             for boxed in (BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.above, *lesion.below):
                 if boxed.box_px:
-                    yield _Annotation(facts_of(boxed.slice), side, wording.label(side, lesion), boxed.box_px)
-        elif replaces and (boxed_before := replaces.key_slices.get(side)):
-            yield _Annotation(boxed_before, side, wording.fate_of_flag(side, finding.verdict))
+                    yield _Annotation(describe_slice(boxed.slice), side, wording.label(side, lesion), boxed.box_px)
+        elif replaces and side in replaces.key_slices:
+            yield _Annotation(replaces.key_slices[side], side, wording.fate_of_flag(side, finding.verdict))
 
 
 def _state(
-    findings: StudyFindings, marks: list[_Annotation], *, series_uid: str, series_number: int, instance_number: int
+    findings: StudyFindings,
+    annotations: list[_Annotation],
+    *,
+    series_uid: str,
+    series_number: int,
+    instance_number: int,
 ) -> Dataset:
-    slices = list({(mark.on["sop_instance_uid"], mark.on["frame"]): mark.on for mark in marks}.values())
-    stand_ins, first = SourceDatasets(slices, study_uid=findings.study_uid), slices[0]
+    slices = each_once(annotation.on for annotation in annotations)
+    sources = SourceDatasets(slices, study_uid=findings.study_uid)
+    first = slices[0]
     layer = pr.GraphicLayer("MMGA", 1, display_color=CIELabColor.from_rgb(*YELLOW))
-    annotations = [
-        _annotation(image, [mark for mark in marks if mark.on == facts], layer, findings.algorithm.notice)
-        for facts, image in zip(slices, stand_ins.images, strict=True)
+    graphics = [
+        _graphic_annotation(
+            image,
+            [annotation for annotation in annotations if annotation.on == source_slice],
+            layer,
+            findings.algorithm.notice,
+        )
+        for source_slice, image in zip(slices, sources.images, strict=True)
     ]
     state = pr.GrayscaleSoftcopyPresentationState(
-        stand_ins.images,
+        sources.images,
         series_instance_uid=series_uid,
         series_number=series_number,
         instance_number=instance_number,
         device_serial_number=SERIAL_NUMBER,
         content_label="MMGA",
         content_description=SERIES_DESCRIPTIONS[findings.verdict],
-        graphic_annotations=annotations,
+        graphic_annotations=graphics,
         graphic_layers=[layer],
         modality_lut_transformation=ModalityLUTTransformation(first["intercept"], first["slope"], "HU"),
         voi_lut_transformations=[pr.SoftcopyVOILUTTransformation(LEVEL_HU, WIDTH_HU)],
@@ -88,14 +100,17 @@ def _state(
     (area,) = state.DisplayedAreaSelectionSequence
     del area.PresentationPixelAspectRatio  # highdicom's is always square.
     area.PresentationPixelSpacing = decimals(first["row_spacing_mm"], first["column_spacing_mm"])
-    stand_ins.cite_sources(state)
+    sources.cite_sources(state)
     return state
 
 
-def _annotation(image: Dataset, marks: list[_Annotation], layer: pr.GraphicLayer, notice: str) -> pr.GraphicAnnotation:
+def _graphic_annotation(
+    image: Dataset, annotations: list[_Annotation], layer: pr.GraphicLayer, notice: str
+) -> pr.GraphicAnnotation:
     size_px = image.Columns, image.Rows
-    boxes = [np.clip(corners(mark.box_px), 0, size_px) for mark in marks if mark.box_px]
-    texts = [*((mark.text, _TEXT_AT[mark.side]) for mark in marks), (notice, _NOTICE_AT)]
+    boxes = [np.clip(corners(annotation.box_px), 0, size_px) for annotation in annotations if annotation.box_px]
+    texts = [(annotation.text, _TEXT_AT[annotation.side]) for annotation in annotations]
+    texts.append((notice, _NOTICE_AT))
     return pr.GraphicAnnotation(
         [image],
         layer,

@@ -1,7 +1,6 @@
 """A study's findings in, its result objects out."""
 
 from collections.abc import Collection
-from typing import Literal
 
 from highdicom import SOPClass
 from pydicom import Dataset
@@ -9,8 +8,9 @@ from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 
 from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.common.process import frozen_gc
+from mmga.conf.destinations import Extra
 from mmga.inference.data.findings import Side, StudyFindings
-from mmga.sr_writer.key_images import Picture, lesion_pictures, of_one_size, replacement_picture
+from mmga.sr_writer.key_images import KeyImage, lesion_images, of_one_size, replacement_image
 from mmga.sr_writer.key_objects import key_object_selections
 from mmga.sr_writer.objects import secondary_capture, structured_report
 from mmga.sr_writer.predecessor import PredecessorDocument
@@ -18,21 +18,19 @@ from mmga.sr_writer.presentation_state import presentation_states
 from mmga.sr_writer.segmentation import segmentations
 from mmga.sr_writer.source import read_identity
 
-Extra = Literal["gsps", "kos", "seg"]
-"""A presentation state, a Key Object Selection, a Segmentation."""
-
 _FIRST_SERIES_NUMBER = 9001
 
 
 def build_report(
     findings: StudyFindings, *, replaces: PredecessorDocument | None = None, extras: Collection[Extra] = ()
 ) -> list[Dataset]:
-    """The SR, its images, then the extras that apply, with file meta and new UIDs. A skipped study has none.
+    """Give the SR, its images, then the extras that apply, with file meta and new UIDs. A skipped study has none.
 
-    The files of ``findings.reference`` and of each lesion's slices must still exist.
+    ``replaces`` is the report that this one supersedes. ``extras`` may name a presentation state ("gsps"), a Key Object
+    Selection ("kos") and a Segmentation ("seg").
 
-    >>> for result in build_report(findings):  # doctest: +SKIP
-    ...     result.save_as(f"{result.SOPInstanceUID}.dcm", enforce_file_format=True)
+    The files of ``findings.reference`` and of each key slice must still exist. Otherwise this raises ``OSError`` or
+    :class:`UnreadableImageError`.
     """
     if findings.skipped:
         return []
@@ -41,8 +39,8 @@ def build_report(
     tracking_uids: dict[Side, str] = {side: generate_uid(None) for side in Side}
     objects = [structured_report(findings, series_number=number, replaces=replaces, tracking_uids=tracking_uids)]
     objects += [
-        secondary_capture(findings, picture, series_uid=series_uid, series_number=number + 1, instance_number=index)
-        for index, picture in enumerate(_pictures(findings, replaces), start=1)
+        secondary_capture(findings, key_image, series_uid=series_uid, series_number=number + 1, instance_number=index)
+        for index, key_image in enumerate(_key_images(findings, replaces), start=1)
     ]
     if "gsps" in extras:
         objects += presentation_states(findings, series_number=number + 100, replaces=replaces)
@@ -65,10 +63,13 @@ def warm_up() -> None:
     SOPClass(uid, uid, 1, uid, SecondaryCaptureImageStorage, 1, "OT")
 
 
-def _pictures(findings: StudyFindings, replaces: PredecessorDocument | None) -> list[Picture]:
+def _key_images(findings: StudyFindings, replaces: PredecessorDocument | None) -> list[KeyImage]:
     """What matters most comes first, since a viewer opens a series at its first image."""
-    notices = [replacement_picture(findings, replaces)] if replaces else []
-    runs = [
-        list(lesion_pictures(findings, side, found.lesion)) for side, found in findings.sides.items() if found.lesion
-    ]
-    return of_one_size([*notices, *(run[0] for run in runs), *(picture for run in runs for picture in run[1:])])
+    leading = [replacement_image(findings, replaces)] if replaces else []
+    neighbours = []
+    for side, finding in findings.sides.items():
+        if finding.lesion:
+            key, *others = lesion_images(findings, side, finding.lesion)
+            leading.append(key)
+            neighbours += others
+    return of_one_size(leading + neighbours)

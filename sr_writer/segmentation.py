@@ -15,7 +15,7 @@ from mmga.sr_writer import concepts, wording
 from mmga.sr_writer.canvas import YELLOW
 from mmga.sr_writer.equipment import MODEL_NAME, SERIAL_NUMBER
 from mmga.sr_writer.objects import common_arguments
-from mmga.sr_writer.slice_reference import facts_of
+from mmga.sr_writer.slice_reference import describe_slice
 from mmga.sr_writer.source import read_sound
 from mmga.sr_writer.source_datasets import SourceDatasets, decimals
 
@@ -30,9 +30,9 @@ _INHERITED = (
 def segmentations(findings: StudyFindings, *, series_number: int, tracking_uids: dict[Side, str]) -> list[Dataset]:
     """A series for each outlined lesion, since the two sides may come from different series."""
     return [
-        _segmentation(findings, side, found.lesion, series_number=number, tracking_uid=tracking_uids[side])
-        for number, (side, found) in enumerate(findings.sides.items(), start=series_number)
-        if found.lesion and _drawn(found.lesion)
+        _segmentation(findings, side, finding.lesion, series_number=number, tracking_uid=tracking_uids[side])
+        for number, (side, finding) in enumerate(findings.sides.items(), start=series_number)
+        if finding.lesion and _drawn(finding.lesion)
     ]
 
 
@@ -44,13 +44,13 @@ def _segmentation(
     findings: StudyFindings, side: Side, lesion: Lesion, *, series_number: int, tracking_uid: str
 ) -> Dataset:
     outline = _drawn(lesion)
-    stand_ins = SourceDatasets([facts_of(each.slice) for each in outline], study_uid=findings.study_uid)
+    sources = SourceDatasets([describe_slice(each.slice) for each in outline], study_uid=findings.study_uid)
     shared = _shared_header(lesion)
-    for image, outlined in zip(stand_ins.images, outline, strict=True):
+    for image, outlined in zip(sources.images, outline, strict=True):
         image.update(shared)
         image.ImagePositionPatient = decimals(*outlined.slice.plane.origin_mm)
     segmentation = seg.Segmentation(
-        stand_ins.images,
+        sources.images,
         np.stack([outlined.mask for outlined in outline]),
         "BINARY",
         [_segment(side, lesion, findings.algorithm, tracking_uid)],
@@ -63,12 +63,12 @@ def _segmentation(
         **common_arguments(findings),
     )
     segmentation.ImageComments = f"{wording.impression(findings)} {findings.algorithm.notice}"
-    stand_ins.cite_sources(segmentation)
+    sources.cite_sources(segmentation)
     return segmentation
 
 
 def _shared_header(lesion: Lesion) -> Dataset:
-    """The key slice speaks for all, whose orientations may differ by rounding."""
+    """The key slice's values are used for all slices, whose orientations may differ by rounding."""
     key = lesion.key_slice
     header = read_sound(key.image.path, _INHERITED)
     header.pop("SpecificCharacterSet", None)

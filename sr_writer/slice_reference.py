@@ -8,7 +8,7 @@ from mmga.inference.data.study import Slice
 from mmga.inference.dicom.slices import DicomSlice
 
 
-class SliceFacts(TypedDict):
+class SourceSlice(TypedDict):
     """Plain values, since the ledger stores them as JSON."""
 
     series_uid: str
@@ -23,11 +23,12 @@ class SliceFacts(TypedDict):
     intercept: float
 
 
-def facts_of(source: Slice) -> SliceFacts:
-    image, plane = source.image, source.plane
-    # A slice that is not from a file holds its HU as they are.
-    slope, intercept = (source.rescale.slope, source.rescale.intercept) if isinstance(source, DicomSlice) else (1, 0)
-    return SliceFacts(
+def describe_slice(source: Slice) -> SourceSlice:
+    """Give the values that cite this slice and say how it is displayed."""
+    image = source.image
+    plane = source.plane
+    rescale = source.rescale if isinstance(source, DicomSlice) else None  # One from memory holds its HU as they are.
+    return SourceSlice(
         series_uid=image.series_uid,
         sop_class_uid=image.sop_class_uid,
         sop_instance_uid=image.sop_instance_uid,
@@ -36,6 +37,12 @@ def facts_of(source: Slice) -> SliceFacts:
         columns=plane.columns,
         row_spacing_mm=round(math.hypot(*plane.row_step_mm), 6),
         column_spacing_mm=round(math.hypot(*plane.column_step_mm), 6),
-        slope=slope,
-        intercept=intercept,
+        slope=rescale.slope if rescale else 1,
+        intercept=rescale.intercept if rescale else 0,
     )
+
+
+def each_once(slices: Iterable[SourceSlice]) -> list[SourceSlice]:
+    """Give them without repeats of the same instance and frame."""
+    by_image = {(each["sop_instance_uid"], each["frame"]): each for each in slices}
+    return list(by_image.values())

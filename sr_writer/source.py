@@ -66,8 +66,11 @@ def evidence(*, study_uid: str, series_uid: str, sop_class_uid: str, sop_instanc
 
 def read_sound(path: Path, keywords: tuple[str, ...]) -> Dataset:
     """The attributes that have a value and can be written again: a damaged one must not cost the report."""
-    header, sound, trial = read_attributes(path, keywords), Dataset(), DicomBytesIO()
-    trial.is_little_endian, trial.is_implicit_VR = True, False
+    header = read_attributes(path, keywords)
+    sound = Dataset()
+    trial = DicomBytesIO()
+    trial.is_little_endian = True
+    trial.is_implicit_VR = False
     for raw in header.elements():
         with suppress(Exception):  # pydicom has no one class for damage.
             if isinstance(raw, RawDataElement) and raw.VR != "UN":

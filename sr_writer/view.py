@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from mmga.inference.data.geometry import Box, Image, Plane
 
-LEVEL_HU, WIDTH_HU = 40, 400
+LEVEL_HU = 40
+WIDTH_HU = 400
 _READABLE_NOISE_HU = 22
 _BLUR_PX_PER_HU = 0.035
 _MOST_BLUR_MM = 1.2
@@ -26,6 +27,7 @@ class View:
 
     @classmethod
     def of_whole(cls, plane: Plane, *, size_px: int) -> Self:
+        """Give the smallest view that holds the whole slice."""
         sides_mm = np.array([plane.column_step_mm, plane.row_step_mm]) * [[plane.columns], [plane.rows]]
         field_mm = np.abs(sides_mm @ _screen_axes(plane).T).sum(axis=0).max()
         return cls(plane, np.array(plane.centre_mm), float(field_mm), size_px)
@@ -42,10 +44,12 @@ class View:
     def outline(self, box_px: Box, *, margin_mm: float) -> NDArray[np.float64]:
         """The four shown corners of a source box, each side moved out by a margin."""
         margin_px = margin_mm / _spacing_mm(self.plane)
-        (x0, y0), (x1, y1) = box_px[:2] - margin_px, box_px[2:] + margin_px
+        x0, y0 = box_px[:2] - margin_px
+        x1, y1 = box_px[2:] + margin_px
         return self.from_source([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
 
     def show(self, hu: Image) -> NDArray[np.uint8]:
+        """Give the slice's HU as this view's grey pixels."""
         # OpenCV puts a pixel's centre at its index, and a Plane puts it half a pixel further.
         origin, along_x, along_y = self.from_source([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]) - 0.5
         matrix = np.column_stack([along_x - origin, along_y - origin, origin])
@@ -56,7 +60,8 @@ class View:
 
 def blur_needed_mm(hu: Image, plane: Plane) -> float:
     """The Gaussian sigma that makes soft tissue readable through noise, such as a bone kernel's. 0 if it is."""
-    left, right = hu[::4, :-2], hu[::4, 2:]
+    left = hu[::4, :-2]
+    right = hu[::4, 2:]
     soft = np.abs((left + right) / 2 - LEVEL_HU) < WIDTH_HU / 2
     if not soft.any():
         return 0.0
@@ -68,6 +73,7 @@ def blur_needed_mm(hu: Image, plane: Plane) -> float:
 
 
 def blurred(hu: Image, plane: Plane, *, sigma_mm: float) -> Image:
+    """Give the slice smoothed by a Gaussian. With a sigma of 0 it stays as it is."""
     if not sigma_mm:
         return hu
     sigma_x, sigma_y = sigma_mm / _spacing_mm(plane)

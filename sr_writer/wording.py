@@ -36,6 +36,7 @@ def side_summary(side: Side, finding: SideFinding) -> str:
 
 
 def lesion_name(side: Side) -> str:
+    """Give the name under which viewers list that side's lesion."""
     return f"Possible {side} adrenal lesion"
 
 
@@ -44,15 +45,16 @@ def label(side: Side, lesion: Lesion) -> str:
     return _sentence(f"{lesion_name(side)}, {_size(lesion)}")
 
 
-def lesion_facts(lesion: Lesion) -> Iterator[str]:
+def measurement_lines(lesion: Lesion) -> Iterator[str]:
     """Short lines, for the space beside an image."""
     measured = lesion.measurement
     yield _phrase(_size(lesion) + (f", {_millilitres(measured.volume_ml)}" if measured else ""))
-    if measured and (density := measured.density):
+    density = measured.density if measured else None
+    if density:
         yield f"Mean {round(density.mean_hu)} HU, SD {density.deviation_hu:.0f} HU, {density.fat_share:.0%} fat"
     elif measured:
         yield "Too small to give a density"
-    if lesion.contrast or (measured and measured.density):
+    if lesion.contrast or density:
         yield f"Scan: {_CONTRAST[lesion.contrast]}"
 
 
@@ -68,21 +70,27 @@ def basis(finding: SideFinding, algorithm: Algorithm) -> str:
 
 
 def comparison(lesion: Lesion) -> str | None:
-    """Of the whole millimetres that are shown, so that the sum holds. An estimate is compared with nothing."""
+    """Give the sentence on the change since a prior study, or None if there is no such study.
+
+    It compares the whole millimetres that are shown, so that the sum holds. An estimate is compared with nothing.
+    """
     if not lesion.change:
         return None
     if not lesion.measurement:
-        return _sentence(f"the long axis {_earlier(lesion.change)}")
+        return _sentence(f"the long axis {_prior_size(lesion.change)}")
     grown_mm = round(lesion.measurement.long_axis_mm) - round(lesion.change.earlier_long_axis_mm)
-    now = f"{abs(grown_mm)} mm {'longer' if grown_mm > 0 else 'shorter'}" if grown_mm else "the same"
-    return _sentence(f"the long axis {_earlier(lesion.change)}, and is now {now}, if it is the same lesion")
+    direction = "longer" if grown_mm > 0 else "shorter"
+    now = f"{abs(grown_mm)} mm {direction}" if grown_mm else "the same"
+    return _sentence(f"the long axis {_prior_size(lesion.change)}, and is now {now}, if it is the same lesion")
 
 
 def suggestion(suggested: Suggestion) -> str:
+    """Give a guideline's suggestion, with the guideline's name."""
     return _sentence(f"suggestion ({suggested.guideline}): {suggested.text}")
 
 
 def day_of(change: Change) -> date | None:
+    """Give the date of the prior study, or None if it is no valid date."""
     try:
         return datetime.strptime(change.study_date, "%Y%m%d").date()
     except ValueError:
@@ -90,22 +98,24 @@ def day_of(change: Change) -> date | None:
 
 
 def operating_point(algorithm: Algorithm) -> str:
+    """Give the point's name and its threshold."""
     name = algorithm.operating_point if isinstance(algorithm.operating_point, str) else "custom"
     return f"Operating point {name}, threshold {algorithm.threshold:.3f}"
 
 
 def assumptions(findings: StudyFindings) -> list[str]:
+    """Give a sentence for each thing that had to be assumed to read the images."""
     return [_sentence(assumption) for assumption in findings.assumptions]
 
 
-def replacement(findings: StudyFindings, earlier: PredecessorDocument) -> list[str]:
+def replacement(findings: StudyFindings, predecessor: PredecessorDocument) -> list[str]:
     """That the earlier results no longer hold, and what changed."""
     sentences = ["This report replaces all earlier MMGA reports and images of this study."]
-    if earlier.identity_corrected:
+    if predecessor.identity_corrected:
         sentences.append(
             "The patient or order details were corrected: earlier results may be filed under the old ones."
         )
-    for side, before in earlier.verdicts.items():
+    for side, before in predecessor.verdicts.items():
         now = findings.sides[side].verdict
         if before is Verdict.FLAGGED and now is not Verdict.FLAGGED:
             sentences.append(fate_of_flag(side, now))
@@ -121,7 +131,7 @@ def fate_of_flag(side: Side, now: Verdict) -> str:
 
 
 def ascii_only(text: str) -> str:
-    """These are the only characters that every source's character set holds."""
+    """Give the text in ASCII: these are the only characters that every source's character set holds."""
     return text.translate(_SPELT_OUT).encode("ascii", "replace").decode()
 
 
@@ -135,14 +145,16 @@ def _clause(side: Side, finding: SideFinding) -> str:
 
 def _in_brief(lesion: Lesion) -> Iterator[str]:
     yield _size(lesion)
-    if lesion.measurement and (density := lesion.measurement.density):
+    density = lesion.measurement.density if lesion.measurement else None
+    if density:
         yield f"{round(density.mean_hu)} HU ({_CONTRAST[lesion.contrast]})"  # HU alone would be read as unenhanced.
     if lesion.change:
-        yield _earlier(lesion.change)
+        yield _prior_size(lesion.change)
 
 
 def _size(lesion: Lesion) -> str:
-    if measured := lesion.measurement:
+    measured = lesion.measurement
+    if measured:
         return f"{measured.long_axis_mm:.0f} x {measured.short_axis_mm:.0f} mm"
     if lesion.unmeasured:
         return f"not measured, as {lesion.unmeasured}"
@@ -151,13 +163,15 @@ def _size(lesion: Lesion) -> str:
     return f"about {lesion.long_axis_mm:.0f} mm (estimated from its box)"
 
 
-def _earlier(change: Change) -> str:
+def _prior_size(change: Change) -> str:
     day = day_of(change)
-    return f"was {change.earlier_long_axis_mm:.0f} mm {f'on {day}' if day else 'in an earlier study'}"
+    when = f"on {day}" if day else "in an earlier study"
+    return f"was {change.earlier_long_axis_mm:.0f} mm {when}"
 
 
 def _millilitres(volume_ml: float) -> str:
-    return f"{volume_ml:.{1 if volume_ml >= 1 else 2}f} ml"
+    decimals = 1 if volume_ml >= 1 else 2
+    return f"{volume_ml:.{decimals}f} ml"
 
 
 def _phrase(text: str) -> str:

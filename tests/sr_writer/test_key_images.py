@@ -11,14 +11,14 @@ from mmga.inference.data.findings import BoxedSlice, Side
 from mmga.inference.data.geometry import Plane
 from mmga.inference.data.study import UnreadableImageError
 from mmga.sr_writer.canvas import CYAN, YELLOW
-from mmga.sr_writer.key_images import INSET_AT, INSET_PX, WHOLE_AT, WHOLE_PX, lesion_pictures
+from mmga.sr_writer.key_images import INSET_AT, INSET_PX, WHOLE_AT, WHOLE_PX, lesion_images
 from support.findings import NoduleSlice, flagged, measured, study_findings
 
 FAT_GREY = 38  # -100 HU in a window of 400 about 40
 
 
 def pictures(source, left):
-    return list(lesion_pictures(study_findings(source, left), Side.LEFT, left.lesion))
+    return list(lesion_images(study_findings(source, left), Side.LEFT, left.lesion))
 
 
 def panels(picture):

@@ -7,7 +7,7 @@ from pydicom.sr.codedict import codes
 
 from mmga.inference.data.measurements import Contrast
 from mmga.sr_writer.report import build_report
-from mmga.sr_writer.wording import comparison, impression, lesion_facts
+from mmga.sr_writer.wording import comparison, impression, measurement_lines
 from support.findings import CHANGE, CLEAR, flagged, measured, study_findings, with_lesion
 from support.peers import dciodvfy
 from support.results import code, descendants, named, stored, texts
@@ -92,7 +92,11 @@ def test_a_density_never_stands_without_the_contrast(source, left, contrast, wor
     said = impression(study_findings(source, left))
 
     assert said.startswith(f"{LEAD}24 x 18 mm, 32 HU ({words}), was 20 mm on 2024-01-05; right")
-    assert list(lesion_facts(left.lesion)) == ["24 x 18 mm, 5.3 ml", "Mean 32 HU, SD 14 HU, 3% fat", f"Scan: {words}"]
+    assert list(measurement_lines(left.lesion)) == [
+        "24 x 18 mm, 5.3 ml",
+        "Mean 32 HU, SD 14 HU, 3% fat",
+        f"Scan: {words}",
+    ]
 
 
 def test_a_lesion_without_a_density_gets_none(source, left):

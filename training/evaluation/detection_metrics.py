@@ -1,5 +1,6 @@
 """The figures of an evaluation, each with an interval from resampling the patients."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -38,15 +39,16 @@ class Measures:
         resampler = Resampler(outcomes)
         self._figure = resampler.figure
         self._real = [outcome for outcome in outcomes if outcome.as_scanned]
-        self._all = outcomes = [outcome for outcome in outcomes if not outcome.as_scanned]
-        self._measuring = MeasuringFigures(outcomes, resampler)
+        self._all = [outcome for outcome in outcomes if not outcome.as_scanned]
+        self._measuring = MeasuringFigures(self._all, resampler)
         self._thresholds = thresholds
-        self._points_a = {name: tuning.thresholds.A for name, tuning in scorers.items()}
-        self._covered = [outcome for outcome in outcomes if outcome.covered]
-        self._sides = [(outcome, side) for outcome in outcomes for side in outcome.sides]
+        self._points_a = {name: calibration.thresholds.A for name, calibration in scorers.items()}
+        self._covered = [outcome for outcome in self._all if outcome.covered]
+        self._sides = [(outcome, side) for outcome in self._all for side in outcome.sides]
         self._whole = [(outcome, side) for outcome, side in self._sides if side.truth.shown is Shown.WHOLE]
 
     def sections(self) -> dict[str, dict[str, Figure]]:
+        """Give every figure, by section title and name."""
         return {
             **({"Real scans as they are, with nothing simulated": self._real_scans()} if self._real else {}),
             "Scan AUC": self._aucs(),
@@ -58,9 +60,9 @@ class Measures:
             "Sensitivity at point A": self._sensitivities(),
             **self._measuring.sections(),
             "Slices of interest": {
-                "IoU with the glands' slices": self._figure((it, it.range_iou) for it in self._covered),
-                "Left delta": self._figure((it, it.left_delta) for it in self._covered),
-                "Right delta": self._figure((it, it.right_delta) for it in self._covered),
+                "IoU with the glands' slices": self._figure((case, case.range_iou) for case in self._covered),
+                "Left delta": self._figure((case, case.left_delta) for case in self._covered),
+                "Right delta": self._figure((case, case.right_delta) for case in self._covered),
             },
         }
 
@@ -70,34 +72,34 @@ class Measures:
         for scorer, threshold in self._points_a.items():
             scores[SCORERS[scorer]] = [outcome.score(threshold, scorer) for outcome in self._covered]
         for name in ("union", "intersection", "majority"):
-            votes = [max(VOTERS[name](side.votes).sum() for side in it.sides) for it in self._covered]
+            votes = [max(VOTERS[name](side.votes).sum() for side in case.sides) for case in self._covered]
             scores[f"{name.capitalize()} vote"] = votes
         return [outcome.abnormal for outcome in self._covered], scores
 
     def risk_against_coverage(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """As ever more doubt is allowed: the share of the candidates called clear, and the share of those that err."""
-        missed = [
-            bool(side.truth.lesion) for _, side in sorted(self._candidates(), key=lambda pair: pair[1].entropy_ml)
-        ]
+        """As the limit on entropy rises: the share of the candidates called clear, and the share of those that err."""
+        surest_first = sorted((side for _, side in self._candidates()), key=lambda side: side.entropy_ml)
+        missed = [bool(side.truth.lesion) for side in surest_first]
         cleared = np.arange(1.0, len(missed) + 1)
         return cleared / max(len(missed), 1), np.cumsum(missed) / cleared
 
     def counts(self) -> dict[str, dict[str, list[int]]]:
         """For each voter, on slices and on scans: true and false positives, false and true negatives."""
 
-        def confusion(said: Sequence[bool], truth: Sequence[bool]) -> list[int]:
-            return np.bincount(3 - 2 * np.array(said, int) - np.array(truth, int), minlength=4).tolist()  # type: ignore
+        def confusion(voted: Sequence[bool], truth: Sequence[bool]) -> list[int]:
+            pairs = Counter(zip(map(bool, voted), map(bool, truth), strict=True))
+            return [pairs[True, True], pairs[True, False], pairs[False, True], pairs[False, False]]
 
         sides = [side for outcome in self._covered for side in outcome.sides]
         return {
             name: {
                 "slices": confusion(
-                    [said for side in sides for said in voter(side.votes)],
+                    [voted for side in sides for voted in voter(side.votes)],
                     [truth for side in sides for truth in side.lesion_levels],
                 ),
                 "scans": confusion(
-                    [any(voter(side.votes).any() for side in it.sides) for it in self._covered],
-                    [it.abnormal for it in self._covered],
+                    [any(voter(side.votes).any() for side in case.sides) for case in self._covered],
+                    [case.abnormal for case in self._covered],
                 ),
             }
             for name, voter in VOTERS.items()
@@ -109,54 +111,59 @@ class Measures:
             name: self._figure(zip(self._covered, zip(truth, each, strict=True), strict=True), _auc)
             for name, each in scores.items()
         }
-        a = self._thresholds.A
+        point_a = self._thresholds.A
         groups = {
-            "spine protocols": [it for it in self._covered if it.spine],
-            "abdominal protocols": [it for it in self._covered if not it.spine],
-            "patients with people's masks": [it for it in self._covered if not it.model_labelled],
+            "spine protocols": [case for case in self._covered if case.spine],
+            "abdominal protocols": [case for case in self._covered if not case.spine],
+            "patients with people's masks": [case for case in self._covered if not case.model_labelled],
             "with the scans that miss part or all of a gland": self._all,
         }
         for name, group in groups.items():
-            figures[f"{SERVED}, {name}"] = self._figure(((it, (it.abnormal, it.score(a))) for it in group), _auc)
+            figures[f"{SERVED}, {name}"] = self._figure(
+                ((case, (case.abnormal, case.score(point_a))) for case in group), _auc
+            )
 
-        def at_worst(it: CaseResult) -> float:
-            if it.assessed(a) or (it.abnormal and it.score(a) >= a):
-                return it.score(a)
-            return -1 if it.abnormal else 2
+        def at_worst(case: CaseResult) -> float:
+            if case.assessed(point_a) or (case.abnormal and case.score(point_a) >= point_a):
+                return case.score(point_a)
+            return -1 if case.abnormal else 2
 
-        rows = ((it, (it.abnormal, at_worst(it))) for it in self._covered)
+        rows = ((case, (case.abnormal, at_worst(case))) for case in self._covered)
         figures[f"{SERVED}, with every not_assessed as the worst error"] = self._figure(rows, _auc)
         return figures
 
     def _point(self, threshold: float) -> dict[str, Figure]:
-        normal = [(it, {side.verdict(threshold) for side in it.sides}) for it in self._covered if not it.abnormal]
+        normal = [
+            (case, {side.verdict(threshold) for side in case.sides}) for case in self._covered if not case.abnormal
+        ]
         sensitivity, specificity = self._rates(self._whole, self._covered, threshold)
         figures = {
             "Sensitivity, on the correct side": sensitivity,
             "Specificity": specificity,
-            "Normal scans flagged": self._figure((it, Verdict.FLAGGED in verdicts) for it, verdicts in normal),
+            "Normal scans flagged": self._figure((case, Verdict.FLAGGED in verdicts) for case, verdicts in normal),
         }
-        rows = [(it, (it.abnormal, it.score(threshold) >= threshold)) for it in self._covered]
+        rows = [(case, (case.abnormal, case.score(threshold) >= threshold)) for case in self._covered]
         for name, flagged in (("PPV", True), ("NPV", False)):
             figures[f"{name} at {PREVALENCE:.0%} prevalence"] = self._figure(rows, _predictive_value(flagged=flagged))
         return figures
 
     def _scorers(self) -> dict[str, Figure]:
         figures: dict[str, Figure] = {}
-        for scorer, a in self._points_a.items():
-            sensitivity, specificity = self._rates(self._whole, self._covered, a, scorer)
+        for scorer, point_a in self._points_a.items():
+            sensitivity, specificity = self._rates(self._whole, self._covered, point_a, scorer)
             figures |= {f"{SCORERS[scorer]}, sensitivity": sensitivity, f"{SCORERS[scorer]}, specificity": specificity}
         return figures
 
     def _real_scans(self) -> dict[str, Figure]:
-        a, sides = self._thresholds.A, [(it, side) for it in self._real for side in it.sides]
-        sensitivity, specificity = self._rates(sides, self._real, a)
+        point_a = self._thresholds.A
+        sides = [(case, side) for case in self._real for side in case.sides]
+        sensitivity, specificity = self._rates(sides, self._real, point_a)
         return {
-            "Scan AUC": self._figure(((it, (it.abnormal, it.score(a))) for it in self._real), _auc),
+            "Scan AUC": self._figure(((case, (case.abnormal, case.score(point_a))) for case in self._real), _auc),
             "Sensitivity at point A, on the correct side": sensitivity,
             "Specificity at point A": specificity,
             "Mean box IoU": self._figure(
-                (it, side.box_iou) for it, side in sides if side.verdict(a) is Verdict.FLAGGED
+                (case, side.box_iou) for case, side in sides if side.verdict(point_a) is Verdict.FLAGGED
             ),
         }
 
@@ -164,29 +171,37 @@ class Measures:
         self, sides: _Sides, scans: Sequence[CaseResult], threshold: float, scorer: Scorer | None = None
     ) -> tuple[Figure, Figure]:
         """Sensitivity over sides, and specificity over scans."""
-        found = ((it, side.verdict(threshold, scorer) is Verdict.FLAGGED) for it, side in sides if side.truth.lesion)
-        normal = ((it, {side.verdict(threshold, scorer) for side in it.sides}) for it in scans if not it.abnormal)
-        return self._figure(found), self._figure((it, verdicts == {Verdict.NOT_FLAGGED}) for it, verdicts in normal)
+        found = (
+            (case, side.verdict(threshold, scorer) is Verdict.FLAGGED) for case, side in sides if side.truth.lesion
+        )
+        normal = (
+            (case, {side.verdict(threshold, scorer) for side in case.sides}) for case in scans if not case.abnormal
+        )
+        return self._figure(found), self._figure((case, verdicts == {Verdict.NOT_FLAGGED}) for case, verdicts in normal)
 
     def _candidates(self) -> _Sides:
-        """The sides that only doubt can keep from being called clear."""
-        a = self._thresholds.A
-        return [(it, side) for it, side in self._whole if not side.reason and side.score is not None and side.score < a]
+        """The sides that only an abstention can keep from being called clear."""
+        point_a = self._thresholds.A
+        return [
+            (case, side)
+            for case, side in self._whole
+            if not side.reason and side.score is not None and side.score < point_a
+        ]
 
     def _abstention(self) -> dict[str, Figure]:
         sides = self._candidates()
         return {
-            "Coverage: the share called clear": self._figure((it, not side.doubtful) for it, side in sides),
+            "Coverage: the share called clear": self._figure((case, not side.doubtful) for case, side in sides),
             "Risk: those with a lesion": self._figure(
-                (it, bool(side.truth.lesion)) for it, side in sides if not side.doubtful
+                (case, bool(side.truth.lesion)) for case, side in sides if not side.doubtful
             ),
-            "Risk with no abstention": self._figure((it, bool(side.truth.lesion)) for it, side in sides),
+            "Risk with no abstention": self._figure((case, bool(side.truth.lesion)) for case, side in sides),
         }
 
     def _coverage(self) -> dict[str, Figure]:
         def share(verdict: Verdict, chosen: Callable[[SideOutcome], bool]) -> Figure:
-            a = self._thresholds.A
-            return self._figure((it, side.verdict(a) is verdict) for it, side in self._sides if chosen(side))
+            point_a = self._thresholds.A
+            return self._figure((case, side.verdict(point_a) is verdict) for case, side in self._sides if chosen(side))
 
         def large(side: SideOutcome) -> bool:
             return bool(side.truth.lesion and side.truth.lesion.diameter_mm > 50)
@@ -205,35 +220,39 @@ class Measures:
 
     def _localisation(self) -> dict[str, Figure]:
         figures = {}
-        hits = [(it, side) for it, side in self._whole if side.verdict(self._thresholds.A) is Verdict.FLAGGED]
+        hits = [(case, side) for case, side in self._whole if side.verdict(self._thresholds.A) is Verdict.FLAGGED]
         for which in Side:
-            own = [(it, side) for it, side in hits if side.side is which and side.box_iou is not None]
-            figures[f"Mean box IoU, {which}"] = self._figure((it, side.box_iou) for it, side in own)
+            own = [(case, side) for case, side in hits if side.side is which and side.box_iou is not None]
+            figures[f"Mean box IoU, {which}"] = self._figure((case, side.box_iou) for case, side in own)
             figures[f"Median slice error, {which}"] = self._figure(
-                ((it, side.slice_error) for it, side in own), np.median
+                ((case, side.slice_error) for case, side in own), np.median
             )
         return figures
 
     def _sensitivities(self) -> dict[str, Figure]:
         def group(side: SideOutcome) -> set[str]:
-            if (lesion := side.truth.lesion) is None:
+            lesion = side.truth.lesion
+            if lesion is None:
                 return set()
             sizes = {f"{low} to {high} mm" for low, high in _SIZES_MM if low <= lesion.diameter_mm < high}
-            return {lesion.kind.capitalize(), *(() if lesion.kind is Kind.HYPERPLASIA else sizes)}
+            kind = {lesion.kind.capitalize()}
+            return kind if lesion.kind is Kind.HYPERPLASIA else kind | sizes
 
-        def of(name: str) -> Figure:
-            return self._flagged(a, lambda _, side: name in group(side))
+        point_a = self._thresholds.A
 
-        a = self._thresholds.A
+        def sensitivity(name: str) -> Figure:
+            return self._flagged(point_a, lambda _, side: name in group(side))
+
         kinds = [kind.capitalize() for kind in Kind if kind not in (Kind.SHAM, Kind.REAL)]
-        figures = {name: of(name) for name in [f"{low} to {high} mm" for low, high in _SIZES_MM] + kinds}
-        figures["Spine protocols"] = self._flagged(a, lambda outcome, _: outcome.spine)
-        figures["Abdominal protocols"] = self._flagged(a, lambda outcome, _: not outcome.spine)
+        sizes = [f"{low} to {high} mm" for low, high in _SIZES_MM]
+        figures = {name: sensitivity(name) for name in sizes + kinds}
+        figures["Spine protocols"] = self._flagged(point_a, lambda outcome, _: outcome.spine)
+        figures["Abdominal protocols"] = self._flagged(point_a, lambda outcome, _: not outcome.spine)
         return figures
 
     def _flagged(self, threshold: float, chosen: Callable[[CaseResult, SideOutcome], bool]) -> Figure:
-        lesions = ((it, side) for it, side in self._whole if side.truth.lesion and chosen(it, side))
-        return self._figure((it, side.verdict(threshold) is Verdict.FLAGGED) for it, side in lesions)
+        lesions = ((case, side) for case, side in self._whole if side.truth.lesion and chosen(case, side))
+        return self._figure((case, side.verdict(threshold) is Verdict.FLAGGED) for case, side in lesions)
 
 
 def _auc(rows: NDArray[np.float64]) -> float:
@@ -244,10 +263,12 @@ def _auc(rows: NDArray[np.float64]) -> float:
 
 def _predictive_value(*, flagged: bool) -> Callable[[NDArray[np.float64]], float]:
     def value(rows: NDArray[np.float64]) -> float:
-        abnormal, same = rows[:, 0] == 1, rows[:, 1] == flagged
+        abnormal = rows[:, 0] == 1
+        same = rows[:, 1] == flagged
         if abnormal.all() or not abnormal.any() or not same.any():
             return np.nan
-        ill, well = PREVALENCE * same[abnormal].mean(), (1 - PREVALENCE) * same[~abnormal].mean()
+        ill = PREVALENCE * same[abnormal].mean()
+        well = (1 - PREVALENCE) * same[~abnormal].mean()
         return float((ill if flagged else well) / (ill + well))
 
     return value

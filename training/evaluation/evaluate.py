@@ -29,6 +29,8 @@ _SEED = 2**20
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A bundle's results on the patients of one role."""
+
     bundle: Bundle
     role: Split
     outcomes: list[CaseResult]
@@ -50,7 +52,11 @@ class Evaluation:
 def evaluate(
     data: Path, bundle: Bundle, *, role: Split, cases: int, workspace: Workspace, report: Report, device: str = "auto"
 ) -> Evaluation:
-    """``cases`` are for each volume, and fewer if there are so many volumes that they would pass ``_MOST_CASES``."""
+    """Simulate cases from the volumes in ``data`` that have this ``role``, and run the bundle on them.
+
+    ``cases`` are for each volume, and fewer if there are so many volumes that they would pass ``_MOST_CASES``. Raises
+    :class:`MmgaError` if no patient is usable or the bundle is damaged.
+    """
     sources = [source for source in find_sources(data) if source.role is role]
     bundle.verify()
     cases = min(cases, max(_MOST_CASES // max(len(sources), 1), 4))
@@ -78,11 +84,13 @@ def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspa
 
 
 def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> CaseResult:
+    """Run the pipeline on one case, and give what it found beside the truth."""
     examination = pipeline.examine(case.scan.stack, threshold=0)
     if case.as_scanned:  # Only its box is judged: a real lesion's outline may have been painted from boxes.
         examination = replace(examination, sides={side: pipeline.measured(examination, side) for side in Side})
     outcome = compare(case, examination, source, number, pipeline.bundle.manifest.most_doubt)
     if case.as_scanned:
         return outcome
-    threshold, refining = pipeline.bundle.manifest.thresholds.A, number % REFINE_EVERY == 2
+    threshold = pipeline.bundle.manifest.thresholds.A
+    refining = number % REFINE_EVERY == 2
     return with_measurements(outcome, case, examination, pipeline.measurer, threshold=threshold, refining=refining)

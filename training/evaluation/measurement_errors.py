@@ -30,11 +30,15 @@ _RIM_MM = (4.0, 2.5, 2.5)
 def with_measurements(
     outcome: CaseResult, case: Case, examination: Examination, measurer: Measurer, *, threshold: float, refining: bool
 ) -> CaseResult:
-    """Of the true lesions that are flagged at the threshold, and the normal whole glands that people outlined."""
+    """Give the outcome with its outlines and measurements set against the truth.
+
+    That is done for the true lesions that are flagged at the threshold, and the normal whole glands that people
+    outlined. With ``refining``, each outline is also refined.
+    """
     detections = next(iter(examination.glands.values()), None)
     contrast = judge_contrast(examination.stack.contrast, detections.hu) if detections else None
 
-    def of(side: SideOutcome) -> SideOutcome:
+    def measured_side(side: SideOutcome) -> SideOutcome:
         if side.truth.lesion and side.verdict(threshold) is Verdict.FLAGGED:
             lesion, measured = _lesion(case, examination, side.side, measurer, refining)
             return replace(located(side, case.scan, lesion), measured=measured)
@@ -46,7 +50,9 @@ def with_measurements(
             side, gland=_gland(case.scan, side.side, scores.segmentation if scores else None, measurer, refining)
         )
 
-    return replace(outcome, sides=list(map(of, outcome.sides)), enhanced=case.enhanced, contrast=contrast)
+    return replace(
+        outcome, sides=[measured_side(side) for side in outcome.sides], enhanced=case.enhanced, contrast=contrast
+    )
 
 
 def _gland(scan: Scan, side: Side, segmentation: RoiSegmentation | None, measurer: Measurer, refining: bool) -> Dice:
@@ -62,16 +68,17 @@ def _gland(scan: Scan, side: Side, segmentation: RoiSegmentation | None, measure
 def _gland_outline(segmentation: RoiSegmentation) -> LesionMask | None:
     expectation = segmentation.gland.mean(axis=0)
     piece = largest_piece(expectation > 0.5)
-    return LesionMask.of(segmentation.roi, expectation, expectation, piece) if piece.any() else None
+    return LesionMask.measured_side(segmentation.roi, expectation, expectation, piece) if piece.any() else None
 
 
 def _lesion(
     case: Case, examination: Examination, side: Side, measurer: Measurer, refining: bool
 ) -> tuple[Lesion, FlaggedLesion]:
     """The lesion as it is reported: measuring moves its key slice and box."""
-    finding, volume = examination.sides[side], examination.volume
+    finding = examination.sides[side]
+    volume = examination.volume
     assert finding.lesion is not None
-    outline = measurer.outline(LesionSeed.of(finding.lesion, side, volume), volume)
+    outline = measurer.outline(LesionSeed.measured_side(finding.lesion, side, volume), volume)
     stack = replace(examination.stack, age_years=_ADULT_YEARS)
     lesion = replace(finding.lesion, contrast=judge_contrast(stack.contrast, examination.glands[side].hu))
     lesion = measure_outline(lesion, outline, stack, volume, whole=finding.seen_whole, guideline=True)
@@ -91,8 +98,10 @@ def _dice(outline: LesionMask | None, scan: Scan, organ: Organ) -> float:
     """On the voxels of the true mask."""
     if outline is None:
         return 0
-    roi, (low, high) = outline.roi, outline.bounds_mm
-    centre_mm, reach_mm = (low + high) / 2, (high - low) / 2 + roi.grid.step_mm
+    roi = outline.roi
+    low, high = outline.bounds_mm
+    centre_mm = (low + high) / 2
+    reach_mm = (high - low) / 2 + roi.grid.step_mm
     centre_mm[2] += (centre_mm[1] - scan.centre_mm[1]) * scan.protocol.slope
     reach_mm[2] += reach_mm[1] * abs(scan.protocol.slope)
     near = scan.body.crop(scan.body.window(centre_mm, reach_mm))
@@ -107,7 +116,8 @@ def _dice(outline: LesionMask | None, scan: Scan, organ: Organ) -> float:
 def _truth(body: Body, organ: Organ) -> tuple[float, float]:
     """The longest axial diameter of the mask, and the mean HU of its core, or of its deepest voxels if it has none."""
     points_mm = body.points_mm(organ)
-    low, high = points_mm.min(axis=0), points_mm.max(axis=0)
+    low = points_mm.min(axis=0)
+    high = points_mm.max(axis=0)
     near = body.crop(body.window((low + high) / 2, (high - low) / 2 + 3))
     mask = near.labels == organ.value
     # Smoothed, or the corners of its pixels would lengthen it.

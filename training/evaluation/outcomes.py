@@ -47,6 +47,8 @@ class FlaggedLesion:
 
 @dataclass(frozen=True)
 class SideOutcome:
+    """What the pipeline made of one side, beside its truth."""
+
     side: Side
     truth: SideTruth
     score: float | None
@@ -65,20 +67,24 @@ class SideOutcome:
     entropy_ml: float = 0
     doubtful: bool = False
     disputed: bool = False
-    """It is doubtful only because one scorer of the blend is sure of a lesion. A scorer on its own hears no other."""
+    """It is doubtful only because one scorer of the blend is sure of a lesion. It does not hold for a scorer alone."""
     gland: Dice | None = None
     measured: FlaggedLesion | None = None
 
     def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
+        """Give the verdict at this threshold, by the served score or by one scorer alone."""
         doubtful = self.doubtful and not (scorer and self.disputed)
         return decide(self.score_by(scorer), clearable=self.reason is None and not doubtful, threshold=threshold)
 
     def score_by(self, scorer: Scorer | None) -> float | None:
+        """Give that scorer's score, or with None the served one."""
         return self.scores.get(scorer) if scorer else self.score
 
 
 @dataclass(frozen=True)
 class CaseResult:
+    """What the pipeline made of one case, beside its truth."""
+
     patient: str
     name: str
     model_labelled: bool
@@ -102,6 +108,7 @@ class CaseResult:
         return all(side.truth.shown is Shown.WHOLE for side in self.sides)
 
     def assessed(self, threshold: float) -> bool:
+        """Tell whether both sides get a verdict at this threshold."""
         return all(side.verdict(threshold) is not Verdict.NOT_ASSESSED for side in self.sides)
 
     def score(self, threshold: float, scorer: Scorer | None = None) -> float:
@@ -110,21 +117,35 @@ class CaseResult:
         return max((side.score_by(scorer) or 0 for side in assessed), default=0)
 
 
-def compare(case: Case, examination: Examination, source: Source, number: int, most_doubt: float | None) -> CaseResult:
-    """The examination must be at the threshold 0, so that every side that was found has its score and box."""
+def compare(
+    case: Case, examination: Examination, source: Source, number: int, entropy_limit_ml: float | None
+) -> CaseResult:
+    """Set an examination against the case's truth.
+
+    The examination must be at the threshold 0, so that every side that was found has its score and box.
+    """
     z_mm = case.scan.z_mm
 
     def within(ranges: list[tuple[float, float]]) -> NDArray[np.intp]:
-        low, high = (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else (0, -1)
-        return np.flatnonzero((z_mm >= low) & (z_mm <= high))
+        low_mm = min((low for low, _ in ranges), default=np.inf)
+        high_mm = max((high for _, high in ranges), default=-np.inf)
+        return np.flatnonzero((z_mm >= low_mm) & (z_mm <= high_mm))
 
     true = within([truth.range_mm for truth in case.truth.values()])
     kept = within(list(examination.slices.range_mm.values()))
     iou = len(np.intersect1d(true, kept)) / max(len(np.union1d(true, kept)), 1)
-    above, below = (kept[-1] - true[-1], true[0] - kept[0]) if len(true) and len(kept) else (np.nan, np.nan)
-    sides = [_compare_side(case, examination, side, most_doubt) for side in Side]
-    name, deltas = f"{source.name}/{number}", (above / len(z_mm), below / len(z_mm))
-    return CaseResult(source.patient, name, not source.organs, case.spine, sides, iou, *deltas, case.as_scanned)
+    comparable = len(true) and len(kept)
+    return CaseResult(
+        patient=source.patient,
+        name=f"{source.name}/{number}",
+        model_labelled=not source.organs,
+        spine=case.spine,
+        sides=[_compare_side(case, examination, side, entropy_limit_ml) for side in Side],
+        range_iou=iou,
+        left_delta=(kept[-1] - true[-1]) / len(z_mm) if comparable else np.nan,
+        right_delta=(true[0] - kept[0]) / len(z_mm) if comparable else np.nan,
+        as_scanned=case.as_scanned,
+    )
 
 
 def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutcome:
@@ -132,14 +153,13 @@ def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutc
     return _located(outcome, scan, lesion, _true_boxes(scan, outcome.side, outcome.truth))
 
 
-def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: float | None) -> SideOutcome:
-    scan, truth, finding, detections = (
-        case.scan,
-        case.truth[side],
-        examination.sides[side],
-        examination.detections.get(side),
-    )
-    boxes, reason = _true_boxes(scan, side, truth), examination.coverage[side].reason or finding.reason
+def _compare_side(case: Case, examination: Examination, side: Side, entropy_limit_ml: float | None) -> SideOutcome:
+    scan = case.scan
+    truth = case.truth[side]
+    finding = examination.sides[side]
+    detections = examination.detections.get(side)
+    boxes = _true_boxes(scan, side, truth)
+    reason = examination.coverage[side].reason or finding.reason
     votes = detections.lesion.confidence >= _VOTE if detections else np.zeros((0, DETECTORS), np.bool_)
     lesion_levels = np.isin(
         [np.abs(scan.z_mm - z).argmin() for z in (detections.z_mm if detections else ())], list(boxes)
@@ -152,15 +172,22 @@ def _compare_side(case: Case, examination: Examination, side: Side, most_doubt: 
             scores=scores.by_scorer,
             entropy_ml=scores.segmentation.entropy_ml,
             doubtful=scores.doubtful,
-            disputed=scores.doubtful and not is_uncertain(scores.segmentation, most_doubt),
+            disputed=scores.doubtful and not is_uncertain(scores.segmentation, entropy_limit_ml),
         )
     return _located(outcome, scan, finding.lesion, boxes)
 
 
 def _true_boxes(scan: Scan, side: Side, truth: SideTruth) -> dict[int, Box]:
+    """The lesion's box on each slice that shows it, by the slice's index."""
+    if not truth.lesion:
+        return {}
     near = np.flatnonzero((scan.z_mm > truth.range_mm[0] - 3) & (scan.z_mm < truth.range_mm[1] + 3))
-    masks = ((int(i), ScannedSlice(scan, int(i)).labels() == LESION[side].value) for i in near if truth.lesion)
-    return {index: box for index, mask in masks if (box := box_around(mask))}
+    boxes = {}
+    for index in near.tolist():
+        box = box_around(ScannedSlice(scan, index).labels() == LESION[side].value)
+        if box:
+            boxes[index] = box
+    return boxes
 
 
 def _located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None, boxes: dict[int, Box]) -> SideOutcome:
@@ -173,8 +200,8 @@ def _located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None, boxes: dic
         shown = max(boxes, key=lambda index: boxes[index].width * boxes[index].height)
     else:
         shown = _index(lesion) if lesion else int(np.abs(scan.z_mm - np.mean(outcome.truth.range_mm)).argmin())
-    picture = _picture(ScannedSlice(scan, shown), boxes.get(shown), lesion.box_px if lesion else None)
-    return replace(outcome, picture_png=picture)
+    thumbnail = _thumbnail(ScannedSlice(scan, shown), boxes.get(shown), lesion.box_px if lesion else None)
+    return replace(outcome, picture_png=thumbnail)
 
 
 def _index(lesion: Lesion) -> int:
@@ -182,10 +209,10 @@ def _index(lesion: Lesion) -> int:
     return lesion.key_slice.index
 
 
-def _picture(shown: ScannedSlice, truth: Box | None, found: Box | None) -> bytes:
+def _thumbnail(shown: ScannedSlice, truth: Box | None, found: Box | None) -> bytes:
     grey = (window(np.asarray(cv2.GaussianBlur(shown.hu(), (0, 0), 0.7), np.float32)) + 1) * 127
-    picture = cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
+    thumbnail = cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
     for box, colour in ((truth, (230, 180, 60)), (found, (0, 160, 255))):
         if box:
-            cv2.rectangle(picture, (round(box.x0) - 1, round(box.y0) - 1), (round(box.x1), round(box.y1)), colour)
-    return cv2.imencode(".png", picture)[1].tobytes()
+            cv2.rectangle(thumbnail, (round(box.x0) - 1, round(box.y0) - 1), (round(box.x1), round(box.y1)), colour)
+    return cv2.imencode(".png", thumbnail)[1].tobytes()

@@ -24,7 +24,7 @@ _GALLERY = 12
 
 
 def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
-    """Write ``evaluation.json`` and ``evaluation.html``, and return the page. It holds pictures of the patients."""
+    """Write ``evaluation.json`` and ``evaluation.html``, and return the page. It holds images of the patients."""
     folder.mkdir(parents=True, exist_ok=True)
     counts = evaluation.measures.counts()
     summary = {
@@ -36,7 +36,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         "cases": len(evaluation.outcomes),
         "thresholds": dict(evaluation.bundle.manifest.thresholds),
         "figures": {
-            title: {name: asdict(it) for name, it in each.items()} for title, each in evaluation.figures.items()
+            title: {name: asdict(figure) for name, figure in each.items()} for title, each in evaluation.figures.items()
         },
         "counts_tp_fp_fn_tn": counts,
         "real_slices": evaluation.real_slices and asdict(evaluation.real_slices),
@@ -53,7 +53,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
 def write_model_card(
     evaluation: Evaluation, sources: Sequence[Source], templates: Path = _TEMPLATES, **values: object
 ) -> None:
-    """``values`` are those that the template needs of the recipe."""
+    """Write the card into the bundle's folder. ``values`` are those that the template needs of the recipe."""
 
     def count(role: Split, *, labelled: bool) -> int:
         return len({each.patient for each in sources if each.role is role and each.labelled == labelled})

@@ -1,4 +1,4 @@
-"""Do the networks find real lesions? A development check on nine public slices, each standing in for its neighbours.
+"""Do the networks find real lesions? A development check on nine public slices, each repeated as its own neighbours.
 
 The four DeepLesion boxes are that data set's; every other position, size and window is a model-labelled estimate.
 """
@@ -61,7 +61,9 @@ def check_real_slices(data: Path, bundle: Bundle, device: str) -> RealSlices | N
     paths = {real: data / "lesion-slices" / f"{real.name}.jpg" for real in SLICES}
     if bundle.manifest.recipe != "default" or not all(path.exists() for path in paths.values()):
         return None
-    networks, hits = Networks.load(bundle, runtime := Runtime.choose(device)), []
+    runtime = Runtime.choose(device)
+    networks = Networks.load(bundle, runtime)
+    hits = []
     for real, path in paths.items():
         confidence, best, outlined = _find(real, path, networks, runtime)
         boxed = _is_on(best, real.lesion_px)
@@ -78,15 +80,21 @@ def _find(real: RealSlice, path: Path, networks: Networks, runtime: Runtime) -> 
     grid = GLAND_GRID.centred_on(x, y - VERTEBRA_TO_GLANDS_MM)
     confidence, box_px = best_boxes(window(grid.project(hu, plane)[None]), networks.detectors, runtime)
     box_mm = grid.to_mm(box_px.reshape(-1, 2)).reshape(box_px.shape)
-    index = max((i for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"), key=lambda i: confidence[..., i].mean())
+    lesion_classes = [index for index, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
+    index = max(lesion_classes, key=lambda each: confidence[..., each].mean())
     best = Boxes(confidence[..., index], box_mm[:, :, index]).fused(slice(None))
 
-    sureness, best_px = float(confidence[..., index].mean()), plane.box_to_pixels(best)
+    mean_confidence = float(confidence[..., index].mean())
+    best_px = plane.box_to_pixels(best)
     near = roi_grid(max(best.width, best.height)).centred_on(*best.centre)
-    z_mm, repeated = np.arange(float(LEVELS)) * near.step_mm, np.stack([near.project(hu, plane)] * LEVELS)
+    z_mm = np.arange(float(LEVELS)) * near.step_mm
+    repeated = np.stack([near.project(hu, plane)] * LEVELS)
     lesion = segment(Roi(CLASSES[index][0], near, z_mm, repeated), networks.unet, runtime).lesion[0]
     outlined = box_around(np.asarray(largest_piece(lesion > 0.5).any(axis=0)))
-    return sureness, best_px, outlined and plane.box_to_pixels(Box(*near.to_mm(np.reshape(outlined, (2, 2))).ravel()))
+    if outlined is None:
+        return mean_confidence, best_px, None
+    outlined_mm = Box(*near.to_mm(np.reshape(outlined, (2, 2))).ravel())
+    return mean_confidence, best_px, plane.box_to_pixels(outlined_mm)
 
 
 def _is_on(box: Box | None, truth: Box) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmga.common.errors import MmgaError
+from mmga.common.files import write_then_rename
 from mmga.inference.backend.loading import for_inference
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.volume import Volume
@@ -31,7 +32,7 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class ScanGraph:
-    """One scan."""
+    """The graph network's input for one scan, with its label."""
 
     patient: str
     features: Tensor
@@ -39,43 +40,56 @@ class ScanGraph:
 
 
 def label_of(case: Case) -> bool | None:
-    """None if it has lesions, but shows less than half of each."""
+    """Tell whether the case is abnormal. None if it has lesions, but shows less than half of each."""
     shares = [truth.lesion_share for truth in case.truth.values() if truth.lesion]
     return None if shares and max(shares) < 0.5 else bool(shares)
 
 
 def collect_examples(source: Source, *, workspace: Workspace, recipe: PaperRecipe, cases: int) -> None:
-    if not workspace.examples_path(source).exists() and (subject := workspace.subject(source)):
+    """Simulate one tuning volume's cases and keep their graphs, unless the workspace has them."""
+    if workspace.examples_path(source).exists():
+        return
+    subject = workspace.subject(source)
+    if subject:
         keep_examples(cases_of(subject, source.name, cases, seed=recipe.seed), source, workspace, tuple(YOLO_NAMES))
 
 
 def keep_examples(cases: Iterable[Case], source: Source, workspace: Workspace, yolo_names: tuple[str, ...]) -> None:
     """Run steps 1 and 2 on one tuning volume's cases, and keep those in which VGG-16 kept any slice."""
-    path, (classifier, detectors, runtime) = workspace.examples_path(source), _networks(workspace, yolo_names)
+    path = workspace.examples_path(source)
+    classifier, detectors, runtime = _networks(workspace, yolo_names)
     examples = []
     for case in cases:
-        if (abnormal := label_of(case)) is not None:
+        abnormal = label_of(case)
+        if abnormal is not None:
             volume = Volume(case.scan.stack, threads=runtime.threads)
             boxes = detect_boxes(volume, select_slices(volume, classifier, runtime), detectors, runtime)
             if len(boxes):
                 examples.append(ScanGraph(source.patient, node_features(boxes), abnormal))
-    torch.save([asdict(example) for example in examples], partial := path.with_suffix(".part"))
-    partial.replace(path)
+    with write_then_rename(path) as temporary:
+        torch.save([asdict(example) for example in examples], temporary)
 
 
 @cache
 def _networks(workspace: Workspace, yolo_names: tuple[str, ...]) -> tuple[Vgg16, list[nn.Module], Runtime]:
-    runtime, blank = Runtime.choose(), build_yolov3()
+    runtime = Runtime.choose()
+    blank = build_yolov3()
     detectors = [for_inference(trained(deepcopy(blank), name, workspace), runtime) for name in yolo_names]
     return runtime.place(trained(Vgg16(), VGG_NAME, workspace)), detectors, runtime
 
 
 def read_examples(sources: Sequence[Source], workspace: Workspace) -> list[ScanGraph]:
-    paths = filter(lambda path: path.exists(), map(workspace.examples_path, sources))
-    return [ScanGraph(**fields) for path in paths for fields in torch.load(path, weights_only=True)]
+    """Give the graphs that were kept for these volumes."""
+    examples = []
+    for source in sources:
+        path = workspace.examples_path(source)
+        if path.exists():
+            examples += [ScanGraph(**fields) for fields in torch.load(path, weights_only=True)]
+    return examples
 
 
 def fit_graph(examples: Sequence[ScanGraph], name: str, workspace: Workspace, recipe: PaperRecipe) -> Dgcnn:
+    """Give a DGCNN fitted on the examples. ``name`` names its checkpoint and its log."""
     torch.manual_seed(recipe.seed)
     network = Dgcnn()
 
@@ -84,14 +98,19 @@ def fit_graph(examples: Sequence[ScanGraph], name: str, workspace: Workspace, re
         torch.manual_seed(rng.integers(2**31))  # for the dropout
         batch = [examples[index] for index in rng.integers(len(examples), size=_BATCH)]
         logits = network([each.features for each in batch])
-        return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor([it.abnormal for it in batch]))
+        return functional.binary_cross_entropy_with_logits(
+            logits, logits.new_tensor([example.abnormal for example in batch])
+        )
 
     fit(network, loss_at, recipe.graph_schedule, checkpoint=workspace.checkpoint(name), log=workspace.log(name))
     return network.eval()
 
 
 def held_out_scores(examples: Sequence[ScanGraph], workspace: Workspace, recipe: PaperRecipe) -> list[float]:
-    """Each example's score, from a network that was not fitted on its patient."""
+    """Give each example's score, from a network that was not fitted on its patient.
+
+    Raises :class:`MmgaError` if the examples lack a second patient or a second label.
+    """
     patients, patient_of = np.unique([example.patient for example in examples], return_inverse=True)
     if len(patients) < 2 or len({example.abnormal for example in examples}) < 2:
         raise MmgaError("VGG-16 kept slices in too few of the tuning cases: train with more data or --effort")
@@ -101,4 +120,6 @@ def held_out_scores(examples: Sequence[ScanGraph], workspace: Workspace, recipe:
         others = [example for example, own in zip(examples, folds, strict=True) if own != fold]
         networks[fold] = fit_graph(others, f"{DGCNN_NAME}-{fold}", workspace, recipe)
     with torch.inference_mode():
-        return [float(networks[fold]([it.features]).sigmoid()) for it, fold in zip(examples, folds, strict=True)]
+        return [
+            float(networks[fold]([example.features]).sigmoid()) for example, fold in zip(examples, folds, strict=True)
+        ]

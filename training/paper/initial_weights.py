@@ -21,6 +21,7 @@ IMAGENET_VGG = "timm/vgg16.tv_in1k"
 
 
 def download_vgg() -> Path:
+    """Give the path of ImageNet's VGG-16, downloaded once. Raises :class:`MmgaError` if it cannot be had."""
     try:
         return Path(hf_hub_download(IMAGENET_VGG, "model.safetensors"))
     except OSError:
@@ -28,7 +29,10 @@ def download_vgg() -> Path:
 
 
 def starting_network(name: str, recipe: PaperRecipe) -> nn.Module:
-    """As in the paper, all five detectors start from the same weights."""
+    """Give the named network with its first weights. As in the paper, all five detectors start alike.
+
+    Raises :class:`MmgaError` if the file that the recipe names does not fit.
+    """
     torch.manual_seed(recipe.seed)
     network = Vgg16() if name == VGG_NAME else build_yolov3()
     if recipe.start:
@@ -69,6 +73,7 @@ def _fill(network: nn.Module, path: Path, kind: str, *, fresh: tuple[str, ...]) 
     except safetensors.SafetensorError:
         raise MmgaError(f"{path} is not a safetensors file. A .pt file is a pickle, and is never opened") from None
     wanted = {key: value for key, value in network.state_dict().items() if not key.startswith(fresh)}
-    if wrong := [key for key, value in wanted.items() if key not in saved or saved[key].shape != value.shape]:
+    wrong = [key for key, value in wanted.items() if key not in saved or saved[key].shape != value.shape]
+    if wrong:
         raise MmgaError(f"{path} is not a {kind}: it has no {wrong[0]} of the shape {list(wanted[wrong[0]].shape)}")
     network.load_state_dict({key: saved[key] for key in wanted}, strict=False)

@@ -14,13 +14,16 @@ from mmga.inference.paper.images import PUBLISHED_PX
 from mmga.inference.paper.method import VGG_NAME
 from mmga.training.learning.fitting import Schedule
 
-_SMALL_PX, _LARGEST_PX = 128, 1024
+_SMALL_PX = 128
+_LARGEST_PX = 1024
 _FEWEST_CASES = 4
 """Four in a row hold each protocol with and without a lesion."""
 
 
 @dataclass(frozen=True)
 class PaperRecipe:
+    """Raises :class:`MmgaError` for options that do not fit together."""
+
     seed: int = 0
     effort: float = 1.0
     """Scales every count of steps and cases."""
@@ -40,13 +43,16 @@ class PaperRecipe:
             raise MmgaError("--start names all of the starting weights: leave out --vgg and --yolo")
 
     def schedule(self, network: str) -> Schedule:
+        """Give the steps and the learning rate of VGG-16 or of a detector."""
         if network == VGG_NAME:
             return Schedule(self._scaled(6000), 2e-4, cool_down=0.5, muon=False)
         return Schedule(self._scaled(20000), 1e-3, cool_down=0.6, muon=False)
 
     def batch(self, network: str) -> int:
         """A YOLOv3 takes more of the smallest images, which cost less than the step on its weights does."""
-        return 16 if network == VGG_NAME else 32 if self.image_px <= _SMALL_PX else 8
+        if network == VGG_NAME:
+            return 16
+        return 32 if self.image_px <= _SMALL_PX else 8
 
     @property
     def graph_schedule(self) -> Schedule:
@@ -57,6 +63,7 @@ class PaperRecipe:
         return max(self._scaled(total / volumes), _FEWEST_CASES)
 
     def rng(self, purpose: str, *more: int) -> Generator:
+        """Give a generator that depends only on the seed and the arguments."""
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *more])
 
     def _scaled(self, count: float) -> int:

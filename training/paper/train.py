@@ -29,14 +29,20 @@ from mmga.weights.manifest import Bundle
 
 _NETWORKS = (VGG_NAME, *YOLO_NAMES)
 _BORROWED = (CLASSIFIER_NAME, *DETECTOR_NAMES, GRAPH_NAME, LABELLER_NAME, UNET_NAME)
-_TRAINING_CASES, _TUNING_CASES = 1600, 600
+_TRAINING_CASES = 1600
+_TUNING_CASES = 600
 
 
 def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, report: Report) -> Evaluation:
-    """Return the new bundle's evaluation on the test patients. What the workspace already holds is not done again."""
-    sources, shipped = usable_sources(data), Bundle.open()
+    """Train a bundle into ``out`` from the volumes in ``data``, and give its evaluation on the test patients.
+
+    What the workspace already holds is not done again. Raises :class:`MmgaError` for unusable data or options.
+    """
+    sources = usable_sources(data)
+    shipped = Bundle.open()
     _begin(sources, shipped, out, workspace, recipe)
-    learning, tuning = ([it for it in sources if it.role is role] for role in (Split.DETECTORS, Split.TUNING))
+    learning = [source for source in sources if source.role is Split.DETECTORS]
+    tuning = [source for source in sources if source.role is Split.TUNING]
 
     def show(_: int) -> None:
         for name in _NETWORKS:
@@ -57,7 +63,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, r
     report("Fitting the graph network", 1, 1)
     cases = max(round(CASES * recipe.effort), 4)
     evaluation = evaluate(data, bundle, role=Split.TEST, cases=cases, workspace=workspace, report=report)
-    write_card(evaluation, [it for it in sources if workspace.subject_path(it).exists()], recipe, shipped)
+    write_card(evaluation, [source for source in sources if workspace.subject_path(source).exists()], recipe, shipped)
     return evaluation
 
 
@@ -73,7 +79,8 @@ def _begin(sources: Sequence[Source], shipped: Bundle, out: Path, workspace: Wor
     if out.resolve() in [folder.resolve() for folder in (shipped.folder, recipe.start) if folder]:
         raise MmgaError(f"the new bundle would overwrite one that it needs, in {out}: name another --out folder")
     starts = describe(recipe)
-    for name in (YOLO_NAMES[-1], VGG_NAME) if recipe.yolo else (VGG_NAME,):
+    to_try = (YOLO_NAMES[-1], VGG_NAME) if recipe.yolo else (VGG_NAME,)
+    for name in to_try:
         if not weights_path(name, workspace).exists():
             starting_network(name, recipe)
     claim(workspace, {"recipe": "paper", **asdict(recipe), **starts}, sources)
@@ -81,11 +88,12 @@ def _begin(sources: Sequence[Source], shipped: Bundle, out: Path, workspace: Wor
 
 def _write(out: Path, shipped: Bundle, tuning: Sequence[Source], workspace: Workspace, recipe: PaperRecipe) -> Bundle:
     examples = read_examples(tuning, workspace)
-    scores, abnormal = held_out_scores(examples, workspace, recipe), [example.abnormal for example in examples]
+    scores = held_out_scores(examples, workspace, recipe)
+    abnormal = [example.abnormal for example in examples]
     parts: dict[str, nn.Module | bytes] = {
         **{name: weights_path(name, workspace).read_bytes() for name in _NETWORKS},
         DGCNN_NAME: fit_graph(examples, DGCNN_NAME, workspace, recipe),
-        **{name: shipped.read(name) for name in _BORROWED if name in shipped.manifest.sha256},
+        **{name: shipped.read(name) for name in _BORROWED},
     }
     return write_bundle(
         out,

@@ -8,13 +8,15 @@ from torch import nn
 from mmga.inference.backend.ultralytics_import import Conv
 from mmga.inference.paper.detectors import STRIDES
 
-_GAIN, _KNEE = 8.0, 2.0
+_GAIN = 8.0
+_KNEE = 2.0
 """An edge counts in full from a quarter of the batch's deviation, which is about that between fat and an organ."""
 _FROM_COARSER = ("model.16", "model.23")
 
 
 @torch.no_grad()
 def initialise(yolo: nn.Module, image_px: int) -> None:
+    """Set the first weights of a YOLOv3, in place, for images of this size."""
     first, second, *others = (module for module in yolo.modules() if isinstance(module, Conv))
     _see_faint_edges(first, second)
     for layer in others:
@@ -36,7 +38,8 @@ def _see_faint_edges(first: Conv, second: Conv) -> None:
     each pair, which follows a faint edge and caps a strong one.
     """
     pairs = first.conv.out_channels // 2
-    angles, steps = torch.arange(pairs)[:, None, None, None] * math.pi / pairs, torch.tensor([-1.0, 0.0, 1.0])
+    angles = torch.arange(pairs)[:, None, None, None] * math.pi / pairs
+    steps = torch.tensor([-1.0, 0.0, 1.0])
     first.conv.weight.copy_((angles.cos() * steps + angles.sin() * steps[:, None]).repeat(2, 1, 1, 1))
     first.bn.weight.fill_(_GAIN)
     first.bn.bias.copy_(torch.tensor([_KNEE, -_KNEE]).repeat_interleave(pairs))

@@ -6,7 +6,7 @@ from support import scans
 
 @pytest.fixture
 def body():
-    return scans.roi()
+    return scans.block()
 
 
 @pytest.fixture

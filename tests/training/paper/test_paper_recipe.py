@@ -18,7 +18,7 @@ from mmga.training.learning.workspace import Workspace
 from mmga.training.paper import initial_weights, stages
 from mmga.training.paper.initial_weights import starting_network
 from mmga.training.paper.recipe import PaperRecipe
-from mmga.training.paper.slices import Batch, Slices
+from mmga.training.paper.slices import SliceBatch, Slices
 from mmga.training.phantom import make_phantom
 from mmga.weights.manifest import Bundle
 from support.jobs import jobs_in_this_process
@@ -138,7 +138,7 @@ def test_the_cells_on_a_small_lesion_learn_that_it_is_there():
     network.register_forward_hook(lambda _, __, raw: scores.append(raw["scores"]))
     boxes = np.tile(np.float32([[37, 21, 43, 27], [np.nan] * 4]) / 64, (2, 1, 1))
     images = np.random.default_rng(0).integers(256, size=(2, 64, 64), dtype=np.uint8)
-    loss = stages.yolo_loss(network, runtime)(Batch(images, boxes, np.ones(2, bool)))
+    loss = stages.yolo_loss(network, runtime)(SliceBatch(images, boxes, np.ones(2, bool)))
     (slopes,) = torch.autograd.grad(loss, scores)
     assert (slopes[:, 0, :64].unflatten(1, (8, 8))[:, 2:4, 4:6] < 0).all()
     assert (slopes[:, 1] > 0).all()
@@ -148,7 +148,7 @@ def test_boxes_move_with_their_images():
     images = np.zeros((20, 128, 128), np.uint8)
     images[:, 32:64, 80:96] = 255
     boxes = np.tile([[80, 32, 96, 64], [np.nan] * 4], (20, 1, 1)) / 128
-    batch = Batch(images, boxes, np.ones(20, bool)).varied(np.random.default_rng(0))
+    batch = SliceBatch(images, boxes, np.ones(20, bool)).varied(np.random.default_rng(0))
     assert np.isnan(batch.boxes[:, 1]).all()
     for image, box in zip(batch.images, batch.boxes[:, 0], strict=True):
         y, x = np.nonzero(image > 127)
