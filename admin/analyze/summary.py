@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from mmga.inference.data.findings import Side, SideFinding, StudyFindings
-from mmga.sr_writer.wording import impression, lesion_facts, suggestion
+from mmga.sr_writer.wording import impression, measurement_lines, suggestion
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def as_lines(findings: StudyFindings) -> list[str]:
 
 def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
     lesion = finding.lesion
-    facts = list(lesion_facts(lesion)) if lesion and lesion.measurement else []
+    facts = list(measurement_lines(lesion)) if lesion and lesion.measurement else []
     if finding.gland_ml is not None:
         facts.append(f"Gland{' with lesion' if lesion else ''} {finding.gland_ml:.1f} ml")
     if finding.opinions:

@@ -114,7 +114,7 @@ class PixelFormat:
         unused = self.bits_allocated - bits
         if unused <= 0:
             return stored
-        return (stored << unused) >> unused  # This clears the unused bits, or fills them with the sign.
+        return np.asarray((stored << unused) >> unused)  # This clears the unused bits, or fills them with the sign.
 
 
 _syntax = lru_cache(maxsize=len(TRANSFER_SYNTAXES))(uid.UID)

@@ -97,6 +97,6 @@ class Region:
         flat = self._maps.ravel()
 
         def read(voxels: Indices, chosen: Indices) -> Image:
-            return flat[voxels + first[chosen]] - flat[voxels + second[chosen]]
+            return np.asarray(flat[voxels + first[chosen]] - flat[voxels + second[chosen]])
 
         return read

@@ -1,7 +1,8 @@
 """The real pipeline, as a worker runs it."""
 
 from mmga.conf.settings import Settings
-from mmga.inference.data.findings import Algorithm, OperatingPoint, StudyFindings
+from mmga.conf.values import OperatingPoint
+from mmga.inference.data.findings import Algorithm, StudyFindings
 from mmga.inference.data.study import Study
 from mmga.weights.manifest import Bundle
 

@@ -13,7 +13,8 @@ from mmga.common import logs
 from mmga.common.verdict import joint_verdict
 from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
-from mmga.inference.data.findings import OperatingPoint, Side, Verdict
+from mmga.conf.values import OperatingPoint
+from mmga.inference.data.findings import Side, Verdict
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import (

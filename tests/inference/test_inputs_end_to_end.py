@@ -16,7 +16,8 @@ from support.node import Rig
 from support.node_peers import association, store
 from support.scans import verdicts, z_of
 
-CLEAR, LEFT_FLAGGED = ("not_flagged", "not_flagged"), ("flagged", "not_flagged")
+CLEAR = ("not_flagged", "not_flagged")
+LEFT_FLAGGED = ("flagged", "not_flagged")
 UNASSESSED = ("not_assessed", "not_assessed")
 
 
@@ -148,7 +149,8 @@ def odd_studies():
     """Each with its verdicts."""
     japanese = {"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "PatientName": "Yamada^Tarou=山田^太郎"}
     bare = dict.fromkeys(["ImageType", "ConvolutionKernel", "Manufacturer", "PatientSex", "StudyID", "SliceThickness"])
-    scouted, whole = with_nodule(), with_nodule()
+    scouted = with_nodule()
+    whole = with_nodule()
     cut = scans.renewed([image for image in whole if z_of(image) < middle_z_mm()], AcquisitionNumber=0)
     coarser_below = [image for index, image in enumerate(with_nodule()) if index % 2 or z_of(image) > -60]
     return [
@@ -166,7 +168,8 @@ def odd_studies():
 
 
 def test_the_node_reports_odd_scans_as_the_pipeline_finds_them(pipeline, tmp_path):
-    studies, rig = odd_studies(), Rig(tmp_path, [])
+    studies = odd_studies()
+    rig = Rig(tmp_path, [])
     contexts = {
         "classes": (uid.CTImageStorage, uid.EnhancedCTImageStorage),
         "syntaxes": (uid.ExplicitVRLittleEndian, uid.JPEGLSLossless),
@@ -188,7 +191,8 @@ def test_the_node_reports_odd_scans_as_the_pipeline_finds_them(pipeline, tmp_pat
         assert verdicts(direct) == expected
         assert results.flags(report) == {side: codes[each.verdict] for side, each in direct.sides.items()}
         assert report.PatientName == images[0].PatientName
-        if lesion := direct.left.lesion:
+        lesion = direct.left.lesion
+        if lesion:
             cited, box_px = results.boxes(report)["left"]
             image = lesion.key_slice.image
             assert (cited.ReferencedSOPInstanceUID, cited.get("ReferencedFrameNumber")) == (

@@ -41,7 +41,8 @@ def test_each_nodule_is_flagged_and_boxed_on_its_own_side(pipeline, sides):
     for side, finding in findings.sides.items():
         assert finding.verdict is (Verdict.FLAGGED if side in sides else Verdict.NOT_FLAGGED)
         assert finding.seen_whole
-        if lesion := finding.lesion:
+        lesion = finding.lesion
+        if lesion:
             assert math.dist(lesion.centre_mm, body.points_mm(LESION[side]).mean(axis=0)) < 4
             assert lesion.long_axis_mm == pytest.approx(25, abs=5)
             x, y = map(int, lesion.box_px.centre)
@@ -112,7 +113,8 @@ def test_a_scan_of_nobody_is_not_assessed(pipeline, fill):
 def test_a_number_is_the_threshold(pipeline):
     study = study_of(stack_of(phantom()))
     score = pipeline.analyze(study, "A").left.score
-    at, above = pipeline.analyze(study, score), pipeline.analyze(study, score + 1e-6)
+    at = pipeline.analyze(study, score)
+    above = pipeline.analyze(study, score + 1e-6)
     assert (at.left.verdict, above.left.verdict) == (Verdict.FLAGGED, Verdict.NOT_FLAGGED)
     assert at.algorithm.threshold == score
     assert at.left.lesion.box_px.width > 0
@@ -136,16 +138,14 @@ def test_a_cpu_without_bfloat16_gives_the_same_findings(pipeline, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert Runtime.choose("cpu").dtype is torch.float32
     study = study_of(stack_of(phantom(right=20)))
-    plain, fastest = (
-        Pipeline(pipeline.bundle, InferenceSettings(device="cpu")).analyze(study, "A"),
-        pipeline.analyze(study, "A"),
-    )
+    plain = Pipeline(pipeline.bundle, InferenceSettings(device="cpu")).analyze(study, "A")
+    fastest = pipeline.analyze(study, "A")
     assert verdicts(plain) == verdicts(fastest) == (Verdict.NOT_FLAGGED, Verdict.FLAGGED)
     assert plain.score == pytest.approx(fastest.score, abs=0.02)
     assert plain.right.lesion.centre_mm == pytest.approx(fastest.right.lesion.centre_mm, abs=0.5)
 
 
-def test_too_much_doubt_keeps_a_side_from_being_clear_but_not_from_being_flagged(pipeline):
+def test_too_much_entropy_keeps_a_side_from_being_clear_but_not_from_being_flagged(pipeline):
     wary = replace(pipeline.bundle, manifest=pipeline.bundle.manifest.model_copy(update={"most_doubt": -1}))
     stacks = (stack_of(phantom(left=25), uid=kernel.name, kernel=kernel) for kernel in (Kernel.BONE, Kernel.SOFT))
     findings = Pipeline(wary).analyze(study_of(*stacks), "A")
@@ -164,13 +164,15 @@ def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipel
     assert "bottom" in refine(ramp_volume(scanned[3:])).reason
     assert "top" in refine(ramp_volume(scanned[:-3])).reason
     assert "a gap of" in refine(ramp_volume([*scanned[:-3], *scanned + 100])).reason
-    assert not (damaged := ramp_volume(scanned, unreadable=[2])).is_readable(2)
+    damaged = ramp_volume(scanned, unreadable=[2])
+    assert not damaged.is_readable(2)
     assert "damaged" in refine(damaged).reason
 
 
 def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, detections = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation = examination.scores[Side.LEFT].segmentation
+    detections = examination.glands[Side.LEFT]
     in_part = Coverage(True, True, "the gland could not be made out along its whole length")
     assert segmentation.sound_ml > 2
     assert refine_coverage(in_part, detections, segmentation, examination.volume) == in_part
@@ -182,14 +184,16 @@ def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
 )
 def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation, detections = examination.scores[Side.LEFT].segmentation, examination.glands[Side.LEFT]
+    segmentation = examination.scores[Side.LEFT].segmentation
+    detections = examination.glands[Side.LEFT]
     gland = np.zeros_like(segmentation.gland)
     gland[:, 8:20, 20:34, 20:34] = 0.2
     gland[:, 10:18, 22:32, 22:32] = 0.9
     x_mm = detections.grid.to_mm([(column + 0.5, 0) for column in range(detections.grid.columns)])[:, 0]
     hu = np.zeros_like(detections.hu)
     hu[..., x_mm >= segmentation.roi.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
-    segmentation, detections = replace(segmentation, gland=gland), replace(detections, hu=hu)
+    segmentation = replace(segmentation, gland=gland)
+    detections = replace(detections, hu=hu)
     z_mm = segmentation.roi.z_mm
     volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
     near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
@@ -210,7 +214,8 @@ def test_a_gland_that_reaches_out_of_the_detectors_region_is_not_clear(pipeline,
 
 
 def test_a_gland_has_a_volume_unless_its_mass_outgrows_the_outline(pipeline):
-    findings = pipeline.analyze(study_of(stack_of(body := phantom(left=70))), "A")
+    body = phantom(left=70)
+    findings = pipeline.analyze(study_of(stack_of(body)), "A")
     true_ml = len(body.points_mm(GLAND[Side.RIGHT])) * np.prod(body.spacing_mm) / 1000
     assert findings.right.gland_ml == pytest.approx(true_ml, rel=0.4)
     assert findings.left.gland_ml is None or findings.left.gland_ml >= findings.left.lesion.measurement.volume_ml

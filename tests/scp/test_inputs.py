@@ -20,7 +20,7 @@ TYPE_2 = ("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "Study
 
 def marked(**options):
     """Six slices of oblong pixels, with one bright voxel left of the patient's midline."""
-    block = scans.roi()
+    block = scans.block()
     hu = block.hu.copy()
     hu[3, 20, 30] = MARKER_HU
     body = Body(hu, np.zeros(hu.shape, np.uint8), block.spacing_mm, block.origin_mm)

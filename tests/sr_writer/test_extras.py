@@ -84,11 +84,14 @@ def complaints(tool, result, folder):
 def test_extras_are_valid_and_lie_on_the_source(tmp_path, kind):
     images = SOURCES[kind](ball_scan())
     study = read(images, tmp_path / "ct")
-    left, right = measured(flagged_on(study.stacks[0])), flagged_on(study.stacks[0], x_mm=-40, offset=1)
+    left = measured(flagged_on(study.stacks[0]))
+    right = flagged_on(study.stacks[0], x_mm=-40, offset=1)
 
     found = by_modality(findings_on(study, left, right))
 
-    states, (document,), segmentations = found["PR"], found["KO"], found["SEG"]
+    states = found["PR"]
+    (document,) = found["KO"]
+    segmentations = found["SEG"]
     for result in (*states, document, segmentations[0]):
         assert dciodvfy(result) == []
         assert (result.PatientName, result.StudyInstanceUID) == (images[0].PatientName, study.uid)
@@ -191,11 +194,13 @@ def test_the_fate_of_a_flag_is_shown_where_it_was_drawn(study):
         return PredecessorDocument(**json.loads(json.dumps(asdict(citation))))
 
     left = flagged_on(study.stacks[0], offset=1)
-    key, earlier = name_of(left.lesion.key_slice), cite(findings_on(study, left))
+    key = name_of(left.lesion.key_slice)
+    earlier = cite(findings_on(study, left))
 
     for now, fate, number in ((CUT_OFF, "STANDS: it could not be assessed again", 9103), (CLEAR, "is withdrawn", 9105)):
         found = by_modality(findings_on(study, now), replaces=earlier)
-        (state,), (document,) = found["PR"], found["KO"]
+        (state,) = found["PR"]
+        (document,) = found["KO"]
         sentence = f"The earlier flag on the left adrenal gland {fate}."
         assert annotations([state]) == {key: ([], [sentence, ALGORITHM.notice])}
         assert (selected(document), found["SEG"]) == ([key], [])

@@ -17,12 +17,12 @@ from support.findings import NoduleSlice, flagged, measured, study_findings
 FAT_GREY = 38  # -100 HU in a window of 400 about 40
 
 
-def pictures(source, left):
+def key_images(source, left):
     return list(lesion_images(study_findings(source, left), Side.LEFT, left.lesion))
 
 
-def panels(picture):
-    page = np.asarray(picture.page).astype(int)
+def panels(key_image):
+    page = np.asarray(key_image.page).astype(int)
     return [page[y : y + size, x : x + size] for (x, y), size in ((WHOLE_AT, WHOLE_PX), (INSET_AT, INSET_PX))]
 
 
@@ -43,7 +43,8 @@ def planes(draw):
     turn = draw(st.sampled_from([0, 90, 180, 270, 12]))
     across, down, _ = Rotation.from_euler("zx", [turn, draw(st.sampled_from([0, 25]))], degrees=True).as_matrix().T
     columns, rows = draw(st.sampled_from([(256, 256), (256, 512), (400, 200)]))
-    across, down = across * 256 / columns * draw(st.sampled_from([1, -1])), down * 256 / rows
+    across = across * 256 / columns * draw(st.sampled_from([1, -1]))
+    down = down * 256 / rows
     origin = -across * (columns - 1) / 2 - down * (rows - 1) / 2
     return Plane(tuple(origin), tuple(across), tuple(down), rows, columns)
 
@@ -51,7 +52,7 @@ def planes(draw):
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(plane=planes())
 def test_a_left_posterior_ball_is_round_at_the_lower_right_and_clear_of_its_box(source, plane):
-    (key,) = pictures(source, flagged(source, plane=plane, diameter_mm=40, neighbours_mm=()))
+    (key,) = key_images(source, flagged(source, plane=plane, diameter_mm=40, neighbours_mm=()))
     whole, inset = map(nodule_and_box, panels(key))
 
     y, x = np.array(ndimage.center_of_mass(whole[0])) - WHOLE_PX / 2
@@ -64,7 +65,7 @@ def test_a_left_posterior_ball_is_round_at_the_lower_right_and_clear_of_its_box(
 
 
 def test_the_window_is_for_soft_tissue_and_the_scale_bar_is_true(source):
-    (key,) = pictures(source, flagged(source, diameter_mm=20, neighbours_mm=()))
+    (key,) = key_images(source, flagged(source, diameter_mm=20, neighbours_mm=()))
     _, inset = panels(key)
 
     assert inset[40, 192].tolist() == [FAT_GREY] * 3
@@ -74,7 +75,7 @@ def test_the_window_is_for_soft_tissue_and_the_scale_bar_is_true(source):
 
 
 def test_r_is_on_the_viewers_left(source):
-    (key,) = pictures(source, flagged(source, neighbours_mm=()))
+    (key,) = key_images(source, flagged(source, neighbours_mm=()))
 
     for panel in panels(key):
         letters = panel[-28:, :24, 0] > 128, panel[-28:, -24:, 0] > 128
@@ -84,7 +85,7 @@ def test_r_is_on_the_viewers_left(source):
 
 
 def test_a_large_mass_fits_the_inset(source):
-    (key,) = pictures(source, flagged(source, diameter_mm=120, neighbours_mm=()))
+    (key,) = key_images(source, flagged(source, diameter_mm=120, neighbours_mm=()))
     nodule, box = nodule_and_box(panels(key)[1])
 
     assert ndimage.binary_fill_holes(box)[nodule].all()
@@ -92,22 +93,22 @@ def test_a_large_mass_fits_the_inset(source):
 
 @pytest.mark.parametrize(("noise_hu", "shown_hu"), [(10, (7, 11)), (90, (10, 25))])
 def test_only_a_noisy_slice_is_smoothed(source, noise_hu, shown_hu):
-    (key,) = pictures(source, flagged(source, noise_hu=noise_hu, neighbours_mm=()))
+    (key,) = key_images(source, flagged(source, noise_hu=noise_hu, neighbours_mm=()))
     fat = panels(key)[1][40:100, 40:340, 0]
 
     assert shown_hu[0] < fat.std() * 400 / 255 < shown_hu[1]
 
 
 def test_the_key_image_leads_and_neighbours_say_where_they_are(source):
-    shown = pictures(source, flagged(source))
+    shown = key_images(source, flagged(source))
 
-    assert [picture.caption.removesuffix(" (left adrenal gland)") for picture in shown] == [
+    assert [key_image.caption.removesuffix(" (left adrenal gland)") for key_image in shown] == [
         "Key image, series 2, image 34",
         "15 mm above the key image",
         "5 mm above the key image",
         "5 mm below the key image",
     ]
-    assert [(panels(picture)[0] == YELLOW).all(axis=-1).any() for picture in shown] == [True, False, True, True]
+    assert [(panels(key_image)[0] == YELLOW).all(axis=-1).any() for key_image in shown] == [True, False, True, True]
 
 
 def test_a_damaged_neighbour_is_left_out(source):
@@ -118,16 +119,17 @@ def test_a_damaged_neighbour_is_left_out(source):
     left = flagged(source)
     above = BoxedSlice(Damaged(**vars(left.lesion.above[0].slice)), None)
 
-    shown = pictures(source, replace(left, lesion=replace(left.lesion, above=(above,))))
+    shown = key_images(source, replace(left, lesion=replace(left.lesion, above=(above,))))
 
-    assert [picture.source for picture in shown] == [left.lesion.key_slice.image, left.lesion.below[0].slice.image]
+    assert [key_image.source for key_image in shown] == [left.lesion.key_slice.image, left.lesion.below[0].slice.image]
 
 
 @settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(plane=planes())
 def test_calipers_touch_the_lesion_on_four_sides_and_do_not_hide_it(source, plane):
     left = flagged(source, plane=plane, neighbours_mm=(5,))
-    (bare, _), (key, neighbour) = pictures(source, left), pictures(source, measured(left))
+    bare, _ = key_images(source, left)
+    key, neighbour = key_images(source, measured(left))
     nodule, _ = nodule_and_box(panels(bare)[1])
 
     calipers = (panels(key)[1] == CYAN).all(axis=-1)

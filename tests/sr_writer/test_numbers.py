@@ -89,9 +89,9 @@ def test_what_has_no_coordinates_stands_with_its_side(source, left):
 def test_a_density_never_stands_without_the_contrast(source, left, contrast, words):
     left = with_lesion(left, contrast=contrast)
 
-    said = impression(study_findings(source, left))
+    sentence = impression(study_findings(source, left))
 
-    assert said.startswith(f"{LEAD}24 x 18 mm, 32 HU ({words}), was 20 mm on 2024-01-05; right")
+    assert sentence.startswith(f"{LEAD}24 x 18 mm, 32 HU ({words}), was 20 mm on 2024-01-05; right")
     assert list(measurement_lines(left.lesion)) == [
         "24 x 18 mm, 5.3 ml",
         "Mean 32 HU, SD 14 HU, 3% fat",

@@ -34,7 +34,8 @@ def test_the_name_keeps_its_bytes_and_its_character_set(charset):
 
 
 def test_issuers_and_the_order_are_copied(tmp_path):
-    issuer, qualifier = Dataset(), Dataset()
+    issuer = Dataset()
+    qualifier = Dataset()
     issuer.LocalNamespaceEntityID = "Рентген"
     qualifier.update({"UniversalEntityID": "1.2.3", "UniversalEntityIDType": "ISO"})
     attributes = {
@@ -103,7 +104,8 @@ def test_no_damaged_byte_in_a_header_costs_the_report(tmp_path):
     qualifier.UniversalEntityIDType = "ISO"
     attributes = {"SpecificCharacterSet": "ISO_IR 100", "IssuerOfPatientIDQualifiersSequence": [qualifier]}
     path = write_source(tmp_path / "source.dcm", PatientID="P1", AccessionNumber="A1", **attributes)
-    sound, rng = path.read_bytes(), random.Random(0)
+    sound = path.read_bytes()
+    rng = random.Random(0)
 
     for offset in range(sound.index(b"\x08\x00\x05\x00"), len(sound), 2):
         path.write_bytes(sound[:offset] + rng.randbytes(1) + sound[offset + 1 :])

@@ -36,7 +36,8 @@ def test_the_shipped_bundle_is_whole_small_and_has_five_different_detectors():
 
 
 def test_the_model_card_is_of_these_weights_and_says_what_they_are():
-    bundle, card = Bundle.open(), (SHIPPED_BUNDLE / "MODEL_CARD.md").read_text()
+    bundle = Bundle.open()
+    card = (SHIPPED_BUNDLE / "MODEL_CARD.md").read_text()
     notice = "Research software, not a medical device. These weights learnt from simulated lesions."
     assert Algorithm.of(bundle, "A").notice == notice
     assert notice in card

@@ -68,7 +68,7 @@ def _gland(scan: Scan, side: Side, segmentation: RoiSegmentation | None, measure
 def _gland_outline(segmentation: RoiSegmentation) -> LesionMask | None:
     expectation = segmentation.gland.mean(axis=0)
     piece = largest_piece(expectation > 0.5)
-    return LesionMask.measured_side(segmentation.roi, expectation, expectation, piece) if piece.any() else None
+    return LesionMask.of(segmentation.roi, expectation, expectation, piece) if piece.any() else None
 
 
 def _lesion(
@@ -78,7 +78,7 @@ def _lesion(
     finding = examination.sides[side]
     volume = examination.volume
     assert finding.lesion is not None
-    outline = measurer.outline(LesionSeed.measured_side(finding.lesion, side, volume), volume)
+    outline = measurer.outline(LesionSeed.of(finding.lesion, side, volume), volume)
     stack = replace(examination.stack, age_years=_ADULT_YEARS)
     lesion = replace(finding.lesion, contrast=judge_contrast(stack.contrast, examination.glands[side].hu))
     lesion = measure_outline(lesion, outline, stack, volume, whole=finding.seen_whole, guideline=True)

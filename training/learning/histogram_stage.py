@@ -12,14 +12,13 @@ from scipy.spatial.transform import Rotation
 from sklearn.ensemble import RandomForestClassifier
 
 from mmga.inference.data.findings import Side
-from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.geometry import AIR_HU, Image, Mask
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.scoring.box_features import Features, Region, draw_features, searched, to_voxels
 from mmga.inference.scoring.histogram import (
     LABEL,
     Gaussians,
     HistogramTest,
-    Mask,
     VoxelForest,
     fit_gaussian,
     soft_tissue_curve,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from mmga.inference.backend.runtime import Network, Runtime
+from mmga.inference.backend.runtime import AnyNetwork, Runtime
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, UNET_NAME
 from mmga.training.data.dataset import Source, Split
 from mmga.training.data.subject import Subject
@@ -141,7 +141,7 @@ def _phantoms() -> list[Subject]:
     return [Subject.prepare(make_phantom(seed=i + 1), organs_known=True) for i in range(_PHANTOMS)]
 
 
-def trained(stage: Stage, workspace: Workspace, network: Network) -> Network:
+def trained(stage: Stage, workspace: Workspace, network: AnyNetwork) -> AnyNetwork:
     """The head for a background class, which only some stages have, is left as it is."""
     saved, own = read_checkpoint(workspace.checkpoint(stage.name))[1], network.state_dict()
     network.load_state_dict({key: value if key.startswith("background.") else saved[key] for key, value in own.items()})

@@ -9,7 +9,8 @@ from sqlalchemy import select
 
 from mmga.admin.console.studies.listing import NEWEST_FIRST
 from mmga.common.verdict import joint_verdict
-from mmga.inference.data.findings import Algorithm, OperatingPoint, Verdict, decide
+from mmga.conf.values import OperatingPoint
+from mmga.inference.data.findings import Algorithm, Verdict, decide
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import latest_analysis_id
 from mmga.scp.ledger.tables import JUDGED, AnalysisRow, SideRow, StudyRow

@@ -15,7 +15,7 @@ from support import scans
 
 @pytest.fixture
 def images():
-    return export_series(scans.roi(2))
+    return export_series(scans.block(2))
 
 
 @pytest.fixture

@@ -29,7 +29,8 @@ def test_only_the_slices_that_are_needed_are_decoded():
 
 def test_readable_neighbours_stand_in_for_a_slice_that_turns_out_unreadable():
     z_mm = np.array([48.0, 50, 52])
-    first_time, without = ramp_volume(range(100), unreadable={50}), ramp_volume([*range(50), *range(51, 100)])
+    first_time = ramp_volume(range(100), unreadable={50})
+    without = ramp_volume([*range(50), *range(51, 100)])
     assert np.array_equal(first_time.slabs(BODY_GRID, z_mm), without.slabs(BODY_GRID, z_mm))
     assert (ramp_volume(range(3), unreadable={0, 1, 2}).slabs(BODY_GRID, np.array([1.0])) == -1024).all()
 
@@ -43,7 +44,8 @@ def test_a_kept_slice_has_the_same_values(hu):
 
 def full_size_volume(count, step_mm, monkeypatch):
     """Of 512 by 512 pixels, with a count of how often each slice is decoded."""
-    decoded, (model,) = Counter(), ramp_volume([0]).slices
+    decoded = Counter()
+    (model,) = ramp_volume([0]).slices
     monkeypatch.setattr(MemorySlice, "hu", lambda self: decoded.update([self]) or np.zeros((512, 512), np.float32))
     planes = (Plane((-192, -192, i * step_mm), (0.75, 0, 0), (0, 0.75, 0), 512, 512) for i in range(count))
     stack = Stack("1", tuple(replace(model, plane=plane) for plane in planes))

@@ -45,7 +45,8 @@ def jpeg_2000(samples, bits=12, codecformat="j2k"):
 
 
 def by_pillow(kind, **options):
-    Image.fromarray(noise(8)).save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    Image.fromarray(noise(8)).save(file, kind, **options)
     return file.getvalue()
 
 
@@ -82,10 +83,13 @@ FRAMES = {
 
 def saved(folder, image, syntax, codestream, *, bits_stored=12, signed=False):
     image.Rows, image.Columns = SHAPE
-    image.BitsStored, image.HighBit, image.PixelRepresentation = bits_stored, bits_stored - 1, int(signed)
+    image.BitsStored = bits_stored
+    image.HighBit = bits_stored - 1
+    image.PixelRepresentation = int(signed)
     image.file_meta.TransferSyntaxUID = syntax
     image.PixelData = encapsulate([codestream], fragments_per_frame=3)
-    image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
+    image["PixelData"].VR = "OB"
+    image["PixelData"].is_undefined_length = True
     return scans.save([image], folder)[0]
 
 
@@ -124,7 +128,8 @@ def test_a_jpeg_of_other_bits_than_are_allocated_is_not_guessed(tmp_path, images
 @pytest.mark.parametrize("predictor", range(1, 8))
 @pytest.mark.parametrize("point_transform", [0, 3])
 def test_every_predictor_and_point_transform(tmp_path, images, predictor, point_transform):
-    scans.set_pixels(images[0], samples := noise(16, signed=True))
+    samples = noise(16, signed=True)
+    scans.set_pixels(images[0], samples)
     (path,) = scans.save(images[:1], tmp_path)
     options = ["+el", "+sv", str(predictor), "+pt", str(point_transform)]
     subprocess.run([dcmtk("dcmcjpeg"), *options, path, path], check=True)
@@ -208,9 +213,11 @@ def test_zeros_do_not_make_part_of_a_slice_flat():
 
 def test_damage_that_pydicoms_codec_notices_in_jpeg_lossless_is_noticed():
     header, scan = split(lossless(noise(4).astype(np.uint16) + noise(9) // 100 * 9))
-    rng, noticed = random.Random(0), 0
+    rng = random.Random(0)
+    noticed = 0
     for _ in range(300):
-        at, length = rng.randrange(len(scan) - 8), rng.randint(1, 8)
+        at = rng.randrange(len(scan) - 8)
+        length = rng.randint(1, 8)
         damaged = header + scan[:at] + rng.randbytes(length) + scan[at + length :] + END
         with suppress(RuntimeError):
             libjpeg.decode(damaged)

@@ -52,8 +52,10 @@ def saved(images, folder, encoding):
 
 @pytest.mark.parametrize("encoding", ["plain", "enhanced", uid.JPEG2000Lossless, *scans.DCMTK_RECODINGS])
 def test_damaged_bytes(tmp_path, body, images, encoding, capfd):
-    paths, rng = saved(images, tmp_path, encoding), random.Random(encoding)
-    whole, outcomes = paths[0].read_bytes(), set()
+    paths = saved(images, tmp_path, encoding)
+    rng = random.Random(encoding)
+    whole = paths[0].read_bytes()
+    outcomes = set()
     for _ in range(ROUNDS):
         content = bytearray(whole)
         for _ in range(rng.randint(1, 3)):
@@ -68,8 +70,10 @@ def test_damaged_bytes(tmp_path, body, images, encoding, capfd):
 
 @pytest.mark.parametrize("encoding", ["plain", "enhanced", uid.RLELossless])
 def test_odd_header_values(tmp_path, body, images, encoding):
-    paths, rng = saved(images, tmp_path, encoding), random.Random(encoding)
-    whole, outcomes = paths[0].read_bytes(), set()
+    paths = saved(images, tmp_path, encoding)
+    rng = random.Random(encoding)
+    whole = paths[0].read_bytes()
+    outcomes = set()
     for _ in range(ROUNDS):
         paths[0].write_bytes(whole)
         image = pydicom.dcmread(paths[0])

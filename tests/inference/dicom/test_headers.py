@@ -111,7 +111,8 @@ def test_elsewhere(body_part, description, expected):
 
 def test_kernel_and_body_part_are_found_in_functional_groups(read, images):
     (whole,) = scans.enhanced(scans.changed(images, ConvolutionKernel="Hr68", BodyPartExamined=None))
-    anatomy, region = Dataset(), Dataset()
+    anatomy = Dataset()
+    region = Dataset()
     region.CodeMeaning = "Brain"
     anatomy.AnatomicRegionSequence = [region]
     whole.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [anatomy]

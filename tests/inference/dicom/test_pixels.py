@@ -34,7 +34,8 @@ LOSSLESS = [uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless]
 def with_codestreams(image, syntax, codestreams, **options):
     image.file_meta.TransferSyntaxUID = syntax
     image.PixelData = encapsulate(codestreams, **options)
-    image["PixelData"].VR, image["PixelData"].is_undefined_length = "OB", True
+    image["PixelData"].VR = "OB"
+    image["PixelData"].is_undefined_length = True
     return [image]
 
 
@@ -143,7 +144,8 @@ def test_bits_above_those_stored_are_ignored(read, body, images, dtype, intercep
     images = scans.rescaled(images, slopes=[1], intercepts=[intercept], dtype=dtype)
     for image in images:
         image.PixelData = (image.pixel_array.view(np.uint16) & 0x0FFF | 0x5000).tobytes()
-        image.BitsStored, image.HighBit = 12, 11
+        image.BitsStored = 12
+        image.HighBit = 11
 
     assert_array_equal(scans.volume(read(images)), body.hu)
 
@@ -168,7 +170,8 @@ def test_padding_reads_as_air_and_tissue_of_the_same_value_does_not(read, body, 
     for image in images if declared else []:
         image.add_new("PixelPaddingValue", *declared)
 
-    hu, outside = scans.volume(read(images)), scans.outside_the_field(body.hu.shape[1:])
+    hu = scans.volume(read(images))
+    outside = scans.outside_the_field(body.hu.shape[1:])
 
     assert (hu[:, outside] == -1024).all()
     assert_array_equal(hu[:, 8:-8, 8:-8], body.hu[:, 8:-8, 8:-8])

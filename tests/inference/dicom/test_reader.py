@@ -81,7 +81,8 @@ def test_a_bare_data_set_without_preamble_or_file_meta(tmp_path, body, images, i
     "other", [{"PatientID": "B"}, {"PatientID": ""}, {"IssuerOfPatientID": "B"}, {"PatientName": "B"}], ids=str
 )
 def test_two_patients_under_the_same_uids_are_never_merged(tmp_path, images, other):
-    ours, theirs = scans.save(images[:4], tmp_path), scans.save(changed(images[2:], **other), tmp_path)
+    ours = scans.save(images[:4], tmp_path)
+    theirs = scans.save(changed(images[2:], **other), tmp_path)
 
     studies, _ = read_all(tmp_path)
 
@@ -157,7 +158,7 @@ def test_odd_values_reach_no_warning_or_log_and_stay_one_line(tmp_path, images, 
 
 
 def test_a_read_slice_costs_little_memory(tmp_path):
-    paths = scans.save(export_series(scans.roi(100)), tmp_path)
+    paths = scans.save(export_series(scans.block(100)), tmp_path)
     read_studies(paths[:2])
     tracemalloc.start()
     studies, _ = read_studies(find_files([tmp_path]))

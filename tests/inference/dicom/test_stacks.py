@@ -41,7 +41,7 @@ def test_every_pixel_lands_where_it_is_in_the_patient(read, body, images, rows, 
 @pytest.mark.parametrize("gantry", [True, False])
 @pytest.mark.parametrize("degrees", [-35, 3, 18.5])
 def test_a_tilted_stack_keeps_its_true_positions(read, degrees, gantry):
-    body = scans.roi(24)
+    body = scans.block(24)
     z, y, x = np.indices(body.hu.shape) * np.array(body.spacing_mm)[::-1, None, None, None]
     body = replace(body, hu=(3 * x + 5 * y + 11 * z).astype(np.float32))
 
@@ -67,7 +67,7 @@ def test_blocks_angled_to_each_disc_are_a_stack_each(read, body):
 
 
 def test_jitter_holes_and_a_change_of_spacing_keep_true_positions(read):
-    images = export_series(scans.roi(12))
+    images = export_series(scans.block(12))
     images = scans.jittered(images[:4] + changed(images[5::2], SliceThickness=5))
 
     (stack,) = read(scans.shuffled(images)).stacks
@@ -133,7 +133,8 @@ def test_acquisitions_over_the_same_ground_are_separate_stacks(read, images, shi
     ],
 )
 def test_phases_under_one_acquisition_number_are_told_apart(read, images, shift_mm, first_numbers, second_numbers):
-    first, second = numbered(images, first_numbers), numbered(moved(images, shift_mm), second_numbers)
+    first = numbered(images, first_numbers)
+    second = numbered(moved(images, shift_mm), second_numbers)
 
     assert_stacks(read(random.Random(0).sample(first + second, 12)), first, second)
 

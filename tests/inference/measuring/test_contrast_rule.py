@@ -18,7 +18,8 @@ PLAIN, ENHANCED, VIRTUAL, DOUBTFUL = Contrast
 @cache
 def levels(*, blood_hu=0, organs_hu=0, stomach_hu=0):
     """The phantom around its glands, with that many HU added."""
-    body, added = scans.phantom(), np.zeros(256, np.float32)
+    body = scans.phantom()
+    added = np.zeros(256, np.float32)
     added[[Organ.AORTA, Organ.LIVER, Organ.RIGHT_KIDNEY, Organ.STOMACH]] = blood_hu, organs_hu, organs_hu, stomach_hu
     x, y, z = np.mean([body.points_mm(organ).mean(axis=0) for organ in GLAND.values()], axis=0)
     near = body.crop(body.window((x, y, z), (400, 400, 30)))

@@ -11,7 +11,7 @@ def suggested(long_mm=25, short_mm=15, *, hu=30, error_hu=1, fat=0, age=60):
 
 
 @pytest.mark.parametrize(
-    ("facts", "category"),
+    ("criteria", "category"),
     [
         ({"long_mm": 14, "short_mm": 9.4}, "under-1-cm"),
         ({"long_mm": 10, "short_mm": 9.6}, "1-to-2-cm"),
@@ -28,8 +28,8 @@ def suggested(long_mm=25, short_mm=15, *, hu=30, error_hu=1, fat=0, age=60):
     ],
     ids=str,
 )
-def test_the_table(facts, category):
-    assert suggested(**facts).category == category
+def test_the_table(criteria, category):
+    assert suggested(**criteria).category == category
 
 
 def test_no_suggestion_for_a_child_and_a_condition_for_an_unknown_age():

@@ -34,7 +34,8 @@ def test_a_nodule_is_outlined_and_measured(pipeline, side):
 
 def test_refinement_and_the_guideline_are_settings(pipeline):
     body = scans.phantom(left=25)
-    examination = pipeline.examine(stack := stack_of(body, age_years=50), 0)
+    stack = stack_of(body, age_years=50)
+    examination = pipeline.examine(stack, 0)
     measurer = replace(pipeline.measurer, settings=InferenceSettings(refine_outlines=True, guideline="acr-2017"))
     found = examination.sides[Side.LEFT].lesion, examination.glands[Side.LEFT], stack, examination.volume
 

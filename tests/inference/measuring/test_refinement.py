@@ -32,7 +32,8 @@ def test_a_doubtful_spill_into_fat_shrinks_the_same_way_each_time():
 
 
 def test_a_large_mass_keeps_its_graph_small_and_its_inside(monkeypatch):
-    sizes, connect = [], refinement.connect
+    sizes = []
+    connect = refinement.connect
     monkeypatch.setattr(refinement, "connect", lambda nodes: sizes.append(nodes.sum()) or connect(nodes))
     _, truth = true_outline(Ellipsoid((44, 44, 44)))
 

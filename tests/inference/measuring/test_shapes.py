@@ -35,7 +35,8 @@ def test_size_and_density_under_any_geometry(scanner, long_mm, narrow, turn_deg,
     shape = Ellipsoid((long_mm, long_mm * narrow, long_mm * narrow), hu, turn_deg=turn_deg)
     lesion = measure(scanner.stack(shape), shape)
 
-    size, key = lesion.measurement, lesion.key_slice
+    size = lesion.measurement
+    key = lesion.key_slice
     assert lesion.long_axis_mm == size.long_axis_mm == pytest.approx(long_mm, abs=1, rel=0.03)
     assert size.short_axis_mm == pytest.approx(long_mm * narrow, abs=1.2, rel=0.03)
     assert size.volume_ml == pytest.approx(math.pi / 6000 * math.prod(shape.diameters_mm), rel=0.06)
@@ -87,7 +88,8 @@ def test_benign_needs_a_sure_value_on_an_unenhanced_scan(hu, noise_hu, contrast,
 @pytest.mark.parametrize("hu", [0, -70])
 @pytest.mark.parametrize(("dense_hu", "is_benign"), [(1800, True), (3071, False)], ids=["bone", "screw"])
 def test_nothing_is_benign_on_slices_with_metal(hu, dense_hu, is_benign):
-    shape, dense = replace(NODULE, hu=hu), Ellipsoid((7, 7, 12), dense_hu, (63, -30, 100.4))
+    shape = replace(NODULE, hu=hu)
+    dense = Ellipsoid((7, 7, 12), dense_hu, (63, -30, 100.4))
     assert benign(measure(Scanner().stack(shape, dense), shape)) is is_benign
 
 
@@ -104,7 +106,8 @@ def test_a_mixed_mass_with_a_low_mean_is_not_benign(outer_hu, inner_hu, inner_mm
 
 @pytest.mark.parametrize("noise_hu", [0, 40, 90])
 def test_noise_does_not_pass_for_fat_and_does_not_hide_it(noise_hu):
-    mass, scanner = Ellipsoid((40, 40, 40), -5), Scanner(noise_hu=noise_hu)
+    mass = Ellipsoid((40, 40, 40), -5)
+    scanner = Scanner(noise_hu=noise_hu)
     plain = measure(scanner.stack(mass), mass).measurement.density
     fatty = measure(scanner.stack(mass, Ellipsoid((24, 24, 24), -100)), mass).measurement.density
 
@@ -126,7 +129,8 @@ def test_only_the_piece_in_the_box_counts():
 
 def test_a_hole_in_the_outline_is_filled():
     volume, lesion = sighted(Scanner().stack(NODULE), NODULE)
-    solid, hole = outliner(volume, NODULE), outliner(volume, Ellipsoid((8, 8, 8)))
+    solid = outliner(volume, NODULE)
+    hole = outliner(volume, Ellipsoid((8, 8, 8)))
     seed = LesionSeed.of(lesion, Side.LEFT, volume)
 
     hollow = find_outline(volume, seed, lambda roi: solid(roi) * (1 - hole(roi)))

@@ -60,7 +60,8 @@ def test_the_detector_is_the_full_yolov3():
 def test_boxes_are_those_that_ultralytics_decodes(monkeypatch):
     narrow_yolo(monkeypatch)
     torch.manual_seed(0)
-    detector, images = build_yolov3(), torch.rand(3, 3, 256, 256)
+    detector = build_yolov3()
+    images = torch.rand(3, 3, 256, 256)
     for name, weights in detector.named_parameters():
         if name.endswith(".2.bias"):
             weights.copy_(-torch.arange(len(weights)).remainder(16) if len(weights) == 64 else 0)
@@ -85,15 +86,18 @@ def test_a_node_holds_both_boxes_and_no_confidence():
 @torch.no_grad()
 def test_a_graphs_score_does_not_depend_on_the_others_in_its_batch():
     torch.manual_seed(0)
-    network, graphs = Dgcnn().eval(), [torch.rand(slices, 5, 8) * 512 for slices in (1, 9, 120)]
+    network = Dgcnn().eval()
+    graphs = [torch.rand(slices, 5, 8) * 512 for slices in (1, 9, 120)]
     assert torch.allclose(network(graphs), torch.cat([network([graph]) for graph in graphs]), atol=1e-3)
 
 
 def detections(volume, found, side=Side.LEFT):
     """``found`` maps a slice and a detector to a confidence and a box in mm."""
-    confidence, box_mm = np.zeros((len(volume.z_mm), 5)), np.zeros((len(volume.z_mm), 5, 4))
+    confidence = np.zeros((len(volume.z_mm), 5))
+    box_mm = np.zeros((len(volume.z_mm), 5, 4))
     for at, (sure, box) in found.items():
-        confidence[at], box_mm[at] = sure, box
+        confidence[at] = sure
+        box_mm[at] = box
     boxes = Boxes(confidence, box_mm)
     return SideDetections(side, whole_field(volume, 64), volume.z_mm, None, None, boxes, boxes)
 

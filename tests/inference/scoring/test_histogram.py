@@ -16,7 +16,8 @@ def test_kl_distance_has_the_known_values(curve, reference, nats):
 
 
 def test_kl_distance_to_several_curves_equals_the_integral():
-    hu, references = np.linspace(-400, 400, 4001), [(-10, 45), (35, 20)]
+    hu = np.linspace(-400, 400, 4001)
+    references = [(-10, 45), (35, 20)]
     integrals = [stats.entropy(stats.norm.pdf(hu, 12, 25), stats.norm.pdf(hu, *each)) for each in references]
     assert kl_distance((12, 25), references) == pytest.approx(integrals)
 
@@ -31,9 +32,12 @@ def test_a_feature_is_the_difference_of_two_boxes(side):
     hu = np.random.default_rng(0).uniform(-125, 225, (12, 64, 80)).astype(np.float32)
     region = Region(hu, side, np.arange(12) * 2.5)
     _, rows, columns = searched(side)
-    z, y, x = 5, rows.start + 7, columns.start + 9
+    z = 5
+    y = rows.start + 7
+    x = columns.start + 9
     voxel = region.voxels.reshape(region.hu.shape)[z, 7, 9]
-    cube, bar = (6, 1, -2, 3), (8, 0, 4, -5)
+    cube = (6, 1, -2, 3)
+    bar = (8, 0, 4, -5)
     (value,) = region.reader(np.array([[cube, bar]], np.int8))(voxel, np.array([0]))
     difference_hu = hu[z : z + 3, y - 3 : y, x + 2 : x + 5].mean() - hu[z - 1 : z + 2, y + 2 : y + 7, x - 5].mean()
     assert value * 175 == pytest.approx(difference_hu, abs=0.01)

@@ -9,14 +9,14 @@ from support.peers import dciodvfy
 
 
 def test_an_instance_is_valid_and_named_as_a_phantom():
-    image = export_series(replace(scans.roi(), spacing_mm=(1.100000023841858, 1 / 3, 2.5)))[1]
+    image = export_series(replace(scans.block(), spacing_mm=(1.100000023841858, 1 / 3, 2.5)))[1]
 
     assert dciodvfy(image) == []
     assert "PHANTOM" in str(image.PatientName)
 
 
 def test_pydicom_reads_back_the_hu_and_the_geometry(tmp_path):
-    body = scans.roi()
+    body = scans.block()
 
     images = list(map(pydicom.dcmread, scans.save(export_series(body), tmp_path)))
 
@@ -26,7 +26,7 @@ def test_pydicom_reads_back_the_hu_and_the_geometry(tmp_path):
 
 
 def test_uids_are_new_unless_given():
-    body, given = scans.roi(), {"study_uid": "1.2", "series_uid": "1.2.3"}
+    body, given = scans.block(), {"study_uid": "1.2", "series_uid": "1.2.3"}
 
     assert len(set(scans.uids_of(export_series(body) + export_series(body)))) == 12
     assert export_series(body, **given) == export_series(body, **given)

@@ -13,7 +13,8 @@ from support.jobs import jobs_in_this_process
 
 def test_the_configured_device_is_used(tmp_path, mmga, monkeypatch):
     jobs_in_this_process(monkeypatch)
-    (folder := tmp_path / "data/labelled/btcv-0007").mkdir(parents=True)
+    folder = tmp_path / "data/labelled/btcv-0007"
+    folder.mkdir(parents=True)
     (folder / "ct.nii.gz").touch()
     (tmp_path / "site.toml").write_text('[inference]\ndevice = "cuda:99"\n')
     result = mmga("evaluate", "data", "--patients", "tuning", "--config", "site.toml")

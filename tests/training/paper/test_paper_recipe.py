@@ -40,7 +40,8 @@ def _quick_and_offline(monkeypatch):
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """One short phantom, under the names of the fewest patients that training takes."""
-    folder, body = tmp_path_factory.mktemp("data"), make_phantom(seed=10, spacing_mm=(2.5, 2.5, 2.5))
+    folder = tmp_path_factory.mktemp("data")
+    body = make_phantom(seed=10, spacing_mm=(2.5, 2.5, 2.5))
     body = body.crop(body.window((0, 30, 0), (100, 90, 55)))
     names = (f"phantom-{number}" for number in range(1000))
     for role in (Split.DETECTORS, Split.TUNING, Split.TUNING, Split.TEST):
@@ -52,7 +53,8 @@ def test_training_resumes_and_writes_a_whole_bundle_that_is_served(data, tmp_pat
     safetensors.torch.save_file(Vgg16().state_dict(), tmp_path / "vgg.safetensors")
     arguments = ["train", data, "--recipe", "paper", "--image-px", 32, "--effort", 0.001, "--vgg", "vgg.safetensors"]
     monkeypatch.setattr(PaperRecipe, "_scaled", lambda *_: 1)
-    workspace, fit = Workspace(tmp_path / "mmga-training"), stages.fit
+    workspace = Workspace(tmp_path / "mmga-training")
+    fit = stages.fit
 
     def stop_at_a_checkpoint(*given, checkpoint, log):
         fit(*given, checkpoint=checkpoint, log=log)
@@ -66,7 +68,8 @@ def test_training_resumes_and_writes_a_whole_bundle_that_is_served(data, tmp_pat
     assert (result.returncode, result.stderr) == (0, "")
     assert [len(workspace.log(name).read_text().split()) for name in (VGG_NAME, YOLO_NAMES[0])] == [1, 1]
 
-    bundle, shipped = Bundle.open(tmp_path / "mmga-bundle"), Bundle.open()
+    bundle = Bundle.open(tmp_path / "mmga-bundle")
+    shipped = Bundle.open()
     hashes = bundle.manifest.sha256
     assert len({hashes[name] for name in YOLO_NAMES}) == 5
     assert all(hashes.get(name) == shipped.manifest.sha256.get(name) for name in ("detector-1", "labeller", "unet"))
@@ -112,7 +115,8 @@ def test_bad_options_are_refused_before_any_work(data, tmp_path, mmga, options, 
 def test_a_detector_starts_from_a_checkpoint_with_other_classes(tmp_path):
     saved = {key: value.clone() for key, value in build_yolov3().state_dict().items()}
     saved["model.28.cv3.0.2.bias"] = torch.zeros(80)
-    safetensors.torch.save_file(saved, path := tmp_path / "coco.safetensors")
+    path = tmp_path / "coco.safetensors"
+    safetensors.torch.save_file(saved, path)
     started = starting_network(YOLO_NAMES[0], PaperRecipe(seed=1, yolo=path)).state_dict()
     assert torch.equal(started["model.0.conv.weight"], saved["model.0.conv.weight"])
     assert started["model.28.cv3.0.2.bias"].shape == (2,)
@@ -133,7 +137,8 @@ def test_a_new_detector_sees_a_faint_edge_beside_that_of_the_field(grey):
 
 def test_the_cells_on_a_small_lesion_learn_that_it_is_there():
     """It is narrower than a cell, and lies between the centres of four."""
-    runtime, scores = Runtime.choose("cpu"), []
+    runtime = Runtime.choose("cpu")
+    scores = []
     network = starting_network(YOLO_NAMES[0], PaperRecipe(image_px=64))
     network.register_forward_hook(lambda _, __, raw: scores.append(raw["scores"]))
     boxes = np.tile(np.float32([[37, 21, 43, 27], [np.nan] * 4]) / 64, (2, 1, 1))
