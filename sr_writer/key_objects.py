@@ -10,8 +10,7 @@ from mmga.sr_writer import wording
 from mmga.sr_writer.content import observer
 from mmga.sr_writer.objects import common_arguments
 from mmga.sr_writer.predecessor import PredecessorDocument, key_slices
-from mmga.sr_writer.slice_reference import each_once
-from mmga.sr_writer.source_datasets import SourceDatasets
+from mmga.sr_writer.source_datasets import SourceDatasets, each_once
 
 
 def key_object_selections(

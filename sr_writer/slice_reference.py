@@ -40,9 +40,3 @@ def describe_slice(source: Slice) -> SourceSlice:
         slope=rescale.slope if rescale else 1,
         intercept=rescale.intercept if rescale else 0,
     )
-
-
-def each_once(slices: Iterable[SourceSlice]) -> list[SourceSlice]:
-    """Give them without repeats of the same instance and frame."""
-    by_image = {(each["sop_instance_uid"], each["frame"]): each for each in slices}
-    return list(by_image.values())

@@ -4,7 +4,7 @@ highdicom wants whole, conformant headers, and in most objects it cannot cite a 
 single-frame placeholder for each slice, and the true citations are put into what it builds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage
@@ -19,6 +19,12 @@ _CITING_WHOLE_INSTANCES = {"ReferencedInstanceSequence", "CurrentRequestedProced
 def decimals(*values: float) -> list[str]:
     """Give numbers as Decimal Strings, which hold at most 16 characters."""
     return [format_number_as_ds(float(value)) for value in values]
+
+
+def each_once(slices: Iterable[SourceSlice]) -> list[SourceSlice]:
+    """Give them without repeats of the same instance and frame."""
+    by_image = {(each["sop_instance_uid"], each["frame"]): each for each in slices}
+    return list(by_image.values())
 
 
 class SourceDatasets:
