@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from mmga.conf.destinations import Extra
 from mmga.conf.settings import Settings
-from mmga.inference.data.findings import Algorithm, OperatingPoint, SeriesNote, Side, StudyFindings, Verdict
+from mmga.conf.values import OperatingPoint
+from mmga.inference.data.findings import Algorithm, SeriesNote, Side, StudyFindings, Verdict
 from mmga.inference.data.measurements import Change
 from mmga.inference.data.study import Study
 from mmga.scp.policy.revision import Reported, StoredSideFinding
