@@ -43,6 +43,7 @@ def judge(
         reason=None,
         score=scores.score,
         seen_whole=seen_whole,
+        seen_share=1.0 if seen_whole else None,
         lesion=lesion,
         gland_ml=scores.segmentation.sound_ml if seen_whole else None,
         opinions={name: scores.by_scorer[name] for name in second_opinions},

@@ -42,18 +42,49 @@ class Curve(_Record):
     """A threshold with its sensitivity and specificity, by rising threshold."""
 
 
+class Estimate(_Record):
+    """A figure with its 95% interval."""
+
+    value: Probability
+    low: Probability
+    high: Probability
+
+
+class HeldOutPoint(_Record):
+    threshold: Probability
+    sensitivity: Estimate
+    specificity: Estimate
+    """The share of normal scans that are not flagged."""
+
+
+class HeldOut(_Record):
+    """The ROC curve on test patients, who had no part in the weights or the thresholds. It is by scan."""
+
+    source: Literal["simulated lesions", "site data"]
+    patients: int
+    abnormal: int
+    normal: int
+    """The counts of scans."""
+    auc: Estimate
+    points: tuple[HeldOutPoint, ...]
+    """At every hundredth and at A, B and C, by rising threshold."""
+
+
 class ScorerCalibration(_Record):
     """Of one scorer on its own."""
 
     thresholds: Thresholds
     curve: Curve
     scan_auc: float
+    """On the tuning patients."""
+    held_out: HeldOut | None = None
 
 
 class Manifest(_Record):
     """The content of ``manifest.json``."""
 
-    format_version: Literal[2]
+    format_version: Literal[2, 3]
+    """Format 3 adds ``held_out``, and the networks for orientation and the seen share."""
     recipe: Literal["default", "paper"]
     simulated_lesions: bool
     sha256: dict[NetworkName, str]
@@ -62,6 +93,7 @@ class Manifest(_Record):
     validation: dict[str, float]
     """Scores on the tuning patients."""
     curve: Curve | None = None
+    held_out: HeldOut | None = None
     blend: Annotated[dict[Scorer, Annotated[float, Field(gt=0)]], Field(min_length=1)] = {"mmga": 1}
     """Each scorer's weight in the mean of logits that is the score."""
     scorers: dict[Scorer, ScorerCalibration] = {}
@@ -100,7 +132,12 @@ class Bundle:
         calibration = self.manifest.scorers.get(scorer)
         if calibration is None:
             raise self._no_scorer_error(scorer)
-        changes = {"blend": {scorer: 1}, "thresholds": calibration.thresholds, "curve": calibration.curve}
+        changes = {
+            "blend": {scorer: 1},
+            "thresholds": calibration.thresholds,
+            "curve": calibration.curve,
+            "held_out": calibration.held_out,
+        }
         return replace(self, manifest=self.manifest.model_copy(update=changes))
 
     def require_scorers(self, scorers: Iterable[Scorer]) -> None:

@@ -148,6 +148,10 @@ class SideFinding:
     """The scores of the second opinions that were asked for. Each has a scale of its own."""
     evidence: Evidence | None = None
     """None if no gland was found."""
+    seen_share: float | None = None
+    """About how much of the gland, with any lesion, lies in the scan: from 0 to 1. None where that is not known."""
+    orientation_conflict: str | None = None
+    """How the anatomy contradicts the header, as a phrase. The side is then never clear, and a flag's is uncertain."""
 
     @property
     def view_quality(self) -> tuple[bool, bool, int]:
