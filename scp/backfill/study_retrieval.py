@@ -172,7 +172,7 @@ class StudyRetrieval:
         fetch = self._last
         since_s = time.time() - fetch.ended_at
         try:
-            if DataFolder(context.settings.node.data_dir).unfiled_for_s() >= since_s:
+            if DataFolder(context.settings.node.data_dir).unindexed_for_s() >= since_s:
                 return False
         except FileNotFoundError:  # The node has just removed a batch.
             return False

@@ -61,7 +61,7 @@ def status_in(tx: Transaction, settings: Settings) -> NodeStatus:
     if folder.is_full(settings.limits.min_free_mb):
         problems.append(f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
     minutes = settings.health.backlog_minutes
-    if folder.unfiled_for_s() > minutes * 60:
+    if folder.unindexed_for_s() > minutes * 60:
         problems.append(f"images have waited over {minutes:g} minutes to enter the ledger")
     problems += [*_backlog(tx, settings), *_given_up(tx), *_silence(tx, settings), *_alerts(tx)]
     if not running and is_started(tx):

@@ -76,7 +76,7 @@ class DataFolder:
         names = (path.name for path in self.study(0).parent.glob("*"))
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
-    def unfiled_for_s(self) -> float:
+    def unindexed_for_s(self) -> float:
         """The age of the oldest instance that is not in the ledger, whose name starts with its time."""
         paths = chain(self.incoming.glob(f"{SPOOLED}.dcm"), self.handed.glob(f"*/{SPOOLED}.dcm"))
         oldest = min((path.name for path in paths), default=None)

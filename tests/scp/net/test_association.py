@@ -12,6 +12,7 @@ from pynetdicom import AE, _config, build_context, build_role, evt
 from pynetdicom.acse import ACSE
 from pynetdicom.pdu_primitives import AsynchronousOperationsWindowNegotiation, UserIdentityNegotiation
 
+from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.scp.net.association import MAX_PDU_BYTES, Server, _Dimse, why_rejected
 from mmga.scp.net.dimse import COMMITMENT
 from mmga.scp.receive.listener import Listener
@@ -59,6 +60,8 @@ def raw(port):
 
 def test_a_request_gets_the_very_answer_that_pynetdicom_alone_gives(listener):
     stock = AE("MMGA")
+    stock.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    stock.implementation_version_name = IMPLEMENTATION_VERSION_NAME
     stock.maximum_pdu_size, identity = MAX_PDU_BYTES, UserIdentityNegotiation()
     identity.user_identity_type, identity.primary_field = 1, b"someone"
     window = AsynchronousOperationsWindowNegotiation()
@@ -107,7 +110,7 @@ def test_no_password_is_remembered_with_a_request(listener):
     request, acceptance = handshake(listener.port)
     with raw(listener.port) as ask:
         assert ask(with_user_item(request, 0x58, b"\2\0\0\2me\0\6secret")) == acceptance
-    assert listener._server.terms_of.cache_info().currsize == 1
+    assert listener._server.negotiate.cache_info().currsize == 1
 
 
 def test_a_request_whose_last_item_is_cut_short_is_aborted(listener):
