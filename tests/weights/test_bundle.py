@@ -98,7 +98,7 @@ def test_a_file_that_is_not_the_network_is_refused_though_its_hash_is_right(copy
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest: manifest.update(format_version=3), "format_version"),
+        (lambda manifest: manifest.update(format_version=4), "format_version"),
         (lambda manifest: manifest["thresholds"].update(A=1.5), "thresholds: A"),
         (lambda manifest: manifest["sha256"].update({"../other": "0"}), "sha256"),
     ],
