@@ -53,9 +53,9 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
     objection = cases.objection()
     if objection:
         raise MmgaError(objection)
-    thresholds = cases.thresholds()
+    thresholds = cases.thresholds(bundle.manifest.thresholds)
     figures = list(_figure_lines(cases, old=bundle.manifest.thresholds, new=thresholds))
-    write_calibrated(bundle, thresholds, cases.curve(), figures=[*notes, *figures], out=out)
+    write_calibrated(bundle, thresholds, cases.curve(thresholds), figures=[*notes, *figures], out=out)
     for line in (*figures, *_advice_lines(settings, out)):
         say(line)
 
@@ -169,6 +169,7 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
         for age, at in (("old", getattr(old, point)), ("new", getattr(new, point))):
             yield f"{point} {age}  {at:<11.4f}{cases.sensitivity(at)!s:<21}{cases.specificity(at)}"
     yield from cases.missed_targets(new)
+    yield from cases.unsupported_targets()
     yield "The new thresholds were fitted to these studies, so expect them to do less well on others."
 
 

@@ -97,8 +97,9 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
         values, truth = zip(*studies.values(), strict=True)
         if len(set(truth)) < 2:
             raise _too_few()
-        curve, auc = trace_curve(values, truth, "simulated lesions"), round(rank_auc(values, truth), 4)
-        return ScorerCalibration(thresholds=derive_thresholds(values, truth), curve=curve, scan_auc=auc)
+        thresholds = derive_thresholds(values, truth)
+        curve = trace_curve(values, truth, thresholds, "simulated lesions")
+        return ScorerCalibration(thresholds=thresholds, curve=curve, scan_auc=round(rank_auc(values, truth), 4))
 
     first, *others = get_args(Scorer)
     blends = {(first, *more): tuning(first, *more) for count in (0, 1, 2) for more in combinations(others, count)}

@@ -95,12 +95,13 @@ def _write(out: Path, shipped: Bundle, tuning: Sequence[Source], workspace: Work
         DGCNN_NAME: fit_graph(examples, DGCNN_NAME, workspace, recipe),
         **{name: shipped.read(name) for name in _BORROWED},
     }
+    thresholds = derive_thresholds(scores, abnormal)
     return write_bundle(
         out,
         parts,
         recipe="paper",
         simulated_lesions=True,
-        thresholds=derive_thresholds(scores, abnormal),
-        curve=trace_curve(scores, abnormal, "simulated lesions"),
+        thresholds=thresholds,
+        curve=trace_curve(scores, abnormal, thresholds, "simulated lesions"),
         validation={"scan_auc": round(rank_auc(scores, abnormal), 4)},
     )

@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from mmga.training.thresholds.derive import B_SPECIFICITY, C_SENSITIVITY, derive_thresholds, rank_auc, trace_curve
+from mmga.training.thresholds.derive import (
+    B_SPECIFICITY,
+    C_SENSITIVITY,
+    allowed_errors,
+    cases_needed,
+    derive_thresholds,
+    rank_auc,
+    trace_curve,
+)
+from mmga.training.thresholds.intervals import effective_count
 from mmga.weights.manifest import Curve, Thresholds
 
 MIN_NORMAL = round(1 / (1 - B_SPECIFICITY))
@@ -41,6 +50,8 @@ class Cases:
     abnormal: Sequence[float]
     normal_weights: Sequence[float] = ()
     abnormal_weights: Sequence[float] = ()
+    patients: Sequence[int] | None = None
+    """A label for each normal study, and then for each abnormal one."""
 
     def _weights(self) -> tuple[Sequence[float], Sequence[float]]:
         return self.normal_weights or [1] * len(self.normal), self.abnormal_weights or [1] * len(self.abnormal)
@@ -49,14 +60,14 @@ class Cases:
         truth = [False] * len(self.normal) + [True] * len(self.abnormal)
         return [*self.normal, *self.abnormal], truth, [*itertools.chain(*self._weights())]
 
-    def thresholds(self) -> Thresholds:
-        """Return the thresholds A, B and C for these cases."""
-        return derive_thresholds(*self._columns())
+    def thresholds(self, old: Thresholds | None = None) -> Thresholds:
+        """Return A, B and C for these cases. A point that they cannot support is at least as cautious as in ``old``."""
+        return derive_thresholds(*self._columns(), patients=self.patients, fallback=old)
 
-    def curve(self) -> Curve:
-        """Return the ROC curve of these cases."""
+    def curve(self, thresholds: Thresholds) -> Curve:
+        """Return the ROC curve of these cases, with ``thresholds`` among its points."""
         scores, truth, weights = self._columns()
-        return trace_curve(scores, truth, "site data", weights)
+        return trace_curve(scores, truth, thresholds, "site data", weights)
 
     def sensitivity(self, threshold: float) -> Share:
         """Return the share of abnormal studies that score at or above ``threshold``."""
@@ -80,7 +91,7 @@ class Cases:
     def effective_counts(self) -> tuple[int, int]:
         """How many unweighted abnormal and normal studies would tell as much: (sum of weights)² / sum of squares."""
         normal_weights, abnormal_weights = self._weights()
-        return _effective_count(abnormal_weights), _effective_count(normal_weights)
+        return int(effective_count(abnormal_weights) + 1e-6), int(effective_count(normal_weights) + 1e-6)
 
     def objection(self) -> str | None:
         """Return why thresholds from these cases would mean nothing, or None if they can be used."""
@@ -104,9 +115,16 @@ class Cases:
         if self.sensitivity(thresholds.C).value < C_SENSITIVITY - 1e-9:
             yield f"No threshold gives C its sensitivity of {C_SENSITIVITY}."
 
-
-def _effective_count(weights: Sequence[float]) -> int:
-    if not weights:
-        return 0
-    exact = sum(weights) ** 2 / sum(weight**2 for weight in weights)
-    return int(exact + 1e-6)
+    def unsupported_targets(self) -> Iterator[str]:
+        """Yield a sentence for B and for C if these cases are too few to show that it meets its target."""
+        allowed = allowed_errors(*self._columns(), patients=self.patients)
+        if allowed["B"] is None:
+            yield (
+                f"B's specificity of {B_SPECIFICITY} takes {cases_needed(B_SPECIFICITY)} normal patients to show, and "
+                "these are worth fewer. So B allows no false flag here, and is not lowered."
+            )
+        if allowed["C"] is None:
+            yield (
+                f"C's sensitivity of {C_SENSITIVITY} takes {cases_needed(C_SENSITIVITY)} abnormal patients to show, "
+                "and these are worth fewer. So C allows no miss here, and is not raised."
+            )

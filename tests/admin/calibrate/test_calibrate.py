@@ -94,7 +94,8 @@ def test_the_copy_has_new_thresholds_and_says_so(site, mmga):
     curve = copy.manifest.curve
     assert (copy.manifest.format_version, curve.source, curve.abnormal, curve.normal) == (2, "site data", 20, 50)
     assert (0.5, 0.9, 0.9) in curve.points
-    assert dict(copy.manifest.thresholds) == pytest.approx({"A": 0.45, "B": 0.8, "C": 0.15})
+    assert dict(copy.manifest.thresholds) == pytest.approx({"A": 0.45, "B": 0.85, "C": 0.15})
+    assert all(text in run.stdout for text in ("takes 80 normal patients", "takes 32 abnormal patients"))
     assert Bundle.open(Path("bundle")).manifest == MANIFEST
     card = (copy.folder / "MODEL_CARD.md").read_text()
     assert all(text in card for text in ("A new  0.4500", "no longer in use: A 0.500", "Credits"))
@@ -208,7 +209,7 @@ def test_reads_alone_calibrate_and_allow_for_flags_being_read_more(site, mmga):
     assert "Of 141 studies not flagged, 47 are read: each counts 3.0 times." in lines
     assert "A old 0.5000 0.900 (54/56) 0.900 (45/60)" in lines  # The rates of all 210 studies.
     copy = Bundle.open(Path("mmga-calibrated")).manifest
-    assert dict(copy.thresholds) == pytest.approx({"A": 0.45, "B": 0.8, "C": 0.15})
+    assert dict(copy.thresholds) == pytest.approx({"A": 0.45, "B": 0.85, "C": 0.15})
     assert (0.5, 0.9, 0.9) in copy.curve.points
     assert "(18/20)" in mmga("calibrate", "truth.csv", "--no-reads", "--out", "table").stdout
 
