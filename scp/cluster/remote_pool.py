@@ -89,8 +89,10 @@ class RemotePool:
             return
         try:
             self._broker.celery.send_task(TASK, [assignment.name], queue=self._broker.queue(worker.heartbeat.worker))
-        except Exception as error:  # No heartbeat will show the job, so it is taken back.
+        except Exception as error:  # The worker is not at fault. The ledger starts the job again, after a rest.
             logs.warning("job not sent", worker=worker.heartbeat.worker, reason=self._broker.complaint(error))
+            self._closed.wait(_REVIEW_S)
+            self._end(worker, assignment, None)
 
     def _end(self, worker: RemoteWorker, assignment: Assignment, answer: JobAnswer) -> None:
         with self._lock:
