@@ -3,7 +3,7 @@
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.data.findings import Side, Verdict
+from mmga.inference.data.findings import Lesion, Side, SideFinding, Verdict
 from mmga.inference.data.measurements import Contrast, Suggestion
 from mmga.sr_writer import wording
 from mmga.weights.manifest import Scorer
@@ -20,6 +20,12 @@ PERCENT = Code("%", "UCUM", "Percent")
 MILLILITRE = Code("ml", "UCUM", "ml")
 BY_HU = Code("BY-HU", PRIVATE_SCHEME, "Share of pixels with the attenuation of fat")
 EARLIER_LONG_AXIS = Code("EARLIER-LONG", PRIVATE_SCHEME, "Long axis in the earlier study")
+AT_LEAST = Code("AT-LEAST", PRIVATE_SCHEME, "Long axis, at least")
+CRANIOCAUDAL = Code("CRANIOCAUDAL", PRIVATE_SCHEME, "Craniocaudal extent")
+THICKENING = Code("THICKENING", PRIVATE_SCHEME, "Thickening of the gland")
+SEEN_SHARE = Code("SEEN-SHARE", PRIVATE_SCHEME, "Estimated share of the gland in the scan")
+REPORT_SENTENCE = Code("SENTENCE", PRIVATE_SCHEME, "Sentence for the report")
+SIDE_BY_HEADER = Code("HEADER-SIDE", PRIVATE_SCHEME, "Side by the header, which the anatomy contradicts")
 CATEGORY = Code("CATEGORY", PRIVATE_SCHEME, "Suggested guideline category")
 CONTRAST = Code("CONTRAST", PRIVATE_SCHEME, "Contrast enhancement of the scan")
 CONTRAST_STATES = {state: Code(state.name, PRIVATE_SCHEME, state.capitalize()) for state in Contrast}
@@ -33,11 +39,22 @@ LATERALITY = {Side.LEFT: codes.SCT.Left, Side.RIGHT: codes.SCT.Right}
 
 # It is the flag that is present or absent: "Lesion: absent" would claim more than the model knows.
 FLAG = {side: Code(f"FLAG-{side.name}", PRIVATE_SCHEME, f"Flag on the {side} adrenal gland") for side in Side}
+FLAG_OF_UNCERTAIN_SIDE = Code("FLAG-UNCERTAIN", PRIVATE_SCHEME, "Flag on an adrenal gland of uncertain side")
 PRESENCE = {
     Verdict.FLAGGED: codes.SCT.Present,
     Verdict.NOT_FLAGGED: codes.SCT.Absent,
     Verdict.NOT_ASSESSED: codes.SCT.Undetermined,
 }
+
+
+def gland(side: Side, finding: SideFinding) -> Code:
+    """Give the site of a finding. That of a flag whose side is uncertain names no side."""
+    return codes.SCT.AdrenalGland if finding.side_uncertain else GLAND[side]
+
+
+def finding_type(lesion: Lesion) -> Code:
+    """Give what kind of finding a lesion is."""
+    return THICKENING if lesion.thickening else codes.SCT.Lesion
 
 
 def second_opinion(scorer: Scorer) -> Code:

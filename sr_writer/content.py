@@ -8,12 +8,12 @@ from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.data.findings import Algorithm, Side, StudyFindings
+from mmga.inference.data.findings import Algorithm, StudyFindings
 from mmga.inference.data.study import ImageRef
 from mmga.sr_writer import concepts, wording
 from mmga.sr_writer.equipment import MANUFACTURER, MODEL_NAME
 from mmga.sr_writer.evaluations import side_items
-from mmga.sr_writer.measurement_groups import lesion_groups
+from mmga.sr_writer.measurement_groups import TrackingUids, lesion_groups
 from mmga.sr_writer.predecessor import PredecessorDocument
 
 _OBSERVER_UID = "2.25.172457679722337863210844094113124616044"
@@ -22,7 +22,7 @@ _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 
 def boxed_images(findings: StudyFindings) -> list[ImageRef]:
     """The source images that carry a box, each once."""
-    return list(dict.fromkeys(side.lesion.key_slice.image for side in findings.sides.values() if side.lesion))
+    return list(dict.fromkeys(lesion.key_slice.image for side in findings.sides.values() for lesion in side.lesions))
 
 
 def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
@@ -34,7 +34,7 @@ def root_item(findings: StudyFindings) -> sr.ContainerContentItem:
 
 
 def content_items(
-    findings: StudyFindings, *, replaces: PredecessorDocument | None, tracking_uids: dict[Side, str]
+    findings: StudyFindings, *, replaces: PredecessorDocument | None, tracking_uids: TrackingUids
 ) -> list[sr.ContentItem]:
     """Give the items under the root, in the order in which a viewer shows them."""
     items: list[sr.ContentItem] = [_text(codes.DCM.Impression, wording.impression(findings))]
@@ -46,12 +46,12 @@ def content_items(
 
     groups = []
     for side, finding in findings.sides.items():
-        if finding.lesion and finding.score is not None:
-            groups += lesion_groups(side, finding.lesion, score=finding.score, tracking_uid=tracking_uids[side])
+        for lesion, tracking_uid in zip(finding.lesions, tracking_uids[side], strict=True):
+            groups += lesion_groups(side, finding, lesion, tracking_uid=tracking_uid)
     if groups:
         items.append(_image_library(boxed_images(findings)))
         items.append(_container(codes.DCM.ImagingMeasurements, groups))
-    items.append(_evaluations(findings))
+    items.append(_evaluations(findings, tracking_uids))
     return items
 
 
@@ -80,8 +80,10 @@ def _image_library(images: list[ImageRef]) -> sr.ContainerContentItem:
     return _container(codes.DCM.ImageLibrary, [_container(codes.DCM.ImageLibraryGroup, [modality, *entries])])
 
 
-def _evaluations(findings: StudyFindings) -> sr.ContainerContentItem:
-    verdicts = [item for side, finding in findings.sides.items() for item in side_items(side, finding)]
+def _evaluations(findings: StudyFindings, tracking_uids: TrackingUids) -> sr.ContainerContentItem:
+    verdicts = []
+    for side, finding in findings.sides.items():
+        verdicts += side_items(side, finding, findings.algorithm, tracking_uids=tracking_uids[side])
     return _container(concepts.QUALITATIVE_EVALUATIONS, [*verdicts, *_algorithm(findings.algorithm)])
 
 

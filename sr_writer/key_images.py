@@ -13,6 +13,8 @@ from mmga.inference.data.measurements import Measurement
 from mmga.inference.data.study import ImageRef, UnreadableImageError
 from mmga.sr_writer import wording
 from mmga.sr_writer.canvas import CYAN, GREY, MARGIN_PX, WHITE, YELLOW, new_page, text_height_px, write
+from mmga.sr_writer.coronal_image import draw_coronal_panel
+from mmga.sr_writer.panel import BOX_MARGIN_MM, draw_box, draw_marks
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import locate
 from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU, View, blur_needed_mm, blurred
@@ -22,10 +24,9 @@ WHOLE_AT = (MARGIN_PX, 44)
 INSET_PX = 384
 INSET_AT = (532, 44)
 _INSET_FIELD_MM = 100
-_BOX_MARGIN_MM = 2.5
 _MEASUREMENTS_AT_Y = 466
 _FOOT_AT_Y = 566
-_FRAME = (70, 70, 70)
+_CAPTION_AT = (INSET_AT[0], 436)
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class KeyImage:
     page: Image.Image
     caption: str
     source: ImageRef | None = None
+    coronal: bool = False
 
 
 def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterator[KeyImage]:
-    """Draw the key slice, then its readable neighbours from the head down.
+    """Draw the key slice, any coronal view, then the readable neighbours from the head down.
 
     Raises :class:`UnreadableImageError` if the key slice can no longer be read.
     """
@@ -46,6 +48,9 @@ def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterat
     key_hu = key.hu()
     blur_mm = blur_needed_mm(key_hu, key.plane)
     template = _template(findings, side, lesion, smoothed=blur_mm > 0)
+    finding = findings.sides[side]
+    gland = "adrenal gland of uncertain side" if finding.side_uncertain else f"{side} adrenal gland"
+    subject = gland if lesion is finding.lesion else f"{gland}, second lesion"
     key_caption = ", ".join(filter(None, ["Key image", locate(key.image)]))
     for boxed in (BoxedSlice(key, lesion.box_px), *lesion.above, *lesion.below):
         is_key = boxed.slice is key
@@ -59,9 +64,14 @@ def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterat
             if is_key and corner_px == INSET_AT and lesion.measurement:
                 draw_calipers(panel, view, lesion.measurement)
             page.paste(panel, corner_px)
+        unlabelled = page.copy() if is_key else page
         caption = key_caption if is_key else _neighbour_caption(boxed, lesion)
-        write(page, caption, (INSET_AT[0], 436), size_px=18, colour=YELLOW if is_key else WHITE)
-        yield KeyImage(page, f"{caption} ({side} adrenal gland)", boxed.slice.image)
+        write(page, caption, _CAPTION_AT, size_px=18, colour=YELLOW if is_key else WHITE)
+        yield KeyImage(page, f"{caption} ({subject})", boxed.slice.image)
+        if is_key and lesion.coronal:
+            unlabelled.paste(draw_coronal_panel(lesion.coronal, size_px=WHOLE_PX, blur_mm=blur_mm), WHOLE_AT)
+            write(unlabelled, "Coronal view, beside the key image", _CAPTION_AT, size_px=18)
+            yield KeyImage(unlabelled, f"Coronal view ({subject})", key.image, coronal=True)
 
 
 def replacement_image(findings: StudyFindings, predecessor: PredecessorDocument) -> KeyImage:
@@ -85,18 +95,19 @@ def _template(findings: StudyFindings, side: Side, lesion: Lesion, *, smoothed: 
     """All that is the same on each slice of one lesion. The page grows to hold its words."""
     (other,) = set(Side) - {side}
     measurements = list(wording.measurement_lines(lesion))
+    finding = findings.sides[side]
     paragraphs = [
+        wording.side_warning(side, finding),
         wording.comparison(lesion),
         wording.suggestion(lesion.suggestion) if lesion.suggestion else None,
-        wording.basis(findings.sides[side], findings.algorithm),
-        shorten(wording.side_summary(other, findings.sides[other]), 240),
+        wording.basis(finding, findings.algorithm),
+        shorten(wording.side_summary(other, findings.sides[other], findings.algorithm), 400),
     ]
     foot = [paragraph for paragraph in paragraphs if paragraph]
     measurements_px = sum(text_height_px(line, x_px=INSET_AT[0], size_px=18) for line in measurements)
     foot_y = max(_FOOT_AT_Y, _MEASUREMENTS_AT_Y + measurements_px + 28)
     filled_px = foot_y + sum(text_height_px(paragraph, x_px=MARGIN_PX) + 4 for paragraph in foot)
-    title = f"Possible {side.upper()} adrenal lesion: flagged for review"
-    page = new_page(title, findings.algorithm, filled_px=filled_px)
+    page = new_page(wording.title(side, finding, lesion), findings.algorithm, filled_px=filled_px)
     y = _MEASUREMENTS_AT_Y
     for line in measurements:
         y = write(page, line, (INSET_AT[0], y), size_px=18)
@@ -123,19 +134,9 @@ def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, i
 def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
     """Give the grey image of a view in colour, with the box, the letters R and L, and a scale bar."""
     panel = grey.convert("RGB")
-    pen = ImageDraw.Draw(panel)
     if box_px:
-        corners = np.round(view.outline(box_px, margin_mm=_BOX_MARGIN_MM) - 0.5).tolist()
-        pen.line([*corners, *corners[:2]], fill=YELLOW, width=2, joint="curve")
-    edge = view.size_px - 1
-    bar_px = round(20 * view.px_per_mm)
-    for letter, x in (("R", 0), ("L", edge - 24)):
-        pen.rectangle((x, edge - 27, x + 24, edge), fill="black")
-        write(panel, letter, (x + 6, edge - 27), size_px=22)
-    pen.rectangle((0, 0, bar_px + 62, 20), fill="black")
-    pen.rectangle((6, 10, 5 + bar_px, 11), fill=WHITE)
-    write(panel, "20 mm", (bar_px + 13, 2), size_px=14)
-    pen.rectangle((0, 0, edge, edge), outline=_FRAME)
+        draw_box(panel, view.outline(box_px, margin_mm=BOX_MARGIN_MM))
+    draw_marks(panel, px_per_mm=view.px_per_mm)
     return panel
 
 

@@ -8,18 +8,19 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
-from mmga.inference.data.findings import Side, StudyFindings
+from mmga.inference.data.findings import StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.concepts import PRIVATE_SCHEME
 from mmga.sr_writer.content import boxed_images, content_items, root_item
 from mmga.sr_writer.equipment import MANUFACTURER, MODEL_NAME, SERIES_DESCRIPTIONS
 from mmga.sr_writer.key_images import KeyImage
+from mmga.sr_writer.measurement_groups import TrackingUids
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import evidence
 
 
 def structured_report(
-    findings: StudyFindings, *, series_number: int, replaces: PredecessorDocument | None, tracking_uids: dict[Side, str]
+    findings: StudyFindings, *, series_number: int, replaces: PredecessorDocument | None, tracking_uids: TrackingUids
 ) -> Dataset:
     """A Comprehensive 3D SR (PS3.3 A.35.13)."""
     cited = [
@@ -58,7 +59,7 @@ def secondary_capture(
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
-        patient_orientation=("L", "P"),
+        patient_orientation=("L", "F") if key_image.coronal else ("L", "P"),
         study_instance_uid=findings.study_uid,
         series_instance_uid=series_uid,
         series_number=series_number,

@@ -52,12 +52,12 @@ def presentation_states(
 
 def _annotations(findings: StudyFindings, replaces: PredecessorDocument | None) -> Iterator[_Annotation]:
     for side, finding in findings.sides.items():
-        lesion = finding.lesion
-        if lesion:
+        for lesion in finding.lesions:
+            text = wording.label(side, finding, lesion)
             for boxed in (BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.above, *lesion.below):
                 if boxed.box_px:
-                    yield _Annotation(describe_slice(boxed.slice), side, wording.label(side, lesion), boxed.box_px)
-        elif replaces and side in replaces.key_slices:
+                    yield _Annotation(describe_slice(boxed.slice), side, text, boxed.box_px)
+        if not finding.lesion and replaces and side in replaces.key_slices:
             yield _Annotation(replaces.key_slices[side], side, wording.fate_of_flag(side, finding.verdict))
 
 
@@ -109,7 +109,8 @@ def _graphic_annotation(
 ) -> pr.GraphicAnnotation:
     size_px = image.Columns, image.Rows
     boxes = [np.clip(corners(annotation.box_px), 0, size_px) for annotation in annotations if annotation.box_px]
-    texts = [(annotation.text, _TEXT_AT[annotation.side]) for annotation in annotations]
+    by_side = {side: " ".join(each.text for each in annotations if each.side is side) for side in Side}
+    texts = [(text, _TEXT_AT[side]) for side, text in by_side.items() if text]
     texts.append((notice, _NOTICE_AT))
     return pr.GraphicAnnotation(
         [image],

@@ -9,9 +9,10 @@ from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from mmga.common.process import frozen_gc
 from mmga.conf.destinations import Extra
-from mmga.inference.data.findings import Side, StudyFindings
+from mmga.inference.data.findings import StudyFindings
 from mmga.sr_writer.key_images import KeyImage, lesion_images, of_one_size, replacement_image
 from mmga.sr_writer.key_objects import key_object_selections
+from mmga.sr_writer.measurement_groups import TrackingUids
 from mmga.sr_writer.objects import secondary_capture, structured_report
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.presentation_state import presentation_states
@@ -36,7 +37,9 @@ def build_report(
         return []
     number = replaces.series_number + 2 if replaces else _FIRST_SERIES_NUMBER
     series_uid = generate_uid(None)
-    tracking_uids: dict[Side, str] = {side: generate_uid(None) for side in Side}
+    tracking_uids: TrackingUids = {
+        side: [generate_uid(None) for _ in finding.lesions] for side, finding in findings.sides.items()
+    }
     objects = [structured_report(findings, series_number=number, replaces=replaces, tracking_uids=tracking_uids)]
     objects += [
         secondary_capture(findings, key_image, series_uid=series_uid, series_number=number + 1, instance_number=index)
@@ -68,8 +71,8 @@ def _key_images(findings: StudyFindings, replaces: PredecessorDocument | None) -
     leading = [replacement_image(findings, replaces)] if replaces else []
     neighbours = []
     for side, finding in findings.sides.items():
-        if finding.lesion:
-            key, *others = lesion_images(findings, side, finding.lesion)
+        for lesion in finding.lesions:
+            key, *others = lesion_images(findings, side, lesion)
             leading.append(key)
             neighbours += others
     return of_one_size(leading + neighbours)

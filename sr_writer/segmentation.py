@@ -7,18 +7,20 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
-from mmga.inference.data.findings import Algorithm, Lesion, Side, StudyFindings
+from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings
 from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.dicom.identity import derived_uid
 from mmga.inference.dicom.slices import DicomSlice
 from mmga.sr_writer import concepts, wording
 from mmga.sr_writer.canvas import YELLOW
 from mmga.sr_writer.equipment import MODEL_NAME, SERIAL_NUMBER
+from mmga.sr_writer.measurement_groups import TrackingUids
 from mmga.sr_writer.objects import common_arguments
 from mmga.sr_writer.slice_reference import describe_slice
 from mmga.sr_writer.source import read_sound
 from mmga.sr_writer.source_datasets import SourceDatasets, decimals
 
+_SECOND_SERIES_OFFSET = 100
 _INHERITED = (
     "FrameOfReferenceUID",
     "LossyImageCompression",
@@ -27,13 +29,16 @@ _INHERITED = (
 )
 
 
-def segmentations(findings: StudyFindings, *, series_number: int, tracking_uids: dict[Side, str]) -> list[Dataset]:
+def segmentations(findings: StudyFindings, *, series_number: int, tracking_uids: TrackingUids) -> list[Dataset]:
     """A series for each outlined lesion, since the two sides may come from different series."""
-    return [
-        _segmentation(findings, side, finding.lesion, series_number=number, tracking_uid=tracking_uids[side])
-        for number, (side, finding) in enumerate(findings.sides.items(), start=series_number)
-        if finding.lesion and _drawn(finding.lesion)
-    ]
+    objects = []
+    for main_number, (side, finding) in enumerate(findings.sides.items(), start=series_number):
+        for rank, lesion in enumerate(finding.lesions):
+            if _drawn(lesion):
+                number = main_number + rank * _SECOND_SERIES_OFFSET
+                tracking_uid = tracking_uids[side][rank]
+                objects.append(_segmentation(findings, side, lesion, series_number=number, tracking_uid=tracking_uid))
+    return objects
 
 
 def _drawn(lesion: Lesion) -> list[OutlinedSlice]:
@@ -43,6 +48,7 @@ def _drawn(lesion: Lesion) -> list[OutlinedSlice]:
 def _segmentation(
     findings: StudyFindings, side: Side, lesion: Lesion, *, series_number: int, tracking_uid: str
 ) -> Dataset:
+    finding = findings.sides[side]
     outline = _drawn(lesion)
     sources = SourceDatasets([describe_slice(each.slice) for each in outline], study_uid=findings.study_uid)
     shared = _shared_header(lesion)
@@ -53,13 +59,13 @@ def _segmentation(
         sources.images,
         np.stack([outlined.mask for outlined in outline]),
         "BINARY",
-        [_segment(side, lesion, findings.algorithm, tracking_uid)],
+        [_segment(side, finding, lesion, findings.algorithm, tracking_uid)],
         series_instance_uid=generate_uid(None),
         series_number=series_number,
         instance_number=1,
         device_serial_number=SERIAL_NUMBER,
-        content_label=f"MMGA_{side.name}",
-        content_description=wording.lesion_name(side),
+        content_label="MMGA_UNCERTAIN" if finding.side_uncertain else f"MMGA_{side.name}",
+        content_description=wording.lesion_name(side, finding, lesion),
         **common_arguments(findings),
     )
     segmentation.ImageComments = f"{wording.impression(findings)} {findings.algorithm.notice}"
@@ -88,18 +94,20 @@ def _step_mm(lesion: Lesion, *, normal: list[float]) -> float:
     return float(min(np.diff(heights_mm).round(3), default=1))
 
 
-def _segment(side: Side, lesion: Lesion, algorithm: Algorithm, tracking_uid: str) -> seg.SegmentDescription:
+def _segment(
+    side: Side, finding: SideFinding, lesion: Lesion, algorithm: Algorithm, tracking_uid: str
+) -> seg.SegmentDescription:
     segment = seg.SegmentDescription(
         1,
-        wording.lesion_name(side),
+        wording.lesion_name(side, finding, lesion),
         codes.SCT.MorphologicallyAbnormalStructure,
-        codes.SCT.Lesion,
+        concepts.finding_type(lesion),
         "AUTOMATIC",
         AlgorithmIdentificationSequence(MODEL_NAME, codes.DCM.ArtificialIntelligence, algorithm.version),
         tracking_uid=tracking_uid,
-        tracking_id=wording.lesion_name(side),
-        anatomic_regions=[concepts.GLAND[side]],
+        tracking_id=wording.lesion_name(side, finding, lesion),
+        anatomic_regions=[concepts.gland(side, finding)],
         display_color=CIELabColor.from_rgb(*YELLOW),
     )
-    segment.SegmentDescription = f"{wording.label(side, lesion)} {algorithm.notice}"
+    segment.SegmentDescription = f"{wording.label(side, finding, lesion)} {algorithm.notice}"
     return segment

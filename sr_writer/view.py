@@ -54,8 +54,13 @@ class View:
         origin, along_x, along_y = self.from_source([(0.5, 0.5), (1.5, 0.5), (0.5, 1.5)]) - 0.5
         matrix = np.column_stack([along_x - origin, along_y - origin, origin])
         shown = cv2.warpAffine(hu, matrix, (self.size_px, self.size_px), flags=cv2.INTER_CUBIC, borderValue=-1024)
-        grey = (shown - (LEVEL_HU - WIDTH_HU / 2)) * (255 / WIDTH_HU) + 0.5
-        return np.clip(grey, 0, 255).astype(np.uint8)
+        return grey_of(shown)
+
+
+def grey_of(hu: ArrayLike) -> NDArray[np.uint8]:
+    """Give HU as grey pixels, in the soft-tissue window."""
+    grey = (np.asarray(hu) - (LEVEL_HU - WIDTH_HU / 2)) * (255 / WIDTH_HU) + 0.5
+    return np.asarray(np.clip(grey, 0, 255), np.uint8)
 
 
 def blur_needed_mm(hu: Image, plane: Plane) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 
-from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.findings import Algorithm, Lesion, Measured, Side, SideFinding, StudyFindings, Verdict
 from mmga.inference.data.measurements import Change, Contrast, Suggestion
 from mmga.sr_writer.predecessor import PredecessorDocument
 
@@ -23,32 +23,79 @@ def impression(findings: StudyFindings) -> str:
     """One sentence on both glands, the more urgent first."""
     if findings.verdict is Verdict.NOT_FLAGGED:
         return f"Neither adrenal gland is flagged, {_NO_EXCLUSION}."
-    if findings.score is None and findings.left.reason == findings.right.reason:
-        return _sentence(f"the adrenal glands were not assessed: {findings.reason}")
+    threshold = findings.algorithm.threshold
+    seen_in_part = any(unflagged_part(finding, threshold) for finding in findings.sides.values())
+    if findings.score is None and findings.left.reason == findings.right.reason and not seen_in_part:
+        return as_sentence(f"the adrenal glands were not assessed: {findings.reason}")
     sides = sorted(findings.sides.items(), key=lambda item: _URGENCY.index(item[1].verdict))
-    return _sentence("; ".join(_clause(side, finding) for side, finding in sides))
+    return as_sentence("; ".join(_clause(side, finding, threshold) for side, finding in sides))
 
 
-def side_summary(side: Side, finding: SideFinding) -> str:
+def side_summary(side: Side, finding: SideFinding, algorithm: Algorithm) -> str:
     """One gland's verdict and score."""
     score = "" if finding.score is None else f" Score {finding.score:.3f}."
-    return _sentence(_clause(side, finding)) + score
+    return as_sentence(_clause(side, finding, algorithm.threshold)) + score
 
 
-def lesion_name(side: Side) -> str:
-    """Give the name under which viewers list that side's lesion."""
-    return f"Possible {side} adrenal lesion"
+def unflagged_part(finding: SideFinding, threshold: float) -> str | None:
+    """Give the phrase on a gland of which only a part was seen and scored below ``threshold``, or else None.
+
+    A gland that was seen whole and is still not assessed gets none, nor does one whose side is in doubt: there the
+    phrase would read as clear.
+    """
+    share = finding.seen_share
+    if finding.verdict is not Verdict.NOT_ASSESSED or finding.seen_whole or finding.orientation_conflict:
+        return None
+    if not (share and share < 1 and finding.evidence and finding.evidence.score < threshold):
+        return None
+    tens = min(round(share * 10), 9)
+    amount = f"about {tens}0%" if tens else "under 10%"
+    return f"{amount} of it was seen and nothing was flagged in that part, {_NO_EXCLUSION}"
 
 
-def label(side: Side, lesion: Lesion) -> str:
+def lesion_name(side: Side, finding: SideFinding, lesion: Lesion) -> str:
+    """Give the name under which viewers list one of a finding's lesions."""
+    return _phrase(subject(side, finding, lesion))
+
+
+def subject(side: Side, finding: SideFinding, lesion: Lesion) -> str:
+    """Give what one of a finding's lesions is called within a sentence: "possible left adrenal lesion"."""
+    opening = "possible" if lesion is finding.lesion else "possible second"
+    kind = "thickening" if lesion.thickening else "lesion"
+    if finding.orientation_conflict:
+        return f"{opening} adrenal {kind} of UNCERTAIN SIDE"
+    return f"{opening} {side} adrenal {kind}"
+
+
+def title(side: Side, finding: SideFinding, lesion: Lesion) -> str:
+    """Give the heading of a lesion's images."""
+    return f"{lesion_name(side, finding, lesion).replace(side, side.upper())}: flagged for review"
+
+
+def label(side: Side, finding: SideFinding, lesion: Lesion) -> str:
     """What stands with a box or an outline."""
-    return _sentence(f"{lesion_name(side)}, {_size(lesion)}")
+    named = as_sentence(f"{subject(side, finding, lesion)}, {size(lesion)}")
+    return " ".join(filter(None, [named, side_warning(side, finding)]))
+
+
+def side_warning(side: Side, finding: SideFinding) -> str | None:
+    """Give the sentence that says why a flag's side is uncertain, or None if it is not."""
+    if not finding.orientation_conflict:
+        return None
+    return as_sentence(f"the side is uncertain: {side_doubt(side, finding)}")
+
+
+def side_doubt(side: Side, finding: SideFinding) -> str:
+    """Give the reason for an uncertain side, as a phrase."""
+    return f"{side} by the header, but {finding.orientation_conflict}"
 
 
 def measurement_lines(lesion: Lesion) -> Iterator[str]:
     """Short lines, for the space beside an image."""
     measured = lesion.measurement
-    yield _phrase(_size(lesion) + (f", {_millilitres(measured.volume_ml)}" if measured else ""))
+    yield _phrase(size(lesion) + (f", {_millilitres(measured.volume_ml)}" if measured else ""))
+    if measured and measured.craniocaudal_mm:
+        yield f"Craniocaudal {measured.craniocaudal_mm:.0f} mm"
     density = measured.density if measured else None
     if density:
         yield f"Mean {round(density.mean_hu)} HU, SD {density.deviation_hu:.0f} HU, {density.fat_share:.0%} fat"
@@ -66,7 +113,7 @@ def basis(finding: SideFinding, algorithm: Algorithm) -> str:
         parts.append(f"Second opinions, on their own scales: {scores}")
     if finding.gland_ml is not None:
         parts.append(f"Gland with lesion {_millilitres(finding.gland_ml)}")
-    return " ".join(map(_sentence, parts))
+    return " ".join(map(as_sentence, parts))
 
 
 def comparison(lesion: Lesion) -> str | None:
@@ -77,16 +124,16 @@ def comparison(lesion: Lesion) -> str | None:
     if not lesion.change:
         return None
     if not lesion.measurement:
-        return _sentence(f"the long axis {_prior_size(lesion.change)}")
+        return as_sentence(f"the long axis {prior_size(lesion.change)}")
     grown_mm = round(lesion.measurement.long_axis_mm) - round(lesion.change.earlier_long_axis_mm)
     direction = "longer" if grown_mm > 0 else "shorter"
     now = f"{abs(grown_mm)} mm {direction}" if grown_mm else "the same"
-    return _sentence(f"the long axis {_prior_size(lesion.change)}, and is now {now}, if it is the same lesion")
+    return as_sentence(f"the long axis {prior_size(lesion.change)}, and is now {now}, if it is the same lesion")
 
 
 def suggestion(suggested: Suggestion) -> str:
     """Give a guideline's suggestion, with the guideline's name."""
-    return _sentence(f"suggestion ({suggested.guideline}): {suggested.text}")
+    return as_sentence(f"suggestion ({suggested.guideline}): {suggested.text}")
 
 
 def day_of(change: Change) -> date | None:
@@ -105,7 +152,7 @@ def operating_point(algorithm: Algorithm) -> str:
 
 def assumptions(findings: StudyFindings) -> list[str]:
     """Give a sentence for each thing that had to be assumed to read the images."""
-    return [_sentence(assumption) for assumption in findings.assumptions]
+    return [as_sentence(assumption) for assumption in findings.assumptions]
 
 
 def replacement(findings: StudyFindings, predecessor: PredecessorDocument) -> list[str]:
@@ -119,6 +166,8 @@ def replacement(findings: StudyFindings, predecessor: PredecessorDocument) -> li
         now = findings.sides[side].verdict
         if before is Verdict.FLAGGED and now is not Verdict.FLAGGED:
             sentences.append(fate_of_flag(side, now))
+        elif before is not now and findings.sides[side].side_uncertain:
+            sentences.append("There is now a flag of uncertain side.")
         elif before is not now:
             sentences.append(f"The {side} adrenal gland was {before} and is now {now}.".replace("_", " "))
     return sentences
@@ -135,27 +184,39 @@ def ascii_only(text: str) -> str:
     return text.translate(_SPELT_OUT).encode("ascii", "replace").decode()
 
 
-def _clause(side: Side, finding: SideFinding) -> str:
+def _clause(side: Side, finding: SideFinding, threshold: float) -> str:
     if finding.lesion:
-        return f"possible {side} adrenal lesion flagged for review, {', '.join(_in_brief(finding.lesion))}"
+        doubt = f" ({side_doubt(side, finding)})" if finding.orientation_conflict else ""
+        main, *others = finding.lesions
+        clauses = [f"{subject(side, finding, main)}{doubt} flagged for review, {_in_brief(main)}"]
+        clauses += [f"{subject(side, finding, other)}, {_in_brief(other)}" for other in others]
+        return "; ".join(clauses)
     if finding.verdict is Verdict.NOT_FLAGGED:
         return f"{side} adrenal gland not flagged, {_NO_EXCLUSION}"
-    return f"{side} adrenal gland not assessed: {finding.reason}"
+    part = unflagged_part(finding, threshold)
+    return f"{side} adrenal gland not assessed: {finding.reason}" + (f" ({part})" if part else "")
 
 
-def _in_brief(lesion: Lesion) -> Iterator[str]:
-    yield _size(lesion)
+def _in_brief(lesion: Lesion) -> str:
+    earlier = prior_size(lesion.change) if lesion.change else None
+    return ", ".join(filter(None, [size(lesion), density_of(lesion), earlier]))
+
+
+def density_of(lesion: Measured) -> str | None:
+    """Give the mean HU as a phrase, or None. It names the contrast: HU alone would be read as unenhanced."""
     density = lesion.measurement.density if lesion.measurement else None
-    if density:
-        yield f"{round(density.mean_hu)} HU ({_CONTRAST[lesion.contrast]})"  # HU alone would be read as unenhanced.
-    if lesion.change:
-        yield _prior_size(lesion.change)
+    return f"{round(density.mean_hu)} HU ({_CONTRAST[lesion.contrast]})" if density else None
 
 
-def _size(lesion: Lesion) -> str:
+def size(lesion: Lesion) -> str:
+    """Give the axial size as a phrase, or why there is none."""
     measured = lesion.measurement
     if measured:
         return f"{measured.long_axis_mm:.0f} x {measured.short_axis_mm:.0f} mm"
+    if lesion.thickening:
+        return "with thick limbs and no nodule to measure"
+    if lesion.at_least_mm:
+        return f"at least {lesion.at_least_mm:.0f} mm ({lesion.unmeasured})"
     if lesion.unmeasured:
         return f"not measured, as {lesion.unmeasured}"
     if lesion.long_axis_mm is None:
@@ -163,7 +224,8 @@ def _size(lesion: Lesion) -> str:
     return f"about {lesion.long_axis_mm:.0f} mm (estimated from its box)"
 
 
-def _prior_size(change: Change) -> str:
+def prior_size(change: Change) -> str:
+    """Give the long axis in the earlier study, as a phrase."""
     day = day_of(change)
     when = f"on {day}" if day else "in an earlier study"
     return f"was {change.earlier_long_axis_mm:.0f} mm {when}"
@@ -178,5 +240,6 @@ def _phrase(text: str) -> str:
     return ascii_only(text[0].upper() + text[1:])
 
 
-def _sentence(text: str) -> str:
+def as_sentence(text: str) -> str:
+    """Give a phrase in ASCII, with a capital and a full stop."""
     return f"{_phrase(text).rstrip('.')}."

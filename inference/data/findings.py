@@ -11,7 +11,7 @@ from pydantic import InstanceOf
 from mmga.common.verdict import joint_verdict
 from mmga.conf.values import OperatingPoint
 from mmga.inference.data.geometry import Box, Point
-from mmga.inference.data.measurements import Change, Contrast, Measurement, OutlinedSlice, Suggestion
+from mmga.inference.data.measurements import Change, Contrast, CoronalSection, Measurement, OutlinedSlice, Suggestion
 from mmga.inference.data.study import ImageRef, Kernel, Slice, Study
 from mmga.weights.manifest import Bundle, Scorer
 
@@ -92,6 +92,10 @@ class Measured:
     """Of its stack. None if that was not judged."""
     suggestion: Suggestion | None = None
     change: Change | None = None
+    at_least_mm: float | None = None
+    """The long axis of the part that was seen, for a lesion whose end was not. Never beside a measurement."""
+    thickening: bool = False
+    """It has the shape of a gland with thick limbs, as in hyperplasia, so it has no axes."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,9 @@ class Lesion(Measured):
     """
     outline: tuple[OutlinedSlice, ...] = ()
     """From the feet up."""
+    coronal: CoronalSection | None = None
+    second: "Lesion | None" = None
+    """Another, separate lesion of the same gland. It has no second of its own."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +159,20 @@ class SideFinding:
     """About how much of the gland, with any lesion, lies in the scan: from 0 to 1. None where that is not known."""
     orientation_conflict: str | None = None
     """How the anatomy contradicts the header, as a phrase. The side is then never clear, and a flag's is uncertain."""
+    report_sentence: str | None = None
+    """Of a flag, for a radiologist to paste into a report. The node fills it in for the ledger."""
+
+    @property
+    def side_uncertain(self) -> bool:
+        """It is a flag that may belong to the other gland."""
+        return self.verdict is Verdict.FLAGGED and bool(self.orientation_conflict)
+
+    @property
+    def lesions(self) -> tuple[Lesion, ...]:
+        """The main lesion, then any second one."""
+        if self.lesion is None:
+            return ()
+        return (self.lesion, self.lesion.second) if self.lesion.second else (self.lesion,)
 
     @property
     def view_quality(self) -> tuple[bool, bool, int]:

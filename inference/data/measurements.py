@@ -6,6 +6,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from mmga.inference.data.geometry import Box, Image
 from mmga.inference.data.study import Slice
 
 Line = tuple[tuple[float, float], tuple[float, float]]
@@ -62,6 +63,19 @@ class Measurement:
     """The calipers, in the pixels of the lesion's key slice."""
     density: Density | None
     """None when too little of the lesion is clear of its rim."""
+    craniocaudal_mm: float | None = None
+    """Its extent from head to foot. None only where a release before 0.4.0 measured it."""
+
+
+@dataclass(frozen=True, eq=False)
+class CoronalSection:
+    """A square, upright section through a lesion: the head is at the top, and the patient's left to the right."""
+
+    hu: Image
+    """(rows, columns), with air where the scan shows nothing."""
+    pixel_mm: float
+    box_px: Box
+    """Around the lesion."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,9 @@ def _stored_side(row: SideRow) -> StoredSideFinding:
         gland_ml=row.gland_ml,
         opinions=opinions,
         evidence=_EVIDENCE.validate_python(row.evidence),
+        seen_share=row.seen_share,
+        orientation_conflict=row.orientation_conflict,
+        report_sentence=row.report_sentence,
     )
     if row.sop_instance_uid is None:
         return StoredSideFinding(finding)

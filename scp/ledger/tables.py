@@ -276,6 +276,12 @@ class SideRow(Row):
     contrast: Mapped[str | None]
     suggestion: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
     change: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    seen_share: Mapped[float | None]
+    orientation_conflict: Mapped[str | None]
+    report_sentence: Mapped[str | None]
+    at_least_mm: Mapped[float | None]
+    thickening: Mapped[bool] = mapped_column(default=False)
+    second: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
 
 
 class ReportRow(Row):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from mmga.inference.data.findings import BoxedSlice, Measured, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.findings import BoxedSlice, Lesion, Measured, Side, SideFinding, StudyFindings, Verdict
 from mmga.inference.data.study import Kernel
 
 MOVED_MM = 10
@@ -40,6 +40,22 @@ class StoredLesion(Measured):
     long_axis_mm: float | None
     slices: tuple[SliceReference, ...] = ()
     """The key slice among its neighbours, from the head down."""
+    second: "StoredLesion | None" = None
+
+    @classmethod
+    def of(cls, lesion: Lesion) -> Self:
+        image = lesion.key_slice.image
+        run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
+        return cls(
+            sop_instance_uid=image.sop_instance_uid,
+            frame=image.frame,
+            box_px=tuple(map(float, lesion.box_px)),
+            centre_mm=tuple(map(float, lesion.centre_mm)),
+            long_axis_mm=lesion.long_axis_mm,
+            slices=tuple(map(SliceReference.of, run)),
+            second=cls.of(lesion.second) if lesion.second else None,
+            **{each.name: getattr(lesion, each.name) for each in fields(Measured)},
+        )
 
 
 @dataclass(frozen=True)
@@ -52,19 +68,9 @@ class StoredSideFinding:
 
     @classmethod
     def of(cls, finding: SideFinding) -> Self:
-        lesion = finding.lesion
-        if not lesion:
+        if not finding.lesion:
             return cls(finding)
-        image = lesion.key_slice.image
-        box_px = tuple(map(float, lesion.box_px))
-        centre_mm = tuple(map(float, lesion.centre_mm))
-        run = (*lesion.above, BoxedSlice(lesion.key_slice, lesion.box_px), *lesion.below)
-        slices = tuple(map(SliceReference.of, run))
-        measured = {each.name: getattr(lesion, each.name) for each in fields(Measured)}
-        place = StoredLesion(
-            image.sop_instance_uid, image.frame, box_px, centre_mm, lesion.long_axis_mm, slices, **measured
-        )
-        return cls(replace(finding, lesion=None), place)
+        return cls(replace(finding, lesion=None), StoredLesion.of(finding.lesion))
 
     @property
     def is_flagged(self) -> bool:
@@ -130,13 +136,17 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
 
 
 def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
-    """Whether the two differ in the verdict, or materially in the lesion's place or size."""
+    """Whether the two differ in the verdict, or materially in the lesion's place, side or size."""
     if not (new.place and old.place):
         return new.finding.verdict is not old.finding.verdict
     if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
         return True
-    new_mm = new.place.long_axis_mm
-    old_mm = old.place.long_axis_mm
+    if bool(new.finding.orientation_conflict) != bool(old.finding.orientation_conflict):
+        return True
+    if (new.place.long_axis_mm is None) != (old.place.long_axis_mm is None):
+        return True
+    new_mm = new.place.long_axis_mm or new.place.at_least_mm
+    old_mm = old.place.long_axis_mm or old.place.at_least_mm
     if new_mm is None or old_mm is None:
         return new_mm != old_mm
     return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)

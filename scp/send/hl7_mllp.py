@@ -1,5 +1,6 @@
 """HL7 messages over MLLP, a connection to each. python-hl7's own client has no time limit and reads only one packet."""
 
+import codecs
 import socket
 import ssl
 import time
@@ -99,8 +100,9 @@ def _receive(connection: socket.socket, *, timeout_s: float) -> bytes:
 
 def _require_acceptance(answer: bytes, control_id: str) -> None:
     """The receiver's own words are not passed on, since they may name the patient."""
+    text = answer.removeprefix(codecs.BOM_UTF8).decode("latin-1")
     try:
-        acknowledgement = hl7.parse(answer.decode("latin-1").replace("\r\n", "\r").replace("\n", "\r"))
+        acknowledgement = hl7.parse(text.replace("\r\n", "\r").replace("\n", "\r"))
         code = str(acknowledgement["MSA.1"]).strip()
         answered = str(acknowledgement["MSA.2"]).strip()
     except Exception:  # python-hl7 has no one class for damage.

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from pydicom import Dataset
@@ -10,11 +11,23 @@ from pydicom import Dataset
 from mmga.conf.destinations import Hl7Destination
 from mmga.scp.net.errors import PeerError
 from mmga.scp.policy.report_variant import ReportVariant
+from mmga.scp.send.hl7_from_sr import UNCERTAIN, CodedContent
 
 _SYSTEM = "99MMGA"
 """A local coding system (HL7 table 0396)."""
 _PRELIMINARY = "P"
 """Of a correction too: F and C are what a RIS takes for the signed report and its amendment."""
+_WRONG = "W"
+"""Table 0085: the original was sent for the wrong patient. Table 0123, of OBR-25, has no such value."""
+_MM = "mm^mm^UCUM"
+_NUMBERS = {
+    "103339001": ("LONG", "long axis", _MM),
+    "AT-LEAST": ("AT-LEAST", "long axis at least", _MM),
+    "103340004": ("SHORT", "short axis", _MM),
+    "CRANIOCAUDAL": ("CC", "craniocaudal extent", _MM),
+    "112031": ("HU", "mean attenuation", "[hnsf'U]^HU^UCUM"),
+}
+"""By its code in the SR: the end of a number's code, its meaning and its unit."""
 _SERVICE = f"MMGA-ADRENAL^Adrenal AI screening^{_SYSTEM}"
 _ORDER = (
     "PatientID",
@@ -54,8 +67,12 @@ def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destinat
         study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID
         for study in sr.get("PredecessorDocumentsSequence") or ()
     ]
-    verdicts = variant.verdict, variant.citation["left"], variant.citation["right"]
-    observations = _observations(order, verdicts, [correction, *variant.sentences], replaces=earlier)
+    content = CodedContent.of(sr)
+    sides = [
+        "not_assessed" if side in content.uncertain_sides else variant.citation[side] for side in ("left", "right")
+    ]
+    observations = _observations(order, [variant.verdict, *sides], [correction, *variant.sentences], replaces=earlier)
+    observations += _details(content)
     return _compose(order, observations, control_id(sr.SOPInstanceUID), sender=sender, to=to, issued_at=issued_at)
 
 
@@ -64,10 +81,12 @@ def retraction(
 ) -> str:
     """The message that takes ``variant`` back from the old patient and order, which ``order`` gives by DICOM keyword.
 
-    It says "not assessed", which lifts a flag and cannot be read as clear. Raises as :func:`message` does.
+    Its status is W. For a receiver that ignores that, it says "not assessed", which lifts a flag and cannot be read as
+    clear. Raises as :func:`message` does.
     """
     sr_uid = variant.citation["sop_instance_uid"]
     observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED], replaces=[sr_uid])
+    observations = [fields | {11: _WRONG} for fields in observations]
     return _compose(order, observations, control_id(f"{sr_uid} retracted"), sender=sender, to=to, issued_at=issued_at)
 
 
@@ -117,25 +136,58 @@ def _observations(
     order: Mapping[str, str], verdicts: Sequence[str], sentences: Sequence[str], *, replaces: Sequence[str]
 ) -> list[dict[int, str]]:
     """``verdicts`` are the study's, the left and the right. ``replaces`` are the UIDs of SRs."""
-
-    def observation(kind: str, code: str, meaning: str, value: str) -> dict[int, str]:
-        return {2: kind, 3: f"MMGA-{code}^{meaning}^{_SYSTEM}", 5: value}
-
-    def verdict(code: str, meaning: str, value: str) -> dict[int, str]:
-        """Never N for normal: a gland that is not flagged may still hold a lesion."""
-        coded = f"{value}^{value.replace('_', ' ').capitalize()}^{_SYSTEM}"
-        return observation("CWE", code, meaning, coded) | {8: "A" if value == "flagged" else ""}
-
     both, left, right = verdicts
     text = " ".join([*sentences, "This is an AI result, and not the radiologist's report."])
     return [
-        verdict("ADRENAL", "Adrenal AI screening", both),
-        verdict("LEFT", "Left adrenal gland", left),
-        verdict("RIGHT", "Right adrenal gland", right),
-        observation("TX", "IMPRESSION", "AI impression", _escape(text)),
-        observation("ST", "STUDY", "Study Instance UID", _value(order, "StudyInstanceUID")),
-        *(observation("ST", "REPLACES", "Corrects the message", control_id(earlier)) for earlier in replaces),
+        _verdict("ADRENAL", "Adrenal AI screening", both),
+        _verdict("LEFT", "Left adrenal gland", left),
+        _verdict("RIGHT", "Right adrenal gland", right),
+        _observation("TX", "IMPRESSION", "AI impression", _escape(text)),
+        _observation("ST", "STUDY", "Study Instance UID", _value(order, "StudyInstanceUID")),
+        *(_observation("ST", "REPLACES", "Corrects the message", control_id(earlier)) for earlier in replaces),
     ]
+
+
+def _details(content: CodedContent) -> Iterator[dict[int, str]]:
+    """OBX-4 numbers the observations that share a code, such as those of two lesions on one side."""
+    if content.uncertain_sides:
+        yield _verdict("UNCERTAIN", "Adrenal gland of uncertain side", "flagged")
+    for side, percent in content.seen_percent:
+        if side != UNCERTAIN:
+            yield _of_side(side, "NM", "SEEN", "share in the scan", f"{percent:g}") | {6: "%^%^UCUM"}
+    for number, (side, sentence) in enumerate(content.sentences, start=1):
+        observation = _of_side(side, "TX", "SENTENCE", "sentence for the report", _escape(sentence))
+        yield observation | {4: str(number) if side == UNCERTAIN else "1"}
+    counts = Counter[str]()
+    for lesion in content.lesions:
+        counts[lesion.side] += 1
+        sub_id = str(counts[lesion.side])
+        for name, (code, meaning, unit) in _NUMBERS.items():
+            if name in lesion.numbers:
+                yield _of_side(lesion.side, "NM", code, meaning, f"{lesion.numbers[name]:g}") | {4: sub_id, 6: unit}
+        if lesion.contrast:
+            yield _of_side(lesion.side, "CE", "CONTRAST", "contrast", _coded(*lesion.contrast)) | {4: sub_id}
+        if lesion.category:
+            yield _of_side(lesion.side, "CE", "CATEGORY", "guideline category", _coded(*lesion.category)) | {4: sub_id}
+
+
+def _observation(kind: str, code: str, meaning: str, value: str) -> dict[int, str]:
+    return {2: kind, 3: _coded(f"MMGA-{code}", meaning), 5: value}
+
+
+def _of_side(side: str, kind: str, code: str, meaning: str, value: str) -> dict[int, str]:
+    gland = "Adrenal of uncertain side" if side == UNCERTAIN else f"{side.capitalize()} adrenal"
+    return _observation(kind, f"{side.upper()}-{code}", f"{gland}: {meaning}", value)
+
+
+def _verdict(code: str, meaning: str, value: str) -> dict[int, str]:
+    """Never N for normal: a gland that is not flagged may still hold a lesion."""
+    coded = _coded(value, value.replace("_", " ").capitalize())
+    return _observation("CE", code, meaning, coded) | {8: "A" if value == "flagged" else ""}
+
+
+def _coded(code: str, meaning: str) -> str:
+    return f"{_escape(code)}^{_escape(meaning)}^{_SYSTEM}"
 
 
 def _segment(name: str, fields: dict[int, str]) -> str:

@@ -25,6 +25,7 @@ from mmga.scp.workers.job import Analyser, AnalyserFactory, Draft, Failure, Job,
 from mmga.sr_writer import wording
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.report import build_report, warm_up
+from mmga.sr_writer.report_sentence import report_sentence
 from mmga.sr_writer.sop_classes import KIND
 
 
@@ -66,6 +67,7 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
     findings = _analyze(job, files, analyser)
     findings = _with_rules(findings, ruled_out)
     findings = _with_changes(findings, job.earlier_sizes)
+    findings = _with_sentences(findings)
     revision = revise(findings, job.reported)
     draft, other_variants = _write_report(revision, job)
     return JobResult(
@@ -121,9 +123,16 @@ def _with_changes(findings: StudyFindings, earlier: Mapping[Side, Change]) -> St
     sides = findings.sides
     for side, change in earlier.items():
         lesion = sides[side].lesion
-        if lesion and lesion.measurement:
+        if lesion and lesion.measurement and not sides[side].orientation_conflict:
             sides[side] = replace(sides[side], lesion=replace(lesion, change=change))
     return replace(findings, left=sides[Side.LEFT], right=sides[Side.RIGHT])
+
+
+def _with_sentences(findings: StudyFindings) -> StudyFindings:
+    """They cite the numbers of images, so they are made while the files are at hand."""
+    left = replace(findings.left, report_sentence=report_sentence(Side.LEFT, findings.left))
+    right = replace(findings.right, report_sentence=report_sentence(Side.RIGHT, findings.right))
+    return replace(findings, left=left, right=right)
 
 
 def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str, Draft]]:

@@ -219,5 +219,8 @@ def _side_row(side: Side, stored: StoredSideFinding) -> SideRow:
         gland_ml=_plain(finding.gland_ml),
         opinions=_plain(dict(finding.opinions)),
         evidence=_plain(finding.evidence),
+        seen_share=_plain(finding.seen_share),
+        orientation_conflict=finding.orientation_conflict,
+        report_sentence=finding.report_sentence,
         **(_plain(stored.place) or {}),
     )

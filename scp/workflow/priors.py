@@ -31,7 +31,7 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
             continue
         for side, stored in stored_sides(analysis).items():
             measured = stored.place.measurement if stored.place else None
-            if measured:
+            if measured and not stored.finding.orientation_conflict:
                 sizes.setdefault(side, Change(prior.uid, prior.study_date, measured.long_axis_mm))
     return sizes
 

@@ -37,6 +37,9 @@ class SideDetail:
     score: float | None
     series_uid: str | None
     seen_whole: bool
+    seen_share: float | None
+    orientation_conflict: str | None
+    report_sentence: str | None
     gland_ml: float | None
     opinions: dict[str, float]
     evidence: Evidence | None

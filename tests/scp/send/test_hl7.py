@@ -36,6 +36,13 @@ def test_a_renamed_destination_still_gets_the_retraction(rig, ris):
     flag, retraction, right = ris.messages
     assert (retraction["OBR.3"], retraction["OBX.5"], right["OBR.3"]) == ("A1", "not_assessed", "A2")
     assert observations(retraction)["MMGA-REPLACES"] == flag["MSH.10"]
+    assert [{str(obx[11]) for obx in each.segments("OBX")} for each in ris.messages] == [{"P"}, {"W"}, {"P"}]
+
+
+def test_an_acknowledgement_may_start_with_a_byte_order_mark(rig, ris):
+    ris.answer = lambda message: f"\ufeff{message.create_ack()}"
+    rig.send(scan(left=20), then_s=1)
+    assert rig.status().deliveries == {"ris": {"delivered": 1}}
 
 
 @pytest.mark.parametrize("former", ["a PACS", "another RIS", "another facility"])
@@ -62,7 +69,7 @@ def test_text_stays_text(rig, ris):
     (message,) = ris.messages
     assert [message[f"PID.5.1.{part}"] for part in (1, 2, 4, 5)] == ["Secret|Ö~& OBX", "山田", "Jr", "Dr"]
     assert (message["OBR.3"], message["PID.3"], message["MSH.18"]) == ("A^1| 2", "SECRET\\1", "UNICODE UTF-8")
-    assert [str(segment[0]) for segment in message] == ["MSH", "PID", "OBR", *["OBX"] * 5]
+    assert [str(segment[0]) for segment in message] == ["MSH", "PID", "OBR", *["OBX"] * 7]
 
 
 def test_only_an_acceptance_of_this_message_counts(rig, ris):
