@@ -20,7 +20,7 @@ from mmga.scp.ledger import (
 from mmga.scp.ledger.tables import EventRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
-VERSION = "8"
+VERSION = "9"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
 

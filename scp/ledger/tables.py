@@ -125,6 +125,12 @@ class StudyRow(Row):
     reissue: Mapped[bool] = mapped_column(default=False)
     """A new report is owed whatever the verdicts, since a backfill's did not go where one is now wanted."""
     corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
+    corrected_away: Mapped[bool] = mapped_column(default=False)
+    """Its patient details return only on an admin's word."""
+    former_accessions: Mapped[list[str]] = mapped_column(default=list)
+    """The accession numbers that were corrected away, which return only on an admin's word."""
+    stray_due_at: Mapped[float | None] = mapped_column(index=True)
+    """When to alert the admin to images whose details changed nothing, unless the rest of them has come."""
     state: Mapped[StudyState]
     revision: Mapped[int] = mapped_column(default=0)
     """Rises whenever images arrive, which makes an analysis that was under way stale."""
@@ -203,11 +209,16 @@ class SeriesRow(Row):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     uid: Mapped[str] = mapped_column(index=True)
     accession: Mapped[str]
+    """The one that holds for it."""
+    accessions: Mapped[list[str]] = mapped_column(default=list)
+    """All under which any of its images came, in the order of their first arrival. None is blank."""
     description: Mapped[str] = mapped_column(default="")
     number: Mapped[str] = mapped_column(default="")
     senders: Mapped[list[str]] = mapped_column(default=list)
     instance_count: Mapped[int] = mapped_column(default=0)
     """Of those on disk: 0 after a purge."""
+    purged_count: Mapped[int] = mapped_column(default=0)
+    """The most that a purge has deleted. Fewer than these are a remnant."""
     failures: Mapped[int] = mapped_column(default=0)
     set_aside: Mapped[str | None]
     """Why it is left out of the analysis."""
@@ -224,6 +235,8 @@ class InstanceRow(Row):
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
     uid: Mapped[str]
     file: Mapped[str]
+    accessions: Mapped[list[str]] = mapped_column(default=list)
+    """All under which it came. None is blank."""
 
     series: Mapped[SeriesRow] = relationship()
 
@@ -307,6 +320,8 @@ class ReportRow(Row):
     """By destination, each :class:`ReportVariant` other than that of the columns above."""
     kinds: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """Of the files of every variant: "sr", "sc", "gsps", "kos" or "seg"."""
+    details: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    """The name, issuer and accession number that it bears, by DICOM keyword. None where they are its study's."""
 
     study: Mapped[StudyRow] = relationship(back_populates="reports")
     analysis: Mapped[AnalysisRow] = relationship()
