@@ -1,6 +1,6 @@
 """``mmga train``: from a folder of volumes to a bundle with its model card."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -8,20 +8,19 @@ import safetensors.numpy
 from torch import nn
 
 from mmga.common.errors import MmgaError
-from mmga.inference.backend.loading import load_network
 from mmga.inference.networks import GRAPH_NAME
 from mmga.inference.scoring.fusion import FUSION_NAME
 from mmga.inference.scoring.histogram import FOREST_NAME
 from mmga.inference.steps.slices_of_interest import SliceClassifier
-from mmga.training.data.dataset import Source, Split
+from mmga.training.data.dataset import Source, Split, find_masks
 from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
 from mmga.training.evaluation.pages import write_model_card
 from mmga.training.learning.bundling import write_bundle
-from mmga.training.learning.detector_task import DetectorTrainee
+from mmga.training.learning.detector_task import LABELLER_NAME, DetectorTrainee, Labeller
 from mmga.training.learning.examples import collect_examples, read_examples
 from mmga.training.learning.jobs import Jobs, Report
 from mmga.training.learning.preparation import claim, usable_sources
-from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
+from mmga.training.learning.pseudo_labels import LabellingNetworks
 from mmga.training.learning.scorers import cross_validate, fit_fusion, fit_graph, tune
 from mmga.training.learning.stages import Recipe, Stage, run_forest_stage, run_stage, trained
 from mmga.training.learning.unet_task import UNetTrainee
@@ -41,6 +40,9 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     claim(workspace, {**asdict(recipe), "start": recipe.start and Bundle.open(recipe.start).hash}, sources)
     tuning = [source for source in sources if source.role is Split.TUNING]
 
+    masks = find_masks(data)
+    unlabelled = [source for source in sources if not source.labelled]
+
     with Jobs() as jobs:
 
         def run_stages(*stages: Stage) -> None:
@@ -48,18 +50,22 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
                 for stage in stages:
                     report(f"Training {stage.name}", workspace.steps_logged(stage.name), stage.schedule.steps)
 
-            jobs.run({stage.name: partial(run_stage, stage, sources, workspace, recipe) for stage in stages}, show)
+            jobs.run({it.name: partial(run_stage, it, sources, masks, workspace, recipe) for it in stages}, show)
+
+        def label_volumes(round_number: int) -> None:
+            job = partial(_label, workspace=workspace, recipe=recipe, round_number=round_number)
+            jobs.for_each(f"Labelling volumes, round {round_number}", job, unlabelled, report)
 
         jobs.for_each("Reading volumes", workspace.prepare, sources, report)
         if not workspace.subject_paths(sources, Split.DETECTORS):
             raise MmgaError("no labelled patient in the detectors set shows both glands")
         if not recipe.start:
-            run_stages(recipe.first_detector, recipe.first_classifier)
-        unlabelled = [source for source in sources if not source.labelled]
-        jobs.for_each("Labelling volumes", partial(_label, workspace=workspace, recipe=recipe), unlabelled, report)
-        if not recipe.start:
-            run_stages(recipe.trunk, recipe.first_unet, recipe.classifier)
-        run_stages(recipe.unet, *recipe.branches, recipe.classifier)
+            run_stages(recipe.first_unet, recipe.first_detector, recipe.first_classifier)
+        label_volumes(1)
+        run_stages(recipe.labelling_unet, recipe.orientation)
+        label_volumes(2)
+        run_stages(recipe.classifier, recipe.trunk)
+        run_stages(*recipe.branches, recipe.unet)
         forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
         jobs.run(forest, lambda done: report("Fitting the forest", done, 1))
         collect = partial(collect_examples, workspace=workspace, recipe=recipe, cases=recipe.cases(len(tuning)))
@@ -75,7 +81,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         recipe.unet.name: trained(recipe.unet, workspace, UNetTrainee()).unet,
         FUSION_NAME: safetensors.numpy.save(fit_fusion(examples, recipe).arrays()),
         FOREST_NAME: workspace.forest_path.read_bytes(),
-        LABELLER_NAME: _labeller(workspace, recipe),
+        LABELLER_NAME: _labeller(recipe.classifier, recipe.trunk, workspace),
     }
     report("Fitting the scorers", 1, 1)
     bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
@@ -85,14 +91,20 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     return evaluation
 
 
-def _labeller(workspace: Workspace, recipe: Recipe) -> Labeller:
+def _labeller(classifier: Stage, detector: Stage, workspace: Workspace) -> Labeller:
     labeller = Labeller()
-    if recipe.start:
-        return load_network(labeller, Bundle.open(recipe.start), LABELLER_NAME)
-    trained(recipe.first_classifier, workspace, labeller.classifier)
-    trained(recipe.first_detector, workspace, labeller.trainee)
+    trained(classifier, workspace, labeller.classifier)
+    trained(detector, workspace, labeller.trainee)
     return labeller
 
 
-def _label(source: Source, *, workspace: Workspace, recipe: Recipe) -> None:
-    workspace.label(source, _labeller(workspace, recipe))
+def _label(source: Source, *, workspace: Workspace, recipe: Recipe, round_number: int) -> None:
+    """The second round has the same labeller as the first, and a U-Net that has learnt from the first."""
+    if recipe.start:
+        networks = LabellingNetworks.load(Bundle.open(recipe.start))
+    else:
+        labeller = _labeller(recipe.first_classifier, recipe.first_detector, workspace)
+        networks = LabellingNetworks(labeller, trained(recipe.first_unet, workspace, UNetTrainee()).unet)
+    if round_number > 1:
+        networks = replace(networks, unet=trained(recipe.labelling_unet, workspace, UNetTrainee()).unet)
+    workspace.label(source, networks, round_number=round_number)

@@ -25,7 +25,6 @@ def train(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     effort: Annotated[float, typer.Option(min=0.001, help="Scales the steps and cases of every stage.")] = 1.0,
     background: Annotated[Literal["none", "M1", "M2", "M3"], typer.Option(help="Background boxes.")] = "none",
-    hard_negatives: Annotated[bool, typer.Option("--hard-negatives", help="Mine them from whole scans.")] = False,
     age_and_sex: Annotated[bool, typer.Option("--age-and-sex", help="Let the fusion scorer use them.")] = False,
     recipe: Annotated[Literal["default", "paper"], typer.Option(help="paper: the method as published.")] = "default",
     image_px: Annotated[int | None, typer.Option(help="For paper: a multiple of 32. By default 512.")] = None,
@@ -37,8 +36,8 @@ def train(
 
     if recipe != "paper" and (image_px is not None or vgg or yolo):
         raise MmgaError("--image-px, --vgg and --yolo need --recipe paper")
-    if recipe == "paper" and (background != "none" or hard_negatives or age_and_sex):
-        raise MmgaError("--background, --hard-negatives and --age-and-sex are not part of --recipe paper")
+    if recipe == "paper" and (background != "none" or age_and_sex):
+        raise MmgaError("--background and --age-and-sex are not part of --recipe paper")
 
     from mmga.training.learning.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
@@ -60,7 +59,7 @@ def train(
             from mmga.training.learning.background import Background
             from mmga.training.learning.stages import Recipe
 
-            default = Recipe(seed, effort, bundle, Background(background), hard_negatives, age_and_sex)
+            default = Recipe(seed, effort, bundle, Background(background), age_and_sex)
             result = training.train(data, out=out, workspace=workspace, recipe=default, report=report)
     _summarise(result)
     say(f"The bundle and its model card are in {out}.")

@@ -11,6 +11,8 @@ CONTEXT_WIDTH = 64
 _FINE_WIDTH = 32
 _DROPOUT = 0.2
 _PEAK_VOXELS = 24
+_HALF_ROI = 13.5
+"""The cubic voxels from the middle of a whole ROI to its last one."""
 
 
 class UNetFeatures(NamedTuple):
@@ -88,6 +90,7 @@ def _conv(before: int, after: int, *, depth: int = 3, stride: int = 1) -> nn.Mod
 def _fold(rois: Tensor) -> Tensor:
     """Each 2 x 2 pixels become four channels of a cubic voxel. Four more give its place in the ROI."""
     folded = functional.pixel_unshuffle(rois[:, :, None], 2).permute(0, 1, 3, 4, 2)
-    axes = torch.meshgrid(*(torch.linspace(-1, 1, size).to(rois) for size in folded.shape[1:4]), indexing="ij")
+    from_middle = [(torch.arange(size) - (size - 1) / 2) / _HALF_ROI for size in folded.shape[1:4]]
+    axes = torch.meshgrid(*(each.to(rois) for each in from_middle), indexing="ij")
     places = torch.stack([*axes, torch.ones_like(axes[0])], dim=3).expand(len(rois), -1, -1, -1, -1)
     return torch.cat([folded, places], dim=4).permute(0, 4, 1, 2, 3)

@@ -11,7 +11,7 @@ from mmga.common.errors import MmgaError
 from mmga.inference.data.findings import Side
 from mmga.training.data.body import GLAND, LESION, Body, Organ
 from mmga.training.data.boxed_studies import BoxedStudy, PlacedBox
-from mmga.training.data.subject import blur
+from mmga.training.data.tissues import blur
 
 _GLAND_REACH_MM = 10
 """Above and below a box that the model missed, the gland is taken to go on this far."""

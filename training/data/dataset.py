@@ -54,6 +54,11 @@ class Source:
         return self.id_digest or self.name.removesuffix("-plain").removesuffix("-contrast")
 
     @property
+    def unenhanced(self) -> bool:
+        """Its name says that it was scanned without contrast."""
+        return self.name.endswith("-plain")
+
+    @property
     def listed(self) -> bool:
         """It is one of the public volumes behind the shipped bundle."""
         return self.patient in _LISTED
@@ -67,7 +72,7 @@ class Source:
         return (Split.TEST, Split.TUNING, Split.DETECTORS, Split.DETECTORS, Split.DETECTORS)[fifth]
 
     def load(self) -> Body:
-        hu, spacing_mm = _read(self.ct)
+        hu, spacing_mm = read_nifti(self.ct)
         labels = _read_mask(self.organs, hu) if self.organs else np.zeros(hu.shape)
         # Other datasets number more organs, which would be taken for the simulator's own labels.
         body = Body(hu, np.where(labels > Organ.LEFT_GLAND.value, 0, labels).astype(np.uint8), spacing_mm)
@@ -98,6 +103,11 @@ def find_sources(folder: Path) -> list[Source]:
     return sources
 
 
+def find_masks(folder: Path) -> list[Path]:
+    """``masks/NAME.nii.gz``: organ masks that have no images."""
+    return sorted(folder.glob("masks/*.nii.gz"))
+
+
 def _boxed(study: Path) -> Source:
     """One patient's studies share a role, whatever their folders are called."""
     digest = (known := patient_id(study)) and f"id-{hashlib.sha256(known.encode()).hexdigest()[:12]}"
@@ -105,12 +115,12 @@ def _boxed(study: Path) -> Source:
 
 
 def _read_mask(path: Path, hu: NDArray[np.float32]) -> NDArray[np.float32]:
-    if (mask := _read(path)[0]).shape != hu.shape:
+    if (mask := read_nifti(path)[0]).shape != hu.shape:
         raise MmgaError(f"{path} has the shape {mask.shape}, but its CT has {hu.shape}")
     return mask
 
 
-def _read(path: Path) -> tuple[NDArray[np.float32], Point]:
+def read_nifti(path: Path) -> tuple[NDArray[np.float32], Point]:
     try:
         image = nibabel.Nifti1Image.from_filename(path)
         to_lps = orientations.ornt_transform(

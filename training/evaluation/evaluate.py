@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mmga.common.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
-from mmga.inference.backend.loading import load_network
 from mmga.inference.data.findings import Side
 from mmga.inference.pipeline import Pipeline
 from mmga.training.data.dataset import Source, Split, find_sources
@@ -16,7 +15,7 @@ from mmga.training.evaluation.measurement_errors import REFINE_EVERY, with_measu
 from mmga.training.evaluation.outcomes import CaseResult, compare
 from mmga.training.evaluation.real_slices import RealSlices, check_real_slices
 from mmga.training.learning.jobs import Jobs, Report
-from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
+from mmga.training.learning.pseudo_labels import LabellingNetworks
 from mmga.training.learning.workspace import Workspace
 from mmga.training.simulation.cases import Case, cases_of
 from mmga.weights.manifest import Bundle
@@ -77,7 +76,7 @@ def _run_cases(source: Source, *, bundle: Bundle, cases: int, workspace: Workspa
     pipeline = Pipeline(bundle, settings)
     workspace.prepare(source)
     if not source.labelled:
-        workspace.label(source, load_network(Labeller(), bundle, LABELLER_NAME))
+        workspace.label(source, LabellingNetworks.load(bundle))
     subject = workspace.subject(source)
     made = cases_of(subject, source.name, cases, seed=_SEED) if subject else ()
     return [run_case(pipeline, case, source, number) for number, case in enumerate(made)]

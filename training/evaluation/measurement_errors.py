@@ -15,7 +15,7 @@ from mmga.inference.measuring.refinement import refine
 from mmga.inference.pipeline import Examination
 from mmga.inference.segmentation.roi import RoiSegmentation, largest_piece, segment
 from mmga.training.data.body import GLAND, LESION, Body, Organ
-from mmga.training.data.subject import blur
+from mmga.training.data.tissues import blur
 from mmga.training.evaluation.outcomes import CaseResult, Dice, FlaggedLesion, SideOutcome, located
 from mmga.training.simulation.cases import Case, Shown
 from mmga.training.simulation.scanner import Scan

@@ -10,10 +10,12 @@ from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Side
 from mmga.inference.data.grid import BODY_GRID
+from mmga.inference.networks import CLASSIFIER_NAME
 from mmga.inference.steps.slices_of_interest import SliceClassifier
 from mmga.training.data.body import GLAND, LESION
 from mmga.training.data.subject import Subject
-from mmga.training.learning.samples import SpecimenPool, TrainingImage, take_view
+from mmga.training.learning.samples import TrainingImage, take_view
+from mmga.training.learning.specimens import SpecimenPool
 from mmga.weights.manifest import Bundle
 
 BATCH = 48
@@ -22,7 +24,9 @@ _FAR_MM = 150
 
 class ClassifierTask:
     def __init__(self, pool: SpecimenPool, runtime: Runtime, rng: Generator) -> None:
-        self._pool, self._runtime, self._rng = pool, runtime, rng
+        self._pool = pool
+        self._runtime = runtime
+        self._rng = rng
         self.network = runtime.place(SliceClassifier(), training=True)
 
     @staticmethod
@@ -30,11 +34,11 @@ class ClassifierTask:
         """What this task needs to keep of a patient."""
         return subject.coarse()
 
-    def start_from(self, bundle: Bundle, name: str) -> None:
-        load_network(self.network, bundle, name)
+    def start_from(self, bundle: Bundle) -> None:
+        load_network(self.network, bundle, CLASSIFIER_NAME)
 
     def loss_at(self, step: int) -> Tensor:
-        self._pool.refresh(lesion_rate=0.35, reach_mm=(300, 300, 600))
+        self._pool.refresh(lesion_rate=0.35, reach_mm=(300, 300, 600), every=2, step=step, grafts=False)
         views, heights_mm = zip(*(self._draw() for _ in range(BATCH)), strict=True)
         with self._runtime.autocast():
             logits, midpoint_px, height = self.network(self._runtime.images(np.stack([view.image for view in views])))
@@ -54,10 +58,15 @@ class ClassifierTask:
         return loss
 
     def _draw(self) -> tuple[TrainingImage, float]:
-        rng, specimen = self._rng, self._pool.draw()
-        body, midpoint_mm = specimen.body, specimen.subject.midpoint_mm
-        glands_z_mm, top_mm = midpoint_mm[2], len(body.hu) * body.spacing_mm[2]
-        midpoint_mm[2] = (
-            np.clip(rng.normal(glands_z_mm, 30), 0, top_mm) if rng.random() < 0.6 else rng.uniform(0, top_mm)
-        )
+        """An image, and its height above the glands."""
+        rng = self._rng
+        specimen = self._pool.draw()
+        body = specimen.body
+        midpoint_mm = specimen.subject.midpoint_mm
+        glands_z_mm = midpoint_mm[2]
+        top_mm = len(body.hu) * body.spacing_mm[2]
+        if rng.random() < 0.65:
+            midpoint_mm[2] = np.clip(rng.normal(glands_z_mm, 30), 0, top_mm)
+        else:
+            midpoint_mm[2] = rng.uniform(0, top_mm)
         return take_view(body, midpoint_mm, BODY_GRID, jitter_mm=28, rng=rng), float(midpoint_mm[2] - glands_z_mm)

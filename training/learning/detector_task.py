@@ -1,7 +1,7 @@
 """What a detector learns from: boxes, and organ masks that make its features learn faster and can label new volumes."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +16,7 @@ from mmga.inference.backend.runtime import Runtime
 from mmga.inference.backend.ultralytics_import import v8DetectionLoss
 from mmga.inference.data.findings import Side
 from mmga.inference.data.grid import GLAND_GRID, Grid
+from mmga.inference.networks import DETECTOR_NAMES
 from mmga.inference.steps.detectors import (
     BOX_MARGIN_PX,
     CLASSES,
@@ -24,22 +25,29 @@ from mmga.inference.steps.detectors import (
     build_detector,
     with_positions,
 )
+from mmga.inference.steps.slices_of_interest import SliceClassifier
 from mmga.training.data.body import GLAND, LESION, Organ
 from mmga.training.data.subject import Subject
 from mmga.training.learning.background import Background, BackgroundBoxes, BoxRow
 from mmga.training.learning.mining import HardNegatives
-from mmga.training.learning.samples import SpecimenPool, TrainingImage, take_view
+from mmga.training.learning.samples import TrainingImage, draw_ends, take_view
+from mmga.training.learning.specimens import Specimen, SpecimenPool
 from mmga.training.simulation.imaging import box_around
 from mmga.weights.manifest import Bundle
 
 BATCH = 32
+LABELLER_NAME = "labeller"
 ADRENAL_LABELS = [(GLAND if kind == "gland" else LESION)[side] for side, kind in CLASSES]
 _SMALL_GRID = replace(GLAND_GRID, rows=96, columns=128)
 _TINY_GRID = replace(GLAND_GRID, rows=64, columns=96)
 _UNKNOWN = -100
 _SMALLEST_LESION_PX = 18
 _SMALLEST_GLAND_PX = 6
-_MINE_EVERY, _MINED_SHARE = 12, 0.12
+_IMAGES_A_SPECIMEN = 2
+_UNTOUCHED_SHARE = 0.2
+_MISLED = 0.15
+"""With this confidence in a lesion that is not there, an image is a hard negative."""
+_LESION_CLASSES = [i for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
 
 
 class DetectorTrainee(nn.Module):
@@ -70,56 +78,77 @@ class DetectorTrainee(nn.Module):
         return raw, self.organs(mixed).float(), self.adrenals(mixed).float()
 
 
+class Labeller(nn.Module):
+    """A slice classifier, and a detector with its mask heads. A bundle keeps them, to label with and to train on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classifier = SliceClassifier()
+        self.trainee = DetectorTrainee()
+
+
+@dataclass(frozen=True)
+class _Level:
+    """Where an image is taken."""
+
+    specimen: Specimen
+    z_mm: float
+    ends: tuple[int, int]
+
+
 class DetectorTask:
     grids: tuple[Grid, ...] = (GLAND_GRID, _SMALL_GRID, _SMALL_GRID)
     """Batches take turns among these. Most leave out the grid's rim, which holds little and costs much."""
 
     def __init__(
-        self,
-        pool: SpecimenPool,
-        runtime: Runtime,
-        rng: Generator,
-        background: Background = Background.NONE,
-        mine: bool = False,
+        self, pool: SpecimenPool, runtime: Runtime, rng: Generator, background: Background = Background.NONE
     ) -> None:
-        self._pool, self._runtime, self._rng = pool, runtime, rng
-        self._hard = HardNegatives(pool, runtime, rng) if mine else None
+        self._pool = pool
+        self._runtime = runtime
+        self._rng = rng
+        self._hard_negatives = HardNegatives[_Level](rng, share=0.1)
         self._background = None if background is Background.NONE else BackgroundBoxes(background, rng)
         self.network = runtime.place(DetectorTrainee(background=bool(self._background)), training=True)
         self.network.detector.args = SimpleNamespace(box=4.0, cls=2.5, dfl=1.0)  # type: ignore[assignment]
         self._box_loss = v8DetectionLoss(self.network.detector, tal_topk=5)
         self._box_loss.nc = self._box_loss.assigner.num_classes = len(CLASSES) + bool(self._background)
         self._box_loss.assigner.register_forward_hook(_raise_targets)
-        self._ahead = ThreadPoolExecutor(1)
-        self._next: Future[list[tuple[TrainingImage, bool]]] | None = None
 
     @staticmethod
     def reduce(subject: Subject) -> Subject:
         """What this task needs to keep of a patient: a column around the glands, the whole length of the scan."""
         return subject.crop(subject.midpoint_mm, (125, 100, 2000)).packed()
 
-    def start_from(self, bundle: Bundle, name: str) -> None:
-        load_network(self.network.detector, bundle, name)
+    def start_from(self, bundle: Bundle) -> None:
+        """From the bundle's first detector, with the mask heads of its labeller."""
+        self.network.load_state_dict(load_network(Labeller(), bundle, LABELLER_NAME).trainee.state_dict())
+        load_network(self.network.detector, bundle, DETECTOR_NAMES[0])
 
     def loss_at(self, step: int) -> Tensor:
-        views, known = zip(*(self._next or self._ahead.submit(self._draw_batch, step)).result(), strict=True)
-        if self._hard and step % _MINE_EVERY == 0:
-            self._hard.mine(self.network.detector)
+        self._pool.refresh(lesion_rate=0.55, reach_mm=(110, 88, 58), every=3, step=step)
+        grid = self.grids[step % len(self.grids)]
+        levels = [level for _ in range(BATCH // _IMAGES_A_SPECIMEN) for level in self._draw_levels()]
+        views = [self._take(level, grid) for level in levels]
         rows = [(i, kind, *row) for i, view in enumerate(views) for kind, row in self._with_background(_boxes(view))]
-        self._next = self._ahead.submit(self._draw_batch, step + 1)
         device = self._runtime.device
         with self._runtime.autocast():
             raw, organs, adrenals = self.network(self._runtime.images(np.stack([view.image for view in views])))
         raw = in_float32(raw)
+        self._mine(levels, raw["scores"].detach()[:, _LESION_CLASSES].amax(dim=(1, 2)).sigmoid())
         truth = torch.tensor(rows, device=device).reshape(-1, 6).float()
         box_loss, _ = self._box_loss(raw, {"batch_idx": truth[:, 0], "cls": truth[:, 1], "bboxes": truth[:, 2:]})
 
         labels = torch.from_numpy(np.stack([view.labels * view.in_field for view in views])).to(device)
         coarse = labels[:, 2::4, 2::4].long()
-        coarse[~torch.tensor(known, device=device)] = _UNKNOWN
+        coarse[~torch.tensor([level.specimen.subject.organs_known for level in levels], device=device)] = _UNKNOWN
         organ_loss = functional.cross_entropy(organs, coarse, reduction="sum") / coarse.numel()
         total: Tensor = box_loss.sum() / BATCH + 2 * organ_loss + 2 * _mask_loss(adrenals, labels)
         return total
+
+    def _mine(self, levels: Sequence[_Level], confidences: Tensor) -> None:
+        for level, confidence in zip(levels, confidences.tolist(), strict=True):
+            if confidence >= _MISLED and not level.specimen.lesion_mm:
+                self._hard_negatives.add(level)
 
     def _with_background(self, boxes: list[tuple[int, BoxRow]]) -> list[tuple[int, BoxRow]]:
         if not self._background:
@@ -130,30 +159,35 @@ class DetectorTask:
         extra = None if lesions else self._background.draw()
         return [*boxes, (len(CLASSES), extra)] if extra else boxes
 
-    def _draw_batch(self, step: int) -> list[tuple[TrainingImage, bool]]:
-        if step % 2 == 0 or self._pool.is_empty:
-            self._pool.refresh(lesion_rate=0.5, reach_mm=(125, 100, 75))
-        return [self._draw(self.grids[step % len(self.grids)]) for _ in range(BATCH)]
+    def _draw_levels(self) -> list[_Level]:
+        """A few of one specimen, which then stays in the processor's cache. Some give way to hard negatives."""
+        untouched = self._rng.random() < _UNTOUCHED_SHARE
+        specimen = self._pool.draw_untouched() if untouched else self._pool.draw()
+        return [
+            self._hard_negatives.draw()
+            or _Level(specimen, self._draw_height(specimen, untouched), draw_ends(GLAND_GRID, self._rng))
+            for _ in range(_IMAGES_A_SPECIMEN)
+        ]
 
-    def _draw(self, grid: Grid) -> tuple[TrainingImage, bool]:
-        """Slices through lesions, through glands, just past them, from anywhere in the scan, and mined ones."""
-        rng, specimen = self._rng, self._pool.draw()
-        if self._hard and (mined := self._hard.found) and rng.random() < _MINED_SHARE * min(len(mined) / 16, 1):
-            specimen, z_mm = mined[rng.integers(len(mined))]
-            at_mm = np.append(specimen.subject.midpoint_mm[:2], z_mm + rng.normal(0, 2))
-            return take_view(specimen.body, at_mm, grid, jitter_mm=6, rng=rng), specimen.subject.organs_known
-        subject, body, draw = specimen.subject, specimen.body, rng.random()
-        midpoint_mm = subject.midpoint_mm
-        if draw < 0.08:
-            body = subject.body if rng.random() < 0.5 else replace(subject.body, hu=subject.plain_hu)
-            midpoint_mm[2] = rng.uniform(0, len(body.hu) * body.spacing_mm[2])
-        elif draw < 0.45 and (lesions := list(specimen.lesion_mm.values())):
+    def _draw_height(self, specimen: Specimen, untouched: bool) -> float:
+        """Through a lesion, through a gland or just past it. In an untouched patient, also far from the glands."""
+        rng = self._rng
+        draw = rng.random()
+        lesions = list(specimen.lesion_mm.values())
+        if lesions and draw < 0.5:
             heights_mm = lesions[rng.integers(len(lesions))][:, 2]
-            midpoint_mm[2] = rng.uniform(heights_mm[0] - 1, heights_mm[-1] + 1)
-        else:
-            gland_mm = subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]
-            midpoint_mm[2] = gland_mm[rng.integers(len(gland_mm)), 2] + rng.normal(0, 5 if draw < 0.7 else 28)
-        return take_view(body, midpoint_mm, grid, jitter_mm=6, rng=rng), subject.organs_known
+            return rng.uniform(heights_mm[0] - 1, heights_mm[-1] + 1)
+        if untouched and draw < 0.2:
+            return rng.uniform(0, len(specimen.body.hu) * specimen.body.spacing_mm[2])
+        gland_mm = specimen.subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]
+        z_mm = float(gland_mm[rng.integers(len(gland_mm)), 2])
+        if untouched and draw < 0.7:
+            return z_mm + rng.normal(-20, 35)
+        return z_mm + rng.normal(0, 5 if rng.random() < 0.6 else 22)
+
+    def _take(self, level: _Level, grid: Grid) -> TrainingImage:
+        midpoint_mm = np.array([*level.specimen.subject.midpoint_mm[:2], level.z_mm])
+        return take_view(level.specimen.body, midpoint_mm, grid, jitter_mm=6, rng=self._rng, ends=level.ends)
 
 
 class TrunkTask(DetectorTask):
@@ -170,15 +204,20 @@ def _raise_targets(_: nn.Module, __: object, assigned: tuple[Tensor, ...]) -> tu
 
 def _boxes(view: TrainingImage) -> list[tuple[int, BoxRow]]:
     """For each side, its lesion if the slice shows one, or else its gland, with its class."""
-    visible, found = view.labels * view.in_field, []
+    visible = view.labels * view.in_field
+    found = []
     rows, columns = visible.shape
     for side in Side:
-        kind, mask = "lesion", visible == LESION[side].value
+        kind = "lesion"
+        mask = visible == LESION[side].value
         if np.count_nonzero(mask) < _SMALLEST_LESION_PX:
-            kind, mask = "gland", mask | (visible == GLAND[side].value)
-        if np.count_nonzero(mask) >= _SMALLEST_GLAND_PX and (box := box_around(mask)):
+            kind = "gland"
+            mask |= visible == GLAND[side].value
+        box = box_around(mask)
+        if box and np.count_nonzero(mask) >= _SMALLEST_GLAND_PX:
             x, y = box.centre
-            width, height = box.width + 2 * BOX_MARGIN_PX, box.height + 2 * BOX_MARGIN_PX
+            width = box.width + 2 * BOX_MARGIN_PX
+            height = box.height + 2 * BOX_MARGIN_PX
             found.append((CLASSES.index((side, kind)), (x / columns, y / rows, width / columns, height / rows)))
     return found
 

@@ -1,11 +1,13 @@
 """Run independent jobs side by side. One process to a core trains faster than one process on all of them."""
 
+import ctypes
 import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from functools import partial
 from typing import Self, TypeVar
 
+import cv2
 import psutil
 import torch
 
@@ -17,6 +19,8 @@ T = TypeVar("T")
 Report = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is."""
 
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 _MOST_PROCESSES = 5
 _BYTES_EACH = 6 * 2**30
 
@@ -53,4 +57,9 @@ class Jobs:
 
 def _start(threads: int) -> None:
     torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    # Keep freed memory. Otherwise glibc hands each large tensor back, and a step spends a fifth of its time on faults.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
     end_with_parent()  # An orphan would go on writing the checkpoints that the resumed run is writing.

@@ -1,54 +1,29 @@
-"""Hard negatives: the levels of whole scans without a lesion at which the detector most believes in one."""
+"""Hard negatives: places without a lesion that a network took for one. They are shown again, imaged anew."""
 
 from collections import deque
-from dataclasses import replace
+from typing import Generic, TypeVar
 
-import numpy as np
-import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
-from torch import nn
 
-from mmga.inference.backend.runtime import Runtime
-from mmga.inference.data.grid import GLAND_GRID, window
-from mmga.inference.steps.detectors import CLASSES, with_positions
-from mmga.training.data.body import Body
-from mmga.training.learning.samples import Specimen, SpecimenPool
-from mmga.training.simulation.patients import simulate
-
-_KEPT = 96
-_WORST_LEVELS = 2
-_HARD = 0.08
-_LESION_CLASSES = [i for i, (_, kind) in enumerate(CLASSES) if kind == "lesion"]
+Negative = TypeVar("Negative")
+_KEPT = 128
+_FEWEST = 16
 
 
-class HardNegatives:
-    def __init__(self, pool: SpecimenPool, runtime: Runtime, rng: Generator) -> None:
-        self._pool, self._runtime, self._rng = pool, runtime, rng
-        self.found: deque[tuple[Specimen, float]] = deque(maxlen=_KEPT)
-        """Each with its height."""
+class HardNegatives(Generic[Negative]):
+    """The latest places that misled the network. They come from its own batches, so they cost no further pass."""
 
-    def mine(self, detector: nn.Module) -> None:
-        """Sweep one newly simulated scan."""
-        rng, subject = self._rng, self._pool.draw_subject()
-        donors = [self._pool.draw_subject() for _ in range(4)]
-        body = simulate(subject, {}, plain=rng.random() < 0.6, rng=rng, donors=donors)
-        confidence = self._sweep(body, subject.midpoint_mm, detector)
-        for _ in range(_WORST_LEVELS):
-            if confidence[worst := int(confidence.argmax())] >= _HARD:
-                z_mm = body.origin_mm[2] + 2 * worst * body.spacing_mm[2]
-                near = body.crop(body.window((*subject.midpoint_mm[:2], z_mm), (200, 200, 40)))
-                self.found.append(
-                    (Specimen(subject, replace(near, hu=near.hu.copy(), labels=near.labels.copy()), {}), z_mm)
-                )
-                confidence[max(worst - 3, 0) : worst + 4] = 0
+    def __init__(self, rng: Generator, *, share: float) -> None:
+        """``share`` is that of the training images that are hard negatives, once there are enough."""
+        self._rng = rng
+        self._share = share
+        self._found: deque[Negative] = deque(maxlen=_KEPT)
 
-    @torch.no_grad()
-    def _sweep(self, body: Body, midpoint_mm: NDArray[np.float64], detector: nn.Module) -> NDArray[np.float32]:
-        """The highest confidence in a lesion, at every second level."""
-        grid = GLAND_GRID.centred_on(*midpoint_mm[:2])
-        levels = np.stack([grid.project(hu, body.plane) for hu in body.hu])
-        with self._runtime.autocast():
-            _, raw = detector.eval()(with_positions(self._runtime.images(grid.with_neighbours(window(levels))[::2])))
-        detector.train()
-        return np.asarray(raw["scores"][:, _LESION_CLASSES].float().amax(dim=(1, 2)).sigmoid().cpu())
+    def add(self, negative: Negative) -> None:
+        self._found.append(negative)
+
+    def draw(self) -> Negative | None:
+        """Return one, or None when it is an ordinary image's turn."""
+        if self._rng.random() >= self._share * min(len(self._found) / _FEWEST, 1):
+            return None
+        return self._found[self._rng.integers(len(self._found))]

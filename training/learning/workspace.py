@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmga.common.errors import MmgaError
-from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Side
 from mmga.training.data.body import GLAND, LESION, Body, Organ
@@ -13,7 +12,8 @@ from mmga.training.data.boxed_studies import read_boxed_study
 from mmga.training.data.boxes_to_masks import paint_boxes
 from mmga.training.data.dataset import Source, Split
 from mmga.training.data.subject import GroundTruth, Subject
-from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller, draw_labels, label
+from mmga.training.learning.label_pictures import draw_labels
+from mmga.training.learning.pseudo_labels import LabellingNetworks, label
 from mmga.weights.manifest import Bundle
 
 
@@ -28,7 +28,7 @@ class Workspace:
     @property
     def has_learnt(self) -> bool:
         """It holds more than the volumes as they were read."""
-        return any(path.parent.name not in ("subject", "labels") for path in self.folder.glob("*/*"))
+        return any(path.parent.name not in ("subject", "labels", "labelled-1") for path in self.folder.glob("*/*"))
 
     def checkpoint(self, stage: str) -> Path:
         return self.path("checkpoints", f"{stage}.ckpt")
@@ -53,7 +53,8 @@ class Workspace:
 
     def subject_paths(self, sources: Sequence[Source], role: Split) -> list[Path]:
         """Of those in this role that have labels by now."""
-        return [path for source in sources if source.role is role and (path := self.subject_path(source)).exists()]
+        paths = [self.subject_path(source) for source in sources if source.role is role]
+        return [path for path in paths if path.exists()]
 
     def subject(self, source: Source) -> Subject | None:
         """None until it has been prepared or labelled."""
@@ -66,31 +67,36 @@ class Workspace:
             return
         if source.boxes:
             study = read_boxed_study(source.ct, source.boxes)
-            outlined, midline_mm = _label(study.body, load_network(Labeller(), Bundle.open(), LABELLER_NAME))
+            outlined, midline_mm = label(study.body, LabellingNetworks.load(Bundle.open()), Runtime.choose())
             self._keep(source, paint_boxes(study, outlined, midline_mm, source.boxes), study.reading)
         elif source.organs:
             body = source.load()
-            if missing := [str(GLAND[side].value) for side in _missing(body)]:
+            missing = [str(GLAND[side].value) for side in _missing(body)]
+            if missing:
                 raise MmgaError(f"{source.organs} lacks the adrenal label {' and '.join(missing)}")
             organs_known = bool((body.labels == Organ.LIVER.value).any())
             reading = GroundTruth() if source.lesions else None
-            Subject.prepare(body, organs_known=organs_known, reading=reading).save(self.subject_path(source))
+            subject = Subject.prepare(body, organs_known=organs_known, reading=reading, unenhanced=source.unenhanced)
+            subject.save(self.subject_path(source))
 
-    def label(self, source: Source, labeller: Labeller) -> None:
-        """Give a volume without labels the model's."""
-        if not source.labelled and not self.subject_path(source).exists():
-            self._keep(source, _label(source.load(), labeller)[0], None)
+    def label(self, source: Source, networks: LabellingNetworks, *, round_number: int = 1) -> None:
+        """Give a volume without masks the model's labels, once in each round.
+
+        The labels of an earlier round stay if this one does not find both glands.
+        """
+        done = self.path(f"labelled-{round_number}", source.name)
+        if source.labelled or done.exists():
+            return
+        body, _ = label(source.load(), networks, Runtime.choose())
+        self._keep(source, body, None)
+        done.touch()
 
     def _keep(self, source: Source, body: Body, reading: GroundTruth | None) -> None:
-        """With a picture of its labels, for a person to check. Nothing, unless it has both glands."""
+        """With a picture of its labels, to check them by. Nothing, unless it has both glands."""
         if not _missing(body):
             draw_labels(body, self.path("labels", f"{source.name}.png"))
-            Subject.prepare(body, organs_known=False, reading=reading).save(self.subject_path(source))
-
-
-def _label(body: Body, labeller: Labeller) -> tuple[Body, float | None]:
-    runtime = Runtime.choose()
-    return label(body, runtime.place(labeller), runtime)
+            subject = Subject.prepare(body, organs_known=False, reading=reading, unenhanced=source.unenhanced)
+            subject.save(self.subject_path(source))
 
 
 def _missing(body: Body) -> list[Side]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from torch import nn
 
 from mmga.common.errors import MmgaError
-from mmga.inference.backend.loading import load_network
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, GRAPH_NAME, UNET_NAME
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
 from mmga.training.data.dataset import Source, Split
@@ -16,7 +15,7 @@ from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
 from mmga.training.learning.bundling import write_bundle
 from mmga.training.learning.jobs import Jobs, Report
 from mmga.training.learning.preparation import claim, usable_sources
-from mmga.training.learning.pseudo_labels import LABELLER_NAME, Labeller
+from mmga.training.learning.pseudo_labels import LabellingNetworks
 from mmga.training.learning.workspace import Workspace
 from mmga.training.paper.card import write_card
 from mmga.training.paper.graph_stage import collect_examples, fit_graph, held_out_scores, read_examples
@@ -71,7 +70,7 @@ def prepare(source: Source, *, workspace: Workspace) -> None:
     """The shipped labeller outlines the glands of a volume that has no masks."""
     workspace.prepare(source)
     if not workspace.subject_path(source).exists():
-        workspace.label(source, load_network(Labeller(), Bundle.open(), LABELLER_NAME))
+        workspace.label(source, LabellingNetworks.load(Bundle.open()))
 
 
 def _begin(sources: Sequence[Source], shipped: Bundle, out: Path, workspace: Workspace, recipe: PaperRecipe) -> None:

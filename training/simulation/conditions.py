@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from mmga.training.data.body import GLAND, Body, Organ
-from mmga.training.data.subject import FAT_HU, Subject, blur
+from mmga.training.data.subject import Subject
+from mmga.training.data.tissues import FAT_HU, blur
 from mmga.training.simulation.imaging import noise
 from mmga.training.simulation.lesions import Tissue, clouds
 

@@ -9,12 +9,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn import functional
 
 from mmga.inference.data.findings import Side
 from mmga.training.data.body import GLAND, Body, Organ
-from mmga.training.data.subject import FAT_HU, Subject
-from mmga.training.simulation.imaging import noise
+from mmga.training.data.subject import Subject
+from mmga.training.data.tissues import FAT_HU
+from mmga.training.simulation.imaging import Cut, noise
 from mmga.training.simulation.lesions import clouds, soften
 
 _NEVER_MOVED = [Organ.BONE, Organ.AORTA]
@@ -24,13 +24,13 @@ def graft(body: Body, host: Subject, donors: Sequence[Subject], enhancement: flo
     """In place, on each side: perhaps another patient's gland, another's neighbouring organs, and a twist."""
     for side in Side:
         centre_mm = host.gland_mm[side].mean(axis=0)
-        if rng.random() < 0.4:
+        if rng.random() < 0.3:
             near = body.crop(body.window(centre_mm, (32, 32, 38)))
             _swap_gland(near, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
         if rng.random() < (0.55 if side is Side.LEFT else 0.25):
             around = body.crop(body.window(centre_mm, (48, 48, 45)))
             _swap_neighbours(around, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
-        if rng.random() < 0.75:
+        if rng.random() < 0.5:
             _twist(body.crop(body.window(centre_mm, (36, 36, 42))), rng)
 
 
@@ -39,15 +39,16 @@ def _swap_gland(
 ) -> None:
     source = side if rng.random() < 0.6 else _other(side)
     turn = _turn(rng, spread=0.35, mirror=source is not side)
-    offsets_mm = (_offsets_mm(part, centre_mm + rng.normal(0, 2, 3)) + _bends_mm(part, 14, 1, rng)) @ turn
+    offsets_mm = (offsets_from(part, centre_mm + rng.normal(0, 2, 3)) + _bends_mm(part, 14, 1, rng)) @ turn
     hu, labels = _borrow(donor, donor.gland_mm[source].mean(axis=0), offsets_mm, enhancement)
     new = (labels == GLAND[source].value) & ~np.isin(part.labels, _NEVER_MOVED)
     if not new.any():
         return
-    old, host = part.labels == GLAND[side].value, torch.from_numpy(part.hu)
+    old = part.labels == GLAND[side].value
+    host = torch.from_numpy(part.hu)
     fat = torch.from_numpy(noise(part.hu.shape, rng)) * donor.noise_hu + FAT_HU
-    host.lerp_(fat, _halo(old, 1) * torch.from_numpy(old | (part.labels == Organ.OTHER.value)))
-    host.lerp_(hu, _halo(new, int(rng.integers(1, 3))))
+    host.lerp_(fat, halo(old, 1) * torch.from_numpy(old | (part.labels == Organ.OTHER.value)))
+    host.lerp_(hu, halo(new, int(rng.integers(1, 3))))
     part.labels[old] = Organ.OTHER
     part.labels[new] = GLAND[side]
 
@@ -59,16 +60,16 @@ def _swap_neighbours(
     source = side if rng.random() < 0.7 else _other(side)
     outwards = {Side.LEFT: 1, Side.RIGHT: -1}
     from_mm = donor.gland_mm[source].mean(axis=0) + rng.normal((6 * outwards[source], -12, -5), (10, 12, 22))
-    offsets_mm = _offsets_mm(part, centre_mm)
+    offsets_mm = offsets_from(part, centre_mm)
     hu, labels = _borrow(donor, from_mm, offsets_mm @ _turn(rng, spread=0.5, mirror=source is not side), enhancement)
     unwanted = np.isin(labels, [*GLAND.values(), Organ.BONE])
-    hu.lerp_(hu.clamp(max=FAT_HU), _halo(unwanted, 1))
+    hu.lerp_(hu.clamp(max=FAT_HU), halo(unwanted, 1))
     labels[unwanted] = Organ.OTHER
 
     flank = rng.normal((0.6 * outwards[side], -0.8, 0), 0.6)
     past_mm = offsets_mm @ torch.tensor(flank / np.linalg.norm(flank)).float() + 5 * clouds(part, 20, rng)
     share = (past_mm / 4 + rng.uniform(0, 3)).clamp(0, 1) * (_inside(part) * 6).clamp(max=1)
-    share *= 1 - _halo(np.isin(part.labels, [*GLAND.values(), Organ.VENA_CAVA, *_NEVER_MOVED]), int(rng.integers(2, 6)))
+    share *= 1 - halo(np.isin(part.labels, [*GLAND.values(), Organ.VENA_CAVA, *_NEVER_MOVED]), int(rng.integers(2, 6)))
     torch.from_numpy(part.hu).lerp_(hu, share)
     np.copyto(part.labels, labels, where=(share > 0.5).numpy())
 
@@ -78,8 +79,8 @@ def _twist(part: Body, rng: Generator) -> None:
     size_mm = rng.uniform(14, 28)
     bends_mm = _bends_mm(part, size_mm, size_mm * rng.uniform(0.06, 0.12), rng)
     bends_mm *= (_inside(part) * 3).clamp(max=1)[..., None]
-    at_mm = _offsets_mm(part, np.zeros(3)) + bends_mm
-    part.hu[...], part.labels[...] = _sample(part, at_mm)
+    at_mm = offsets_from(part, np.zeros(3)) + bends_mm
+    part.hu[...], part.labels[...] = sample(part, at_mm)
 
 
 def _borrow(
@@ -92,21 +93,20 @@ def _borrow(
     near = donor.crop(from_mm, (60, 60, 55))
     hu = torch.from_numpy(near.plain_hu).lerp(torch.from_numpy(near.body.hu), enhancement).numpy()
     phased = Body(hu, near.body.labels, body.spacing_mm, near.body.origin_mm)
-    sampled, labels = _sample(phased, offsets_mm + torch.tensor(from_mm).float())
+    sampled, labels = sample(phased, offsets_mm + torch.tensor(from_mm).float())
     return torch.from_numpy(sampled).clamp_(min=-150), labels
 
 
-def _sample(body: Body, at_mm: Tensor) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-    span_mm = (np.array(body.hu.shape[::-1]) - 1) * body.spacing_mm
-    grid = ((at_mm - torch.tensor(body.origin_mm).float()) * torch.tensor(2 / span_mm).float() - 1)[None]
-    hu, labels = (
-        functional.grid_sample(torch.from_numpy(array).float()[None, None], grid, mode, "reflection", True)[0, 0]
-        for array, mode in ((body.hu, "bilinear"), (body.labels, "nearest"))
-    )
-    return hu.numpy(), labels.byte().numpy()
+def sample(body: Body, at_mm: Tensor) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    """The HU and the labels at (z, y, x, 3) positions. The body's edge stands in for what lies beyond it."""
+    first_mm = torch.tensor(body.origin_mm).float()
+    last_mm = first_mm + torch.tensor((np.array(body.hu.shape[::-1]) - 1) * body.spacing_mm).float()
+    axes = [at_mm[..., i].clamp(first_mm[i] + 0.01, last_mm[i] - 0.01).flatten(0, 1).numpy() for i in range(3)]
+    cut = Cut(body, *axes)
+    return cut.hu().reshape(at_mm.shape[:3]), cut.labels().reshape(at_mm.shape[:3])
 
 
-def _offsets_mm(part: Body, point_mm: NDArray[np.float64]) -> Tensor:
+def offsets_from(part: Body, point_mm: NDArray[np.float64]) -> Tensor:
     """(z, y, x, 3): the way from the point to each voxel."""
     x, y, z = (
         torch.arange(size) * float(step) + float(first)
@@ -131,7 +131,7 @@ def _inside(part: Body) -> Tensor:
     return (1 - (x + y[:, None] + z[:, None, None]).sqrt()).clamp(min=0)
 
 
-def _halo(mask: NDArray[np.bool_], radius_px: int) -> Tensor:
+def halo(mask: NDArray[np.bool_], radius_px: int) -> Tensor:
     """The mask, widened within each slice, with a soft edge."""
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius_px + 1,) * 2)
     return soften(torch.from_numpy(np.stack([cv2.dilate(each, disc) for each in mask.view(np.uint8)])).float(), 0.8)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from mmga.inference.data.findings import Side
 from mmga.training.data.body import GLAND, LESION, Body, Organ
-from mmga.training.data.subject import FAT_HU, blur
+from mmga.training.data.tissues import FAT_HU, blur
 
 
 class Kind(StrEnum):

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from mmga.inference.data.findings import Side
 from mmga.training.data.body import GLAND, LESION, Body, Organ
-from mmga.training.data.subject import FAT_HU, Subject, blur
+from mmga.training.data.subject import Subject
+from mmga.training.data.tissues import FAT_HU, blur
 from mmga.training.simulation.conditions import vary_patient
 from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, Tissue, grow_mass, thicken_gland
