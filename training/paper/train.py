@@ -13,6 +13,7 @@ from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
 from mmga.training.data.dataset import Source, Split
 from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
 from mmga.training.learning.bundling import write_bundle
+from mmga.training.learning.detector_task import LABELLER_NAME
 from mmga.training.learning.jobs import Jobs, Report
 from mmga.training.learning.preparation import claim, usable_sources
 from mmga.training.learning.pseudo_labels import LabellingNetworks
