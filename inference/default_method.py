@@ -29,7 +29,7 @@ class DefaultMethod:
 
         # Step 2: the detectors' boxes, which also tell how much of each gland the scan covers.
         detections = detect(volume, slices, self.networks.detectors, self.runtime)
-        coverage, found = find_glands(detections, volume, self.networks.unet, self.runtime)
+        coverage, found = find_glands(detections, volume, self.networks.unet, self.networks.seen_share, self.runtime)
 
         # Step 3: the graph network's score, blended with those of the bundle's other scorers.
         scores = {side: self.ensemble.score(gland, stack) for side, gland in found.items()}

@@ -8,6 +8,8 @@ from torch import nn
 
 from mmga.inference.backend.loading import for_inference, load_network
 from mmga.inference.backend.runtime import Runtime
+from mmga.inference.coverage.orientation import ORIENTATION_NAME, OrientationNetwork
+from mmga.inference.segmentation.seen_share import SEEN_SHARE_NAME, SeenShareNetwork
 from mmga.inference.segmentation.unet import UNet
 from mmga.inference.steps.detectors import DETECTORS, build_detector
 from mmga.inference.steps.graph import GraphNetwork
@@ -29,6 +31,9 @@ class Networks:
     graph: GraphNetwork
     """Always on the CPU in float32: it is tiny."""
     unet: UNet
+    seen_share: SeenShareNetwork | None
+    """None in a bundle of format 2. It is tiny too."""
+    orientation: OrientationNetwork | None
 
     @classmethod
     def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
@@ -37,9 +42,15 @@ class Networks:
             raise too_old_error(bundle.folder)
         blank = build_detector()  # Building one runs it, to find its stride. A copy is quicker.
         detectors = [load_network(deepcopy(blank), bundle, name) for name in DETECTOR_NAMES]
+        has_seen_share = SEEN_SHARE_NAME in bundle.manifest.sha256
+        has_orientation = ORIENTATION_NAME in bundle.manifest.sha256
         return cls(
             classifier=runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
             detectors=tuple(for_inference(detector, runtime) for detector in detectors),
             graph=load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
             unet=runtime.place(load_network(UNet(), bundle, UNET_NAME)),
+            seen_share=load_network(SeenShareNetwork(), bundle, SEEN_SHARE_NAME).eval() if has_seen_share else None,
+            orientation=runtime.place(load_network(OrientationNetwork(), bundle, ORIENTATION_NAME))
+            if has_orientation
+            else None,
         )

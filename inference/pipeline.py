@@ -9,6 +9,7 @@ import torch
 from mmga.conf.schema import InferenceSettings
 from mmga.conf.values import OperatingPoint
 from mmga.inference.backend.runtime import CORES, Runtime
+from mmga.inference.coverage.orientation import find_conflict
 from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.study import Stack, Study
@@ -75,11 +76,18 @@ class Pipeline:
         """Run the bundle's method on one stack, and judge each side at ``threshold``. Lesions are not yet measured."""
         volume = Volume(stack, threads=self._runtime.threads)
         result = self.method.run(stack, volume, threshold)
+        conflict = self.check_orientation(volume)
         second_opinions = self._settings.second_opinions
         sides = {
-            side: judge(side, result, stack, threshold=threshold, second_opinions=second_opinions) for side in Side
+            side: judge(side, result, stack, conflict, threshold=threshold, second_opinions=second_opinions)
+            for side in Side
         }
         return Examination(**vars(result), stack=stack, volume=volume, sides=sides)
+
+    def check_orientation(self, volume: Volume) -> str | None:
+        """Give a phrase that says how the anatomy contradicts the header, or None."""
+        network = self.networks.orientation
+        return find_conflict(volume, network, self._runtime) if network else None
 
     def measured(self, examination: Examination, side: Side) -> SideFinding:
         """Give that side's finding, with any lesion outlined and measured."""

@@ -14,26 +14,39 @@ from mmga.weights.manifest import Scorer
 
 
 def judge(
-    side: Side, result: MethodResult, stack: Stack, *, threshold: float, second_opinions: Collection[Scorer]
+    side: Side,
+    result: MethodResult,
+    stack: Stack,
+    orientation_conflict: str | None,
+    *,
+    threshold: float,
+    second_opinions: Collection[Scorer],
 ) -> SideFinding:
     """Give one side's finding, before any lesion is measured.
 
     ``result`` must come from a run at the same ``threshold``. The finding shows the scores of ``second_opinions``.
+    With an ``orientation_conflict``, the side can be flagged but not called clear.
     """
     coverage = result.coverage[side]
-    finding = SideFinding(Verdict.NOT_ASSESSED, coverage.reason, None, stack.series_uid, stack.kernel)
+    reason = orientation_conflict or coverage.reason
+    finding = SideFinding(
+        Verdict.NOT_ASSESSED, reason, None, stack.series_uid, stack.kernel, orientation_conflict=orientation_conflict
+    )
+    if not orientation_conflict and coverage.seen_share != 1:  # A part is only told of where it is the reason.
+        finding = replace(finding, seen_share=coverage.seen_share)
     if side not in result.scores:
         return finding
     scores = result.scores[side]
     if np.isnan(scores.score):
-        return replace(finding, reason=coverage.reason or "the networks gave no score")
+        return replace(finding, reason=reason or "the networks gave no score", seen_share=None)
 
-    reason = coverage.reason or (DOUBTFUL if scores.doubtful else None)
+    reason = reason or (DOUBTFUL if scores.doubtful else None)
     finding = replace(finding, evidence=_evidence(result.detections[side], scores.score, clearable=not reason))
     verdict = decide(scores.score, clearable=not reason, threshold=threshold)
     if verdict is Verdict.NOT_ASSESSED:
         # A doubtful gland may still have been seen whole. Then no worse stack may call it clear.
-        return replace(finding, reason=reason, seen_whole=coverage.reason is None)
+        seen_share = None if scores.doubtful else finding.seen_share
+        return replace(finding, reason=reason, seen_whole=coverage.reason is None, seen_share=seen_share)
 
     lesion = result.lesions[side] if verdict is Verdict.FLAGGED else None
     seen_whole = lesion is None or coverage.whole_with_lesion
@@ -43,7 +56,7 @@ def judge(
         reason=None,
         score=scores.score,
         seen_whole=seen_whole,
-        seen_share=1.0 if seen_whole else None,
+        seen_share=1.0 if seen_whole else finding.seen_share,
         lesion=lesion,
         gland_ml=scores.segmentation.sound_ml if seen_whole else None,
         opinions={name: scores.by_scorer[name] for name in second_opinions},

@@ -8,12 +8,14 @@ import safetensors.numpy
 from torch import nn
 
 from mmga.common.errors import MmgaError
+from mmga.inference.coverage.orientation import OrientationNetwork
 from mmga.inference.networks import GRAPH_NAME
 from mmga.inference.scoring.fusion import FUSION_NAME
 from mmga.inference.scoring.histogram import FOREST_NAME
+from mmga.inference.segmentation.seen_share import SEEN_SHARE_NAME
 from mmga.inference.steps.slices_of_interest import SliceClassifier
 from mmga.training.data.dataset import Source, Split, find_masks
-from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
+from mmga.training.evaluation.evaluate import Evaluation, evaluate_new_bundle
 from mmga.training.evaluation.pages import write_model_card
 from mmga.training.learning.bundling import write_bundle
 from mmga.training.learning.detector_task import LABELLER_NAME, DetectorTrainee, Labeller
@@ -41,7 +43,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     tuning = [source for source in sources if source.role is Split.TUNING]
 
     masks = find_masks(data)
-    unlabelled = [source for source in sources if not source.labelled]
+    unlabelled = [source for source in sources if not source.labelled and source.role is not Split.TEST]
 
     with Jobs() as jobs:
 
@@ -74,19 +76,21 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     report("Fitting the scorers", 0, 1)
     examples = read_examples(tuning, workspace)
     tuned = tune(examples, cross_validate(examples, workspace, recipe))
+    unet_trainee = trained(recipe.unet, workspace, UNetTrainee())
     parts: dict[str, nn.Module | bytes] = {
         recipe.classifier.name: trained(recipe.classifier, workspace, SliceClassifier()),
         **{stage.name: trained(stage, workspace, DetectorTrainee()).detector for stage in recipe.branches},
         GRAPH_NAME: fit_graph(examples, GRAPH_NAME, workspace, recipe),
-        recipe.unet.name: trained(recipe.unet, workspace, UNetTrainee()).unet,
+        recipe.unet.name: unet_trainee.unet,
+        SEEN_SHARE_NAME: unet_trainee.seen_share,
+        recipe.orientation.name: trained(recipe.orientation, workspace, OrientationNetwork()),
         FUSION_NAME: safetensors.numpy.save(fit_fusion(examples, recipe).arrays()),
         FOREST_NAME: workspace.forest_path.read_bytes(),
         LABELLER_NAME: _labeller(recipe.classifier, recipe.trunk, workspace),
     }
     report("Fitting the scorers", 1, 1)
     bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
-    cases = max(round(CASES * recipe.effort), 4)
-    evaluation = evaluate(data, bundle, role=Split.TEST, cases=cases, workspace=workspace, report=report)
+    evaluation = evaluate_new_bundle(data, bundle, effort=recipe.effort, workspace=workspace, report=report)
     write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe=recipe)
     return evaluation
 

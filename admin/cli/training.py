@@ -69,7 +69,7 @@ def evaluate(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("mmga-evaluation"),
     patients: Annotated[Literal["test", "tuning"], typer.Option(help="Look for errors among the tuning set.")] = "test",
-    cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 80.")] = None,
+    cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 50.")] = None,
     config: Config = None,
 ) -> None:
     """Measure the configured bundle. It uses simulated lesions, and any real ones."""
@@ -93,6 +93,7 @@ def evaluate(
             cases=cases or evaluation.CASES,
             workspace=Workspace(Path(work)),
             report=report,
+            labelling=Bundle.open(),
             device=inference.device,
         )
     _summarise(result)

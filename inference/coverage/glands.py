@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from mmga.inference.backend.runtime import Runtime
-from mmga.inference.coverage.checks import Coverage, check_coverage, extent, refine_coverage
+from mmga.inference.coverage.checks import Coverage, check_coverage, not_found
+from mmga.inference.coverage.levels import extent, gland_levels
 from mmga.inference.data.findings import Side
 from mmga.inference.data.volume import Volume
 from mmga.inference.segmentation.roi import Roi, RoiSegmentation, segment
+from mmga.inference.segmentation.seen_share import SeenShareNetwork
 from mmga.inference.segmentation.unet import UNet
 from mmga.inference.steps.detectors import SideDetections
 
@@ -22,18 +24,24 @@ class DetectedGland:
 
 
 def find_glands(
-    detections: Mapping[Side, SideDetections], volume: Volume, unet: UNet, runtime: Runtime
+    detections: Mapping[Side, SideDetections],
+    volume: Volume,
+    unet: UNet,
+    seen_share: SeenShareNetwork | None,
+    runtime: Runtime,
 ) -> tuple[dict[Side, Coverage], dict[Side, DetectedGland]]:
     """Give the coverage of both sides, and the glands that were found."""
-    coverage = {side: check_coverage(detections.get(side), volume) for side in Side}
-    found = [side for side in Side if coverage[side].found]
+    found = [side for side in Side if side in detections and gland_levels(detections[side].either)]
 
     # Cutting out a region needs the threads, so all are cut before each side takes a thread.
     rois = [Roi.around(volume, side, *extent(detections[side])) for side in found]
-    segmentations = list(runtime.threads.map(partial(segment, unet=unet, runtime=runtime), rois))
+    segmentations = runtime.threads.map(partial(segment, unet=unet, runtime=runtime, seen_share=seen_share), rois)
+    glands = {side: DetectedGland(detections[side], each) for side, each in zip(found, segmentations, strict=True)}
 
-    glands = {}
-    for side, segmentation in zip(found, segmentations, strict=True):
-        coverage[side] = refine_coverage(coverage[side], detections[side], segmentation, volume)
-        glands[side] = DetectedGland(detections[side], segmentation)
+    coverage = {
+        side: check_coverage(detections[side], glands[side].segmentation, volume)
+        if side in glands
+        else not_found(detections.get(side), volume)
+        for side in Side
+    }
     return coverage, glands

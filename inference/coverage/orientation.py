@@ -1,11 +1,20 @@
 """Does the anatomy lie as the header says? If not, a finding's side cannot be trusted."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
-from mmga.inference.data.grid import Grid
+from mmga.inference.backend.runtime import Runtime
+from mmga.inference.data.grid import Grid, window
+from mmga.inference.data.volume import Volume
 
 ORIENTATION_NAME = "orientation"
 ORIENTATION_GRID = Grid(rows=64, columns=64, pixel_mm=3.5, step_mm=10.0, channels=(-2, -1, 0, 1, 2))
+_FEWEST_LEVELS = 2.0
+"""With less of the upper abdomen in the scan, nothing is said."""
+_SURE_LOGIT = 1.0
+_BATCH = 32
+_CONFLICT = "the anatomy does not match the orientation in the header"
 
 
 class OrientationNetwork(nn.Module):
@@ -29,3 +38,30 @@ class OrientationNetwork(nn.Module):
         """
         logits = self.logits(self.features(images).mean(dim=(2, 3))).float()
         return logits[:, :4], logits[:, 4], logits[:, 5], logits[:, 6]
+
+
+@torch.inference_mode()
+def find_conflict(volume: Volume, network: OrientationNetwork, runtime: Runtime) -> str | None:
+    """Give a phrase that says how the anatomy contradicts the header, or None. Situs inversus counts as mirrored."""
+    grid = ORIENTATION_GRID.centred_on(*volume.centre_mm)
+    images = runtime.images(grid.with_neighbours(window(volume.nearest(grid, volume.levels(grid.step_mm)))))
+    turns, mirrored, inverted, abdomen = _logits(images, network)
+    weights = abdomen.sigmoid() * (abdomen > 0)
+    if not weights.sum() >= _FEWEST_LEVELS:
+        return None
+    weights /= weights.sum()
+
+    upright, *turned = (weights @ turns).tolist()
+    if max(turned) - upright > _SURE_LOGIT:
+        how = "front and back seem to be swapped" if np.argmax(turned) == 1 else "the patient seems to lie on one side"
+        return f"{_CONFLICT}: {how}"
+
+    # What the network says of the flipped images too takes out any leaning that it has.
+    _, mirrored_flipped, inverted_flipped, _ = _logits(images.flip(1, 3), network)
+    swapped = {"left and right": mirrored - mirrored_flipped, "head and feet": inverted - inverted_flipped}
+    pairs = [pair for pair, logits in swapped.items() if weights @ logits / 2 > _SURE_LOGIT]
+    return f"{_CONFLICT}: {', and '.join(pairs)} seem to be swapped" if pairs else None
+
+
+def _logits(images: Tensor, network: OrientationNetwork) -> list[Tensor]:
+    return [torch.cat(parts) for parts in zip(*map(network, images.split(_BATCH)), strict=True)]

@@ -44,6 +44,13 @@ class Box(NamedTuple):
     def height(self) -> float:
         return self.y1 - self.y0
 
+    def rim(self) -> NDArray[np.float64]:
+        """Give (16, 2) points on the ellipse that fills the box."""
+        angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+        return np.asarray(
+            np.column_stack([np.cos(angles) * self.width, np.sin(angles) * self.height]) / 2 + self.centre
+        )
+
 
 @dataclass(frozen=True)
 class Plane:

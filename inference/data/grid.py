@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mmga.inference.data.geometry import AIR_HU, NO_DATA_HU, Box, Image, Plane
+from mmga.inference.data.geometry import AIR_HU, NO_DATA_HU, Box, Image, Mask, Plane
 
 _FIELD_MARGIN_MM = 5.0
 _WINDOW_HU = (-125.0, 225.0)
@@ -85,12 +85,27 @@ def window(hu: Image) -> Image:
     return np.asarray((np.clip(hu, low, high) - (low + high) / 2) * (2 / (high - low)), np.float32)
 
 
+def in_field(hu: Image) -> Mask:
+    """Give the pixels of (levels, rows, columns) that lie in the field of view, as (rows, columns).
+
+    A field is convex, so lung and gas in the bowel belong to it even where they read as low as the blank around it.
+    """
+    points = cv2.findNonZero((hu > NO_DATA_HU).any(axis=0).view(np.uint8))
+    field = np.zeros(hu.shape[1:], np.uint8)
+    if points is not None:
+        cv2.fillConvexPoly(field, cv2.convexHull(points), 1)
+    return field.view(np.bool_)
+
+
+def distance_to_blank_mm(xy_mm: NDArray[np.float64], hu: Image, grid: Grid) -> float:
+    """Give the least distance from (n, 2) points to the grid's edge, or to the blank around the field of these levels."""
+    inside = np.pad(in_field(hu), 1).view(np.uint8)
+    distance_px = cv2.distanceTransform(inside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    xy_px = np.floor((xy_mm - grid.to_mm((-1, -1))) / grid.pixel_mm).astype(int)
+    columns, rows = xy_px.clip(0, (grid.columns + 1, grid.rows + 1)).T
+    return float(distance_px[rows, columns].min() * grid.pixel_mm)
+
+
 def at_edge_of_field(box_mm: Box, hu: Image, grid: Grid) -> bool:
-    """Whether a box comes near the grid's edge, or the blank around a field of view. Gas in the bowel is neither."""
-    empty = np.pad(hu < NO_DATA_HU, 1, constant_values=True).astype(np.uint8)
-    pieces = cv2.connectedComponents(empty, connectivity=4)[1]
-    outside = pieces == pieces[0, 0]  # The piece that holds the padding.
-    x_mm, y_mm = grid.to_mm(np.argwhere(outside)[:, ::-1] - 0.5).T
-    beyond_x, beyond_y = np.abs([x_mm, y_mm] - np.array(box_mm.centre)[:, None])
-    distance_mm = np.hypot((beyond_x - box_mm.width / 2).clip(0), (beyond_y - box_mm.height / 2).clip(0))
-    return bool((distance_mm < _FIELD_MARGIN_MM).any())
+    """Tell whether what fills a box on one level comes near the grid's edge, or the blank around the field."""
+    return distance_to_blank_mm(box_mm.rim(), hu[None], grid) < _FIELD_MARGIN_MM

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from mmga.inference.coverage.checks import Coverage, gland_levels
+from mmga.inference.coverage.checks import Coverage
+from mmga.inference.coverage.levels import gland_levels
 from mmga.inference.steps.detectors import SideDetections
 
 
@@ -23,4 +24,4 @@ def limit_to_kept_slices(
     if published.z_mm[0] - slack_mm <= gland_mm[0] and gland_mm[-1] <= published.z_mm[-1] + slack_mm:
         return coverage
     reason = coverage.reason or "the slice classifier did not keep all of the gland's slices"
-    return replace(coverage, whole_with_lesion=False, reason=reason)
+    return replace(coverage, whole_with_lesion=False, reason=reason, seen_share=None)

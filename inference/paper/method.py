@@ -90,7 +90,8 @@ class PaperMethod:
         self, glands: Mapping[Side, SideDetections], detections: Mapping[Side, SideDetections], volume: Volume
     ) -> tuple[dict[Side, Coverage], dict[Side, DetectedGland]]:
         """As :func:`find_glands`, but only the slices that VGG-16 kept count as seen."""
-        in_scan, found = find_glands(glands, volume, self.default_networks.unet, self.runtime)
+        networks = self.default_networks
+        in_scan, found = find_glands(glands, volume, networks.unet, networks.seen_share, self.runtime)
         coverage = {side: limit_to_kept_slices(in_scan[side], glands.get(side), detections.get(side)) for side in Side}
         return coverage, {side: gland for side, gland in found.items() if coverage[side].found}
 

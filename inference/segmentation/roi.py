@@ -13,8 +13,9 @@ from scipy.special import entr
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Side
 from mmga.inference.data.geometry import Image, Mask, Point
-from mmga.inference.data.grid import Grid, window
+from mmga.inference.data.grid import Grid, in_field, window
 from mmga.inference.data.volume import Heights, Volume
+from mmga.inference.segmentation.seen_share import SeenShareNetwork
 from mmga.inference.segmentation.unet import UNet, peak
 
 LEVELS = 28
@@ -42,13 +43,23 @@ class Roi:
     z_mm: Heights
     """Heights as in :class:`Volume`. Beyond an end of the scan, the last slice repeats."""
     hu: Image
+    scan_mm: tuple[float, float] = (-np.inf, np.inf)
+    """The heights of the scan's first and last slices."""
 
     @classmethod
     def around(cls, volume: Volume, side: Side, centre_mm: Point, size_mm: float) -> Self:
         """Cut out the ROI for something ``size_mm`` wide. The centre's z is a height in the volume."""
         grid = roi_grid(size_mm).centred_on(*centre_mm[:2])
         z_mm = volume.z_mm[volume.index_at(centre_mm[2])] + (np.arange(LEVELS) - LEVELS // 2) * grid.step_mm
-        return cls(side, grid, z_mm, volume.slabs(grid, z_mm))
+        return cls(side, grid, z_mm, volume.slabs(grid, z_mm), (volume.z_mm[0], volume.z_mm[-1]))
+
+    @property
+    def in_scan(self) -> Mask:
+        """The voxels that the scan shows."""
+        low_mm, high_mm = self.scan_mm
+        half_mm = self.grid.step_mm / 2
+        shown = (self.z_mm > low_mm - half_mm) & (self.z_mm < high_mm + half_mm)
+        return np.asarray(shown[:, None, None] & in_field(self.hu))
 
     @property
     def voxel_ml(self) -> float:
@@ -68,6 +79,8 @@ class RoiSegmentation:
     """That the ROI holds a lesion, from the embedding alone."""
     peak: float = 0
     """The same, from the lesion's map."""
+    seen_share: float | None = None
+    """The estimate of how much of the gland lies in the scan, if it was asked for."""
 
     @cached_property
     def outline(self) -> Mask:
@@ -103,7 +116,9 @@ def largest_piece(mask: Mask) -> Mask:
 
 
 @torch.inference_mode()
-def segment(roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiSegmentation:
+def segment(
+    roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0, seen_share: SeenShareNetwork | None = None
+) -> RoiSegmentation:
     """Run the U-Net on an ROI.
 
     It draws ``samples`` Monte Carlo samples under a fixed seed. With 0, it makes one pass without dropout.
@@ -115,6 +130,10 @@ def segment(roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiS
     logits = unet.masks(fine.expand(max(samples, 1), -1, -1, -1, -1), dropout)
     masks = logits.sigmoid().cpu().numpy()[..., across]
     embedding = unet.embedding(context)
+    share = None
+    if seen_share:
+        in_scan = torch.from_numpy(roi.in_scan[None, ..., across].copy())
+        share = float(seen_share(context.cpu(), logits[:1, 0].sigmoid().cpu(), in_scan).sigmoid())
     return RoiSegmentation(
         roi=roi,
         gland=masks[:, 0],
@@ -122,4 +141,5 @@ def segment(roi: Roi, unet: UNet, runtime: Runtime, *, samples: int = 0) -> RoiS
         embedding=embedding[0].double().cpu().numpy(),
         logit=float(unet.classify(embedding)),
         peak=float(peak(logits[:, 1]).mean()),
+        seen_share=share,
     )

@@ -11,10 +11,11 @@ from mmga.inference.steps.detectors import DETECTORS
 from mmga.training.evaluation.bootstrap import Figure, Resampler
 from mmga.training.evaluation.measurement_metrics import MeasuringFigures
 from mmga.training.evaluation.outcomes import CaseResult, SideOutcome
+from mmga.training.evaluation.protocol_metrics import protocol_sections
 from mmga.training.simulation.cases import Shown
 from mmga.training.simulation.lesions import Kind
-from mmga.training.thresholds.derive import rank_auc
-from mmga.weights.manifest import Scorer, ScorerCalibration, Thresholds
+from mmga.training.thresholds.derive import held_out_curve, rank_auc
+from mmga.weights.manifest import HeldOut, Scorer, ScorerCalibration, Thresholds
 
 PREVALENCE = 0.05
 """Of nodules in adults, for predictive values. The cases themselves are half abnormal."""
@@ -39,8 +40,9 @@ class Measures:
         resampler = Resampler(outcomes)
         self._figure = resampler.figure
         self._real = [outcome for outcome in outcomes if outcome.as_scanned]
-        self._all = [outcome for outcome in outcomes if not outcome.as_scanned]
-        self._measuring = MeasuringFigures(self._all, resampler)
+        self._all = [outcome for outcome in outcomes if not outcome.untouched]
+        self._measuring = MeasuringFigures([outcome for outcome in outcomes if not outcome.as_scanned], resampler)
+        self._protocols = protocol_sections(outcomes, resampler, thresholds.A)
         self._thresholds = thresholds
         self._points_a = {name: calibration.thresholds.A for name, calibration in scorers.items()}
         self._covered = [outcome for outcome in self._all if outcome.covered]
@@ -51,6 +53,7 @@ class Measures:
         """Give every figure, by section title and name."""
         return {
             **({"Real scans as they are, with nothing simulated": self._real_scans()} if self._real else {}),
+            **self._protocols,
             "Scan AUC": self._aucs(),
             **{f"Point {name}": self._point(threshold) for name, threshold in self._thresholds},
             **({"Each scorer alone, at its own point A": self._scorers()} if self._points_a else {}),
@@ -75,6 +78,16 @@ class Measures:
             votes = [max(VOTERS[name](side.votes).sum() for side in case.sides) for case in self._covered]
             scores[f"{name.capitalize()} vote"] = votes
         return [outcome.abnormal for outcome in self._covered], scores
+
+    def held_out(self, scorer: Scorer | None, thresholds: Thresholds) -> HeldOut | None:
+        """Give the curve of the served score or of one scorer, over the covered scans. None without both kinds of scan."""
+        abnormal = [case.abnormal for case in self._covered]
+        if len(set(abnormal)) < 2:
+            return None
+        scores = [case.score(0, scorer) for case in self._covered]
+        return held_out_curve(
+            scores, abnormal, [case.patient for case in self._covered], thresholds, "simulated lesions"
+        )
 
     def risk_against_coverage(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """As the limit on entropy rises: the share of the candidates called clear, and the share of those that err."""

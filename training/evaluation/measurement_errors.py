@@ -20,7 +20,7 @@ from mmga.training.evaluation.outcomes import CaseResult, Dice, FlaggedLesion, S
 from mmga.training.simulation.cases import Case, Shown
 from mmga.training.simulation.scanner import Scan
 
-REFINE_EVERY = 7
+REFINE_EVERY = 13
 """Refinement takes longer than the rest of a case. This shares no factor with the cycles in which cases vary."""
 _ADULT_YEARS = 60
 _RIM_MM = (4.0, 2.5, 2.5)
@@ -50,9 +50,7 @@ def with_measurements(
             side, gland=_gland(case.scan, side.side, scores.segmentation if scores else None, measurer, refining)
         )
 
-    return replace(
-        outcome, sides=[measured_side(side) for side in outcome.sides], enhanced=case.enhanced, contrast=contrast
-    )
+    return replace(outcome, sides=[measured_side(side) for side in outcome.sides], contrast=contrast)
 
 
 def _gland(scan: Scan, side: Side, segmentation: RoiSegmentation | None, measurer: Measurer, refining: bool) -> Dice:

@@ -42,7 +42,10 @@ class MeasuringFigures:
         lesions = [(case, measured.dice) for case, measured in (*self._nodules, *self._thickened)]
         return {
             "Mean Dice of outlines": {
-                **self._dice("Normal whole glands, against people's masks", self._glands),
+                "Glands on untouched scans, against people's masks": self._figure(
+                    (case, dice.plain) for case, dice in self._glands if case.untouched
+                ),
+                **self._dice("Normal whole glands on all scans, against people's masks", self._glands),
                 **self._dice("Whole lesions flagged at point A", lesions),
             },
             "Measurements of lesions flagged at point A": self._measurements(),

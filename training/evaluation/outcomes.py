@@ -15,7 +15,7 @@ from mmga.inference.scoring.ensemble import is_uncertain
 from mmga.inference.steps.detectors import DETECTORS
 from mmga.training.data.body import LESION
 from mmga.training.data.dataset import Source
-from mmga.training.simulation.cases import Case, Shown, SideTruth
+from mmga.training.simulation.cases import Case, Extent, Shown, SideTruth
 from mmga.training.simulation.imaging import box_around
 from mmga.training.simulation.scanner import Scan, ScannedSlice
 from mmga.weights.manifest import Scorer
@@ -68,6 +68,7 @@ class SideOutcome:
     doubtful: bool = False
     disputed: bool = False
     """It is doubtful only because one scorer of the blend is sure of a lesion. It does not hold for a scorer alone."""
+    seen_share: float | None = None
     gland: Dice | None = None
     measured: FlaggedLesion | None = None
 
@@ -98,6 +99,12 @@ class CaseResult:
     enhanced: bool | None = None
     contrast: Contrast | None = None
     """As it was judged. ``enhanced`` is the truth."""
+    untouched: bool = False
+    extent: Extent = Extent.WHOLE
+    false_conflict: bool = False
+    """The anatomy was said to contradict the header, which is right."""
+    conflict_found: bool | None = None
+    """The same was said of a copy with a wrong header. None if that was not tried."""
 
     @property
     def abnormal(self) -> bool:
@@ -145,6 +152,10 @@ def compare(
         left_delta=(kept[-1] - true[-1]) / len(z_mm) if comparable else np.nan,
         right_delta=(true[0] - kept[0]) / len(z_mm) if comparable else np.nan,
         as_scanned=case.as_scanned,
+        enhanced=case.enhanced,
+        untouched=case.untouched,
+        extent=case.extent,
+        false_conflict=bool(examination.sides[Side.LEFT].orientation_conflict),
     )
 
 
@@ -159,12 +170,13 @@ def _compare_side(case: Case, examination: Examination, side: Side, entropy_limi
     finding = examination.sides[side]
     detections = examination.detections.get(side)
     boxes = _true_boxes(scan, side, truth)
-    reason = examination.coverage[side].reason or finding.reason
+    reason = finding.orientation_conflict or examination.coverage[side].reason or finding.reason
     votes = detections.lesion.confidence >= _VOTE if detections else np.zeros((0, DETECTORS), np.bool_)
     lesion_levels = np.isin(
         [np.abs(scan.z_mm - z).argmin() for z in (detections.z_mm if detections else ())], list(boxes)
     )
     outcome = SideOutcome(side, truth, finding.score, reason, votes, lesion_levels, None, None, b"")
+    outcome = replace(outcome, seen_share=examination.coverage[side].seen_share)
     if side in examination.scores:
         scores = examination.scores[side]
         outcome = replace(

@@ -40,6 +40,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> Path:
         },
         "counts_tp_fp_fn_tn": counts,
         "real_slices": evaluation.real_slices and asdict(evaluation.real_slices),
+        "real_volumes": [asdict(volume) for volume in evaluation.real_volumes],
     }
     (folder / "evaluation.json").write_text(json.dumps(summary, indent=2) + "\n")
     plots = [_roc_plot(evaluation), _sensitivity_plot(evaluation), _risk_plot(evaluation)]

@@ -7,6 +7,7 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
+from mmga.common.files import write_then_rename
 from mmga.inference.backend.loading import for_inference
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.coverage.glands import find_glands
@@ -38,13 +39,14 @@ class Example:
     forest: float
     """That scorer's score: it is fitted elsewhere."""
     whole: bool
-    doubt: float
+    entropy_ml: float
 
 
 @torch.inference_mode()
 def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases: int) -> None:
     """Run the networks on one tuning volume's cases, and keep the sides on which they found a gland."""
-    path, subject = workspace.examples_path(source), workspace.subject(source)
+    path = workspace.examples_path(source)
+    subject = workspace.subject(source)
     if path.exists() or subject is None:
         return
     runtime = Runtime.choose()
@@ -52,16 +54,18 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
     detectors = [
         for_inference(trained(each, workspace, DetectorTrainee()).detector, runtime) for each in recipe.branches
     ]
-    unet = runtime.place(trained(recipe.unet, workspace, UNetTrainee()).unet)
+    trainee = trained(recipe.unet, workspace, UNetTrainee())
+    unet = runtime.place(trainee.unet)
     histogram_test = HistogramTest.from_arrays(safetensors.numpy.load_file(workspace.forest_path))
     examples = []
     for number, case in enumerate(cases_of(subject, source.name, cases, seed=recipe.seed)):
         stack = case.scan.stack
         volume = Volume(stack, threads=runtime.threads)
         slices = find_slices_of_interest(volume, classifier, runtime)
-        coverage, detected_glands = find_glands(detect(volume, slices, detectors, runtime), volume, unet, runtime)
-        for side, detected_gland in detected_glands.items():
-            truth, seen, segmentation = case.truth[side], detected_gland.detections, detected_gland.segmentation
+        detections = detect(volume, slices, detectors, runtime)
+        coverage, glands = find_glands(detections, volume, unet, trainee.seen_share, runtime)
+        for side, gland in glands.items():
+            truth = case.truth[side]
             if truth.lesion and truth.lesion_share < 0.5:
                 continue
             example = Example(
@@ -69,15 +73,15 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
                 case=f"{source.name}/{number}",
                 as_scanned=case.as_scanned,
                 abnormal=bool(truth.lesion),
-                graph=node_features(seen),
-                fusion=torch.from_numpy(fusion_features(segmentation, stack)),
-                forest=histogram_test.score(seen),
+                graph=node_features(gland.detections),
+                fusion=torch.from_numpy(fusion_features(gland.segmentation, stack)),
+                forest=histogram_test.score(gland.detections),
                 whole=coverage[side].reason is None,
-                doubt=segmentation.entropy_ml,
+                entropy_ml=gland.segmentation.entropy_ml,
             )
             examples.append(asdict(example))
-    torch.save(examples, partial := path.with_suffix(".part"))
-    partial.replace(path)
+    with write_then_rename(path) as temporary:
+        torch.save(examples, temporary)
 
 
 def read_examples(sources: Sequence[Source], workspace: Workspace) -> list[Example]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from mmga.common.files import write_then_rename
 from mmga.inference.backend.runtime import Runtime
 from mmga.training.learning.muon import Muon
 
@@ -65,7 +66,8 @@ def fit(
             optimiser.load_state_dict(state)
 
     network.train()
-    saved_at, losses = time.monotonic(), []
+    saved_at = time.monotonic()
+    losses = []
     for step in range(first, schedule.steps):
         network.zero_grad()
         loss = loss_at(step)
@@ -77,9 +79,9 @@ def fit(
         losses.append(loss.item())
         if step + 1 == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
             states = [optimiser.state_dict() for optimiser in optimisers]
-            partial = checkpoint.with_suffix(".part")
-            torch.save({"step": step + 1, "network": network.state_dict(), "optimisers": states}, partial)
-            partial.replace(checkpoint)
+            with write_then_rename(checkpoint) as temporary:
+                torch.save({"step": step + 1, "network": network.state_dict(), "optimisers": states}, temporary)
             with log.open("a") as lines:
                 lines.write(f"{step + 1},{sum(losses) / len(losses):.4f}\n")
-            saved_at, losses = time.monotonic(), []
+            saved_at = time.monotonic()
+            losses.clear()

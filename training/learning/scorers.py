@@ -106,7 +106,7 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
     chosen = max(blends, key=lambda names: blends[names].scan_auc - _WORTH_ADDING * len(names))
     weights, best = dict.fromkeys(chosen, 1.0), blends[chosen]
     doubts = [
-        each.doubt
+        each.entropy_ml
         for each, its_scores in zip(examples, scores, strict=True)
         if each.whole and not each.abnormal and blend(its_scores, weights) < best.thresholds.A
     ]

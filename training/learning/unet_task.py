@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
-from mmga.inference.coverage.seen_share import SEEN_SHARE_NAME, SeenShareNetwork
 from mmga.inference.data.findings import Side
 from mmga.inference.networks import UNET_NAME
 from mmga.inference.segmentation.roi import LEVELS, PIXELS
+from mmga.inference.segmentation.seen_share import SEEN_SHARE_NAME, SeenShareNetwork
 from mmga.inference.segmentation.unet import CONTEXT_WIDTH, UNet, peak
 from mmga.training.data.body import Organ
 from mmga.training.data.subject import Subject

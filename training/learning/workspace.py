@@ -61,13 +61,13 @@ class Workspace:
         path = self.subject_path(source)
         return Subject.load(path) if path.exists() else None
 
-    def prepare(self, source: Source) -> None:
+    def prepare(self, source: Source, device: str = "auto") -> None:
         """Make a volume that has masks or boxes ready for simulation. The shipped labeller helps with boxes."""
         if self.subject_path(source).exists():
             return
         if source.boxes:
             study = read_boxed_study(source.ct, source.boxes)
-            outlined, midline_mm = label(study.body, LabellingNetworks.load(Bundle.open()), Runtime.choose())
+            outlined, midline_mm = label(study.body, LabellingNetworks.load(Bundle.open()), Runtime.choose(device))
             self._keep(source, paint_boxes(study, outlined, midline_mm, source.boxes), study.reading)
         elif source.organs:
             body = source.load()
@@ -79,7 +79,9 @@ class Workspace:
             subject = Subject.prepare(body, organs_known=organs_known, reading=reading, unenhanced=source.unenhanced)
             subject.save(self.subject_path(source))
 
-    def label(self, source: Source, networks: LabellingNetworks, *, round_number: int = 1) -> None:
+    def label(
+        self, source: Source, networks: LabellingNetworks, *, round_number: int = 1, device: str = "auto"
+    ) -> None:
         """Give a volume without masks the model's labels, once in each round.
 
         The labels of an earlier round stay if this one does not find both glands.
@@ -87,7 +89,7 @@ class Workspace:
         done = self.path(f"labelled-{round_number}", source.name)
         if source.labelled or done.exists():
             return
-        body, _ = label(source.load(), networks, Runtime.choose())
+        body, _ = label(source.load(), networks, Runtime.choose(device))
         self._keep(source, body, None)
         done.touch()
 

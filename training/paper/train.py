@@ -10,8 +10,9 @@ from torch import nn
 from mmga.common.errors import MmgaError
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, GRAPH_NAME, UNET_NAME
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
+from mmga.inference.segmentation.seen_share import SEEN_SHARE_NAME
 from mmga.training.data.dataset import Source, Split
-from mmga.training.evaluation.evaluate import CASES, Evaluation, evaluate
+from mmga.training.evaluation.evaluate import Evaluation, evaluate_new_bundle
 from mmga.training.learning.bundling import write_bundle
 from mmga.training.learning.detector_task import LABELLER_NAME
 from mmga.training.learning.jobs import Jobs, Report
@@ -28,7 +29,7 @@ from mmga.training.thresholds.derive import derive_thresholds, rank_auc, trace_c
 from mmga.weights.manifest import Bundle
 
 _NETWORKS = (VGG_NAME, *YOLO_NAMES)
-_BORROWED = (CLASSIFIER_NAME, *DETECTOR_NAMES, GRAPH_NAME, LABELLER_NAME, UNET_NAME)
+_BORROWED = (CLASSIFIER_NAME, *DETECTOR_NAMES, GRAPH_NAME, LABELLER_NAME, UNET_NAME, SEEN_SHARE_NAME)
 _TRAINING_CASES = 1600
 _TUNING_CASES = 600
 
@@ -61,8 +62,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: PaperRecipe, r
     report("Fitting the graph network", 0, 1)
     bundle = _write(out, shipped, tuning, workspace, recipe)
     report("Fitting the graph network", 1, 1)
-    cases = max(round(CASES * recipe.effort), 4)
-    evaluation = evaluate(data, bundle, role=Split.TEST, cases=cases, workspace=workspace, report=report)
+    evaluation = evaluate_new_bundle(data, bundle, effort=recipe.effort, workspace=workspace, report=report)
     write_card(evaluation, [source for source in sources if workspace.subject_path(source).exists()], recipe, shipped)
     return evaluation
 
@@ -93,7 +93,7 @@ def _write(out: Path, shipped: Bundle, tuning: Sequence[Source], workspace: Work
     parts: dict[str, nn.Module | bytes] = {
         **{name: weights_path(name, workspace).read_bytes() for name in _NETWORKS},
         DGCNN_NAME: fit_graph(examples, DGCNN_NAME, workspace, recipe),
-        **{name: shipped.read(name) for name in _BORROWED},
+        **{name: shipped.read(name) for name in _BORROWED if name in shipped.manifest.sha256},
     }
     thresholds = derive_thresholds(scores, abnormal)
     return write_bundle(
