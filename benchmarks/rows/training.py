@@ -18,7 +18,7 @@ from mmga.inference.backend.runtime import Runtime
 from mmga.training.data.subject import Subject
 from mmga.training.learning.detector_task import TrunkTask
 from mmga.training.learning.fitting import Schedule, fit, steps_done
-from mmga.training.learning.samples import SpecimenPool
+from mmga.training.learning.specimens import SpecimenPool
 from mmga.training.learning.unet_task import UNetTask
 from mmga.training.phantom import make_phantom
 
@@ -80,7 +80,7 @@ def _compare(
 def _train(bench: Bench, task: Task, steps: int, numbers: Iterator[int]) -> float:
     """The seconds for that many steps. One more is taken, which leaves the checkpoint out of the time.
 
-    The task's ``numbers`` go on from one call to the next, since it draws a batch ahead.
+    The task's ``numbers`` go on from one call to the next.
     """
     folder = bench.new_folder()
     starts = []
@@ -99,7 +99,7 @@ def _train(bench: Bench, task: Task, steps: int, numbers: Iterator[int]) -> floa
 
 @contextmanager
 def _one_core() -> Iterator[None]:
-    """Training gives each stage one. With two, the thread that draws the next batch would cost nothing."""
+    """Training gives each stage one."""
     cores = os.sched_getaffinity(0)
     torch.set_num_threads(1)
     os.sched_setaffinity(0, {max(cores)})

@@ -98,7 +98,7 @@ def in_field(hu: Image) -> Mask:
 
 
 def distance_to_blank_mm(xy_mm: NDArray[np.float64], hu: Image, grid: Grid) -> float:
-    """Give the least distance from (n, 2) points to the grid's edge, or to the blank around the field of these levels."""
+    """Give the least distance from (n, 2) points to the grid's edge, or to the blank around these levels' field."""
     inside = np.pad(in_field(hu), 1).view(np.uint8)
     distance_px = cv2.distanceTransform(inside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     xy_px = np.floor((xy_mm - grid.to_mm((-1, -1))) / grid.pixel_mm).astype(int)

@@ -11,7 +11,8 @@ import torch
 from mmga.common.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.backend.runtime import Runtime
-from mmga.inference.coverage.checks import Coverage, refine_coverage
+from mmga.inference.coverage.checks import Coverage, check_coverage
+from mmga.inference.coverage.levels import gland_levels
 from mmga.inference.data.findings import Side, Verdict, decide
 from mmga.inference.data.geometry import Box
 from mmga.inference.data.grid import GLAND_GRID, at_edge_of_field
@@ -154,50 +155,54 @@ def test_too_much_entropy_keeps_a_side_from_being_clear_but_not_from_being_flagg
     assert (findings.right.reason, findings.right.evidence.clearable) == (DOUBTFUL, False)
 
 
-def test_an_outline_that_runs_into_an_end_or_a_gap_overrules_the_detectors(pipeline):
+@pytest.fixture(scope="module")
+def left_gland(pipeline):
+    """The detections, the segmentation and the volume of a whole, normal gland."""
     examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation = examination.scores[Side.LEFT].segmentation
-    refine = partial(refine_coverage, examination.coverage[Side.LEFT], examination.glands[Side.LEFT], segmentation)
-    assert refine(examination.volume).reason is None
+    return examination.glands[Side.LEFT], examination.scores[Side.LEFT].segmentation, examination.volume
+
+
+def test_a_gland_needs_room_to_each_end_and_gap(left_gland):
+    detections, segmentation, volume = left_gland
+    check = partial(check_coverage, detections, segmentation)
+    assert check(volume) == Coverage(True, True, None, seen_share=1)
     z_mm = segmentation.roi.z_mm[segmentation.outline.any(axis=(1, 2))]
-    scanned = np.concatenate([z_mm[:1] - 2.5, z_mm, z_mm[-1:] + 2.5])
-    assert "bottom" in refine(ramp_volume(scanned[3:])).reason
-    assert "top" in refine(ramp_volume(scanned[:-3])).reason
-    assert "a gap of" in refine(ramp_volume([*scanned[:-3], *scanned + 100])).reason
-    damaged = ramp_volume(scanned, unreadable=[2])
-    assert not damaged.is_readable(2)
-    assert "damaged" in refine(damaged).reason
+    scanned = np.arange(z_mm[0] - 20, z_mm[-1] + 21, 2.5)
+    assert check(ramp_volume(scanned)).reason is None
+    assert "bottom" in check(ramp_volume(scanned[7:])).reason
+    assert "top" in check(ramp_volume(scanned[:-7])).reason
+    gap = check(ramp_volume([*scanned[:-10], *scanned + 200]))
+    assert ("a gap of" in gap.reason, gap.seen_share) == (True, None)
+    damaged = ramp_volume(scanned, unreadable=[10])
+    assert not damaged.is_readable(10)
+    assert "damaged" in check(damaged).reason
 
 
-def test_an_outline_alone_never_makes_a_gland_clear(pipeline):
-    examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation = examination.scores[Side.LEFT].segmentation
-    detections = examination.glands[Side.LEFT]
-    in_part = Coverage(True, True, "the gland could not be made out along its whole length")
+def test_a_low_estimated_share_keeps_a_gland_with_room_from_being_whole(left_gland):
+    detections, segmentation, volume = left_gland
+    coverage = check_coverage(detections, replace(segmentation, seen_share=0.6), volume)
+    assert (coverage.whole_with_lesion, coverage.seen_share) == (False, 0.6)
+    assert "cut off" in coverage.reason
+
+
+def test_an_outline_alone_never_makes_a_gland_clear(left_gland):
+    detections, segmentation, volume = left_gland
+    confidence = detections.gland.confidence.copy()
+    confidence[gland_levels(detections.gland).start + 4 :] = 0
+    in_part = replace(detections, gland=replace(detections.gland, confidence=confidence))
     assert segmentation.sound_ml > 2
-    assert refine_coverage(in_part, detections, segmentation, examination.volume) == in_part
+    assert "whole length" in check_coverage(in_part, segmentation, volume).reason
 
 
-@pytest.mark.parametrize(
-    ("distinct", "room_mm", "blank_mm", "clear"),
-    [(True, 5, 10, True), (False, 5, 10, False), (True, 2.5, 10, False), (True, 5, 5, False)],
-)
-def test_a_faint_outline_with_room_settles_a_gland_near_an_edge(pipeline, distinct, room_mm, blank_mm, clear):
-    examination = pipeline.examine(stack_of(phantom()), threshold=0.5)
-    segmentation = examination.scores[Side.LEFT].segmentation
-    detections = examination.glands[Side.LEFT]
-    gland = np.zeros_like(segmentation.gland)
-    gland[:, 8:20, 20:34, 20:34] = 0.2
-    gland[:, 10:18, 22:32, 22:32] = 0.9
+@pytest.mark.parametrize(("room_mm", "is_gas", "clear"), [(12, False, True), (2, False, False), (2, True, True)])
+def test_a_gland_needs_room_to_the_blank_but_not_to_gas(left_gland, room_mm, is_gas, clear):
+    detections, segmentation, volume = left_gland
     x_mm = detections.grid.to_mm([(column + 0.5, 0) for column in range(detections.grid.columns)])[:, 0]
-    hu = np.zeros_like(detections.hu)
-    hu[..., x_mm >= segmentation.roi.grid.to_mm((33.5, 0))[0] + blank_mm] = -1000
-    segmentation = replace(segmentation, gland=gland)
-    detections = replace(detections, hu=hu)
-    z_mm = segmentation.roi.z_mm
-    volume = ramp_volume(z_mm[z_mm <= z_mm[19] + room_mm + 0.1])
-    near = Coverage(True, False, "the gland is cut off by the top of the scan", distinct)
-    assert refine_coverage(near, detections, segmentation, volume).reason == (None if clear else near.reason)
+    last_column = np.flatnonzero(segmentation.outline.any(axis=(0, 1)))[-1]
+    edge_mm = segmentation.roi.grid.to_mm((last_column + 0.5, 0))[0] + room_mm
+    hu = detections.hu.copy()
+    hu[:, slice(20, -20) if is_gas else slice(None), x_mm >= edge_mm] = -1000
+    assert (check_coverage(replace(detections, hu=hu), segmentation, volume).reason is None) is clear
 
 
 @pytest.mark.parametrize("beyond_mm", [3, 6])

@@ -50,7 +50,7 @@ def network_log(tmp_path, monkeypatch):
 
 
 def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, tmp_path, mmga, network_log):
-    arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.001", "--background", "M3", "--hard-negatives"]
+    arguments = ["train", phantoms, "--start", "shipped", "--effort", "0.001", "--background", "M3"]
     first = tmp_path / "mmga-training" / "checkpoints" / "detector-1.ckpt"
     with subprocess.Popen([MMGA, *arguments], cwd=tmp_path) as process:
         try:

@@ -70,7 +70,8 @@ def read_boxed_study(folder: Path, export: Path) -> BoxedStudy:
         columns, rows = (width_mm.clip(max=_WIDEST_MM) / SPACING_MM[0]).astype(int).tolist()
         grid = Grid(rows, columns, SPACING_MM[0], SPACING_MM[2], channels=(0,)).centred_on(*volume.centre_mm)
         hu = volume.slabs(grid, np.arange(volume.z_mm[0], volume.z_mm[-1] + 0.1, grid.step_mm))
-    if gaps := volume.gaps():
+    gaps = volume.gaps()
+    if gaps:
         raise MmgaError(f"{folder} is not whole: {gaps[0].reason.removesuffix(' at the gland')}")
 
     def place(mark: Mark, index: int) -> PlacedBox:
@@ -99,7 +100,8 @@ def _marked_stack(stacks: Sequence[Stack], marks: Sequence[Mark], export: Path) 
         if len(found) != 1:
             raise MmgaError(f"{export}: {mark.image.as_posix()!r} names {len(found)} axial slices of its folder")
         places.append(found[0])
-    if len(numbers := {number for number, _, _ in places}) > 1:
+    numbers = {number for number, _, _ in places}
+    if len(numbers) > 1:
         raise MmgaError(f"{export} has boxes on {len(numbers)} series: give each a folder of its own")
     best = min(stacks, key=lambda stack: (stack.kernel, -len(stack.slices)))
     return stacks[numbers.pop()] if numbers else best, [index for _, index, _ in places]

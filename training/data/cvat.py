@@ -56,11 +56,13 @@ def read_marks(path: Path) -> list[Mark]:
 
 
 def _mark(image: ElementTree.Element, shape: ElementTree.Element) -> Mark:
-    name, label = image.attrib["name"], shape.attrib["label"]
+    name = image.attrib["name"]
+    label = shape.attrib["label"]
     if shape.tag != "box" or float(shape.get("rotation", 0)) % 180:
         raise ValueError(f"image {name!r} has a {shape.tag} that is no upright box")
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower()))
-    sides, lesion = {_SIDES[word] for word in words & _SIDES.keys()}, bool(words & _LESION_WORDS)
+    sides = {_SIDES[word] for word in words & _SIDES.keys()}
+    lesion = bool(words & _LESION_WORDS)
     if words - _KNOWN or not words - _SIDES.keys() or len(sides) > 1 or (lesion and "normal" in words):
         raise ValueError(f'the label {label!r} is not "normal" or "abnormal", with or without "left" or "right"')
     size = np.array([float(image.attrib[key]) for key in ("width", "height")] * 2)

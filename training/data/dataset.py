@@ -98,7 +98,8 @@ def find_sources(folder: Path) -> list[Source]:
         raise MmgaError(f"{folder} has no labelled/NAME/ct.nii.gz and no boxed/NAME/")
     unlabelled = [Source(ct.name.removesuffix(".nii.gz"), ct, None) for ct in folder.glob("unlabelled/*.nii.gz")]
     sources = sorted(labelled + unlabelled, key=lambda source: source.name)
-    if twice := [one.name for one, other in pairwise(sources) if one.name == other.name]:
+    twice = [one.name for one, other in pairwise(sources) if one.name == other.name]
+    if twice:
         raise MmgaError(f"{folder} has two volumes named {twice[0]}")
     return sources
 
@@ -110,12 +111,14 @@ def find_masks(folder: Path) -> list[Path]:
 
 def _boxed(study: Path) -> Source:
     """One patient's studies share a role, whatever their folders are called."""
-    digest = (known := patient_id(study)) and f"id-{hashlib.sha256(known.encode()).hexdigest()[:12]}"
+    known = patient_id(study)
+    digest = known and f"id-{hashlib.sha256(known.encode()).hexdigest()[:12]}"
     return Source(study.name, study, None, boxes=find_export(study), id_digest=digest)
 
 
 def _read_mask(path: Path, hu: NDArray[np.float32]) -> NDArray[np.float32]:
-    if (mask := read_nifti(path)[0]).shape != hu.shape:
+    mask = read_nifti(path)[0]
+    if mask.shape != hu.shape:
         raise MmgaError(f"{path} has the shape {mask.shape}, but its CT has {hu.shape}")
     return mask
 

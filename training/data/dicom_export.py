@@ -56,8 +56,10 @@ def export_series(
     >>> for image in export_series(make_phantom()):
     ...     image.save_as(f"{image.InstanceNumber}.dcm", enforce_file_format=True)
     """
-    study_uid, series_uid = study_uid or generate_uid(None), series_uid or generate_uid(None)
-    (x_mm, y_mm, z_mm), (column_mm, row_mm, slice_mm) = body.origin_mm, body.spacing_mm
+    study_uid = study_uid or generate_uid(None)
+    series_uid = series_uid or generate_uid(None)
+    (x_mm, y_mm, z_mm) = body.origin_mm
+    (column_mm, row_mm, slice_mm) = body.spacing_mm
     shared: dict[Any, Any] = _CONSTANT | {
         "PatientName": patient_name,
         "PatientID": patient_id,

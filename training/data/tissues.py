@@ -70,7 +70,8 @@ def remove_contrast(hu: Image, smooth: Image, labels: Labels) -> Image:
     scaled = smooth - np.maximum(smooth - FAT_HU, 0) * excess / (target + 12 + excess - FAT_HU)
     enhancement = smooth - np.minimum(scaled, target + 0.1 * (smooth - target).clip(0, 60))
     for organ in GLAND.values():
-        if (gland := labels == organ.value).any():
+        gland = labels == organ.value
+        if gland.any():
             gain = max(1 - (_PLAIN_GLAND_HU - FAT_HU) / (np.percentile(smooth[gland], 85) - FAT_HU), 0)
             share = blur(gland.astype(np.float32), 1.0).clip(0, 0.5) * 2
             enhancement += share * (np.maximum(smooth - FAT_HU, 0) * gain - enhancement)

@@ -80,7 +80,7 @@ class Measures:
         return [outcome.abnormal for outcome in self._covered], scores
 
     def held_out(self, scorer: Scorer | None, thresholds: Thresholds) -> HeldOut | None:
-        """Give the curve of the served score or of one scorer, over the covered scans. None without both kinds of scan."""
+        """Give the curve of the served score or of one scorer, over the covered scans, if both kinds are there."""
         abnormal = [case.abnormal for case in self._covered]
         if len(set(abnormal)) < 2:
             return None

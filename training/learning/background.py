@@ -24,7 +24,8 @@ class Background(StrEnum):
 
 class BackgroundBoxes:
     def __init__(self, method: Background, rng: Generator) -> None:
-        self._method, self._rng = method, rng
+        self._method = method
+        self._rng = rng
         self._lesion_bins: deque[list[int]] = deque(maxlen=_REMEMBERED)
 
     def note_lesion(self, row: BoxRow) -> None:

@@ -31,10 +31,15 @@ from mmga.training.simulation import imaging
 from mmga.training.simulation.cases import SMALLEST_LESION_MM
 from mmga.training.simulation.patients import LesionPlan, simulate
 
-_BODIES, _FEWEST_BODIES = 140, 4
-_TREES, _DEPTH, _FEATURES_A_NODE = 3, 10, 500
+_BODIES = 140
+_FEWEST_BODIES = 4
+_TREES = 3
+_DEPTH = 10
+_FEATURES_A_NODE = 500
 _FEATURES = 1200
-_GLAND_VOXELS, _NEAR_VOXELS, _OTHER_VOXELS = 40, 50, 110
+_GLAND_VOXELS = 40
+_NEAR_VOXELS = 50
+_OTHER_VOXELS = 110
 """Drawn from each side. The background near the gland is the hard part, and an even draw would hardly meet it."""
 
 
@@ -64,7 +69,8 @@ def _simulate(subjects: Sequence[Subject], bodies: int, rng: Generator) -> Itera
     """Each body has a lesion on one side. Any four in a row show both sides, with and without contrast."""
     for number in range(bodies):
         subject, *donors = (subjects[index] for index in rng.integers(len(subjects), size=3))
-        enhanced, diseased = number % 2 == 1, list(Side)[number // 2 % 2]
+        enhanced = number % 2 == 1
+        diseased = list(Side)[number // 2 % 2]
         lesions = {diseased: LesionPlan.draw(rng, smallest_mm=SMALLEST_LESION_MM)}
         near = subject.crop(subject.midpoint_mm, (115, 95, 70))
         body = simulate(near, lesions, plain=not enhanced, rng=rng, donors=donors)
@@ -80,8 +86,11 @@ def _scan(
     body: Body, midpoint_mm: NDArray[np.float64], *, spine: bool, rng: Generator
 ) -> tuple[NDArray[np.float64], Image, dict[Side, Mask]]:
     """The heights, voxels and glands of the body turned, scaled and off centre. Some scans end within the glands."""
-    grid, low_mm, high_mm = GLAND_GRID, -45.0, 45.0
-    if (draw := rng.random()) < 0.15:
+    grid = GLAND_GRID
+    low_mm = -45.0
+    high_mm = 45.0
+    draw = rng.random()
+    if draw < 0.15:
         low_mm, high_mm = (low_mm, rng.uniform(0, 20)) if draw < 0.1 else (rng.uniform(-20, 0), high_mm)
     z_mm = np.arange(low_mm, high_mm, grid.step_mm)
     pixels = np.stack(np.meshgrid(np.arange(grid.columns), np.arange(grid.rows)), axis=-1) + 0.5
@@ -91,12 +100,15 @@ def _scan(
         (a * x_mm + b * y_mm + middle + c * z_mm[:, None, None].astype(np.float32)).reshape(-1, grid.columns)
         for (a, b, c), middle in zip(pose.tolist(), midpoint_mm.tolist(), strict=True)
     )
-    cut, shape = imaging.Cut(body, x, y, z), (len(z_mm), grid.rows, grid.columns)
-    hu, labels = degrade(cut.hu(thick=rng.random() < 0.3).reshape(shape), x_mm, y_mm, grid, rng), cut.labels()
+    cut = imaging.Cut(body, x, y, z)
+    shape = (len(z_mm), grid.rows, grid.columns)
+    hu = degrade(cut.hu(thick=rng.random() < 0.3).reshape(shape), x_mm, y_mm, grid, rng)
+    labels = cut.labels()
     labels = labels.reshape(shape)
     if spine:
         outside = imaging.outside_field(x_mm, y_mm, *imaging.draw_spine_field(rng))
-        hu[:, outside], labels[:, outside] = AIR_HU, 0
+        hu[:, outside] = AIR_HU
+        labels[:, outside] = 0
     glands = {side: (labels == GLAND[side].value) | (labels == LESION[side].value) for side in Side}
     return z_mm, to_voxels(hu), {side: to_voxels(mask.astype(np.float32)) >= 0.5 for side, mask in glands.items()}
 
@@ -118,7 +130,8 @@ def _fit_forest(examples: Sequence[_Example], rng: Generator) -> VoxelForest:
 
 def _sample(example: _Example, features: Features, rng: Generator) -> tuple[Image, NDArray[np.int64]]:
     """Every feature of some of its voxels, and their classes."""
-    truth, region = example.truth, example.region()
+    truth = example.truth
+    region = example.region()
     near = ndimage.maximum_filter(truth, 7) & ~truth
     strata = ((truth, _GLAND_VOXELS), (near, _NEAR_VOXELS), (~truth, _OTHER_VOXELS))
     drawn = np.concatenate([rng.choice(np.flatnonzero(mask), count if mask.any() else 0) for mask, count in strata])
@@ -134,7 +147,8 @@ def _fit_curves(voxel_forest: VoxelForest, examples: Sequence[_Example]) -> Hist
         region = each.region()
         found = voxel_forest.find(region, each.side)
         phases[each.enhanced].append(soft_tissue_curve(each.voxels_hu))
-        if (mask := found if found.any() else each.truth).any():
+        mask = found if found.any() else each.truth
+        if mask.any():
             curves[each.enhanced][each.abnormal].append(fit_gaussian(region.hu[mask]))
     mixed = [[_mix(glands) for glands in phase] for phase in curves]
     return HistogramTest(voxel_forest, np.array([_mix(phase) for phase in phases]), np.array(mixed))

@@ -29,7 +29,8 @@ def claim(workspace: Workspace, options: Mapping[str, object], sources: Sequence
     volumes = {source.name: _identity(source) for source in sources}
     run = json.dumps({"release": version("mmga"), **options, "volumes": volumes}, indent=2)
     path = workspace.path(".", "run.json")
-    if path.exists() and (kept := path.read_text()) != run:
+    kept = path.read_text() if path.exists() else run
+    if kept != run:
         earlier = json.loads(kept)
         if earlier | {"volumes": volumes} != json.loads(run) or workspace.has_learnt:
             other = "other volumes or options, or by another release"

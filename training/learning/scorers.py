@@ -55,7 +55,8 @@ def fit_fusion(examples: Sequence[Example], recipe: Recipe) -> Forest:
     """Simulated lesions say nothing about age or sex, so a forest that uses those learns from real scans alone."""
     if recipe.age_and_sex:
         examples = [each for each in examples if each.as_scanned]
-        if (count := sum(each.abnormal for each in examples)) < _FEWEST_REAL:
+        count = sum(each.abnormal for each in examples)
+        if count < _FEWEST_REAL:
             raise MmgaError(f"--age-and-sex needs {_FEWEST_REAL} real lesions in each tuning fold, and one has {count}")
     if len({each.abnormal for each in examples}) < 2:
         raise _too_few()
@@ -77,11 +78,13 @@ def cross_validate(examples: Sequence[Example], workspace: Workspace, recipe: Re
     for fold in range(min(_FOLDS, len(patients))):
         held_out = set(patients[fold::_FOLDS])
         others = [each for each in examples if each.patient not in held_out]
-        forest, network = fit_fusion(others, recipe), fit_graph(others, f"graph-{fold}", workspace, recipe)
+        forest = fit_fusion(others, recipe)
+        network = fit_graph(others, f"graph-{fold}", workspace, recipe)
         with torch.inference_mode():
             for index, each in enumerate(examples):
                 if each.patient in held_out:
-                    mmga, fusion = float(network([each.graph]).sigmoid()), fusion_score(forest, each.fusion.numpy())
+                    mmga = float(network([each.graph]).sigmoid())
+                    fusion = fusion_score(forest, each.fusion.numpy())
                     scores[index] = {"mmga": mmga, "fusion": fusion, "forest": each.forest}
     return [scores[index] for index in range(len(examples))]
 
@@ -90,21 +93,23 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
     """The manifest's fields. A second opinion joins the graph network only if it raises the AUC."""
 
     def tuning(*names: Scorer) -> ScorerCalibration:
-        studies: dict[str, tuple[float, bool]] = {}
+        scans: dict[tuple[str, str], tuple[float, bool]] = {}
         for each, its_scores in zip(examples, scores, strict=True):
-            score, abnormal = studies.get(each.case, (0, False))
-            studies[each.case] = max(score, blend(its_scores, dict.fromkeys(names, 1))), abnormal or each.abnormal
-        values, truth = zip(*studies.values(), strict=True)
+            score, abnormal = scans.get((each.patient, each.case), (0, False))
+            side_score = blend(its_scores, dict.fromkeys(names, 1))
+            scans[each.patient, each.case] = max(score, side_score), abnormal or each.abnormal
+        values, truth = zip(*scans.values(), strict=True)
         if len(set(truth)) < 2:
             raise _too_few()
-        thresholds = derive_thresholds(values, truth)
+        thresholds = derive_thresholds(values, truth, patients=[patient for patient, _ in scans])
         curve = trace_curve(values, truth, thresholds, "simulated lesions")
         return ScorerCalibration(thresholds=thresholds, curve=curve, scan_auc=round(rank_auc(values, truth), 4))
 
     first, *others = get_args(Scorer)
     blends = {(first, *more): tuning(first, *more) for count in (0, 1, 2) for more in combinations(others, count)}
     chosen = max(blends, key=lambda names: blends[names].scan_auc - _WORTH_ADDING * len(names))
-    weights, best = dict.fromkeys(chosen, 1.0), blends[chosen]
+    weights = dict.fromkeys(chosen, 1.0)
+    best = blends[chosen]
     doubts = [
         each.entropy_ml
         for each, its_scores in zip(examples, scores, strict=True)

@@ -106,7 +106,7 @@ def untouched_case(subject: Subject) -> Case:
 
 
 def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
-    """A volume's case with this number. Of each ten, five have a lesion, eight are spine protocols, and three are cut."""
+    """A volume's case with this number. Of ten, five have a lesion, eight are spine protocols, and three are cut."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode()), number])
     plan = _CYCLE[number % len(_CYCLE)]
     draw = rng.random()

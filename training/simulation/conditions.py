@@ -33,7 +33,8 @@ def _fatten_liver(body: Body, subject: Subject, rng: Generator) -> None:
     """Patchy fat darkens the liver around its vessels, which then seem to outline a mass."""
     window = body.window(np.add(subject.midpoint_mm, (-110, 0, 0)), (170, 300, 600))
     part = body.crop(window)
-    if not (liver := part.labels == Organ.LIVER.value).any():
+    liver = part.labels == Organ.LIVER.value
+    if not liver.any():
         return
     enhanced = blur(subject.body.hu[window], 1.0)
     vessels = ((enhanced - np.median(enhanced[liver][::16]) - 10) / 25).clip(0, 1)
@@ -45,7 +46,8 @@ def _fatten_liver(body: Body, subject: Subject, rng: Generator) -> None:
 def _lose_fat(body: Body, rng: Generator) -> None:
     """A lean patient: the organs close in on the fat, and squeeze the glands between them."""
     step = max(round(4 / body.spacing_mm[0]), 1)
-    hu, labels = body.hu[:, ::step, ::step], body.labels[:, ::step, ::step]
+    hu = body.hu[:, ::step, ::step]
+    labels = body.labels[:, ::step, ::step]
     solid = ((hu > -30) | (hu < -200)) & ~np.isin(labels, list(GLAND.values()))
     sigma_px = rng.uniform(5, 9) / body.spacing_mm[0]
     smooth = ndimage.gaussian_filter(solid.astype(np.float32), (4 / body.spacing_mm[2], *[sigma_px / step] * 2))

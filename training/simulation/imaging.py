@@ -27,7 +27,9 @@ class Cut:
             for mm, origin, step in zip((x_mm, y_mm, z_mm), body.origin_mm, body.spacing_mm, strict=True)
         )
         self._outside = (x < 0) | (x > columns - 1) | (y < 0) | (y > rows - 1)
-        self._x, self._y, self._z = x, y.clip(0, rows - 1.01), z.clip(0, depth - 1)
+        self._x = x
+        self._y = y.clip(0, rows - 1.01)
+        self._z = z.clip(0, depth - 1)
 
     def hu(self, offsets: Sequence[int] = (0,), *, thick: bool = False) -> Image:
         """(offsets, rows, columns): the surface moved by whole voxels along z. A thick slice spans two voxels."""
@@ -50,7 +52,8 @@ class Cut:
         """Lay the slices out as one tall image, so that a 2D remap can read from a different one at each pixel."""
         depth, rows, columns = volume.shape
         z = z.clip(0, depth - 1)
-        first, last = int(z.min()), int(z.max())
+        first = int(z.min())
+        last = int(z.max())
         tall = volume[first : last + 1].reshape(-1, columns)
         return cv2.remap(tall, self._x, self._y + (z - first) * rows, interpolation)  # type: ignore
 
@@ -82,7 +85,8 @@ def streaks(x_mm: Image, y_mm: Image, rng: Generator) -> Image:
     """HU to add for two pedicle screws, with x and y measured from the point midway between the glands."""
     total = np.zeros_like(x_mm)
     for across_mm in (-16, 16):
-        dx, dy = x_mm - float(across_mm + rng.normal(0, 4)), y_mm - float(rng.normal(48, 8))
+        dx = x_mm - float(across_mm + rng.normal(0, 4))
+        dy = y_mm - float(rng.normal(48, 8))
         rays = rng.laplace(size=int(rng.integers(40, 160))).astype(np.float32)
         angle = np.arctan2(dy, dx) % np.pi * (len(rays) / np.pi)
         fan = np.interp(angle, np.arange(len(rays) + 1), np.append(rays, rays[0])).astype(np.float32)

@@ -42,7 +42,8 @@ class Tissue:
 def insert_nodule(body: Body, side: Side, *, centre_mm: ArrayLike, diameter_mm: float, seed: int = 0) -> Body:
     """A copy of an unenhanced body with a simulated adenoma, labelled as that side's lesion."""
     grown = replace(body, hu=body.hu.copy(), labels=body.labels.copy())
-    tissue, rng = Tissue(enhancement=0, noise_hu=12), np.random.default_rng(seed)
+    tissue = Tissue(enhancement=0, noise_hu=12)
+    rng = np.random.default_rng(seed)
     grow_mass(grown, Kind.ADENOMA, centre_mm, diameter_mm, label=LESION[side], tissue=tissue, rng=rng)
     return grown
 
@@ -56,7 +57,8 @@ def grow_mass(
     part = body.crop(body.window(centre_mm, reach))
     if min(part.hu.shape) < 2:
         return
-    hu, labels = torch.from_numpy(part.hu), torch.from_numpy(part.labels)
+    hu = torch.from_numpy(part.hu)
+    labels = torch.from_numpy(part.labels)
     centre = part.to_voxels(centre_mm)
     x, y, z = (
         (torch.arange(size) - float(middle)).reshape(shape) * float(step)
@@ -118,7 +120,8 @@ def thicken_gland(body: Body, side: Side, by_mm: float, *, label: Organ, tissue:
 
 
 def _bounds(points_mm: NDArray[np.float64], margin_mm: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    low, high = points_mm.min(axis=0), points_mm.max(axis=0)
+    low = points_mm.min(axis=0)
+    high = points_mm.max(axis=0)
     return (low + high) / 2, (high - low) / 2 + margin_mm
 
 

@@ -59,14 +59,16 @@ def simulate(
     hu = torch.from_numpy(subject.plain_hu).lerp(torch.from_numpy(subject.body.hu), enhancement).contiguous().numpy()
     body = replace(subject.body, hu=hu, labels=subject.body.labels.copy())
     tissue = Tissue(enhancement * contrast_in(subject), subject.noise_hu)
-    if (donors := [donor for donor in donors if not donor.real_lesions]) and not subject.real_lesions:
+    donors = [donor for donor in donors if not donor.real_lesions]
+    if donors and not subject.real_lesions:
         graft(body, subject, donors, enhancement, rng)
     vary_patient(body, subject, tissue, rng)
     glands_mm = dict(subject.gland_mm)
     for side, points_mm in subject.gland_mm.items():
         plan = lesions.get(side)
         near = body.crop(body.window(points_mm.mean(axis=0), (35, 35, 40)))
-        if side in subject.real_lesions or not len(moved_mm := near.points_mm(GLAND[side])):
+        moved_mm = near.points_mm(GLAND[side])
+        if side in subject.real_lesions or not len(moved_mm):
             continue
         glands_mm[side] = moved_mm
         if plan and plan.kind is Kind.HYPERPLASIA:

@@ -36,7 +36,8 @@ class Protocol:
         if not spine:
             centre_mm = (rng.normal(0, 10), rng.normal(-15, 15))
             return cls(centre_mm, rng.uniform(300, 380), rng.choice([2.5, 3, 5]), noise_hu=rng.uniform(0, 12))
-        slice_mm, bone_kernel = rng.choice([0.6, 1, 1.25, 2, 2, 2.5, 3, 3, 5]), bool(rng.random() < 0.5)
+        slice_mm = rng.choice([0.6, 1, 1.25, 2, 2, 2.5, 3, 3, 5])
+        bone_kernel = bool(rng.random() < 0.5)
         return cls(
             *imaging.draw_spine_field(rng),
             slice_mm=slice_mm,
@@ -75,7 +76,8 @@ class Scan:
         return np.asarray(points_mm[:, 2] - (points_mm[:, 1] - self.centre_mm[1]) * self.protocol.slope)
 
     def shows(self, points_mm: NDArray[np.float64]) -> NDArray[np.bool_]:
-        heights, half_mm = self.heights(points_mm), self.protocol.slice_mm / 2
+        heights = self.heights(points_mm)
+        half_mm = self.protocol.slice_mm / 2
         in_field = np.linalg.norm(points_mm[:, :2] - self.centre_mm, axis=1) <= self.protocol.field_mm / 2
         return np.asarray(in_field & (heights >= self.z_mm[0] - half_mm) & (heights <= self.z_mm[-1] + half_mm))
 
@@ -91,14 +93,16 @@ class ScannedSlice:
 
     @property
     def plane(self) -> Plane:
-        protocol, (x, y) = self.scan.protocol, self.scan.centre_mm.tolist()
+        protocol = self.scan.protocol
+        (x, y) = self.scan.centre_mm.tolist()
         step = float(protocol.field_mm / _MATRIX)
         half = step * (_MATRIX - 1) / 2
         origin = (x - half, y - half, float(self.scan.z_mm[self.index]) - half * protocol.slope)
         return Plane(origin, (step, 0, 0), (0, step, step * protocol.slope), _MATRIX, _MATRIX)
 
     def hu(self) -> Image:
-        protocol, rng = self.scan.protocol, np.random.default_rng([self.scan.seed, self.index])
+        protocol = self.scan.protocol
+        rng = np.random.default_rng([self.scan.seed, self.index])
         cut, x_mm, y_mm = self._cut()
         hu: Image = cut.hu(thick=protocol.slice_mm > 4)[0]
         if protocol.bone_kernel:

@@ -7,8 +7,8 @@ from mmga.inference.scoring.fusion import FROM_THE_IMAGE, fusion_score
 from mmga.training.data.subject import Subject
 from mmga.training.learning.background import Background, BackgroundBoxes
 from mmga.training.learning.examples import Example
-from mmga.training.learning.samples import SpecimenPool
 from mmga.training.learning.scorers import fit_fusion, tune
+from mmga.training.learning.specimens import SpecimenPool
 from mmga.training.learning.stages import Recipe
 from mmga.weights.manifest import Manifest
 from support.scans import phantom
@@ -65,9 +65,9 @@ def test_background_boxes():
 def test_a_pool_holds_only_some_of_many_patients_and_comes_round_to_the_others():
     subject, loaded = Subject.prepare(phantom(), organs_known=True).coarse(), []
     pool = SpecimenPool(
-        [lambda i=i: loaded.append(i) or subject for i in range(36)], [subject], np.random.default_rng(0)
+        [lambda i=i: loaded.append(i) or subject for i in range(52)], [subject], np.random.default_rng(0)
     )
-    assert len(loaded) == 32
-    for _ in range(30):
-        pool.refresh(lesion_rate=0, reach_mm=(70, 50, 40))
-    assert len(set(loaded)) == 36
+    assert len(loaded) == 48
+    for step in range(30):
+        pool.refresh(lesion_rate=0, reach_mm=(70, 50, 40), every=1, step=step, grafts=False)
+    assert len(set(loaded)) == 52
