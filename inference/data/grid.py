@@ -90,7 +90,7 @@ def in_field(hu: Image) -> Mask:
 
     A field is convex, so lung and gas in the bowel belong to it even where they read as low as the blank around it.
     """
-    points = cv2.findNonZero((hu > NO_DATA_HU).any(axis=0).view(np.uint8))
+    points = cv2.findNonZero(np.asarray(hu.max(axis=0) > NO_DATA_HU, np.uint8))
     field = np.zeros(hu.shape[1:], np.uint8)
     if points is not None:
         cv2.fillConvexPoly(field, cv2.convexHull(points), 1)

@@ -57,6 +57,11 @@ class Body:
         x, y, _ = self.spacing_mm
         return Plane(self.origin_mm, (x, 0, 0), (0, y, 0), *self.hu.shape[1:])
 
+    @property
+    def z_mm(self) -> NDArray[np.float64]:
+        """The height of each slice."""
+        return np.asarray(self.origin_mm[2] + np.arange(len(self.hu)) * self.spacing_mm[2], np.float64)
+
     def points_mm(self, *organs: Organ) -> NDArray[np.float64]:
         """The (n, 3) patient positions of the voxels with any of these labels."""
         flat = np.flatnonzero(np.logical_or.reduce([self.labels == organ.value for organ in organs]))

@@ -43,8 +43,9 @@ def check_real_volumes(data: Path, bundle: Bundle, device: str) -> list[RealVolu
             sides = pipeline.analyze(_study(path), "A").sides
             own = sides.pop(side)
             (other,) = sides.values()
-            sizes_mm = (own.lesion.long_axis_mm, own.lesion.at_least_mm) if own.lesion else (None, None)
-            results.append(RealVolume(name, side, finding, own.verdict, *sizes_mm, other.verdict))
+            long_axis_mm = own.lesion.long_axis_mm if own.lesion else None
+            at_least_mm = own.lesion.at_least_mm if own.lesion else None
+            results.append(RealVolume(name, side, finding, own.verdict, long_axis_mm, at_least_mm, other.verdict))
     return results
 
 
@@ -52,5 +53,5 @@ def _study(path: Path) -> Study:
     hu, spacing_mm = read_nifti(path)
     body = Body(hu, np.zeros(hu.shape, np.uint8), spacing_mm)
     middle_mm = np.array(hu.shape[::-1]) * spacing_mm / 2
-    stack = Scan(body, Protocol(field_mm=280), middle_mm, np.arange(len(hu)) * spacing_mm[2]).stack
+    stack = Scan(body, Protocol(field_mm=280), middle_mm, body.z_mm).stack
     return Study(path.name, stack.slices[0].image, (stack,))

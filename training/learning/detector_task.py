@@ -176,7 +176,7 @@ class DetectorTask:
         lesions = list(specimen.lesion_mm.values())
         if lesions and draw < 0.5:
             heights_mm = lesions[rng.integers(len(lesions))][:, 2]
-            return rng.uniform(heights_mm[0] - 1, heights_mm[-1] + 1)
+            return float(rng.uniform(heights_mm[0] - 1, heights_mm[-1] + 1))
         if untouched and draw < 0.2:
             return rng.uniform(0, len(specimen.body.hu) * specimen.body.spacing_mm[2])
         gland_mm = specimen.subject.gland_mm[Side.LEFT if rng.random() < 0.5 else Side.RIGHT]

@@ -52,7 +52,7 @@ def label(source: Body, networks: LabellingNetworks, runtime: Runtime) -> tuple[
     labeller = runtime.place(networks.labeller)
     unet = runtime.place(networks.unet)
     body = resample(source)
-    z_mm = np.arange(len(body.hu)) * body.spacing_mm[2]
+    z_mm = body.z_mm
     middle_mm = np.array(body.hu.shape[::-1]) * body.spacing_mm / 2
     whole_body = Volume(Scan(body, Protocol(), middle_mm, z_mm).stack, threads=runtime.threads)
     slices = find_slices_of_interest(whole_body, labeller.classifier, runtime)
@@ -91,10 +91,10 @@ def _gland_map(
     blocks_at_level = np.zeros(len(total), np.float32)
     for shift_mm in _SHIFTS_MM:
         roi = Roi.around(volume, side, tuple(centre_mm + shift_mm), size_mm=0)
-        gland = torch.from_numpy(segment(roi, unet, runtime).gland[0].copy())
+        gland = segment(roi, unet, runtime).gland[0]
         levels = np.round(roi.z_mm / body.spacing_mm[2]).astype(int)
         inside = (levels >= 0) & (levels < len(total))
-        total[levels[inside]] += _on_body(gland[inside, None], roi.grid, body)[:, 0]
+        total[levels[inside]] += _on_body(torch.from_numpy(gland[inside, None]), roi.grid, body)[:, 0]
         blocks_at_level[levels[inside]] += 1
     return np.asarray(total / blocks_at_level.clip(min=1)[:, None, None])
 

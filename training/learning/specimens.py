@@ -82,7 +82,7 @@ class SpecimenPool:
         if self._rng.random() < _PHANTOM_SHARE:
             return self._phantoms[int(self._rng.integers(len(self._phantoms)))]
         weights = np.array([_UNENHANCED_WEIGHT if subject.unenhanced else 1 for _, subject in self._resident])
-        return self._resident[self._rng.choice(len(weights), p=weights / weights.sum())][1]
+        return self._resident[int(self._rng.choice(len(weights), p=weights / weights.sum()))][1]
 
     def _simulate(self, lesion_rate: float, reach_mm: Point, grafts: bool) -> Specimen:
         rng = self._rng

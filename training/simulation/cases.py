@@ -98,9 +98,8 @@ def cases_of(subject: Subject, name: str, count: int, *, seed: int) -> Iterator[
 
 def untouched_case(subject: Subject) -> Case:
     """The volume as it is, in a field of 280 mm around the glands."""
-    body = subject.body
-    z_mm = body.origin_mm[2] + np.arange(len(body.hu)) * body.spacing_mm[2]
-    scan = Scan(body, Protocol(field_mm=280), subject.midpoint_mm, z_mm, reading=subject.reading or GroundTruth())
+    reading = subject.reading or GroundTruth()
+    scan = Scan(subject.body, Protocol(field_mm=280), subject.midpoint_mm, subject.body.z_mm, reading=reading)
     truth = truth_of(scan, subject, {})
     return Case(False, scan, truth, as_scanned=bool(subject.reading), untouched=True, enhanced=_is_enhanced(subject))
 
@@ -119,8 +118,7 @@ def make_case(subject: Subject, name: str, number: int, *, seed: int) -> Case:
 
     scan = Scan(body, protocol, subject.midpoint_mm, np.zeros(1), seed=int(rng.integers(2**31)))
     low_mm, high_mm = _draw_ends(scan.heights(np.concatenate(list(subject.gland_mm.values()))), plan.extent, rng)
-    bottom_mm = body.origin_mm[2]
-    top_mm = bottom_mm + (len(body.hu) - 1) * body.spacing_mm[2]
+    bottom_mm, top_mm = body.z_mm[[0, -1]]
     high_mm = np.clip(high_mm, bottom_mm + 10, top_mm)
     low_mm = np.clip(low_mm, bottom_mm, high_mm - 10)
     scan = replace(scan, z_mm=np.arange(high_mm, low_mm, -protocol.slice_mm)[::-1])

@@ -17,7 +17,9 @@ def test_the_test_patients_are_frozen():
     sources = find_sources(shared_path("ct"))
     assert all(source.listed for source in sources)
     test = {source.patient for source in sources if source.role is Split.TEST}
-    assert test == {"btcv-0006", "btcv-0023", "btcv-0030", "btcv-0037", "hcc-007", "acrin-042"}
+    first = {"btcv-0006", "btcv-0023", "btcv-0030", "btcv-0037", "hcc-007", "acrin-042"}
+    unenhanced = {"ccth-a01", "lctsc-002", "lctsc-008", "lidc-0293"}
+    assert test == first | unenhanced | {"lidc-0006", "lits-014", "lits-035", "lits-043"}
 
 
 def test_a_patients_volumes_share_a_role_and_the_roles_get_their_shares():

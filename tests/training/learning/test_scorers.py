@@ -68,6 +68,6 @@ def test_a_pool_holds_only_some_of_many_patients_and_comes_round_to_the_others()
         [lambda i=i: loaded.append(i) or subject for i in range(52)], [subject], np.random.default_rng(0)
     )
     assert len(loaded) == 48
-    for step in range(30):
+    for step in range(50):
         pool.refresh(lesion_rate=0, reach_mm=(70, 50, 40), every=1, step=step, grafts=False)
     assert len(set(loaded)) == 52

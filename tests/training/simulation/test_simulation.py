@@ -77,7 +77,7 @@ def test_left_labels_stay_on_the_patients_left_in_mirrored_views(subject):
 
 
 def test_a_case_is_the_same_every_time(subject):
-    first, again, other = (make_case(subject, "phantom", 3, seed=seed) for seed in (0, 0, 1))
+    first, again, other = (make_case(subject, "phantom", 2, seed=seed) for seed in (0, 0, 1))
     assert first.truth == again.truth != other.truth
     assert np.array_equal(first.scan.stack.slices[9].hu(), again.scan.stack.slices[9].hu())
 
