@@ -54,7 +54,7 @@ class SpecimenPool:
         self._shapes = shapes
         self._waiting = deque(patients[index] for index in rng.permutation(len(patients)))
         first = [self._waiting.pop() for _ in patients[:_RESIDENT]]
-        self._resident = deque((load, load()) for load in first)
+        self._resident: deque[tuple[Callable[[], Subject], Subject]] = deque((load, load()) for load in first)
         self._specimens: deque[Specimen] = deque(maxlen=_POOL)
 
     def refresh(self, *, lesion_rate: float, reach_mm: Point, every: int, step: int, grafts: bool = True) -> None:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import binary_dilation
 from scipy.spatial import KDTree
 
 from mmga.inference.data.findings import Side
@@ -10,7 +11,10 @@ from mmga.training.data.body import GLAND, LESION, Organ
 from mmga.training.data.dataset import find_sources
 from mmga.training.data.subject import Subject
 from mmga.training.learning.samples import take_view
-from mmga.training.simulation.cases import make_case
+from mmga.training.learning.specimens import Specimen
+from mmga.training.learning.unet_samples import Placement, cut_block
+from mmga.training.simulation.cases import Extent, make_case
+from mmga.training.simulation.gland_shapes import paint_glands, read_shapes
 from mmga.training.simulation.grafts import graft
 from mmga.training.simulation.lesions import Kind, insert_nodule
 from mmga.training.simulation.patients import LesionPlan, simulate
@@ -89,3 +93,39 @@ def test_contrast_is_taken_out_of_a_real_scan():
         inside = real.body.labels == organ
         assert np.median(real.body.hu[inside]) > 80
         assert 25 < np.median(real.plain_hu[inside]) < 70
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scans_end_where_their_extent_says(subject, seed):
+    whole, through, below = (make_case(subject, "phantom", number, seed=seed) for number in (3, 4, 7))
+    assert (whole.extent, through.extent, below.extent) == tuple(Extent)
+    assert [truth.share for truth in whole.truth.values()] == [1, 1]
+    assert [truth.share for truth in below.truth.values()] == [0, 0]
+    lows_mm, highs_mm = zip(*(truth.range_mm for truth in through.truth.values()), strict=True)
+    assert any(min(lows_mm) - 6 < end_mm < max(highs_mm) + 6 for end_mm in through.scan.z_mm[[0, -1]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_painted_gland_has_its_masks_volume_and_leaves_the_host_alone(subject, seed):
+    shapes = read_shapes([shared_path("ct") / "masks" / "flare22-0001.nii.gz"])
+    before = subject.body.hu.copy()
+    painted = paint_glands(subject, shapes, np.random.default_rng(seed))
+    assert np.array_equal(subject.body.hu, before)
+    for shape in shapes:
+        gland = painted.body.labels == GLAND[shape.side]
+        volume_mm3 = shape.mask.labels.sum() * np.prod(shape.mask.spacing_mm)
+        assert gland.sum() * np.prod(painted.body.spacing_mm) == pytest.approx(volume_mm3, rel=0.2)
+        left_behind = (subject.body.labels == GLAND[shape.side]) & ~binary_dilation(gland, iterations=2)
+        assert painted.plain_hu[left_behind].mean() < -70 < -35 < painted.plain_hu[gland].mean()
+
+
+def test_a_block_that_a_scan_cuts_knows_its_share(subject):
+    specimen = Specimen(subject, subject.body, {}, exact=True)
+    middle_mm = subject.gland_mm[Side.RIGHT].mean(axis=0)
+    rng = np.random.default_rng(0)
+    for top_mm, low, high in ((np.inf, 0.99, 1), (middle_mm[2], 0.4, 0.65)):
+        placement = Placement(specimen, Side.RIGHT, middle_mm, 0, (-np.inf, top_mm))
+        samples = [cut_block(placement, (28, 56, 56), rng) for _ in range(9)]
+        assert low <= np.median([sample.seen_share for sample in samples]) <= high
+    assert np.array_equal(samples[0].image[-1], samples[0].image[14])
+    assert not samples[0].in_scan[15:].any()
