@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from mmga.inference.data.findings import Side, SideFinding, StudyFindings
+from mmga.inference.data.findings import Lesion, Side, SideFinding, StudyFindings
 from mmga.sr_writer.wording import impression, measurement_lines, suggestion
 
 
@@ -56,6 +56,7 @@ def as_lines(findings: StudyFindings) -> list[str]:
 
 
 def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
+    name = f"Side uncertain ({side} by the header)" if finding.side_uncertain else side.capitalize()
     lesion = finding.lesion
     facts = list(measurement_lines(lesion)) if lesion and lesion.measurement else []
     if finding.gland_ml is not None:
@@ -63,21 +64,35 @@ def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
     if finding.opinions:
         facts.append("Second opinions: " + ", ".join(f"{name} {score:.3f}" for name, score in finding.opinions.items()))
     if facts:
-        yield f"{side.capitalize()}: {'. '.join(facts)}."
+        yield f"{name}: {'. '.join(facts)}."
     if lesion and lesion.suggestion:
-        yield f"{side.capitalize()}: {suggestion(lesion.suggestion)}"
+        yield f"{name}: {suggestion(lesion.suggestion)}"
+    if lesion and lesion.second:
+        advice = [suggestion(lesion.second.suggestion)] if lesion.second.suggestion else []
+        yield f"{name}, second lesion: {'. '.join([*measurement_lines(lesion.second), *advice]).rstrip('.')}."
 
 
 def _side_record(finding: SideFinding) -> dict[str, object]:
-    lesion = finding.lesion
-    frame = lesion and lesion.key_slice.image.frame
-    measured = lesion and lesion.measurement
-    density = measured and measured.density
+    second = finding.lesion and finding.lesion.second
     return {
         "verdict": finding.verdict,
         "score": finding.score,
         "reason": finding.reason,
         "series_uid": finding.series_uid,
+        **_lesion_record(finding.lesion),
+        "gland_ml": finding.gland_ml and round(finding.gland_ml, 1),
+        "second_opinions": dict(finding.opinions),
+        "seen_share": finding.seen_share and round(finding.seen_share, 2),
+        "orientation_conflict": finding.orientation_conflict,
+        "second_lesion": second and _lesion_record(second),
+    }
+
+
+def _lesion_record(lesion: Lesion | None) -> dict[str, object]:
+    frame = lesion and lesion.key_slice.image.frame
+    measured = lesion and lesion.measurement
+    density = measured and measured.density
+    return {
         "sop_instance_uid": lesion and lesion.key_slice.image.sop_instance_uid,
         "box": lesion and [round(edge, 2) for edge in lesion.box_px],
         "long_axis_mm": lesion and lesion.long_axis_mm and round(lesion.long_axis_mm, 1),
@@ -85,11 +100,12 @@ def _side_record(finding: SideFinding) -> dict[str, object]:
         "deviation_hu": density and round(density.deviation_hu, 1),
         "fat_share": density and round(density.fat_share, 2),
         "short_axis_mm": measured and round(measured.short_axis_mm, 1),
+        "craniocaudal_mm": measured and measured.craniocaudal_mm and round(measured.craniocaudal_mm, 1),
+        "at_least_mm": lesion and lesion.at_least_mm,
         "volume_ml": measured and round(measured.volume_ml, 2),
+        "thickening": lesion and lesion.thickening,
         "unmeasured": lesion and lesion.unmeasured,
         "contrast": lesion and lesion.contrast,
         "suggestion": lesion and lesion.suggestion and asdict(lesion.suggestion),
-        "gland_ml": finding.gland_ml and round(finding.gland_ml, 1),
-        "second_opinions": dict(finding.opinions),
         **({"frame": frame} if frame else {}),
     }

@@ -19,13 +19,16 @@ BackfillOutcome = Literal["analysed", "live", "skipped", "failed"]
 CsvRow = dict[str, str]
 
 _OF_A_SIDE = ("verdict", "score", "long_axis_mm", "mean_hu", "reason")
-COLUMNS = (
+_DETAILS = ("at_least_mm", "craniocaudal_mm", "second_lesion_mm", "thickening", "seen_share", "orientation_conflict")
+_FIRST_COLUMNS = (
     *("study_date", "patient_id", "issuer", "patient_name", "accession", "description", "study_uid"),
     *("outcome", "verdict", "score", "reason"),
     *(f"{side}_{name}" for side in ("left", "right") for name in _OF_A_SIDE),
     *("operating_point", "threshold", "bundle", "sent_to"),
 )
-_NUMBERS = ("score", "_mm", "_hu", "threshold")
+"""All that 0.3.0 wrote. They keep their places."""
+COLUMNS = (*_FIRST_COLUMNS, *(f"{side}_{name}" for side in ("left", "right") for name in _DETAILS))
+_NUMBERS = ("score", "_share", "_mm", "_hu", "threshold")
 
 
 def bare_row(found: StudyMatch, outcome: BackfillOutcome, reason: str) -> CsvRow:
@@ -56,12 +59,24 @@ def study_row(
         row |= {"operating_point": analysis.operating_point, "threshold": _number(analysis.threshold, 3)}
         for side in analysis.sides:
             row |= {f"{side.side}_{name}": cell for name, cell in zip(_OF_A_SIDE, _cells(side), strict=True)}
+            row |= {f"{side.side}_{name}": cell for name, cell in zip(_DETAILS, _details(side), strict=True)}
     return row
 
 
 def _cells(side: SideRow) -> tuple[str, ...]:
     mean_hu = ((side.measurement or {}).get("density") or {}).get("mean_hu")
     return side.verdict, _number(side.score, 3), _number(side.long_axis_mm, 1), _number(mean_hu, 0), side.reason or ""
+
+
+def _details(side: SideRow) -> tuple[str, ...]:
+    return (
+        _number(side.at_least_mm, 0),
+        _number((side.measurement or {}).get("craniocaudal_mm"), 1),
+        _number((side.second or {}).get("long_axis_mm"), 1),
+        str(side.thickening),
+        _number(side.seen_share, 2),
+        side.orientation_conflict or "",
+    )
 
 
 def _number(value: float | None, digits: int) -> str:
@@ -72,8 +87,9 @@ def refuse_to_overwrite(path: Path) -> None:
     """Raise :class:`MmgaError` unless ``path`` is new, empty, or a backfill's CSV with its columns unchanged."""
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.readline(4096).removeprefix(codecs.BOM_UTF8).strip() != ",".join(COLUMNS).encode():
-                raise MmgaError(f"{path} exists and is no backfill's CSV, so it is left as it is: name another")
+            heading = file.readline(4096).removeprefix(codecs.BOM_UTF8).strip()
+        if heading not in (",".join(columns).encode() for columns in (COLUMNS, _FIRST_COLUMNS)):
+            raise MmgaError(f"{path} exists and is no backfill's CSV, so it is left as it is: name another")
     elif not path.absolute().parent.is_dir():
         raise MmgaError(f"cannot write {path}: its folder does not exist")
 

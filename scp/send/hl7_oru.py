@@ -68,10 +68,9 @@ def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destinat
         for study in sr.get("PredecessorDocumentsSequence") or ()
     ]
     content = CodedContent.of(sr)
-    sides = [
-        "not_assessed" if side in content.uncertain_sides else variant.citation[side] for side in ("left", "right")
-    ]
-    observations = _observations(order, [variant.verdict, *sides], [correction, *variant.sentences], replaces=earlier)
+    sides = variant.citation | dict.fromkeys(content.uncertain_sides, "not_assessed")
+    verdicts = variant.verdict, sides["left"], sides["right"]
+    observations = _observations(order, verdicts, [correction, *variant.sentences], replaces=earlier)
     observations += _details(content)
     return _compose(order, observations, control_id(sr.SOPInstanceUID), sender=sender, to=to, issued_at=issued_at)
 

@@ -18,6 +18,15 @@ _PAGE = 1000
 _PATIENT = ("patient_name", "patient_id", "accession")
 _STUDY = ("id", "study_uid", *_PATIENT, "study_date", "sender", "scanner", "backfill", "state")
 _SIDE = ("verdict", "score", "long_axis_mm")
+_SIDE_DETAILS = (
+    "at_least_mm",
+    "craniocaudal_mm",
+    "second_lesion_mm",
+    "thickening",
+    "seen_share",
+    "orientation_conflict",
+)
+"""They come last, so that the columns of 0.3.0 keep their places."""
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
@@ -34,7 +43,9 @@ def _header(*names: str) -> str:
 
 def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
     """Yield the CSV text for every study that matches the search, whatever its page and limit."""
-    yield _header(*_STUDY, "arrived", "verdict", "score", *(f"{side}_{key}" for side in Side for key in _SIDE), "read")
+    sides = (f"{side}_{key}" for side in Side for key in _SIDE)
+    details = (f"{side}_{key}" for side in Side for key in _SIDE_DETAILS)
+    yield _header(*_STUDY, "arrived", "verdict", "score", *sides, "read", *details)
     after = None
     while True:
         with ledger.begin() as tx:
@@ -47,8 +58,9 @@ def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
 
 def _study_cells(study: StudySummary) -> list[object]:
     sides = (getattr(study.sides.get(side), key, None) for side in Side for key in _SIDE)
+    details = (getattr(study.sides.get(side), key, None) for side in Side for key in _SIDE_DETAILS)
     about = (getattr(study, key) for key in _STUDY)
-    return [*about, timestamp(study.arrived_at), study.verdict, study.score, *sides, study.read]
+    return [*about, timestamp(study.arrived_at), study.verdict, study.score, *sides, study.read, *details]
 
 
 def labels_csv(ledger: Ledger) -> Iterator[str]:

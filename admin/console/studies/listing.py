@@ -52,6 +52,13 @@ class SideSummary:
     verdict: str
     score: float | None
     long_axis_mm: float | None
+    at_least_mm: float | None
+    craniocaudal_mm: float | None
+    second_lesion_mm: float | None
+    """The long axis of a second lesion on this side."""
+    thickening: bool
+    seen_share: float | None
+    orientation_conflict: str | None
 
 
 @dataclass(frozen=True)
@@ -167,10 +174,21 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
     """Return a list entry for each study, with its sides and whether its readers agree with today's verdicts."""
     numbers = [study.id for study in studies if study.verdict not in (None, "skipped")]
     sides: dict[int, dict[str, SideSummary]] = defaultdict(dict)
-    query = select(StudyRow.id, SideRow.side, SideRow.verdict, SideRow.score, SideRow.long_axis_mm)
+    columns = (
+        SideRow.verdict,
+        SideRow.score,
+        SideRow.long_axis_mm,
+        SideRow.at_least_mm,
+        SideRow.measurement["craniocaudal_mm"].as_float().label("craniocaudal_mm"),
+        SideRow.second["long_axis_mm"].as_float().label("second_lesion_mm"),
+        SideRow.thickening,
+        SideRow.seen_share,
+        SideRow.orientation_conflict,
+    )
+    query = select(StudyRow.id, SideRow.side, *columns)
     query = query.join(SideRow, SideRow.analysis_id == latest_analysis_id()).where(StudyRow.id.in_(numbers))
-    for number, side, verdict, score, long_axis_mm in sorted(tx.execute(query), key=lambda row: row.side):
-        sides[number][side] = SideSummary(verdict, score, long_axis_mm)
+    for row in sorted(tx.execute(query), key=lambda row: row.side):
+        sides[row.id][row.side] = SideSummary(**{column.name: getattr(row, column.name) for column in columns})
     reads: dict[int, Literal["agreed", "disagreed"]] = {}
     for read in tx.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers))):
         verdict = sides[read.study_id][read.side].verdict

@@ -15,8 +15,9 @@ from support.results import boxes
 
 STUDY_KEYS = ["study_uid", "verdict", "reason", "score", "operating_point", "threshold", "files", "sides", "folder"]
 SIDE_KEYS = ["verdict", "score", "reason", "series_uid", "sop_instance_uid", "box", "long_axis_mm", "mean_hu"]
-SIDE_KEYS += ["deviation_hu", "fat_share", "short_axis_mm", "volume_ml", "unmeasured", "contrast", "suggestion"]
-SIDE_KEYS += ["gland_ml", "second_opinions"]
+SIDE_KEYS += ["deviation_hu", "fat_share", "short_axis_mm", "craniocaudal_mm", "at_least_mm", "volume_ml"]
+SIDE_KEYS += ["thickening", "unmeasured", "contrast", "suggestion"]
+SIDE_KEYS += ["gland_ml", "second_opinions", "seen_share", "orientation_conflict", "second_lesion"]
 
 
 def copy_of(phantom_folder, folder, *, count=None, **attributes):
@@ -38,7 +39,7 @@ def test_json_has_the_documented_keys_and_a_box_on_the_nodule(mmga, phantom_fold
     assert (study["verdict"], left["verdict"], right["verdict"]) == ("flagged", "flagged", "not_flagged")
     assert (study["operating_point"], study["threshold"]) == ("A", Bundle.open().manifest.thresholds.A)
     assert right["score"] < study["threshold"] <= left["score"] == study["score"]
-    assert {right[key] for key in SIDE_KEYS[4:-2]} | {study["reason"]} == {None}
+    assert {right[key] for key in SIDE_KEYS[4:-5]} | {study["reason"]} == {None}
     assert (-30 < left["mean_hu"] < 40, 2 < right["gland_ml"] < left["gland_ml"]) == (True, True)
     assert left["long_axis_mm"] == pytest.approx(25, abs=8)
 

@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 from mmga.admin.analyze.summary import as_lines, as_record
-from support.findings import flagged, measured, study_findings
+from support.findings import flagged, measured, study_findings, with_lesion
 
 
 def test_only_a_box_in_a_multi_frame_instance_names_a_frame(tmp_path):
@@ -14,6 +14,21 @@ def test_only_a_box_in_a_multi_frame_instance_names_a_frame(tmp_path):
 
     assert sides["left"] == sides["right"] | {"frame": 7}
     assert "frame" not in sides["right"]
+
+
+def test_a_second_lesion_leaves_the_sides_fields_to_the_main_one(tmp_path):
+    second = measured(flagged(tmp_path, x_mm=70)).lesion
+    cut = {"long_axis_mm": None, "at_least_mm": 62.0, "unmeasured": "the lesion is cut off"}
+    left = with_lesion(flagged(tmp_path), second=second, **cut)
+    findings = study_findings(tmp_path, replace(left, seen_share=0.614, orientation_conflict="it looks mirrored"))
+
+    record = json.loads(json.dumps(as_record(findings)))["sides"]["left"]
+
+    assert {key: record[key] for key in cut} == cut
+    assert (record["seen_share"], record["orientation_conflict"]) == (0.61, "it looks mirrored")
+    assert (record["second_lesion"]["long_axis_mm"], record["second_lesion"]["box"][0]) == (24.3, record["box"][0] + 30)
+    assert "at least 62 mm" in as_lines(findings)[1]
+    assert as_lines(findings)[2].startswith("  Side uncertain (left by the header), second lesion: 24 x 18 mm")
 
 
 def test_a_measured_lesion_gives_all_its_numbers(tmp_path):
