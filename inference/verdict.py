@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mmga.inference.data.findings import Evidence, Side, SideFinding, Verdict, decide
+from mmga.inference.data.geometry import Point
 from mmga.inference.data.study import Stack
 from mmga.inference.method import MethodResult
 from mmga.inference.scoring.ensemble import DOUBTFUL
@@ -70,4 +71,12 @@ def _evidence(detections: SideDetections, score: float, *, clearable: bool) -> E
         clearable=clearable,
         z_mm=tuple(detections.z_mm.round(1).tolist()),
         confidence=tuple(tuple(confidences) for confidences in by_detector),
+        gland_centre_mm=_gland_centre_mm(detections),
     )
+
+
+def _gland_centre_mm(detections: SideDetections) -> Point:
+    boxes = detections.either
+    x, y = boxes.fused(slice(None)).centre
+    z = np.average(detections.z_mm, weights=boxes.confidence.sum(axis=1) ** 2 + 1e-9)
+    return round(x, 1), round(y, 1), round(float(z), 1)

@@ -132,6 +132,8 @@ class Evidence:
     z_mm: tuple[float, ...]
     confidence: tuple[tuple[float, ...], ...]
     """For each detector, its confidence in a lesion at each of those heights."""
+    gland_centre_mm: Point | None = None
+    """Where the detectors place the gland. None in an analysis by 0.3.0."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ class OutlinedSlice:
         mask[self.window] = self.part
         return mask
 
+    @property
+    def runs(self) -> tuple[tuple[int, int, int], ...]:
+        """The mask as runs along its rows: each a row, its first column, and the column after its last."""
+        rows, columns = np.nonzero(np.diff(self.mask, axis=1, prepend=False, append=False))
+        return tuple(zip(rows[::2].tolist(), columns[::2].tolist(), columns[1::2].tolist(), strict=True))
+
 
 @dataclass(frozen=True)
 class Density:

@@ -294,6 +294,7 @@ class SideRow(Row):
     report_sentence: Mapped[str | None]
     at_least_mm: Mapped[float | None]
     thickening: Mapped[bool] = mapped_column(default=False)
+    outline: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     second: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
 
 

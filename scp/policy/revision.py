@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Self
 
 from mmga.inference.data.findings import BoxedSlice, Lesion, Measured, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.data.study import Kernel
 
 MOVED_MM = 10
@@ -30,6 +31,21 @@ class SliceReference:
 
 
 @dataclass(frozen=True)
+class StoredOutline:
+    """A lesion's pixels on one slice."""
+
+    sop_instance_uid: str
+    frame: int | None
+    runs: tuple[tuple[int, int, int], ...]
+    """Each a row, its first column, and the column after its last."""
+
+    @classmethod
+    def of(cls, outlined: OutlinedSlice) -> Self:
+        image = outlined.slice.image
+        return cls(image.sop_instance_uid, image.frame, outlined.runs)
+
+
+@dataclass(frozen=True)
 class StoredLesion(Measured):
     """A lesion without its pixels."""
 
@@ -41,6 +57,7 @@ class StoredLesion(Measured):
     slices: tuple[SliceReference, ...] = ()
     """The key slice among its neighbours, from the head down."""
     second: "StoredLesion | None" = None
+    outline: tuple[StoredOutline, ...] = ()
 
     @classmethod
     def of(cls, lesion: Lesion) -> Self:
@@ -53,6 +70,7 @@ class StoredLesion(Measured):
             centre_mm=tuple(map(float, lesion.centre_mm)),
             long_axis_mm=lesion.long_axis_mm,
             slices=tuple(map(SliceReference.of, run)),
+            outline=tuple(map(StoredOutline.of, lesion.outline)),
             second=cls.of(lesion.second) if lesion.second else None,
             **{each.name: getattr(lesion, each.name) for each in fields(Measured)},
         )

@@ -13,6 +13,7 @@ from mmga.admin.console.access.auth_middleware import cookie_name
 from mmga.admin.console.app import build_app
 from mmga.admin.console.web.dependencies import open_site
 from mmga.scp.ledger.console_tables import Role
+from mmga.scp.ledger.search_keys import SearchKeyRow, key_rows
 from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
@@ -66,6 +67,8 @@ def fill(site, count, *, apart_s=864):
             made = [_rows(n, tx.now - (last - n) * apart_s, site.points.bundle.hash) for n in numbers]
             for table, rows in zip(_TABLES, zip(*made, strict=True), strict=True):
                 tx.execute(insert(table.__table__), [row for some in rows for row in some])
+            names = [(row["id"], row["patient_name"], row["patient_id"], row["accession"]) for (row,), *_ in made]
+            tx.execute(insert(SearchKeyRow), [row for each in names for row in key_rows(*each)])
 
 
 def _rows(n, at, bundle_hash):

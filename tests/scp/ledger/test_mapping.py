@@ -100,6 +100,8 @@ def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tm
             assert [*upgraded.execute(f"SELECT {query} ORDER BY id")] == [
                 *native.execute(f"SELECT {query} ORDER BY id")
             ]
+        keys = "SELECT study_id, key FROM search_keys ORDER BY study_id, key"
+        assert [*upgraded.execute(keys)] == [*native.execute(keys)] != []
         assert "no axial stack" in json.dumps([*upgraded.execute("SELECT reason FROM analyses")])
         plan = str(
             [*upgraded.execute("EXPLAIN QUERY PLAN SELECT * FROM studies ORDER BY flagged DESC, first_arrival_at DESC")]
