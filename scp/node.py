@@ -21,8 +21,10 @@ from mmga.scp.ledger.database import refuse_if_behind
 from mmga.scp.ledger.node_state import SILENT, record_start
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.net.storage_commitment import CommitmentResult
+from mmga.scp.operations.clock_repair import ClockRepair
+from mmga.scp.operations.refusal_alert import RefusalAlert
 from mmga.scp.receive.listener import Listener
-from mmga.scp.receive.store_handler import AssociationClosed, ReceiveEvent
+from mmga.scp.receive.store_handler import AssociationClosed, InstanceStored, ReceiveEvent, WriteFailed
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.analyser import PipelineAnalyser
 from mmga.scp.workers.job import AnalyserFactory
@@ -70,6 +72,8 @@ class Node:
             with ledger.begin() as tx:
                 refuse_if_behind(tx, folder)
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
+            self._clock_repair = ClockRepair(ledger, settings.timing)
+            self._refusal_alert = RefusalAlert(ledger)
             self._ingest = Ingest(settings, ledger)
             self._outbox = stack.enter_context(closing(Outbox(settings, ledger, wake=self.wake)))
             listener = Listener(settings, full_series=self._ingest.full_series, post=self._post)
@@ -97,9 +101,11 @@ class Node:
         return self._scheduler.is_busy or self._outbox.is_busy or bool(self._ingest.events)
 
     def _post(self, event: ReceiveEvent) -> None:
+        if isinstance(event, InstanceStored | WriteFailed):
+            self._refusal_alert.note(event)
         if isinstance(event, CommitmentResult):
             self._outbox.commitments.append(event)
-        else:
+        elif not isinstance(event, WriteFailed):
             self._ingest.events.append(event)
         if isinstance(event, AssociationClosed | CommitmentResult):
             self.wake.set()
@@ -118,6 +124,7 @@ class Node:
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
         now = self._ledger.clock()
+        self._clock_repair.step()
         self._collect()
         held_uids = {arrival.instance.header.study_uid for arrival in self._ingest.unindexed}
         for number in study_state.due(self._ledger, StudyState.ANALYSED):
@@ -128,6 +135,7 @@ class Node:
         self._scheduler.start(held_uids=held_uids)
         self._outbox.start()
         self._post_alerts()
+        self._refusal_alert.post()
         has_more = purge_due(self._settings, self._ledger) or self._ingest.imports.has_more
         return 0 if has_more else self._idle_s(now)
 

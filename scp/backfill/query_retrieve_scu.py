@@ -6,7 +6,7 @@ from functools import cached_property
 from io import BytesIO
 from typing import Any, Literal
 
-from pydicom import DataElement, Dataset, config
+from pydicom import DataElement, Dataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import build_role, evt
@@ -20,7 +20,7 @@ from mmga.inference.dicom.syntaxes import CT_IMAGE, SOP_CLASSES, TRANSFER_SYNTAX
 from mmga.inference.dicom.tags import Tags
 from mmga.scp.backfill.archive import FindResponse, Level, Match, Retrieval
 from mmga.scp.net import association, tls
-from mmga.scp.net.ae import DISCARDED_SOP_CLASSES, application_entity
+from mmga.scp.net.ae import application_entity
 from mmga.scp.net.association import require_established
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import PeerError
@@ -33,6 +33,20 @@ GET = "1.2.840.10008.5.1.4.1.2.2.3"
 _MODELS = {"auto": (FIND, MOVE, GET), "move": (FIND, MOVE), "get": (FIND, GET)}
 """By ``backfill.retrieve``."""
 _PLAIN = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
+_BESIDE_CT = (
+    uid.SecondaryCaptureImageStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.ComprehensiveSRStorage,
+    uid.EnhancedSRStorage,
+    uid.BasicTextSRStorage,
+    uid.XRayRadiationDoseSRStorage,
+    uid.KeyObjectSelectionDocumentStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+    uid.SegmentationStorage,
+    uid.EncapsulatedPDFStorage,
+    uid.RawDataStorage,
+)
+"""What a CT series may also hold. A C-GET can only take the classes that it names."""
 _CANCELLED = 0xFE00
 _DESTINATION_UNKNOWN = 0xA801
 _SOME_FAILED_OR_WARNED = 0xB000
@@ -138,7 +152,7 @@ class DimseArchive:
         choice = self._settings.backfill.retrieve
         for model in _MODELS[choice]:
             ae.add_requested_context(model, _PLAIN)
-        stored = () if choice == "move" else (*SOP_CLASSES, *DISCARDED_SOP_CLASSES)
+        stored = () if choice == "move" else (*SOP_CLASSES, *_BESIDE_CT)
         for sop_class in stored:  # For CT a context to each syntax, so that the archive can send what it holds.
             for syntax in TRANSFER_SYNTAXES if sop_class in SOP_CLASSES else [_PLAIN]:
                 ae.add_requested_context(sop_class, syntax)

@@ -36,6 +36,11 @@ def busy(tx: Transaction, uids: Collection[str]) -> dict[str, str | None]:
     return dict.fromkeys(tx.scalars(due)) | {row[0]: row[1] for row in pending}
 
 
+def live_and_unfinished(tx: Transaction) -> set[str]:
+    """The UIDs of the live studies that the node has yet to analyse or report."""
+    return set(tx.scalars(select(StudyRow.uid).where(StudyRow.state.in_(PENDING_STATES), ~StudyRow.backfill)))
+
+
 def is_seen_whole(tx: Transaction, claim: BackfillClaimRow, *, in_series: Collection[str]) -> bool:
     """Whether these series showed both glands whole. An earlier backfill's do not count: its images are gone."""
     analyses = [latest_analysis(tx, study) for study in backfill_claims.studies_of(tx, claim.uid)]

@@ -69,6 +69,8 @@ class BackfillScheduler:
         self._rate_limit = RateLimit(self._settings.backfill)
         self._queue: deque[StudyMatch] = deque()
         self._in_flight: list[StudyRetrieval] = []
+        self._live: list[StudyMatch] = []
+        """Listed studies that came by the live route. Each gets its row when the node has finished it."""
         self._failed_before: set[str] = set()
         self._summary = BackfillSummary()
         self._write: Callable[[csv_report.CsvRow], None] = lambda row: None
@@ -102,7 +104,21 @@ class BackfillScheduler:
             else:
                 self._sleep(_POLL_S)
                 idle += 1
+        while self._write_finished_live():
+            is_running = DataFolder(self._settings.node.data_dir).is_locked()
+            unfinished = f"listed studies that came live, and that the node has not finished: {len(self._live)}"
+            self._pause(unfinished if is_running else "the node has stopped")
         return self._summary
+
+    def _write_finished_live(self) -> bool:
+        """Returns whether any are left."""
+        with self._reader.begin() as tx:
+            unfinished = results.live_and_unfinished(tx)
+            for found in self._live:
+                if found.uid not in unfinished:
+                    self._write_rows(results.rows(tx, found, self._context.destinations))
+        self._live = [found for found in self._live if found.uid in unfinished]
+        return bool(self._live)
 
     def _fill_queue(self, listed: Sequence[StudyMatch]) -> None:
         """What is settled gets its row. What was cut short comes first, and what failed before comes last."""
@@ -116,7 +132,9 @@ class BackfillScheduler:
                 is_finished = state is BackfillClaimState.DONE and not any(
                     results.unsent(held, self._context.destinations)
                 )
-                if backfill_claims.is_taken_live(held) or (is_finished and not results.busy(tx, [found.uid])):
+                if backfill_claims.is_taken_live(held):
+                    self._live.append(found)
+                elif is_finished and not results.busy(tx, [found.uid]):
                     self._write_rows(results.rows(tx, found, self._context.destinations))
                 elif state in OPEN:
                     cut_short.append(found)
@@ -126,6 +144,7 @@ class BackfillScheduler:
                     self._queue.append(found)
         self._queue = deque([*cut_short, *self._queue, *failed])
         self._failed_before = {found.uid for found in failed}
+        self._write_finished_live()
 
     def _advance(self) -> bool:
         """Move on each study that the node is done with."""
@@ -149,6 +168,9 @@ class BackfillScheduler:
 
     def _complete(self, tx: Transaction, retrieval: StudyRetrieval) -> None:
         self._in_flight.remove(retrieval)
+        if retrieval.found.uid in results.live_and_unfinished(tx):
+            self._live.append(retrieval.found)
+            return
         rows = results.rows(tx, retrieval.found, self._context.destinations)
         self._write_rows(rows)
         if rows[0]["outcome"] == "analysed":
@@ -186,7 +208,7 @@ class BackfillScheduler:
         try:
             retrieval.fetch()
         except PeerUnreachableError as error:
-            self._rate_limit.note_unreachable(self._clock())
+            self._rate_limit.note_unreachable(self._clock(), at_least_s=error.retry_after_s)
             self._archive_error = f"{self._context.source.name} is out of reach: {error}"
         else:
             self._rate_limit.note_answer()

@@ -6,7 +6,7 @@ All that a later run needs is in the study's claim, so a kill costs at most the 
 import enum
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mmga.common.errors import MmgaError
 from mmga.conf.destinations import Destination, DimseDestination
@@ -171,6 +171,9 @@ class StudyRetrieval:
         context = self._context
         fetch = self._last
         since_s = time.time() - fetch.ended_at
+        if since_s < 0:  # The clock was put back.
+            self._last = replace(fetch, ended_at=time.time())
+            return False
         try:
             if DataFolder(context.settings.node.data_dir).unindexed_for_s() >= since_s:
                 return False

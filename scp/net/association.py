@@ -17,7 +17,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from pydicom.uid import UID
-from pynetdicom import AE, _config, evt
+from pynetdicom import AE, _config, build_context, evt, presentation
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
@@ -26,8 +26,9 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from mmga.common import logs
 from mmga.conf.destinations import DimseDestination
+from mmga.scp.net.ae import is_storage_class
 from mmga.scp.net.dimse import DimseSession, PresentationContext, Receiver
-from mmga.scp.net.errors import PeerError, PeerUnreachableError
+from mmga.scp.net.errors import FailureCause, PeerError, PeerUnreachableError
 
 MAX_PDU_BYTES = 1 << 20
 _PDU_HEADER = struct.Struct(">BxI")
@@ -93,6 +94,8 @@ class _Negotiated(NamedTuple):
     called: str
     contexts: Mapping[int, PresentationContext]
     acceptance: bytes
+    refused: list[dict[str, object]]
+    """The contexts that were not accepted, for the log."""
 
 
 def _essentials(request: bytes) -> bytes:
@@ -184,6 +187,9 @@ class _Handler(RequestHandler):
         if isinstance(receiver, Rejection):
             self.request.sendall(receiver.encode())
             return
+        if negotiated.refused:
+            address = self.client_address[0]
+            logs.warning("contexts refused", sender=negotiated.calling, address=address, contexts=negotiated.refused)
         released = False
         try:
             self.request.sendall(negotiated.acceptance)
@@ -224,8 +230,24 @@ class _Handler(RequestHandler):
             self.request.send(pdu.encode())
 
 
+def _other_storage(
+    proposed: Iterable[presentation.PresentationContext], served: Iterable[presentation.PresentationContext]
+) -> list[presentation.PresentationContext]:
+    """A context for each proposed storage class that is not served, with its syntaxes in the sender's order."""
+    known = {context.abstract_syntax for context in served}
+    syntaxes: dict[str, list[str | UID]] = {}
+    for context in proposed:
+        sop_class = context.abstract_syntax
+        if sop_class and sop_class not in known and is_storage_class(sop_class):
+            syntaxes.setdefault(sop_class, []).extend(context.transfer_syntax)
+    return [build_context(sop_class, offered) for sop_class, offered in syntaxes.items()]
+
+
 class Server(ThreadedAssociationServer):
-    """A storage SCP for ``ae``'s supported contexts. It is bound at once, and answers from ``serve_forever`` on."""
+    """An SCP for ``ae``'s supported contexts, and for every other storage class in any transfer syntax.
+
+    It is bound at once, and answers from ``serve_forever`` on.
+    """
 
     daemon_threads = True
     request_queue_size = 128
@@ -246,10 +268,12 @@ class Server(ThreadedAssociationServer):
         if not request.protocol_version & 1:
             return None
         assoc = Association(self.ae, "acceptor")  # It is never started, and has no socket.
-        assoc.requestor.primitive = request.to_primitive()
+        primitive = request.to_primitive()
+        assoc.requestor.primitive = primitive
+        proposed = primitive.presentation_context_definition_list
         ours = assoc.acceptor
         ours.maximum_length = MAX_PDU_BYTES
-        ours.supported_contexts = self.contexts
+        ours.supported_contexts = [*self.contexts, *_other_storage(proposed, self.contexts)]
         ours.implementation_class_uid = self.ae.implementation_class_uid
         ours.implementation_version_name = self.ae.implementation_version_name
         assoc.acse.negotiate_association()
@@ -258,7 +282,13 @@ class Server(ThreadedAssociationServer):
             for accepted in assoc.accepted_contexts
         }
         acceptance = A_ASSOCIATE_AC(ours.primitive).encode()
-        return _Negotiated(request.calling_ae_title, request.called_ae_title, contexts, acceptance)
+        reasons = {rejected.context_id: rejected.status for rejected in assoc.rejected_contexts}
+        refused: list[dict[str, object]] = [
+            {"sop_class": each.abstract_syntax, "syntaxes": each.transfer_syntax, "reason": reasons[each.context_id]}
+            for each in proposed
+            if each.context_id in reasons
+        ]
+        return _Negotiated(request.calling_ae_title, request.called_ae_title, contexts, acceptance, refused)
 
     def get_request(self) -> tuple[socket.socket, tuple[str, int]]:
         """Leaves the TLS handshake to the connection's thread, where a silent client holds up no other."""
@@ -293,7 +323,11 @@ def cut(connections: set[socket.socket]) -> None:
 
 
 class _Dimse(DIMSEServiceProvider):
-    """Keeps the association's own thread away from messages, where it could take a response from a waiting sender."""
+    """Keeps the association's own thread away from messages, where it could take a response from a waiting sender.
+
+    pynetdicom pauses that thread for each request, but it still counts as paused for a moment after it has gone on.
+    If it is held up just then, it takes the response, and drops it as an "unexpected service message".
+    """
 
     def get_msg(self, block: bool = False) -> Any:
         return super().get_msg(block) if block else (None, None)
@@ -356,14 +390,15 @@ def require_established(assoc: Association, peer: DimseDestination, needed: Iter
     """
     reason = why_rejected(assoc)
     if reason:
-        raise PeerUnreachableError(f"it rejected the association: {reason}")
+        raise PeerUnreachableError(f"it rejected the association: {reason}", FailureCause.REFUSED)
     if assoc.rejected_contexts and not assoc.accepted_contexts:
-        raise PeerError(refusal_of(needed))
+        raise refusal_of(needed)
     if not assoc.is_established:
         kind = "TLS association" if peer.tls else "association"
         raise PeerUnreachableError(f"no {kind} with {peer.host} port {peer.port}")
 
 
-def refusal_of(sop_classes: Iterable[str]) -> str:
-    """The message for a peer that does not accept these SOP Class UIDs."""
-    return f"it refuses {' and '.join(UID(sop_class).name for sop_class in sop_classes)}"
+def refusal_of(sop_classes: Iterable[str]) -> PeerError:
+    """The error for a peer that does not accept these SOP Class UIDs."""
+    names = " and ".join(UID(sop_class).name for sop_class in sop_classes)
+    return PeerError(f"it refuses {names}", FailureCause.CLASS_NOT_ACCEPTED)

@@ -13,7 +13,7 @@ from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, is_silent
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow, StudyState
-from mmga.scp.operations.status import ALERTS, EXPIRED, silent_senders
+from mmga.scp.operations.problems import ALERTS, EXPIRED, silent_senders
 from mmga.scp.workflow import report_routing, study_state
 from mmga.scp.workflow.finalise_report import queue_delivery
 
@@ -28,8 +28,9 @@ def resend(
 ) -> int:
     """Queue the named study's current report for every destination that takes it. The objects keep their UIDs.
 
-    With no study named, queue each report that was given up, for the destinations that lack it. Returns how many
-    deliveries were queued. Raises :class:`MmgaError` in silent mode, or if the study has no report that can be sent.
+    With no study named, queue each report that was given up, for the destinations that lack it. A delivery that cannot
+    be queued again stays given up. Returns how many were queued. Raises :class:`MmgaError` in silent mode, if the
+    study has no report that can be sent, or if no destination takes any of the reports.
     """
     actor = actor or local_user()
     is_named = study_uid is not None or study_id is not None
@@ -37,20 +38,29 @@ def resend(
     with open_transaction(settings, clock=clock, writing=True) as tx:
         if settings.node.silent or is_silent(tx, settings):
             raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
+        expired = () if is_named else tx.scalars(EXPIRED).all()
         if is_named:
             reports = _current_reports(tx, study_uid, study_id, settings)
         else:
-            expired = tx.scalars(EXPIRED).all()
             count += _requeue_retractions(tx, expired, settings, actor=actor)
             reports = list(dict.fromkeys(delivery.report for delivery in expired if not delivery.retracts))
         for report in reports:
             served = {old.destination for old in report.deliveries if old.state is DeliveryState.DELIVERED}
+            served -= {old.destination for old in report.deliveries if old.state is DeliveryState.EXPIRED}
             wanted = [
                 destination
                 for destination in settings.effective_destinations
                 if (is_named or destination.name not in served) and report_routing.takes(destination, report)
             ]
             count += _requeue(tx, report, wanted, actor=actor)
+    if expired and not count:
+        names = ", ".join(sorted({delivery.destination for delivery in expired}))
+        raise MmgaError(
+            f"nothing was queued: the config no longer has {names}, or no longer sends these reports there. "
+            "Put that back and resend, or acknowledge to drop them"
+        )
+    if is_named and not count:
+        raise MmgaError(f"nothing was queued: no destination takes the report of study {study_id or study_uid!r}")
     return count
 
 
@@ -95,9 +105,6 @@ def _current_reports(
 
 def _requeue(tx: Transaction, report: ReportRow, destinations: list[Destination], *, actor: str) -> int:
     pending = {old.destination: old for old in report.deliveries if old.state is DeliveryState.PENDING}
-    for old in report.deliveries:
-        if old.state is DeliveryState.EXPIRED:
-            old.state = DeliveryState.CANCELLED
     names = []
     for destination in destinations:
         if destination.name in pending:
@@ -105,8 +112,12 @@ def _requeue(tx: Transaction, report: ReportRow, destinations: list[Destination]
             names.append(destination.name)
         elif queue_delivery(tx, report, destination):
             names.append(destination.name)
-    tx.record("resend", report.study, f"report {report.id} to {', '.join(names) or 'no destination'}", actor=actor)
-    study_state.settle(tx, report.study)
+    for old in report.deliveries:
+        if old.state is DeliveryState.EXPIRED and old.destination in names and not old.retracts:
+            old.state = DeliveryState.CANCELLED
+    if names:
+        tx.record("resend", report.study, f"report {report.id} to {', '.join(names)}", actor=actor)
+        study_state.settle(tx, report.study)
     return len(names)
 
 

@@ -10,7 +10,7 @@ from mmga.common.errors import MmgaError
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
 from mmga.scp.net import association, tls
-from mmga.scp.net.ae import DISCARDED_SOP_CLASSES, VERIFICATION, application_entity
+from mmga.scp.net.ae import VERIFICATION, application_entity
 from mmga.scp.net.dimse import COMMITMENT
 from mmga.scp.receive.store_handler import AssociationClosed, AssociationInfo, ReceiveEvent, StoreHandler
 from mmga.scp.storage.data_dir import DataFolder
@@ -39,7 +39,7 @@ class Listener:
         self._admitting = threading.Lock()
         node = settings.node
         ae = application_entity(settings)
-        for sop_class in (VERIFICATION, *SOP_CLASSES, *DISCARDED_SOP_CLASSES):
+        for sop_class in (VERIFICATION, *SOP_CLASSES):
             ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
         if settings.asks_commitment:
             syntaxes = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]

@@ -43,7 +43,14 @@ class AssociationClosed:
     """It was released, and nothing in it was refused."""
 
 
-ReceiveEvent = InstanceStored | AssociationClosed | CommitmentResult
+@dataclass(frozen=True)
+class WriteFailed:
+    """An instance was refused, because it could not be put on the disk."""
+
+    reason: str
+
+
+ReceiveEvent = InstanceStored | AssociationClosed | WriteFailed | CommitmentResult
 
 
 class _CommitmentBuffer(NamedTuple):
@@ -169,6 +176,7 @@ class StoreHandler:
             self._refuse(StoreResponse(DimseStatus.CANNOT_UNDERSTAND, str(error)))
         except OSError as error:
             self._refuse(StoreResponse(DimseStatus.OUT_OF_RESOURCES, logs.describe(error)))
+            self._post(WriteFailed(logs.describe(error)))
 
     def _refuse(self, response: StoreResponse) -> None:
         self._discard()

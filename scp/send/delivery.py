@@ -8,16 +8,16 @@ from typing import Protocol
 
 from pydicom import Dataset, dcmread
 from pydicom.uid import Comprehensive3DSRStorage
-from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from mmga.common import logs
+from mmga.scp.net.association import refusal_of
 from mmga.scp.net.dimse import DimseStatus
-from mmga.scp.net.errors import PeerError
+from mmga.scp.net.errors import FailureCause, PeerError
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.policy.report_variant import ReportVariant
 from mmga.sr_writer.comprehensive_sr import as_comprehensive
 
-_DUPLICATE = 0x0111
+DUPLICATE = 0x0111
 """The peer has this instance already, as after a try whose answer was lost (PS3.7 Annex C)."""
 
 
@@ -69,33 +69,36 @@ class Transport(Protocol):
         """Break off what is under way."""
 
 
-def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int]) -> None:
-    """Offer all that is lacking, so that one refused object keeps back no other. ``store`` gives a DICOM status.
+def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int | None]) -> None:
+    """Offer all that is lacking, so that one refused object keeps back no other.
 
-    A 3D SR that is refused is offered again as a Comprehensive SR. Raises :class:`PeerError` for the first refusal.
+    ``store`` gives the code of its failure, or None if the object was stored. A 3D SR that is refused is offered again
+    as a Comprehensive SR. Raises :class:`PeerError` for the first refusal.
     """
     errors = []
     for path in attempt.lacking:
         result = dcmread(path)
         is_3d_sr = result.SOPClassUID == Comprehensive3DSRStorage
-        status = store(result)
+        failure = store(result)
         plain_uid = None
-        if status == DimseStatus.CLASS_NOT_SUPPORTED and is_3d_sr:
+        if failure == DimseStatus.CLASS_NOT_SUPPORTED and is_3d_sr:
             plain = as_comprehensive(result)
             plain_uid = str(plain.SOPInstanceUID)
-            status = store(plain)
-        if status == _DUPLICATE or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
+            failure = store(plain)
+        if failure is None or failure == DUPLICATE:
             attempt.stored.append(path.name)
             if is_3d_sr:
                 attempt.plain_uid = plain_uid
-        elif status == DimseStatus.CLASS_NOT_SUPPORTED:
-            errors.append(f"it refuses {result.SOPClassUID.name}")
+        elif failure == DimseStatus.CLASS_NOT_SUPPORTED:
+            errors.append(refusal_of([result.SOPClassUID]))
         else:
-            errors.append(f"it answered with status 0x{status:04X}")
+            is_full = failure & 0xFF00 == DimseStatus.OUT_OF_RESOURCES
+            cause = FailureCause.FULL if is_full else FailureCause.REFUSED
+            errors.append(PeerError(f"it answered with status 0x{failure:04X}", cause))
     if errors:
-        raise PeerError(errors[0])
+        raise errors[0]
 
 
 def explain(error: BaseException) -> str:
     """Why an attempt failed, in words that name no patient."""
-    return str(error) if isinstance(error, PeerError) else logs.describe(error)
+    return error.cause.describe(str(error)) if isinstance(error, PeerError) else logs.describe(error)

@@ -1,11 +1,18 @@
 """Reports as files in a folder."""
 
+import errno
 import shutil
+import stat
+from pathlib import Path
 
-from mmga.common.files import make_folder, write_then_rename
+from mmga.common import logs
+from mmga.common.files import make_folder, sync, write_then_rename
 from mmga.conf.destinations import FolderDestination
+from mmga.scp.net.errors import FailureCause, PeerError
 from mmga.scp.send.delivery import DeliveryAttempt
 from mmga.scp.storage.data_dir import nearest_writable
+
+_EXECUTE = stat.S_IXUSR | stat.S_IXGRP
 
 
 class FolderWriter:
@@ -15,14 +22,29 @@ class FolderWriter:
         self._root = destination.path
 
     def deliver(self, attempt: DeliveryAttempt) -> None:
-        """Copy the files that are lacking. A file gets its ``.dcm`` name only when it is whole."""
-        folder = self._root / attempt.label
+        """Copy the files that are lacking. A file gets its ``.dcm`` name only when it is whole.
+
+        Other users get no access. The group gets what the destination's own folder gives it.
+        """
         paths = attempt.lacking
-        make_folder(folder)
-        for path in paths:
-            with write_then_rename(folder / path.name, durable=True) as temporary:
-                shutil.copyfile(path, temporary)
-                attempt.mark_sending()
+        try:
+            make_folder(self._root.parent)
+            _make(self._root, stat.S_IRWXU)
+            mode = stat.S_IRWXU | (self._root.stat().st_mode & stat.S_IRWXG)
+            folder = self._root
+            for name in attempt.label.parts:
+                folder /= name
+                _make(folder, mode)
+            for path in paths:
+                with write_then_rename(folder / path.name, durable=True) as temporary:
+                    temporary.unlink(missing_ok=True)  # What a crash left would keep its mode.
+                    temporary.touch(mode & ~_EXECUTE)
+                    shutil.copyfile(path, temporary)
+                    attempt.mark_sending()
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            cause = FailureCause.FULL if is_full else FailureCause.NOT_WRITABLE
+            raise PeerError(logs.describe(error), cause) from None
         attempt.stored += [path.name for path in paths]
 
     def probe(self) -> str:
@@ -31,3 +53,9 @@ class FolderWriter:
 
     def close(self) -> None:
         pass
+
+
+def _make(folder: Path, mode: int) -> None:
+    if not folder.is_dir():
+        folder.mkdir(mode, exist_ok=True)
+        sync(folder.parent)

@@ -12,6 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian as Explicit
 from pydicom.uid import ImplicitVRLittleEndian as Implicit
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from mmga.conf.destinations import DimseDestination
 from mmga.conf.settings import Settings
@@ -19,7 +20,7 @@ from mmga.scp.net import association, storage_commitment, tls
 from mmga.scp.net.ae import VERIFICATION, application_entity
 from mmga.scp.net.association import refusal_of, require_established
 from mmga.scp.net.dimse import COMMITMENT, DimseStatus
-from mmga.scp.net.errors import PeerError
+from mmga.scp.net.errors import FailureCause, PeerError
 from mmga.scp.send.delivery import DeliveryAttempt, store_each
 from mmga.sr_writer.sop_classes import SOP_CLASS
 
@@ -41,14 +42,14 @@ class StoreScu:
         classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in attempt.paths}
         with self._associate({classes[path] for path in attempt.lacking}) as assoc:
 
-            def store(result: Dataset) -> int:
+            def store(result: Dataset) -> int | None:
                 if result.SOPClassUID not in _accepted(assoc):
                     return DimseStatus.CLASS_NOT_SUPPORTED
                 attempt.mark_sending()
                 status = assoc.send_c_store(result).get("Status") if assoc.is_established else None
                 if status is None:
-                    raise PeerError(_NO_ANSWER)
-                return int(status)
+                    raise PeerError(_NO_ANSWER, FailureCause.NO_ANSWER)
+                return None if code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING) else int(status)
 
             store_each(attempt, store)
             if attempt.transaction_uid:
@@ -74,7 +75,7 @@ class StoreScu:
                 notes += ", and offers storage commitment"
             refused = [sop_class for sop_class in needed if sop_class not in accepted]
             if refused:
-                raise PeerError(refusal_of(refused))
+                raise refusal_of(refused)
             if assoc.send_c_echo().get("Status") != DimseStatus.SUCCESS:
                 raise PeerError("it does not answer C-ECHO")
         return f"{peer.ae_title} answers C-ECHO, and takes {', '.join(peer.objects)}{notes}"
@@ -112,13 +113,15 @@ def _ask_commitment(assoc: Association, request: Dataset, attempt: DeliveryAttem
         return DimseStatus.SUCCESS, None
 
     if COMMITMENT not in _accepted(assoc):
-        raise PeerError(refusal_of([COMMITMENT]))
+        raise PeerError(str(refusal_of([COMMITMENT])), FailureCause.NOT_COMMITTED)
     if not assoc.is_established:
-        raise PeerError(_NO_ANSWER)
+        raise PeerError(_NO_ANSWER, FailureCause.NO_ANSWER)
     assoc.bind(evt.EVT_N_EVENT_REPORT, take_commitment)
     status = assoc.send_n_action(request, 1, COMMITMENT, storage_commitment.INSTANCE)[0].get("Status")
+    if status is None:
+        raise PeerError(_NO_ANSWER, FailureCause.NO_ANSWER)
     if status != DimseStatus.SUCCESS:
-        raise PeerError(_NO_ANSWER if status is None else f"it refused to commit, with status 0x{status:04X}")
+        raise PeerError(f"it refused to commit, with status 0x{status:04X}", FailureCause.NOT_COMMITTED)
     attempt.answered.wait(LINGER_S)
     for thread in answering:  # pynetdicom responds from a thread of its own, which a release must not overtake.
         thread.join(LINGER_S)

@@ -12,7 +12,10 @@ from mmga.conf.settings import Settings
 from mmga.scp.net.dicomweb_client import never_connected, open_client
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import PeerError
-from mmga.scp.send.delivery import DeliveryAttempt, store_each
+from mmga.scp.send.delivery import DUPLICATE, DeliveryAttempt, store_each
+
+_AZURE_DUPLICATE = 45070
+"""Its neighbour 45071 means that an earlier try left the instance half made."""
 
 
 class StowRsClient:
@@ -25,16 +28,16 @@ class StowRsClient:
     def deliver(self, attempt: DeliveryAttempt) -> None:
         with open_client(self._destination, self._timing) as client:
 
-            def store(result: Dataset) -> int:
+            def store(result: Dataset) -> int | None:
                 sent_before = attempt.may_have_been_sent
                 attempt.mark_sending()
                 try:
-                    return _status(client.store_instances([result]), result.SOPInstanceUID)
+                    return _failure(client.store_instances([result]), result.SOPInstanceUID)
                 except requests.HTTPError as error:
                     if error.response is None or error.response.status_code != HTTPStatus.CONFLICT:
                         raise
                     with suppress(Exception):  # The body may be anything.
-                        return _status(Dataset.from_json(error.response.json()), result.SOPInstanceUID)
+                        return _failure(Dataset.from_json(error.response.json()), result.SOPInstanceUID)
                     raise
                 except requests.ConnectionError as error:
                     if never_connected(error):
@@ -59,10 +62,14 @@ class StowRsClient:
         pass
 
 
-def _status(answer: Dataset, sop_uid: str) -> int:
-    """Only an answer that names the instance counts: a proxy's login page also comes with 200."""
+def _failure(answer: Dataset, sop_uid: str) -> int | None:
+    """The Failure Reason, which is a failure even where C-STORE has the same code for a warning. None if it is stored.
+
+    Only an answer that names the instance counts: a proxy's login page also comes with 200.
+    """
     for failed in answer.get("FailedSOPSequence") or ():
-        return int(failed.get("FailureReason") or DimseStatus.PROCESSING_FAILURE)
+        reason = int(failed.get("FailureReason") or DimseStatus.PROCESSING_FAILURE)
+        return DUPLICATE if reason == _AZURE_DUPLICATE else reason
     if all(item.get("ReferencedSOPInstanceUID") != sop_uid for item in answer.get("ReferencedSOPSequence") or ()):
         raise PeerError("its answer does not list the object as stored")
-    return DimseStatus.SUCCESS
+    return None

@@ -26,7 +26,7 @@ from mmga.conf.values import AETitle
 from mmga.inference.dicom.syntaxes import SOP_CLASSES, TRANSFER_SYNTAXES
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import SeriesRow
-from mmga.scp.net.ae import DISCARDED_SOP_CLASSES
+from mmga.scp.net.ae import is_storage_class
 from mmga.scp.net.dimse import DimseStatus, PresentationContext, StoreResponse
 from mmga.scp.receive.store_handler import (
     AssociationClosed,
@@ -113,9 +113,9 @@ class ImportSession:
             return StoreResult(DimseStatus.CANNOT_UNDERSTAND, str(error))
         context = PresentationContext(meta.sop_class_uid, meta.transfer_syntax_uid)
         sop_uid = meta.sop_instance_uid
-        if context.sop_class_uid not in (*SOP_CLASSES, *DISCARDED_SOP_CLASSES):
+        if not is_storage_class(context.sop_class_uid):
             response = StoreResponse(DimseStatus.CLASS_NOT_SUPPORTED, "the SOP class is not accepted")
-        elif context.transfer_syntax_uid not in TRANSFER_SYNTAXES:
+        elif context.sop_class_uid in SOP_CLASSES and context.transfer_syntax_uid not in TRANSFER_SYNTAXES:
             self._damaged = True
             response = StoreResponse(DimseStatus.SYNTAX_NOT_SUPPORTED, "the transfer syntax is not accepted")
         else:

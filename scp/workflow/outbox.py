@@ -8,16 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from pydicom.uid import generate_uid
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from mmga.common import logs
 from mmga.common.background_thread import BackgroundThread
 from mmga.conf.destinations import DicomwebDestination, DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.delivery_health import AWAITING_COMMITMENT
 from mmga.scp.ledger.node_state import IS_BACKFILL
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportState
 from mmga.scp.net import storage_commitment
+from mmga.scp.net.errors import FailureCause, PeerUnreachableError
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.policy import timing
 from mmga.scp.send.delivery import DeliveryAttempt, explain
@@ -26,8 +28,9 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import backfill_claims, hl7_retraction, report_routing, study_state
 
 _PENDING = select(DeliveryRow).filter_by(state=DeliveryState.PENDING)
-_UNCONFIRMED = "it has not answered storage commitment: it must know the node's address, and be among [[senders]]"
-_IS_URGENT = ~IS_BACKFILL & DeliveryRow.error.is_distinct_from(_UNCONFIRMED)
+_UNCONFIRMED = FailureCause.NOT_COMMITTED.describe("it has not answered storage commitment")
+_ONLY_UNCOMMITTED = (AWAITING_COMMITMENT, _UNCONFIRMED)
+_IS_URGENT = ~IS_BACKFILL & func.coalesce(DeliveryRow.error, "").not_in(_ONLY_UNCOMMITTED)
 """Asking again for commitment takes seconds for each report, which the PACS already shows."""
 
 
@@ -37,6 +40,14 @@ class _InFlight:
     study_id: int
     attempt: DeliveryAttempt
     future: Future[None]
+
+
+@dataclass(frozen=True)
+class _Pause:
+    """One that a destination asked for. It is over, too, if the clock is put back to before its start."""
+
+    starts_at: float
+    ends_at: float
 
 
 class Outbox:
@@ -56,6 +67,7 @@ class Outbox:
         }
         self._threads = {name: BackgroundThread(wake) for name in self._transports}
         self._in_flight: dict[str, _InFlight] = {}
+        self._paused: dict[str, _Pause] = {}
         self.commitments: deque[CommitmentResult] = deque()
         """The listener's threads append to it. One that a crash loses is asked for again."""
         cause = "silent mode was turned on" if settings.node.silent else "the destination is no longer in the config"
@@ -76,6 +88,9 @@ class Outbox:
                 if in_flight:
                     if tx.get_one(DeliveryRow, in_flight.delivery_id).state is not DeliveryState.PENDING:
                         in_flight.attempt.cancelled.set()
+                    continue
+                pause = self._paused.get(name)
+                if pause and pause.starts_at <= tx.now < pause.ends_at:
                     continue
                 delivery = _next_due(tx, name)
                 if delivery:
@@ -150,6 +165,7 @@ class Outbox:
             delivery.sends -= 1
         delivery.stored = list(attempt.stored)
         delivery.plain_uid = attempt.plain_uid
+        was_asked_before = delivery.error in _ONLY_UNCOMMITTED
         delivery.error = explain(error) if error else None
         count = f"{len(attempt.paths) - len(attempt.lacking)} of {len(attempt.paths)} objects"
         if not (attempt.lacking or attempt.transaction_uid):
@@ -161,8 +177,16 @@ class Outbox:
         if delivery.state is DeliveryState.PENDING and error:
             self._retry(tx, delivery)
         elif delivery.state is DeliveryState.PENDING:
-            delivery.error = _UNCONFIRMED
+            delivery.error = _UNCONFIRMED if was_asked_before else AWAITING_COMMITMENT
             self._put_off(tx, delivery, self._settings.timing.commitment_wait_s)
+        if isinstance(error, PeerUnreachableError) and error.retry_after_s:
+            self._pause(tx, delivery.destination, error.retry_after_s)
+
+    def _pause(self, tx: Transaction, destination: str, seconds: float) -> None:
+        ends_at = tx.now + seconds
+        self._paused[destination] = _Pause(tx.now, ends_at)
+        for delivery in tx.scalars(_PENDING.filter_by(destination=destination).where(DeliveryRow.due_at < ends_at)):
+            delivery.due_at = ends_at
 
     def _take_commitment(self, tx: Transaction, commitment: CommitmentResult) -> None:
         """What was not committed is stored again."""
@@ -182,7 +206,8 @@ class Outbox:
                 _set_delivered(tx, delivery, f"{len(files)} of {len(files)} objects, committed")
             elif delivery.state is DeliveryState.PENDING:
                 reasons = "".join(f", reason 0x{reason:04X}" for reason in commitment.reasons[:3])
-                delivery.error = f"it committed to {len(delivery.stored)} of {len(files)} objects{reasons}"
+                detail = f"it committed to {len(delivery.stored)} of {len(files)} objects{reasons}"
+                delivery.error = FailureCause.NOT_COMMITTED.describe(detail)
                 self._retry(tx, delivery)
 
     def _retry(self, tx: Transaction, delivery: DeliveryRow) -> None:

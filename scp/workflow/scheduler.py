@@ -39,7 +39,7 @@ class Scheduler:
         """Give each free worker a study that is due. Those of ``held_uids`` wait until their images are indexed."""
         free = self._pool.free
         now = self._ledger.clock()
-        self._put_off = {number: until for number, until in self._put_off.items() if until > now}
+        self._put_off = {number: until for number, until in self._put_off.items() if now < until <= now + RETRY_S}
         if not free:
             return
         taken = {context.study_id for context in self._running.values()} | set(self._put_off)

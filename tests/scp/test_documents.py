@@ -3,8 +3,8 @@
 import re
 
 from pydicom.uid import AllTransferSyntaxes, CTImageStorage, ImplicitVRLittleEndian
-from pynetdicom import AE, AllStoragePresentationContexts, build_context
-from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, Verification
+from pynetdicom import AE, AllStoragePresentationContexts, NonPatientObjectPresentationContexts, build_context
+from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, StorageCommitmentPushModel, Verification
 
 from mmga.conf.settings import DEFAULT_FILE, load_settings
 from mmga.scp.net.association import associate
@@ -33,11 +33,14 @@ def accepted(port, proposals):
 
 
 def test_the_node_accepts_just_what_the_statement_says(rig):
-    classes = stated("Accepted and served") + stated("Accepted and discarded")
+    classes = stated("Accepted and served")
     syntaxes, port = stated("Accepted transfer syntaxes"), rig.node.port
-    known = [context.abstract_syntax for context in AllStoragePresentationContexts]
-    known += [Verification, PatientRootQueryRetrieveInformationModelFind]
-    assert {pair[0] for pair in accepted(port, [(each, ImplicitVRLittleEndian) for each in known])} == set(classes)
+    storage = {
+        context.abstract_syntax for context in AllStoragePresentationContexts + NonPatientObjectPresentationContexts
+    }
+    known = [*storage, Verification, PatientRootQueryRetrieveInformationModelFind, StorageCommitmentPushModel]
+    taken = {pair[0] for pair in accepted(port, [(each, ImplicitVRLittleEndian) for each in known])}
+    assert taken == storage | set(classes)
     assert {pair[1] for pair in accepted(port, [(CTImageStorage, each) for each in AllTransferSyntaxes])} == {*syntaxes}
     pairs = [(sop_class, syntax) for sop_class in classes for syntax in syntaxes]
     assert accepted(port, pairs) == pairs

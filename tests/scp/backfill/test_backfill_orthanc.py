@@ -195,6 +195,18 @@ def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_pat
         assert 9.9 < tx.scalar(select(EventRow.at).filter_by(action="marked as backfill")) - came_at < 11.1
 
 
+def test_the_totals_wait_for_listed_studies_that_are_queued_live(archive, idle_rig, tmp_path):
+    rig = idle_rig.start(destinations=[dimse(archive) | {"verdicts": ["not_flagged"]}])
+    assert rig.store(old_scan(22, StudyDate="20200101", left=20)) == [0] * 8
+    rig.node._ingest.step()
+    watcher = mock.Mock()
+    selection = Selection(date(2020, 1, 1), date(2020, 1, 1))
+    csv = tmp_path / "a.csv"
+    summary = run_backfill(rig.settings, selection, csv=csv, watcher=watcher, clock=rig.clock, sleep=rig.advance)
+    assert (summary.outcomes, summary.flagged, read_rows(csv)[22]["verdict"]) == ({"live": 1}, 1, "flagged")
+    watcher.waiting.assert_any_call("listed studies that came live, and that the node has not finished: 1")
+
+
 @pytest.mark.parametrize(("source", "is_the_cause"), [(dimse, False), (dimse, True), (dicomweb, False)])
 def test_an_archive_that_dies_under_a_retrieval_is_waited_for(tmp_path, monkeypatch, source, is_the_cause):
     """It dies at an image of the first study: once, or whenever it is asked for that one."""

@@ -7,12 +7,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, _config, build_context, build_role, evt
 from pynetdicom.acse import ACSE
 from pynetdicom.pdu_primitives import AsynchronousOperationsWindowNegotiation, UserIdentityNegotiation
 
 from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
+from mmga.scp.backfill.query_retrieve_scu import FIND
 from mmga.scp.net.association import MAX_PDU_BYTES, Server, _Dimse, why_rejected
 from mmga.scp.net.dimse import COMMITMENT
 from mmga.scp.receive.listener import Listener
@@ -67,7 +68,7 @@ def test_a_request_gets_the_very_answer_that_pynetdicom_alone_gives(listener):
     window = AsynchronousOperationsWindowNegotiation()
     window.maximum_number_operations_invoked = 4
     plain = [ImplicitVRLittleEndian, ExplicitVRLittleEndian]
-    contexts = [(CTImageStorage, plain), (MRImageStorage, plain), (CTImageStorage, "1.2.3"), (COMMITMENT, plain)]
+    contexts = [(CTImageStorage, plain), (FIND, plain), (CTImageStorage, "1.2.3"), (COMMITMENT, plain)]
     extras = [build_role(COMMITMENT, scp_role=True), identity, window]
     server = stock.start_server((LOOPBACK, 0), block=False, contexts=listener._server.contexts)
     try:

@@ -86,6 +86,38 @@ def test_the_nodes_own_results_are_accepted_and_ignored(rig, pacs):
     assert (len(pacs.stored), len(rig.images()), rig.status().studies) == (2, 8, {"reported": 1})
 
 
+def test_whatever_else_a_study_holds_keeps_back_no_ct(rig, pacs, tmp_path):
+    others = (
+        uid.ColorSoftcopyPresentationStateStorage,
+        uid.SpatialRegistrationStorage,
+        uid.PositronEmissionTomographyImageStorage,
+        "1.3.12.2.1107.5.9.1",  # A vendor's.
+        "1.2.840.10008.5.1.4.1.1.999",  # Of a later edition.
+    )
+    images = [scan(series=number, SOPClassUID=sop_class)[0] for number, sop_class in enumerate(others, 2)]
+    assert rig.store(images, classes=others) == [0] * len(others)
+    with association(rig.node.port, classes=others, syntaxes=[uid.MPEG4HP41, "1.2.840.113619.5.2"]) as assoc:
+        assert len(assoc.accepted_contexts) == 2 * len(others)
+    assert rig.images() == []
+    storescu(saved(images[:3], tmp_path / "first"), saved(scan(left=20), tmp_path / "ct"), port=rig.node.port)
+    rig.advance(0)
+    rig.advance(1)
+    assert ("Possible left" in text_of(*pacs.reports), len(rig.images())) == (True, 8)
+
+
+def test_what_is_refused_in_negotiation_is_logged_each_time(rig, caplog):
+    worklist = "1.2.840.10008.5.1.4.31"
+    for _ in range(2):
+        with association(rig.node.port, classes=[uid.CTImageStorage, worklist], syntaxes=[uid.MPEG4HP41]) as assoc:
+            assert assoc.accepted_contexts == []
+    first, second = (record.fields for record in caplog.records if record.msg == "contexts refused")
+    assert (first, first["sender"]) == (second, "CT")
+    assert [(each["sop_class"], each["syntaxes"], each["reason"]) for each in first["contexts"]] == [
+        (uid.CTImageStorage, [uid.MPEG4HP41], "Transfer Syntax(es) Not Supported"),
+        (worklist, [uid.MPEG4HP41], "Abstract Syntax Not Supported"),
+    ]
+
+
 def test_the_called_title_and_the_allow_list_are_checked(idle_rig):
     senders = [{"ae_title": "CT", "host": "127.0.0.0/24"}, {"ae_title": "FAR", "host": "127.0.1.1"}]
     port = idle_rig.start(senders=senders).node.port

@@ -37,7 +37,7 @@ def test_orthanc_with_a_password(idle_rig, tmp_path):
         rig = idle_rig.start(destinations=[web | {"password": "secret-2"}])
         rig.send(scan(), then_s=1)
         rig.advance(3600)
-        assert rig.status().problems[0].endswith("(it answered with HTTP status 401)")
+        assert rig.status().problems[0].count("it answered with HTTP status 401)")
         rig.start(destinations=[web | {"password": "secret-1"}]).advance(300)
     assert rig.status().deliveries == {"dicomweb": {"delivered": 1}}
 
@@ -59,7 +59,8 @@ def test_a_certificate_must_be_trusted_and_name_the_server(idle_rig, tmp_path, n
     assert ("certificate must be trusted" in untrusted.detail, trusted.ok) == (True, named == LOOPBACK)
 
 
-def test_only_what_the_answer_lists_as_stored_counts(idle_rig):
+@pytest.mark.parametrize("duplicate", [0x0111, 45070])
+def test_only_what_the_answer_lists_as_stored_or_as_a_duplicate_counts(idle_rig, duplicate):
     def listing(tag, uid, **more):
         return json.dumps({tag: {"vr": "SQ", "Value": [{"00081155": {"vr": "UI", "Value": [uid]}, **more}]}})
 
@@ -99,6 +100,9 @@ def test_only_what_the_answer_lists_as_stored_counts(idle_rig):
         for answers["sc"], cause in (
             (failure(202, 0xA700), "status 0xA700"),
             (failure(409, 0x0122), "refuses Secondary Capture"),
+            (failure(409, 45071), "status 0xB00F"),
+            (failure(202, 0xB000), "status 0xB000"),
+            (failure(409, 0x0107), "status 0x0107"),
             (lambda uid: (200, "{}"), "does not list"),
             (lambda uid: (200, "<html>secret"), "not DICOMweb"),
             (lambda uid: (302, ""), "redirects"),
@@ -107,7 +111,7 @@ def test_only_what_the_answer_lists_as_stored_counts(idle_rig):
             rig.advance(300)
             assert cause in rig.status().problems[0]
         release.set()
-        answers["sc"] = success
+        answers["sc"] = failure(409, duplicate)
         rig.advance(300)
         server.shutdown()
     assert (offered.count("sr"), tokens) == (1, {"Bearer secret"})

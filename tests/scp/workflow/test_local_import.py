@@ -52,7 +52,7 @@ def test_the_limits_and_refusals_are_those_of_c_store(idle_rig):
         assert batch.store(BytesIO(b"no DICOM")).status == 0xC000
         odd = [{"SOPClassUID": SecondaryCaptureImageStorage}, {"SOPClassUID": MRImageStorage}, {"matrix": 800}]
         images = [scan(**each)[0] for each in (*odd, {"SeriesInstanceUID": ""})]
-        assert store(batch, images + scan()[:4]) == [0, 0x0122, 0xC001, 0xC000, 0, 0, 0, 0xC001]
+        assert store(batch, images + scan()[:4]) == [0, 0, 0xC001, 0xC000, 0, 0, 0, 0xC001]
     rig.advance(0)
     with local_import(rig.settings, sender="WEB", origin="test") as batch:
         assert store(batch, scan()[4:5]) == [0xC001]

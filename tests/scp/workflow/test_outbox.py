@@ -149,7 +149,7 @@ def test_after_seven_days_the_failure_shows_and_can_be_resent(rig, pacs):
     pacs.start()
     rig.advance(3 * DAY_S)
     assert (pacs.stored, rig.images()) == ([], [])
-    assert "given up: 1 (no association with 127.0.0.1" in rig.status().problems[0]
+    assert "given up: 1 (no answer: no association with 127.0.0.1" in rig.status().problems[0]
     assert resend(rig.settings, clock=rig.clock) == 1
     rig.advance(0)
     assert len(pacs.reports) == 1

@@ -1,0 +1,62 @@
+"""Mend the times that were stored while the clock was ahead, so that nothing waits for that date to come again.
+
+Times that only record history, such as the audit trail's, stay as they were written.
+"""
+
+import math
+
+from sqlalchemy import update
+
+from mmga.conf.schema import Timing
+from mmga.scp.ledger.console_tables import CredentialRow
+from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.tables import BackfillClaimRow, DeliveryRow, SenderRow, StudyRow
+from mmga.scp.net.errors import LONGEST_RETRY_AFTER_S
+from mmga.scp.policy.timing import RETRY_S
+
+_STARTS_OF_WAITS = (
+    StudyRow.quiet_since,
+    StudyRow.owed_since,
+    StudyRow.settled_at,
+    DeliveryRow.owed_since,
+    BackfillClaimRow.updated_at,
+    SenderRow.last_arrival_at,
+)
+
+
+class ClockRepair:
+    """Looks at the ledger on its first step, and whenever the clock has gone back since the last."""
+
+    def __init__(self, ledger: Ledger, timing: Timing) -> None:
+        self._ledger = ledger
+        self._timing = timing
+        self._last_seen_at = math.inf
+
+    def step(self) -> None:
+        """Call before the work that is due. If the ledger fails, that is logged and the next step tries again."""
+        now = self._ledger.clock()
+        if now >= self._last_seen_at:
+            self._last_seen_at = now
+            return
+        with self._ledger.begin_logging_errors("repair times") as tx:
+            count = _pull_back(tx, self._timing)
+            if count:
+                tx.record("clock went back", None, f"stored times that lay in the future, and were reset: {count}")
+            tx.commit()
+            self._last_seen_at = now
+
+
+def _pull_back(tx: Transaction, timing: Timing) -> int:
+    """Start each wait again from now. Returns how many values were changed."""
+    study_wait_s = max(timing.wait_s, timing.quiet_s, RETRY_S)
+    delivery_wait_s = max(timing.commitment_wait_s, LONGEST_RETRY_AFTER_S)
+    lifetime_s = CredentialRow.expires_at - CredentialRow.created_at
+    updates = [
+        *(update(start.class_).where(start > tx.now).values({start: tx.now}) for start in _STARTS_OF_WAITS),
+        update(StudyRow).where(StudyRow.due_at > tx.now + study_wait_s).values(due_at=tx.now + study_wait_s),
+        update(DeliveryRow).where(DeliveryRow.due_at > tx.now + delivery_wait_s).values(due_at=tx.now),
+        update(CredentialRow)
+        .where(CredentialRow.created_at > tx.now)
+        .values(created_at=tx.now, expires_at=tx.now + lifetime_s),
+    ]
+    return sum(tx.connection().execute(each).rowcount for each in updates)
