@@ -20,7 +20,8 @@ from mmga.inference.method import Method, MethodResult
 from mmga.inference.networks import Networks
 from mmga.inference.paper.method import PaperMethod
 from mmga.inference.scoring.ensemble import Ensemble
-from mmga.inference.series_selection import choose
+from mmga.inference.series_selection import SeriesSelection
+from mmga.inference.stacks.source_images import on_source_images
 from mmga.inference.steps.detectors import best_boxes
 from mmga.inference.verdict import judge
 from mmga.weights.manifest import Bundle
@@ -62,11 +63,12 @@ class Pipeline:
     def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
         """Give the study's findings. Each side comes from the stack that shows it best, with its lesion measured."""
         algorithm = Algorithm.of(self.bundle, operating_point)
-        best, notes = choose(study, partial(self.examine, threshold=algorithm.threshold))
+        selection = SeriesSelection(study, partial(self.examine, threshold=algorithm.threshold))
+        best = selection.best
+        notes = selection.notes
         if not best:
-            return replace(_without_abdomen(study, algorithm), series=notes)
-        left = _with_cause(self.measured(best[Side.LEFT], Side.LEFT), study)
-        right = _with_cause(self.measured(best[Side.RIGHT], Side.RIGHT), study)
+            return replace(_without_abdomen(study, algorithm, selection.causes), series=notes)
+        left, right = (selection.with_cause(on_source_images(self.measured(best[side], side))) for side in Side)
         assumptions = [text for examination in best.values() for text in examination.stack.assumptions]
         distinct = tuple(dict.fromkeys(assumptions))
         return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=distinct, series=notes)
@@ -113,19 +115,13 @@ class Pipeline:
         best_boxes(blank, self.networks.detectors, self._runtime)
 
 
-def _with_cause(finding: SideFinding, study: Study) -> SideFinding:
-    """Images that could not be placed in a stack may be why a gland was not seen."""
-    if finding.reason and study.unreadable:
-        return replace(finding, reason=f"{finding.reason}, and {study.unreadable[0]}")
-    return finding
-
-
-def _without_abdomen(study: Study, algorithm: Algorithm) -> StudyFindings:
-    """Skipped, unless images that might have shown the glands could not be read."""
-    if study.unreadable:
-        return StudyFindings.unassessed(study, algorithm, reason=study.unreadable[0])
-    if study.stacks:
-        reason = f"the scan is of another body part: {study.stacks[0].other_body_part}"
+def _without_abdomen(study: Study, algorithm: Algorithm, causes: list[str]) -> StudyFindings:
+    """Skipped, unless images that might have shown the glands could not be used."""
+    if causes:
+        return StudyFindings.unassessed(study, algorithm, reason=causes[0])
+    stacks = study.stacks + study.reformats
+    if stacks:
+        reason = f"the scan is of another body part: {stacks[0].other_body_part}"
     else:
         reason = f"there is no axial CT stack, only {', '.join(study.declined) or 'other objects'}"
     return StudyFindings.unassessed(study, algorithm, reason=reason, skipped=True)

@@ -1,10 +1,24 @@
 """Which of a study's stacks each side is taken from, and why."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
 
-from mmga.inference.data.findings import SeriesNote, Side, SideFinding
-from mmga.inference.data.study import Stack, Study
+import numpy as np
+from numpy.typing import NDArray
+
+from mmga.inference.coverage.checks import NOT_IN_SCAN
+from mmga.inference.data.findings import SeriesNote, Side, SideFinding, Verdict
+from mmga.inference.data.study import ContrastTags, Stack, Study
+from mmga.inference.data.volume import Volume
+from mmga.inference.dicom.tags import quoted
+from mmga.inference.stacks.blocks import join, joinable
+from mmga.inference.stacks.reformats import ReformatError, reslice
+from mmga.inference.stacks.values import why_not_hu
+from mmga.inference.steps.slices_of_interest import SlicesOfInterest
+
+_SINGLE_IMAGE = "has a single image, as when all its images share one SOP Instance UID"
+_SAME_GROUND_MM = 10
 
 
 class Examined(Protocol):
@@ -12,6 +26,12 @@ class Examined(Protocol):
 
     @property
     def stack(self) -> Stack: ...
+
+    @property
+    def volume(self) -> Volume: ...
+
+    @property
+    def slices(self) -> SlicesOfInterest: ...
 
     @property
     def sides(self) -> Mapping[Side, SideFinding]: ...
@@ -23,35 +43,148 @@ class Examined(Protocol):
 AnyExamined = TypeVar("AnyExamined", bound=Examined)
 
 
-def choose(
-    study: Study, examine: Callable[[Stack], AnyExamined]
-) -> tuple[dict[Side, AnyExamined], tuple[SeriesNote, ...]]:
-    """Take each side from the stack that shows it best: coverage first, then the softest kernel.
+class SeriesSelection(Generic[AnyExamined]):
+    """Takes each side from the stack that shows it best: coverage, then conventional before spectral, then the kernel.
 
-    Gives the chosen examination of each side, or of neither if no stack is of the abdomen, and a note on every stack.
-    ``examine`` is called on the softest stack first, and only until both glands were seen whole.
+    ``examine`` is called on the likeliest stack first, and only until both glands were seen whole. Axial stacks come
+    first, then angled blocks joined into one, then reformats.
     """
-    stacks = sorted(study.stacks, key=lambda stack: (stack.kernel, -len(stack.slices), stack.series_uid))
-    best: dict[Side, AnyExamined] = {}
-    notes = ["not analysed: a stack with as soft a kernel shows each gland whole"] * len(stacks)
-    for index, stack in enumerate(stacks):
-        examination = examine(stack)
-        if stack.other_body_part and not examination.surely_abdomen:  # Body parts in headers are often wrong.
-            notes[index] = f"not used: it is of another body part, {stack.other_body_part}"
-            continue
-        notes[index] = "not used: another stack shows the glands as well or better"
-        for side in Side:
-            if side not in best or examination.sides[side].view_quality > best[side].sides[side].view_quality:
-                best[side] = examination
-        if all(best[side].sides[side].seen_whole for side in Side):
-            break
 
-    series_notes = []
-    for stack, note in zip(stacks, notes, strict=True):
-        uses = [_use(side, chosen.sides[side]) for side, chosen in best.items() if chosen.stack is stack]
-        text = f"used for {', and for '.join(uses)}" if uses else note
-        series_notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text))
-    return best, tuple(series_notes)
+    def __init__(self, study: Study, examine: Callable[[Stack], AnyExamined]) -> None:
+        self.best: dict[Side, AnyExamined] = {}
+        """The chosen examination of each side, or of neither if no stack of the abdomen could be used."""
+        self.causes = list(study.unreadable)
+        """What is wrong with images that may have shown the glands."""
+        self._study = study
+        self._examine = examine
+        self._notes: dict[int, str] = {}
+        self._sources: dict[Side, list[Stack]] = {}
+        self._searched_mm: list[NDArray[np.float64]] = []
+        for rank in sorted({_spectral_rank(stack) for stack in study.stacks}):
+            stacks = sorted((stack for stack in study.stacks if _spectral_rank(stack) == rank), key=_order)
+            for stack in stacks:
+                self._try_axial(stack)
+            for blocks in joinable(stack for stack in stacks if not stack.flaw):
+                self._try_joined(blocks)
+        for reformat in sorted(study.reformats, key=_order):
+            self._try_reformat(reformat)
+
+    @property
+    def notes(self) -> tuple[SeriesNote, ...]:
+        """What became of every stack."""
+        notes = []
+        for stack in (*sorted(self._study.stacks, key=_order), *self._study.reformats):
+            sides = [side for side, sources in self._sources.items() if any(each is stack for each in sources)]
+            uses = [_use(side, self.best[side].sides[side]) for side in sides]
+            unused = self._notes.get(id(stack), "not analysed: a stack that ranks as high shows each gland whole")
+            text = f"used for {', and for '.join(uses)}" if uses else unused
+            notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text))
+        return tuple(notes)
+
+    def with_cause(self, finding: SideFinding) -> SideFinding:
+        """Add to a reason what is wrong with the images. A gland is not called absent from a scan that is damaged."""
+        if not (finding.reason and self.causes):
+            return finding
+        reason = finding.reason.replace(NOT_IN_SCAN, "the gland is not in the usable part of the scan")
+        return replace(finding, reason=f"{reason}, and {self.causes[0]}")
+
+    @property
+    def _is_done(self) -> bool:
+        return bool(self.best) and all(self.best[side].sides[side].seen_whole for side in Side)
+
+    def _try_axial(self, stack: Stack) -> None:
+        if self._is_done:
+            return
+        is_alone = len(self._study.stacks) == len(stack.slices) == 1
+        flaw = stack.flaw or (_SINGLE_IMAGE if is_alone else None)
+        if flaw:
+            self._reject(stack, flaw)
+        else:
+            self._weigh(self._examine(stack), [stack])
+
+    def _try_joined(self, blocks: list[Stack]) -> None:
+        """Where the blocks touch depends on where the glands lie, so a first look finds those."""
+        if self._is_done:
+            return
+        rough = join(blocks, at_mm=blocks[0].slices[0].plane.centre_mm[:2])
+        joined = rough and join(blocks, at_mm=self._examine(rough).slices.midpoint_mm)
+        if joined:
+            self._weigh(self._examine(joined), blocks)
+
+    def _try_reformat(self, reformat: Stack) -> None:
+        if self._is_done:
+            return
+        if (reformat.other_body_part and self._study.stacks) or self._was_searched(reformat):
+            self._notes[id(reformat)] = "not analysed: it is a reformat of what another stack shows"
+            return
+        if reformat.flaw:
+            self._reject(reformat, reformat.flaw)
+            return
+        try:
+            stack, flaw = reslice(reformat)
+        except ReformatError as error:
+            self._reject(reformat, str(error))
+            return
+        if flaw:
+            self._add_cause(reformat, flaw)
+        self._weigh(self._examine(stack), [reformat])
+
+    def _weigh(self, examination: AnyExamined, sources: list[Stack]) -> None:
+        stack = examination.stack
+        not_hu = why_not_hu(examination.volume)
+        if not_hu:
+            self._reject(sources[0], not_hu)
+            return
+        is_flagged = any(finding.verdict is Verdict.FLAGGED for finding in examination.sides.values())
+        if stack.other_body_part and not (examination.surely_abdomen or is_flagged):  # Headers are often wrong.
+            self._note(sources, f"not used: it is of another body part, {stack.other_body_part}")
+            return
+        self._note(sources, "not used: another stack shows the glands as well or better")
+        if self._study.reformats and not examination.volume.gaps():
+            self._searched_mm.append(_bounds_mm(stack))
+        for side in Side:
+            if side not in self.best or _quality(examination, side) > _quality(self.best[side], side):
+                self.best[side] = examination
+                self._sources[side] = sources
+
+    def _was_searched(self, reformat: Stack) -> bool:
+        """It lies within a stack that was examined, so it holds nothing new."""
+        low_mm, high_mm = _bounds_mm(reformat) + np.array([[_SAME_GROUND_MM], [-_SAME_GROUND_MM]])
+        return any((low <= low_mm).all() and (high_mm <= high).all() for low, high in self._searched_mm)
+
+    def _reject(self, stack: Stack, flaw: str) -> None:
+        self._note([stack], f"not used: it {flaw}")
+        self._add_cause(stack, flaw)
+
+    def _add_cause(self, stack: Stack, flaw: str) -> None:
+        if not stack.other_body_part:
+            self.causes.append(f"series {quoted(stack.series_uid)} {flaw}")
+
+    def _note(self, stacks: list[Stack], note: str) -> None:
+        self._notes |= dict.fromkeys(map(id, stacks), note)
+
+
+def _spectral_rank(stack: Stack) -> int:
+    """0 for a conventional series. The more its values were changed by computation, the higher."""
+    return max(stack.contrast - ContrastTags.ENHANCED, 0)
+
+
+def _order(stack: Stack) -> tuple[int, int, bool, int, str]:
+    return _spectral_rank(stack), stack.kernel, stack.derived, -len(stack.slices), stack.series_uid
+
+
+def _quality(examination: Examined, side: Side) -> tuple[int, ...]:
+    finding = examination.sides[side]
+    stack = examination.stack
+    is_assessed = finding.seen_whole or finding.verdict is not Verdict.NOT_ASSESSED
+    is_found = finding.evidence is not None
+    return finding.seen_whole, is_assessed, is_found, -_spectral_rank(stack), -stack.kernel, bool(stack.joined_at_mm)
+
+
+def _bounds_mm(stack: Stack) -> NDArray[np.float64]:
+    """(2, 3): the lowest and the highest x, y and z."""
+    corners_mm = np.concatenate([stack.slices[0].plane.corners_mm, stack.slices[-1].plane.corners_mm])
+    return np.array([corners_mm.min(axis=0), corners_mm.max(axis=0)])
 
 
 def _use(side: Side, finding: SideFinding) -> str:

@@ -17,7 +17,17 @@ from mmga.sr_writer.coronal_image import draw_coronal_panel
 from mmga.sr_writer.panel import BOX_MARGIN_MM, draw_box, draw_marks
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.source import locate
-from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU, View, blur_needed_mm, blurred
+from mmga.sr_writer.view import (
+    AXIAL,
+    CORONAL,
+    LEVEL_HU,
+    SAGITTAL,
+    WIDTH_HU,
+    View,
+    blur_needed_mm,
+    blurred,
+    orientation_of,
+)
 
 WHOLE_PX = 512
 WHOLE_AT = (MARGIN_PX, 44)
@@ -36,7 +46,8 @@ class KeyImage:
     page: Image.Image
     caption: str
     source: ImageRef | None = None
-    coronal: bool = False
+    orientation: tuple[str, str] = AXIAL
+    """Of its larger panel, as in Patient Orientation."""
 
 
 def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterator[KeyImage]:
@@ -67,11 +78,11 @@ def lesion_images(findings: StudyFindings, side: Side, lesion: Lesion) -> Iterat
         unlabelled = page.copy() if is_key else page
         caption = key_caption if is_key else _neighbour_caption(boxed, lesion)
         write(page, caption, _CAPTION_AT, size_px=18, colour=YELLOW if is_key else WHITE)
-        yield KeyImage(page, f"{caption} ({subject})", boxed.slice.image)
+        yield KeyImage(page, f"{caption} ({subject})", boxed.slice.image, orientation_of(key.plane))
         if is_key and lesion.coronal:
             unlabelled.paste(draw_coronal_panel(lesion.coronal, size_px=WHOLE_PX, blur_mm=blur_mm), WHOLE_AT)
             write(unlabelled, "Coronal view, beside the key image", _CAPTION_AT, size_px=18)
-            yield KeyImage(unlabelled, f"Coronal view ({subject})", key.image, coronal=True)
+            yield KeyImage(unlabelled, f"Coronal view ({subject})", key.image, orientation=CORONAL)
 
 
 def replacement_image(findings: StudyFindings, predecessor: PredecessorDocument) -> KeyImage:
@@ -127,16 +138,18 @@ def views_of(boxed: BoxedSlice, lesion: Lesion) -> list[tuple[View, tuple[int, i
     corners_mm = key_plane.to_patient([lesion.box_px[:2], lesion.box_px[2:]])
     twice_mm = INSET_PX / whole.px_per_mm / 2
     field_mm = max(min(_INSET_FIELD_MM, twice_mm), float(np.linalg.norm(corners_mm[1] - corners_mm[0])) + 15)
-    centre_mm = plane.to_patient(plane.to_pixels(corners_mm.mean(axis=0)[:2]))
+    middle_mm = corners_mm.mean(axis=0)
+    is_axial = orientation_of(plane) == AXIAL
+    centre_mm = plane.to_patient(plane.to_pixels(middle_mm[:2]) if is_axial else plane.nearest_pixels(middle_mm))
     return [(whole, WHOLE_AT), (View(plane, centre_mm, field_mm, INSET_PX), INSET_AT)]
 
 
 def draw_panel(view: View, grey: Image.Image, box_px: Box | None) -> Image.Image:
-    """Give the grey image of a view in colour, with the box, the letters R and L, and a scale bar."""
+    """Give the grey image of a view in colour, with the box, the letters for its sides, and a scale bar."""
     panel = grey.convert("RGB")
     if box_px:
         draw_box(panel, view.outline(box_px, margin_mm=BOX_MARGIN_MM))
-    draw_marks(panel, px_per_mm=view.px_per_mm)
+    draw_marks(panel, px_per_mm=view.px_per_mm, sagittal=orientation_of(view.plane) == SAGITTAL)
     return panel
 
 
@@ -145,6 +158,8 @@ def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None
     pen = ImageDraw.Draw(panel)
     axes = (measured.long_axis_px, measured.long_axis_mm), (measured.short_axis_px, measured.short_axis_mm)
     for line_px, length_mm in axes:
+        if line_px is None:
+            continue
         ends = view.from_source(line_px) - 0.5
         ends = ends[ends.sum(axis=1).argsort()]
         along = (ends[1] - ends[0]) / max(np.linalg.norm(ends[1] - ends[0]), 1e-6)
@@ -162,6 +177,12 @@ def draw_calipers(panel: Image.Image, view: View, measured: Measurement) -> None
 
 
 def _neighbour_caption(boxed: BoxedSlice, lesion: Lesion) -> str:
+    key_plane = lesion.key_slice.plane
+    orientation = orientation_of(key_plane)
+    if orientation != AXIAL:
+        away_mm = float(np.subtract(boxed.slice.plane.origin_mm, key_plane.origin_mm) @ key_plane.normal)
+        ways = ("left of", "right of") if orientation == SAGITTAL else ("behind", "in front of")
+        return f"{round(abs(away_mm), 1):g} mm {ways[0] if away_mm > 0 else ways[1]} the key image"
     xy_mm = lesion.centre_mm[:2]
     rise_mm = boxed.slice.plane.z_at(xy_mm) - lesion.key_slice.plane.z_at(xy_mm)
     return f"{round(abs(rise_mm), 1):g} mm {'above' if rise_mm > 0 else 'below'} the key image"

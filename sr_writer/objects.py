@@ -59,7 +59,7 @@ def secondary_capture(
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
-        patient_orientation=("L", "F") if key_image.coronal else ("L", "P"),
+        patient_orientation=key_image.orientation,
         study_instance_uid=findings.study_uid,
         series_instance_uid=series_uid,
         series_number=series_number,

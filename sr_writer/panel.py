@@ -16,12 +16,12 @@ def draw_box(panel: Image.Image, corners_px: NDArray[np.float64]) -> None:
     ImageDraw.Draw(panel).line([*corners, *corners[:2]], fill=YELLOW, width=2, joint="curve")
 
 
-def draw_marks(panel: Image.Image, *, px_per_mm: float) -> None:
-    """Draw R, L, a 20 mm bar and a frame on a square panel."""
+def draw_marks(panel: Image.Image, *, px_per_mm: float, sagittal: bool = False) -> None:
+    """Draw R and L, or A and P, with a 20 mm bar and a frame on a square panel."""
     pen = ImageDraw.Draw(panel)
     edge = panel.width - 1
     bar_px = round(20 * px_per_mm)
-    for letter, x in (("R", 0), ("L", edge - 24)):
+    for letter, x in zip("AP" if sagittal else "RL", (0, edge - 24), strict=True):
         pen.rectangle((x, edge - 27, x + 24, edge), fill="black")
         write(panel, letter, (x + 6, edge - 27), size_px=22)
     pen.rectangle((0, 0, bar_px + 62, 20), fill="black")

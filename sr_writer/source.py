@@ -3,10 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pydicom import Dataset
-from pydicom.dataelem import RawDataElement
+from pydicom import Dataset, dcmread
+from pydicom.charset import convert_encodings
+from pydicom.config import IGNORE
+from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
+from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, PersonName
 
 from mmga.inference.data.study import ImageRef
 from mmga.inference.dicom.header import read_attributes
@@ -68,15 +71,42 @@ def read_sound(path: Path, keywords: tuple[str, ...]) -> Dataset:
     """The attributes that have a value and can be written again: a damaged one must not cost the report."""
     header = read_attributes(path, keywords)
     sound = Dataset()
-    trial = DicomBytesIO()
-    trial.is_little_endian = True
-    trial.is_implicit_VR = False
     for raw in header.elements():
         with suppress(Exception):  # pydicom has no one class for damage.
             if isinstance(raw, RawDataElement) and raw.VR != "UN":
                 header[raw.tag] = raw._replace(VR=None)  # The dictionary's, where the file's may be garbled.
-            element = header[raw.tag]
-            write_data_element(trial, element, sound.get("SpecificCharacterSet"))
+            element = _with_its_bytes(header, raw)
+            _encoded(element, sound)
             if not element.is_empty:
                 sound.add(element)
     return sound
+
+
+def read_result(path: Path) -> Dataset:
+    """Read a result object so that its patient and study keep their bytes in any transfer syntax."""
+    result = dcmread(path)
+    for raw in filter(None, map(result.get_item, _COPIED)):
+        result.add(_with_its_bytes(result, raw))
+    return result
+
+
+def _with_its_bytes(dataset: Dataset, raw: DataElement | RawDataElement) -> DataElement:
+    """pydicom replaces what does not fit the declared character set, and a PACS would then see another patient."""
+    element = dataset[raw.tag]
+    if not (isinstance(raw.value, bytes) and element.VR in CUSTOMIZABLE_CHARSET_VR):
+        return element
+    text = raw.value.rstrip(b" \0")
+    with suppress(UnicodeError):
+        if _encoded(element, dataset).rstrip(b" \0").endswith(text):
+            return element
+    encodings = convert_encodings(dataset.get("SpecificCharacterSet"))
+    value = PersonName(text, encodings, validation_mode=IGNORE) if element.VR == "PN" else text
+    return DataElement(raw.tag, element.VR, value, already_converted=True)
+
+
+def _encoded(element: DataElement, dataset: Dataset) -> bytes:
+    buffer = DicomBytesIO()
+    buffer.is_little_endian = True
+    buffer.is_implicit_VR = False
+    write_data_element(buffer, element, dataset.get("SpecificCharacterSet"))
+    return bytes(buffer.getvalue())

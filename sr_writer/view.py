@@ -11,6 +11,9 @@ from mmga.inference.data.geometry import Box, Image, Plane
 
 LEVEL_HU = 40
 WIDTH_HU = 400
+SAGITTAL = ("P", "F")
+CORONAL = ("L", "F")
+AXIAL = ("L", "P")
 _READABLE_NOISE_HU = 22
 _BLUR_PX_PER_HU = 0.035
 _MOST_BLUR_MM = 1.2
@@ -18,7 +21,10 @@ _MOST_BLUR_MM = 1.2
 
 @dataclass(frozen=True)
 class View:
-    """A square of a slice's own plane, with the patient's left to the right and the back at the bottom."""
+    """A square of a slice's own plane, with the patient's left to the right and the back at the bottom.
+
+    A reformat has the head at the top, and a sagittal one has the back to the right.
+    """
 
     plane: Plane
     centre_mm: NDArray[np.float64]
@@ -85,13 +91,23 @@ def blurred(hu: Image, plane: Plane, *, sigma_mm: float) -> Image:
     return np.asarray(cv2.GaussianBlur(hu, (0, 0), sigmaX=sigma_x, sigmaY=sigma_y), np.float32)
 
 
+def orientation_of(plane: Plane) -> tuple[str, str]:
+    """Give the patient's directions to the right and to the bottom of a view, as in Patient Orientation."""
+    return (SAGITTAL, CORONAL, AXIAL)[int(np.argmax(plane.normal))]
+
+
 def _spacing_mm(plane: Plane) -> NDArray[np.float64]:
     return np.asarray(np.linalg.norm([plane.column_step_mm, plane.row_step_mm], axis=1))
 
 
 def _screen_axes(plane: Plane) -> NDArray[np.float64]:
-    """The unit vectors within the plane that point most nearly to the patient's left and to the back."""
-    origin, leftward, backward = plane.to_patient(plane.to_pixels([(0, 0), (1, 0), (0, 1)]))
-    across = (leftward - origin) / np.linalg.norm(leftward - origin)
-    down = backward - origin - across * ((backward - origin) @ across)
+    """The unit vectors within the plane that point to the screen's right and to its bottom."""
+    letters = orientation_of(plane)
+    if letters == AXIAL:
+        corners_px = plane.to_pixels([(0, 0), (1, 0), (0, 1)])
+    else:
+        corners_px = plane.nearest_pixels([(0, 0, 0), (1, 0, 0) if letters == CORONAL else (0, 1, 0), (0, 0, -1)])
+    origin, rightward, downward = plane.to_patient(corners_px)
+    across = (rightward - origin) / np.linalg.norm(rightward - origin)
+    down = downward - origin - across * ((downward - origin) @ across)
     return np.array([across, down / np.linalg.norm(down)])

@@ -5,6 +5,7 @@ are (x, y) = (column, row) as in an SR's SCOORD: (0, 0) is the outer corner of t
 (0.5, 0.5).
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -17,6 +18,7 @@ Mask = NDArray[np.bool_]
 AIR_HU = -1024.0
 NO_DATA_HU = -995
 """Below this lies the blank around a field of view."""
+_PARALLEL_DEG = 1
 
 
 class Box(NamedTuple):
@@ -77,6 +79,11 @@ class Plane:
         inverse = np.array([[row_y, -column_y], [-row_x, column_x]]) / (column_x * row_y - column_y * row_x)
         return np.asarray(np.subtract(xy_mm, self.origin_mm[:2]) @ inverse + 0.5, np.float64)
 
+    def nearest_pixels(self, points_mm: ArrayLike) -> NDArray[np.float64]:
+        """The (..., 2) pixel positions nearest to (..., 3) patient positions. The plane need not be axial."""
+        inverse = np.linalg.pinv(np.array([self.column_step_mm, self.row_step_mm]))
+        return np.asarray(np.subtract(points_mm, self.origin_mm) @ inverse + 0.5, np.float64)
+
     def z_at(self, xy_mm: ArrayLike) -> float:
         """The plane's height above one (x, y) of the patient, which varies in a tilted stack."""
         return float(self.to_patient(self.to_pixels(xy_mm))[2])
@@ -85,6 +92,16 @@ class Plane:
     def centre_mm(self) -> Point:
         x, y, z = self.to_patient((self.columns / 2, self.rows / 2)).tolist()
         return x, y, z
+
+    @property
+    def normal(self) -> Point:
+        """The unit vector across the plane whose largest part is positive: to the head, the left or the back."""
+        return unit_normal(self.column_step_mm, self.row_step_mm)
+
+    @property
+    def corners_mm(self) -> NDArray[np.float64]:
+        """(4, 3)"""
+        return self.to_patient([(0, 0), (self.columns, 0), (0, self.rows), (self.columns, self.rows)])
 
     def box_to_pixels(self, box_mm: Box) -> Box:
         """The pixel box, within the image, around the ellipse that fills a box in the patient's (x, y).
@@ -96,6 +113,18 @@ class Plane:
         reach = np.hypot(along_x - centre, along_y - centre)
         corners = np.clip([centre - reach, centre + reach], 0, (self.columns, self.rows))
         return Box(*corners.ravel().tolist())
+
+
+def unit_normal(first: ArrayLike, second: ArrayLike) -> Point:
+    """Give the unit vector across two directions whose largest part is positive."""
+    normal = np.cross(np.asarray(first, np.float64), np.asarray(second, np.float64))
+    x, y, z = (normal / math.copysign(np.linalg.norm(normal), max(normal, key=abs))).tolist()
+    return x, y, z
+
+
+def are_parallel(normal: Point, other: Point) -> bool:
+    """Tell whether two planes with these normals differ by no more than rounding does."""
+    return math.dist(normal, other) < math.radians(_PARALLEL_DEG)
 
 
 def overlap(boxes: ArrayLike, others: ArrayLike) -> NDArray[np.float64]:

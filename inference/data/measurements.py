@@ -64,9 +64,9 @@ class Measurement:
     long_axis_mm: float
     short_axis_mm: float
     volume_ml: float
-    long_axis_px: Line
-    short_axis_px: Line
-    """The calipers, in the pixels of the lesion's key slice."""
+    long_axis_px: Line | None
+    short_axis_px: Line | None
+    """The calipers, in the pixels of the lesion's key slice. None on a reformat, since the axes are axial."""
     density: Density | None
     """None when too little of the lesion is clear of its rim."""
     craniocaudal_mm: float | None = None

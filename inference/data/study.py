@@ -58,11 +58,13 @@ class ContrastTags(IntEnum):
     """The image is computed from several energies, so its HU are not those of a plain scan."""
     VIRTUAL = 5
     """The iodine was taken out by computation."""
+    MATERIAL = 6
+    """Calcium or another material was taken out or picked out by computation."""
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Parallel, roughly axial slices of one series, one at each position, from the feet to the head."""
+    """Parallel slices of one series, one at each position. Axial ones run from the feet to the head."""
 
     series_uid: str
     slices: tuple[Slice, ...]
@@ -77,6 +79,13 @@ class Stack:
     contrast: ContrastTags = ContrastTags.SILENT
     thickness_mm: float | None = None
     """Of its thickest slice, by the headers."""
+    derived: bool = False
+    """The headers say that it was made from other images."""
+    frame_of_reference: str = ""
+    flaw: str | None = None
+    """Why it cannot be analysed, as words that complete "series 1.2.3 ..."."""
+    joined_at_mm: tuple[float, float] | None = None
+    """Only if it joins blocks at different angles: the patient's (x, y) above which its slices are in order."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,10 @@ class Study:
     reference: ImageRef
     """An instance whose patient and study attributes the results copy."""
     stacks: tuple[Stack, ...]
+    """The axial ones."""
     declined: tuple[str, ...] = ()
-    """Why sound images are in no stack: a localizer, a reformat, another modality. Each reason stands once."""
+    """Why sound images are in no stack: a localizer, a MIP, another modality. Each reason stands once."""
     unreadable: tuple[str, ...] = ()
     """Why CT images that may have belonged to a stack could not be placed in one."""
+    reformats: tuple[Stack, ...] = ()
+    """The stacks that are not axial, each in order along its normal."""

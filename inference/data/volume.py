@@ -5,11 +5,13 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmga.inference.data.geometry import AIR_HU, Image
+from mmga.inference.data.geometry import AIR_HU, Image, are_parallel
 from mmga.inference.data.grid import Grid
 from mmga.inference.data.study import Stack, UnreadableImageError
 
@@ -18,6 +20,8 @@ _Pixels = Image | NDArray[np.int16]
 
 MAX_STEP_MM = 7.6
 """Slices further apart than this could hide a nodule between them."""
+_AROUND_GLANDS_MM = np.array([(-35, -10), (35, -10), (-35, 10), (35, 10)])
+"""From the point midway between the glands: where the wedge between two blocks is measured."""
 _SLAB_MM = 3.0
 """Thinner slices are averaged to this, which takes out most of a bone kernel's noise."""
 _CACHE_BYTES = 160 * 2**20
@@ -36,13 +40,15 @@ class Gap:
 class Volume:
     """The slices of a stack, each at its height: the patient's z where it crosses the middle of the field.
 
-    A tilted stack stays tilted. Its levels are its own planes, so a box maps back to source pixels exactly.
+    A tilted stack stays tilted. Its levels are its own planes, so a box maps back to source pixels exactly. Joined
+    blocks keep their angles too, and their heights are taken where they were joined.
     """
 
     def __init__(self, stack: Stack, *, threads: Executor) -> None:
         self.slices = stack.slices
         self.centre_mm = self.slices[len(self.slices) // 2].plane.centre_mm[:2]
-        self.z_mm: Heights = np.array([each.plane.z_at(self.centre_mm) for each in self.slices])
+        self._joined_at_mm = stack.joined_at_mm
+        self.z_mm: Heights = np.array([each.plane.z_at(self._joined_at_mm or self.centre_mm) for each in self.slices])
         self._threads = threads
         self._decoded = _Cache()
         self._readable: set[int] = set()
@@ -102,7 +108,13 @@ class Volume:
         z = self.z_mm
         steps = np.diff(self.z_mm)
         gaps = [Gap(z[index], z[index], reason) for index, reason in sorted(self._unreadable.items())]
-        for index in np.flatnonzero(steps > min(1.5 * steps.min(initial=np.inf), MAX_STEP_MM)):
+        for index, width_mm in self._wedges_mm.items():
+            if width_mm > MAX_STEP_MM:
+                reason = f"there is a gap of {width_mm:.1f} mm between angled blocks at the gland"
+                gaps.append(Gap(z[index], z[index + 1], reason))
+        for index in np.flatnonzero(steps > min(1.5 * steps.min(initial=np.inf), MAX_STEP_MM)).tolist():
+            if index in self._wedges_mm:
+                continue
             # A step that the slices on one side keep up is a change of spacing, and no gap.
             sides = (steps[max(index - 5, 0) : index], steps[index + 1 : index + 6])
             usual = max((np.median(side) for side in sides if len(side)), default=np.inf)
@@ -110,6 +122,18 @@ class Volume:
                 reason = f"there is a gap of {steps[index]:.1f} mm between slices at the gland"
                 gaps.append(Gap(z[index], z[index + 1], reason))
         return gaps
+
+    @cached_property
+    def _wedges_mm(self) -> dict[int, float]:
+        """By the index of a block's last slice, the widest step to the next block near the glands."""
+        if not self._joined_at_mm:
+            return {}
+        places_mm = _AROUND_GLANDS_MM + self._joined_at_mm
+        return {
+            index: max(upper.z_at(xy_mm) - lower.z_at(xy_mm) for xy_mm in places_mm)
+            for index, (lower, upper) in enumerate(pairwise(each.plane for each in self.slices))
+            if not are_parallel(lower.normal, upper.normal)
+        }
 
     def _project(self, grid: Grid, indices: Sequence[int]) -> Iterator[Image]:
         def project(index: int) -> Image:

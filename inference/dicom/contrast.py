@@ -32,11 +32,20 @@ _ENHANCED = _any_of(
     unspaced="造影|增强|增強",
 )
 _VIRTUAL = _any_of(
-    r"VNC\w*|VUE|VNI|VIRTU\w+ (N[OA]|UN|PLAIN|SANS|SIN)\w*|MAT REMOVED|WATER IODINE|MSI"
+    r"VNC(?!A)\w*|VUE|VNI|VIRTU\w+ (?!NON? ?CALC)(N[OA]|UN|PLAIN|SANS|SIN)\w*|MAT REMOVED|WATER IODINE|MSI"
     r"|IODINE (REMOV|SUPPRESS|SUBTRACT)\w*|(SUPPRESSED|SUBTRACTED) IODINE",
     unspaced="仮想単純|虚拟平扫",
 )
-_SPECTRAL = _any_of(r"VMI|MONO(E\w*|CHROMATIC)?|\d* ?KEV|GSI|SPECTRAL|DECT|DE|DUAL ENERGY|VIRTU\w+")
+_MATERIAL = _any_of(
+    r"(CA|CALCIUM|KALZIUM|HAP) ?(SUPP?|REMOV|SUBTR)\w*|VNCA\w*|(VIRTU\w+ )?NON? ?CALCIUM|(BONE )?MARROW|BONE REMOV\w+"
+    r"|(WATER|FAT) (CALCIUM|HAP|HYDROXYAPATITE|FAT|WATER)|(IODINE|CALCIUM|HAP) (NO )?WATER|URIC ACID|GOUT"
+    r"|(IODINE|JOD) ?(MAP|DENSITY|OVERLAY|KARTE)|Z ?EFF\w*|EFF\w* Z|ELECTRON DENSITY|RHO Z|CONTRAST ENH STRUCTURES"
+    r"|PURE ?(LUMEN|CALCIUM)"
+)
+_MODIFIED_HU = re.compile(r"\bHU ?\*", re.IGNORECASE)
+"""Philips's mark on values that only look like HU: "Calcium Suppression 25 Index[HU*]"."""
+_SPECTRAL = _any_of(r"VMI\d*|MONO(E\w*|CHROMATIC|PLUS)?|\w*KEV|GSI|SPECTRAL|SPP|SBI|DECT|DE|DUAL ENERGY|VIRTU\w+")
+_CONVENTIONAL = _any_of(r"[CK]ONVENTION\w+")
 _VEIN = _any_of(r"I ?V|INTRA ?(VEN|ART|VASC)\w*|I ?A")
 _NOT_BY_VEIN = _any_of(
     r"ORAL\w*|P ?O|PER OS|RECTAL\w*|ENTER\w+|BARIUM\w*|GASTRO\w+|READI ?CAT|VOLUMEN|WATER"
@@ -108,8 +117,11 @@ def classify_contrast(
     own = _plain_words(f"{image_type} {series} {comments}")
     if _VIRTUAL.search(own):
         return ContrastTags.VIRTUAL
+    if _MATERIAL.search(_plain_words(f"{image_type} {series}")) or _MODIFIED_HU.search(f"{series} {comments}"):
+        return ContrastTags.MATERIAL
     # "De" is a word in several languages. As dual energy, it leads the description or stands in the image type.
-    if multi_energy or _SPECTRAL.search(re.sub(r"(?<=.) DE\b", "", _plain_words(series)) + " " + words(image_type)):
+    named = re.sub(r"(?<=.) DE\b", "", _plain_words(series)) + " " + words(image_type)
+    if (multi_energy or _SPECTRAL.search(named)) and not _CONVENTIONAL.search(named):
         return ContrastTags.SPECTRAL
     described = _described(series)
     recorded = max(map(_recorded, boluses), default=ContrastTags.SILENT)

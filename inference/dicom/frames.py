@@ -15,7 +15,7 @@ from mmga.inference.dicom.hounsfield import Rescale
 from mmga.inference.dicom.kernels import read_kernel
 from mmga.inference.dicom.limits import MAX_FRAMES, MAX_HEADER_BYTES, MAX_THICKNESS_MM, MIB
 from mmga.inference.dicom.pixels import PixelFormat, locate_frames
-from mmga.inference.dicom.planes import is_axial, read_normal, read_plane
+from mmga.inference.dicom.planes import read_normal, read_plane
 from mmga.inference.dicom.slices import DicomSlice, Reconstruction
 from mmga.inference.dicom.syntaxes import CT_IMAGE
 from mmga.inference.dicom.tags import InputError, Tags
@@ -45,12 +45,13 @@ _ACQUISITION = (
     "PixelSpacing",
 )
 SLOPE_ASSUMED = "The images have no Rescale Slope, so it was taken as 1."
+SIGN_ASSUMED = "The images are labelled unsigned and have an intercept of 0, so their values were read as signed."
 
 _Shareable = TypeVar("_Shareable", bound=Hashable)
 
 
 def read_frames(header: Header, image: ImageRef) -> tuple[list[DicomSlice], list[str]]:
-    """Give an instance's axial slices, and the reasons for declining its other frames.
+    """Give an instance's slices, and the reasons for declining its other frames.
 
     Raises :class:`InputError` if it is damaged or past a limit.
     """
@@ -65,21 +66,23 @@ def read_frames(header: Header, image: ImageRef) -> tuple[list[DicomSlice], list
         return [], cast(list[str], reasons)
     form = _shared(PixelFormat.of(header, header.pixels))
     spans = locate_frames(header.source, header.pixels, form, count=len(frames))
-    slices = [
-        DicomSlice(
+    slices = []
+    for number, (tags, span, reason) in enumerate(zip(frames, spans, reasons, strict=True), start=1):
+        if reason:
+            continue
+        rescale = _shared(Rescale.of(tags, form))
+        each = DicomSlice(
             image=replace(image, frame=number) if enhanced else image,
             plane=read_plane(tags, rows=form.rows, columns=form.columns),
             thickness_mm=_thickness_mm(tags),
-            reconstruction=_shared(_reconstruction(tags)),
+            reconstruction=_shared(_reconstruction(tags, rescale)),
             instance_number=tags.optional_number("InstanceNumber") or 0,
             source=header.source,
             span=span,
             form=form,
-            rescale=_shared(Rescale.of(tags, form)),
+            rescale=rescale,
         )
-        for number, (tags, span, reason) in enumerate(zip(frames, spans, reasons, strict=True), start=1)
-        if reason is None
-    ]
+        slices.append(each)
     return slices, [reason for reason in reasons if reason]
 
 
@@ -107,7 +110,7 @@ def _why_declined(tags: Tags) -> str | None:
     placed = tags.texts("ImagePositionPatient") and tags.texts("ImageOrientationPatient")
     if not placed and not tags.text("ImageType").startswith("ORIGINAL"):
         return image_type.NO_GEOMETRY
-    return None if is_axial(read_normal(tags)) else image_type.NOT_AXIAL
+    return None
 
 
 def _thickness_mm(tags: Tags) -> float | None:
@@ -115,16 +118,21 @@ def _thickness_mm(tags: Tags) -> float | None:
     return thickness_mm if thickness_mm and 0 < thickness_mm <= MAX_THICKNESS_MM else None
 
 
-def _reconstruction(tags: Tags) -> Reconstruction:
+def _reconstruction(tags: Tags, rescale: Rescale) -> Reconstruction:
+    assumptions = [] if tags.texts("RescaleSlope") else [SLOPE_ASSUMED]
+    if rescale.wrap_bits:
+        assumptions.append(SIGN_ASSUMED)
     return Reconstruction(
         kernel=read_kernel(tags),
         normal=read_normal(tags),
         other_body_part=read_other_body_part(tags),
-        assumptions=() if tags.texts("RescaleSlope") else (SLOPE_ASSUMED,),
+        assumptions=tuple(assumptions),
         acquisition=tuple(map(tags.text, _ACQUISITION)),
         contrast=read_contrast(tags),
         age_years=read_age(tags),
         sex=read_sex(tags),
+        derived=tags.text("ImageType").upper().startswith("DERIVED"),
+        frame_of_reference=tags.text("FrameOfReferenceUID"),
     )
 
 

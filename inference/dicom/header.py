@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from pydicom import Dataset, uid
-from pydicom.filereader import data_element_generator
+from pydicom.filereader import data_element_generator, read_sequence
 from pydicom.tag import BaseTag
 
 from mmga.inference.dicom.byte_ranges import ByteSource, DeflatedSource, PlainSource
@@ -33,6 +33,10 @@ _KEYWORDS = """
 """
 _WANTED: list[BaseTag | int] = [tag_of(keyword) for keyword in _KEYWORDS.split()]
 _PIXEL_DATA = tag_of("PixelData")
+UNDEFINED_LENGTH = 0xFFFFFFFF
+ITEM_TAG = b"\xfe\xff\x00\xe0"
+SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
+"""Both in little endian."""
 _BARE_BEGINNINGS = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00")
 """How a file without a preamble begins: with file meta, or with the data set itself."""
 
@@ -135,7 +139,35 @@ def iter_elements(
     vr = stream.read(6)[4:]
     stream.seek(start)
     implicit = not (vr.isalpha() and vr.isupper())  # the bytes are believed, since some writers mislabel them
-    for element in data_element_generator(stream, implicit, little, stop, specific_tags=wanted):
+    if little:
+        elements = data_element_generator(stream, implicit, little, stop, specific_tags=wanted)
+    else:
+        elements = _big_endian_elements(stream, wanted, implicit=implicit, stop=stop)
+    for element in elements:
         if element.is_raw and len(element.value or b"") != getattr(element, "length", 0):
             raise EOFError("a value is cut short")
         yield element
+
+
+def _big_endian_elements(
+    stream: BinaryIO, wanted: list[BaseTag | int], *, implicit: bool, stop: Callable[[BaseTag, str | None, int], bool]
+) -> Iterator[Element]:
+    """A UN sequence is little endian whatever the syntax (PS3.5 6.2.2). pydicom does not know, so it is passed over."""
+    sequence_at: list[int] = []
+
+    def pause(tag: BaseTag, vr: str | None, length: int) -> bool:
+        if stop(tag, vr, length):
+            return True
+        if vr == "UN" and length == UNDEFINED_LENGTH:
+            offset = stream.tell()
+            if stream.read(4) in (ITEM_TAG, SEQUENCE_DELIMITER):
+                sequence_at.append(offset)
+            stream.seek(offset)
+        return bool(sequence_at)
+
+    while True:
+        yield from data_element_generator(stream, implicit, False, pause, specific_tags=wanted)
+        if not sequence_at:
+            return
+        stream.seek(sequence_at.pop())
+        read_sequence(stream, True, True, UNDEFINED_LENGTH, "ascii")

@@ -14,6 +14,7 @@ _TRUE_AIR_HU = -1000
 _CORNER_PX = (0, 1, -2, -1)
 _SOFT_TISSUE_HU = (-100, 200)
 _MAX_RESCALE = 1e6
+_CT_BITS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Rescale:
     intercept: float
     padding: tuple[float, float] | None
     """The lowest and highest stored values that mark pixels outside the field of view."""
+    wrap_bits: int | None = None
+    """Where unsigned values with no intercept can be HU only if they are in truth signed: their Bits Stored."""
 
     @classmethod
     def of(cls, tags: Tags, form: PixelFormat) -> Self:
@@ -33,7 +36,8 @@ class Rescale:
             raise InputError("has no Rescale Intercept, so its HU are unknown")
         intercept = tags.number("RescaleIntercept")
         slope = tags.number("RescaleSlope") if tags.texts("RescaleSlope") else 1.0
-        lowest = -(2 ** (form.bits_stored - 1)) if form.signed else 0
+        wrapped = not form.signed and (slope, intercept) == (1, 0) and form.bits_stored >= _CT_BITS
+        lowest = -(2 ** (form.bits_stored - 1)) if form.signed or wrapped else 0
         low_hu, high_hu = sorted(value * slope + intercept for value in (lowest, lowest + 2**form.bits_stored - 1))
         if low_hu > _SOFT_TISSUE_HU[0] or high_hu < _SOFT_TISSUE_HU[1] or abs(slope) > _MAX_RESCALE:
             raise InputError(f"has a rescale that cannot give HU: its values run from {low_hu:g} to {high_hu:g}")
@@ -41,12 +45,16 @@ class Rescale:
         # Writers mix up US and SS here, so the 16 bits are read as the pixels' are.
         shift = 2**15 if form.signed else 0
         padding = [(limit + shift) % 2**16 - shift for limit in limits if limit is not None]
-        return cls(slope, intercept, (min(padding), max(padding)) if padding else None)
+        padding_range = (min(padding), max(padding)) if padding else None
+        return cls(slope, intercept, padding_range, form.bits_stored if wrapped else None)
 
     def to_hu(self, stored: NDArray[Any]) -> Image:
         """Give the image in HU, with its padding as air. Raises :class:`InputError` if it is blank."""
         hu: Image = np.multiply(stored, self.slope, dtype=np.float32)
         hu += self.intercept
+        if self.wrap_bits:
+            period = 2 ** (_CT_BITS if stored.max() < 2**_CT_BITS else self.wrap_bits)  # 12 bits may be labelled 16.
+            hu = np.where(stored < period // 2, hu, stored.astype(np.int64) - period).astype(np.float32)
         if self.padding and max(value * self.slope + self.intercept for value in self.padding) > AIR_HU:
             hu[_reaching_the_sides((stored >= self.padding[0]) & (stored <= self.padding[1]))] = AIR_HU
         # Undeclared padding at 0 HU, or a negative one read as unsigned, would hide where the field cuts off a gland.

@@ -12,11 +12,14 @@ _SIEMENS = "[BCDHIJQSTU][A-Z]?"
 
 _NAMES = (
     (Kernel.BONE, r"BONE.*|LUNG|EDGE|ULTRA|INNER EAR"),
-    (Kernel.SOFT, r"SOFT.*|STANDARD|STD|STND|SMOOTH|ROUTINE|BRAIN|BODY(?! SHARP ?PLUS)"),
-    (Kernel.BONE, rf"SHARP.*|{_SIEMENS}[5-9]\d[A-Z]?|FC(3\d|5\d|8\d)\w?"),
+    (Kernel.SOFT, r"V?SOFT.*|STANDARD|STD|STND|DETAIL|SMOOTH|ROUTINE|BRAIN|BODY(?! SHARP ?PLUS)"),
+    (Kernel.BONE, rf"[VY]?SHARP.*|{_SIEMENS}[5-9]\d[A-Z]?|FC(3\d|5\d|8\d)\w?"),
     (Kernel.SOFT, rf"{_SIEMENS}[1-4]\d[A-Z]?|FC([0-2]\d|4\d|6\d)\w?"),
 )
-"""The first match decides: Canon's BODY_SHARP is a soft-tissue kernel. FC numbers are Canon's and Toshiba's."""
+"""The first match decides: Canon's BODY_SHARP is a soft-tissue kernel, and so is GE's DETAIL.
+
+FC numbers are Canon's and Toshiba's. VSOFT and VSHARP are United Imaging's, as in B_VSHARP_C.
+"""
 
 _PHILIPS = ((Kernel.SOFT, r"[ABC]|[EU][ABC]"), (Kernel.BONE, r"[DEL]|Y[A-F]"))
 _DESCRIPTIONS = ((Kernel.BONE, "BONE"), (Kernel.SOFT, "SOFT"))
@@ -39,6 +42,8 @@ def classify_kernel(name: str, *, manufacturer: str = "", description: str = "")
     'BONE'
     """
     own = _PHILIPS if "PHILIPS" in manufacturer.upper() else ()
+    if own and re.search(r"\bY ?DETAIL\b", words(name)):  # Philips's name for YD, and not GE's DETAIL.
+        return Kernel.BONE
     for text, table in ((name, (*_NAMES, *own)), (description, _DESCRIPTIONS)):
         for kernel, pattern in table:
             if re.search(rf"\b({pattern})\b", words(text)):

@@ -16,15 +16,14 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from mmga.inference.dicom.byte_ranges import ByteSource, PlainSource
 from mmga.inference.dicom.codestreams import TRUNCATED, decode_jpeg, decode_jpeg_2000
-from mmga.inference.dicom.header import Header, PixelElement
+from mmga.inference.dicom.header import ITEM_TAG, SEQUENCE_DELIMITER, UNDEFINED_LENGTH, Header, PixelElement
 from mmga.inference.dicom.limits import MAX_MATRIX, MIB
-from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
+from mmga.inference.dicom.syntaxes import PRIVATE_SYNTAXES, TRANSFER_SYNTAXES
 from mmga.inference.dicom.tags import InputError, quoted
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF
-_SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
 _ITEM_HEADER_BYTES = 8
 _MAX_PADDING_BYTES = 256
+"""So many bytes after the last pixel may hold anything."""
 
 
 class ByteRange(NamedTuple):
@@ -67,7 +66,11 @@ class PixelFormat:
         ):
             if not valid:
                 raise tags.invalid(keyword)
-        return cls(_syntax(header.syntax), rows, columns, allocated, stored, bool(representation), element.vr)
+        syntax = _syntax(PRIVATE_SYNTAXES.get(header.syntax, header.syntax))
+        has_room = rows * columns * allocated // 8 <= element.length < UNDEFINED_LENGTH
+        if has_room and syntax.is_encapsulated and header.source.read(element.offset, 4) != ITEM_TAG:
+            syntax = uid.ExplicitVRLittleEndian  # The pixels were decompressed, and the label was left.
+        return cls(syntax, rows, columns, allocated, stored, bool(representation), element.vr)
 
     @property
     def frame_bytes(self) -> int:
@@ -127,7 +130,7 @@ def locate_frames(
 
     Raises :class:`InputError` if the pixel data contradicts the header.
     """
-    if form.syntax.is_encapsulated != (element.length == _UNDEFINED_LENGTH):
+    if form.syntax.is_encapsulated != (element.length == UNDEFINED_LENGTH):
         raise InputError(f"has pixel data that is not in its transfer syntax, {form.syntax.name}")
     spans: list[ByteRange | None] = []
     if isinstance(source, PlainSource) and form.syntax.is_encapsulated:
@@ -138,10 +141,19 @@ def locate_frames(
     else:
         size = form.frame_bytes
         end = min(element.offset + element.length, source.size)
-        if element.length > count * size + _MAX_PADDING_BYTES:
+        excess = ByteRange(element.offset + count * size, element.length - count * size)
+        if not _is_padding(source, excess, form):
             raise InputError(f"has {element.length} bytes of pixel data where its header describes {count * size}")
         spans.extend(ByteRange(offset, size) for offset in range(element.offset, end - size + 1, size))
     return (spans + [None] * count)[:count]
+
+
+def _is_padding(source: ByteSource, excess: ByteRange, form: PixelFormat) -> bool:
+    """Readers must accept padding (PS3.5 8.1.1). But more pixels would mean that Rows or Columns is wrong."""
+    line_bytes = min(form.rows, form.columns) * form.bits_allocated // 8
+    if excess.length <= _MAX_PADDING_BYTES or excess.length < line_bytes:
+        return True
+    return len(set(source.read(excess.offset, min(excess.length, form.frame_bytes)))) == 1
 
 
 def _encapsulated_frames(mapped: mmap.mmap, count: int) -> Iterator[ByteRange]:
@@ -150,7 +162,7 @@ def _encapsulated_frames(mapped: mmap.mmap, count: int) -> Iterator[ByteRange]:
     parse_basic_offsets(stream)
     offset = mapped.tell()
     if count == 1:
-        end = mapped.rfind(_SEQUENCE_DELIMITER, offset)
+        end = mapped.rfind(SEQUENCE_DELIMITER, offset)
         if end > 0:
             yield ByteRange(offset, end - offset)
         return

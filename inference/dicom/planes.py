@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from mmga.inference.data.geometry import Plane, Point
+from mmga.inference.data.geometry import Plane, Point, unit_normal
 from mmga.inference.dicom.limits import MAX_POSITION_MM, MAX_TILT_DEG, PIXEL_SPACING_RANGE_MM
 from mmga.inference.dicom.tags import Tags
 
@@ -14,7 +14,7 @@ _ROUNDING_DEG = 0.1
 
 
 def read_normal(tags: Tags) -> Point:
-    """Give the unit vector across the image that points towards the head. Raises :class:`InputError` if it has none."""
+    """Give the unit vector across the image: to the head, or else the left or the back. Raises :class:`InputError`."""
     normal = _normal(tags.numbers("ImageOrientationPatient", 6))
     if normal is None:
         raise tags.invalid("ImageOrientationPatient")
@@ -44,9 +44,7 @@ def _normal(cosines: tuple[float, ...]) -> Point | None:
     axes = np.reshape(cosines, (2, 3))
     if not np.allclose(axes @ axes.T, np.eye(2), atol=_COSINE_TOLERANCE):
         return None
-    normal = np.cross(*axes)
-    x, y, z = (normal / math.copysign(np.linalg.norm(normal), normal[2])).tolist()
-    return x, y, z
+    return unit_normal(*axes)
 
 
 @lru_cache(maxsize=256)

@@ -17,7 +17,8 @@ from mmga.inference.dicom.codestreams import TRUNCATED
 from mmga.inference.dicom.frames import read_frames
 from mmga.inference.dicom.header import Header, NotDicomError, read_header
 from mmga.inference.dicom.identity import Identity, StudyKey
-from mmga.inference.dicom.image_type import NOT_CT
+from mmga.inference.dicom.image_type import NOT_AXIAL, NOT_CT
+from mmga.inference.dicom.planes import is_axial
 from mmga.inference.dicom.slices import DicomSlice, describe, name_of
 from mmga.inference.dicom.stacks import build_stacks
 from mmga.inference.dicom.syntaxes import SOP_CLASSES
@@ -25,6 +26,9 @@ from mmga.inference.dicom.tags import InputError, quoted, silence_pydicom
 
 _DAMAGED = "has a damaged or incomplete header"
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_FEWEST_SLICES = 3
+"""Fewer are no reformat, and no series that was split up."""
+SERIES_ASSUMED = "Every image has a series UID of its own, so they were read as one series."
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,37 @@ class _Draft:
         for cause, (first, *others) in self.unreadable.items():
             more = f" (and {len(others)} more)" if others else ""
             unreadable.append(f"{name_of(first)} {cause}{more}")
+        self._rejoin_single_images()
         for series_uid, slices in sorted(self.series.items()):
             try:
                 stacks += build_stacks(series_uid, slices, assumptions=self.assumptions[series_uid])
             except InputError as error:
                 unreadable.append(f"series {quoted(series_uid)} {error}")
-        reference = stacks[0].slices[0].image if stacks else self.reference
-        return Study(uid, reference, tuple(stacks), tuple(sorted(self.declined)), tuple(unreadable))
+        axial = []
+        reformats = []
+        for stack in stacks:
+            if is_axial(stack.slices[0].plane.normal):
+                axial.append(stack)
+            elif len(stack.slices) >= _FEWEST_SLICES or stack.flaw:
+                reformats.append(stack)
+            else:
+                self.declined.add(NOT_AXIAL)
+        reference = next((stack.slices[0].image for stack in axial + reformats), self.reference)
+        return Study(uid, reference, tuple(axial), tuple(sorted(self.declined)), tuple(unreadable), tuple(reformats))
+
+    def _rejoin_single_images(self) -> None:
+        """Some anonymisers give each image a series UID of its own. Images that are alike go under the lowest."""
+        alike = defaultdict(list)
+        for series_uid, slices in sorted(self.series.items()):
+            if len(slices) == 1:
+                made = slices[0].reconstruction
+                alike[made.kernel, made.contrast, made.derived, slices[0].thickness_mm, slices[0].form].append(
+                    series_uid
+                )
+        for first, *others in alike.values():
+            if 1 + len(others) >= _FEWEST_SLICES:
+                self.series[first] += [self.series.pop(series_uid)[0] for series_uid in others]
+                self.assumptions[first] += (SERIES_ASSUMED,)
 
 
 def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:

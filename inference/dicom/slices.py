@@ -23,6 +23,8 @@ class Reconstruction(NamedTuple):
     contrast: ContrastTags
     age_years: float | None
     sex: Literal["F", "M"] | None
+    derived: bool
+    frame_of_reference: str
 
 
 @dataclass(frozen=True, slots=True)

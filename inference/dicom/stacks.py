@@ -10,17 +10,19 @@ import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from mmga.inference.data.geometry import Point
+from mmga.inference.data.geometry import Point, are_parallel
 from mmga.inference.data.study import Kernel, Stack
 from mmga.inference.dicom.limits import MAX_SERIES_IMAGES, MAX_SERIES_STACKS
 from mmga.inference.dicom.slices import DicomSlice
 from mmga.inference.dicom.tags import InputError
 
 SAME_POSITION_MM = 0.05
-PARALLEL_DEG = 1
+_MOST_PHASES = 4
+"""More images than this at a single position are a bolus monitor's, or have lost their positions."""
 
 
 class _Placed(NamedTuple):
@@ -39,6 +41,11 @@ def build_stacks(series_uid: str, slices: Iterable[DicomSlice], *, assumptions: 
         raise InputError(f"has {len(ordered)} images, and the limit is {MAX_SERIES_IMAGES}")
     stacks: list[Stack] = []
     for group in _parallel_groups(ordered):
+        heights_mm = [placed.height_mm for placed in group]
+        if len(group) > _MOST_PHASES and max(heights_mm) - min(heights_mm) <= SAME_POSITION_MM:
+            unplaced = _stack(series_uid, (group[0].slice,), assumptions)
+            stacks.append(replace(unplaced, flaw=f"has {len(group)} images that all have the same position"))
+            continue
         runs = (run for acquisition in _acquisitions(group) for run in _runs(acquisition))
         for joined in _join(runs):
             stacks.append(_stack(series_uid, tuple(placed.slice for placed in joined), assumptions))
@@ -61,7 +68,7 @@ def _parallel_groups(slices: list[DicomSlice]) -> Iterable[_SliceRun]:
     for each in slices:
         kernel = each.reconstruction.kernel
         normal = each.reconstruction.normal
-        alike = (key for key in groups if key[0] == kernel and math.dist(key[1], normal) < math.radians(PARALLEL_DEG))
+        alike = (key for key in groups if key[0] == kernel and are_parallel(key[1], normal))
         key = next(alike, (kernel, normal))
         groups.setdefault(key, []).append(_Placed(_height_mm(each, key[1]), each))
         _check_count(len(groups))
@@ -162,4 +169,6 @@ def _stack(series_uid: str, slices: tuple[DicomSlice, ...], assumptions: tuple[s
         sex=sexes.pop() if len(sexes) == 1 else None,
         contrast=max(each.contrast for each in reconstructions),
         thickness_mm=max((each.thickness_mm for each in slices if each.thickness_mm), default=None),
+        derived=all(each.derived for each in reconstructions),
+        frame_of_reference=slices[0].reconstruction.frame_of_reference,
     )

@@ -6,6 +6,12 @@ LEGACY_CONVERTED_ENHANCED_CT_IMAGE = "1.2.840.10008.5.1.4.1.1.2.2"
 
 SOP_CLASSES = (CT_IMAGE, ENHANCED_CT_IMAGE, LEGACY_CONVERTED_ENHANCED_CT_IMAGE)
 
+PRIVATE_SYNTAXES = {
+    "1.3.46.670589.33.1.4.1": "1.2.840.10008.1.2.1",  # Philips: explicit VR little endian
+    "1.2.840.113619.5.2": "1.2.840.10008.1.2.2",  # GE: implicit VR little endian, with big-endian pixels
+}
+"""Each with the standard syntax that its pixels are in."""
+
 TRANSFER_SYNTAXES = (
     "1.2.840.10008.1.2.1",  # Explicit VR Little Endian
     "1.2.840.10008.1.2",  # Implicit VR Little Endian
@@ -23,5 +29,6 @@ TRANSFER_SYNTAXES = (
     "1.2.840.10008.1.2.4.203",  # High-Throughput JPEG 2000
     "1.2.840.10008.1.2.4.51",  # JPEG Extended
     "1.2.840.10008.1.2.4.50",  # JPEG Baseline
+    *PRIVATE_SYNTAXES,
 )
-"""In order of preference. The lossy ones come last, so that a sender that offers a choice loses nothing."""
+"""In order of preference. Lossy and private ones come last, so that a sender that offers a choice loses nothing."""

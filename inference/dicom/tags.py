@@ -99,6 +99,8 @@ class Tags:
         element = self.elements.get(tag_of(keyword))
         if element is None or not element.value:
             return []
+        if isinstance(element, RawDataElement) and element.VR == "UN":
+            element = element._replace(is_little_endian=True)
         items: Any = convert_value("SQ", element) if isinstance(element, RawDataElement) else element.value
         return [Tags.of(item.values()) for item in items]
 
@@ -110,6 +112,7 @@ class Tags:
 @lru_cache(maxsize=1024)
 def _converted(tag: int, vr: str | None, value: bytes, little: bool, character_set: tuple[str, ...]) -> tuple[str, ...]:
     if vr in (None, "UN"):
+        little = True  # whatever the transfer syntax (PS3.5 6.2.2)
         vr = dictionary_VR(tag)[:2]  # "US or SS" is read as US
     if vr in ("DS", "IS", "UI"):
         vr = "CS"  # plain text, which pydicom does not validate
@@ -126,7 +129,7 @@ def _as_texts(value: Any) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def _as_numbers(texts: tuple[str, ...]) -> tuple[float, ...]:
     try:
-        numbers = tuple(map(float, texts))
+        numbers = tuple(float(text.replace(",", ".")) for text in texts)  # A comma has no other meaning here.
     except ValueError:
         return ()
     return numbers if all(map(math.isfinite, numbers)) else ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage
 
 from mmga.common import logs
@@ -16,6 +16,7 @@ from mmga.scp.net.errors import FailureCause, PeerError
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.policy.report_variant import ReportVariant
 from mmga.sr_writer.comprehensive_sr import as_comprehensive
+from mmga.sr_writer.source import read_result
 
 DUPLICATE = 0x0111
 """The peer has this instance already, as after a try whose answer was lost (PS3.7 Annex C)."""
@@ -77,7 +78,7 @@ def store_each(attempt: DeliveryAttempt, store: Callable[[Dataset], int | None])
     """
     errors = []
     for path in attempt.lacking:
-        result = dcmread(path)
+        result = read_result(path)
         is_3d_sr = result.SOPClassUID == Comprehensive3DSRStorage
         failure = store(result)
         plain_uid = None

@@ -11,7 +11,7 @@ from mmga.inference.dicom.demographics import age_years, read_age
 from mmga.inference.dicom.tags import Tags
 from support import scans
 
-PLAIN, SILENT, UNCLEAR, ENHANCED, SPECTRAL, VIRTUAL = ContrastTags
+PLAIN, SILENT, UNCLEAR, ENHANCED, SPECTRAL, VIRTUAL, _ = ContrastTags
 DESCRIPTIONS = {
     PLAIN: "L-SPINE WO|Abd w/o contrast|noncontrast|Pre-Contrast 5mm|LWS nativ|ohne KM|sans injection|sin contraste"
     "|senza mdc|sem contraste|Abdomen C-|без контраста|腹部 単純|腰椎平扫|unenhanced|no IV contrast|pre con|non-con",

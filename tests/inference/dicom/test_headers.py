@@ -59,7 +59,7 @@ def test_these_are_declined(read, images, values, reason):
 KERNELS = {
     Kernel.SOFT: r"STANDARD SOFT STD+ B30f B31s I30f\1 Br38f\3 Bf44 Qr40d H31s FC08 FC13-H FC18 BODY_SHARP B_SOFT_B",
     Kernel.BONE: r"BONE BONEPLUS BONE+ LUNG EDGE B60s B70f I70h\2 Br59s Hr68 U90u FC30 FC35 FC52 FC81 B_SHARP_C",
-    Kernel.UNKNOWN: "B YB 11 DETAIL CHEST FC99 K7 XYZ50",
+    Kernel.UNKNOWN: "B YB 11 OTHER CHEST FC99 K7 XYZ50",
 }
 
 

@@ -17,7 +17,7 @@ from pydicom.pixels import get_decoder
 from mmga.inference.data.study import UnreadableImageError
 from mmga.inference.dicom.frames import SLOPE_ASSUMED
 from mmga.inference.dicom.reader import read_studies
-from mmga.inference.dicom.syntaxes import TRANSFER_SYNTAXES
+from mmga.inference.dicom.syntaxes import PRIVATE_SYNTAXES, TRANSFER_SYNTAXES
 from mmga.training.data.body import Body
 from mmga.training.data.dicom_export import export_series
 from support import scans
@@ -51,7 +51,7 @@ def test_the_syntaxes_offered_are_those_that_the_codecs_decode():
         except NotImplementedError:
             return False
 
-    assert sorted(TRANSFER_SYNTAXES) == sorted(filter(decodable, uid.AllTransferSyntaxes))
+    assert sorted(TRANSFER_SYNTAXES) == sorted([*filter(decodable, uid.AllTransferSyntaxes), *PRIVATE_SYNTAXES])
 
 
 def test_the_syntaxes_and_limits_load_no_codec_and_the_reader_no_torch():
@@ -197,7 +197,7 @@ def test_a_missing_slope_is_assumed_and_said(read, body, images):
     ("values", "cause"),
     [
         ({"RescaleSlope": None, "RescaleIntercept": None}, "has no Rescale Intercept, so its HU are unknown"),
-        ({"RescaleIntercept": 0}, "has a rescale that cannot give HU: its values run from 0 to 65535"),
+        ({"RescaleIntercept": 1024}, "has a rescale that cannot give HU: its values run from 1024 to 66559"),
         ({"RescaleSlope": 0}, "has a rescale that cannot give HU: its values run from -1024 to -1024"),
         ({"Columns": 30}, "has 2880 bytes of pixel data where its header describes 2160"),
         ({"BitsStored": 12}, "has an invalid High Bit: 15"),

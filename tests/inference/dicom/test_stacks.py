@@ -56,7 +56,7 @@ def test_a_tilted_stack_keeps_its_true_positions(read, degrees, gantry):
 def test_a_stack_tilted_further_is_not_axial(read, body):
     study = read(scans.tilted(body, degrees=40))
 
-    assert (study.stacks, study.declined) == ((), ("images that are not axial",))
+    assert (study.stacks, len(study.reformats)) == ((), 1)
 
 
 def test_blocks_angled_to_each_disc_are_a_stack_each(read, body):
