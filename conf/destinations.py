@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, model_validator
 
-from mmga.conf.values import AETitle, AnyCase, Host, LocalPath, OneOrMore, Port, Table, Text
+from mmga.conf.values import AETitle, AnyCase, Host, LocalPath, OneOrMore, Port, Table, Text, is_loopback
 
 Extra = Literal["gsps", "kos", "seg"]
 ObjectKind = Literal["sr", "sc", Extra]
@@ -20,23 +20,41 @@ def _can_withdraw(objects: tuple[ObjectKind, ...]) -> tuple[ObjectKind, ...]:
 
 
 def _url(value: str) -> str:
+    return _http_address(value, 'the service\'s root, such as "https://pacs.example/dicom-web"').rstrip("/")
+
+
+def _token_url(value: str) -> str:
+    return _http_address(value, 'the token endpoint, such as "https://login.example/oauth2/token"')
+
+
+def _http_address(value: str, meaning: str) -> str:
     try:
         parts = urlsplit(value)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False
     if not is_valid or parts.query or parts.fragment or " " in value:
-        raise ValueError('should be the service\'s root, such as "https://pacs.example/dicom-web"')
+        raise ValueError(f"should be {meaning}")
     if "@" in parts.netloc:
         raise ValueError("should hold no credentials: use the keys username and password")
-    return value.rstrip("/")
+    return value
+
+
+def _is_in_the_clear(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "http" and not is_loopback(parts.hostname or "")
+
+
+def parse_token(text: str) -> str:
+    """A bearer token as people paste it, less any "Bearer". Raises :class:`ValueError` if it cannot go in a header."""
+    token = text.strip().removeprefix("Bearer ")
+    if not (token and token.isascii() and token.isprintable()):
+        raise ValueError("should be one line of ASCII characters")
+    return token
 
 
 def _token(value: SecretStr) -> SecretStr:
-    token = value.get_secret_value().strip().removeprefix("Bearer ")
-    if not (token and token.isascii() and token.isprintable()):
-        raise ValueError("should be one line of ASCII characters")
-    return SecretStr(token)
+    return SecretStr(parse_token(value.get_secret_value()))
 
 
 class _DestinationTable(Table):
@@ -79,14 +97,30 @@ class DicomwebDestination(_DicomDestinationTable):
     username: Text | None = None
     password: SecretStr | None = None
     token: Annotated[SecretStr, AfterValidator(_token)] | None = None
+    token_file: LocalPath | None = None
+    token_url: Annotated[Text, AfterValidator(_token_url)] | None = None
+    client_id: Text | None = None
+    client_secret: SecretStr | None = None
+    scope: Text | None = None
+    credentials_over_http: bool = False
     trusted_certificates: LocalPath | None = None
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError("username and password go together")
-        if self.token and self.username:
-            raise ValueError("give a token, or a username with a password, and not both")
+        oauth = (self.token_url, self.client_id, self.client_secret)
+        if (any(oauth) or self.scope) and not all(oauth):
+            raise ValueError("token_url, client_id and client_secret go together, and scope needs them")
+        logins = [key for key in ("username", "token", "token_file", "token_url") if getattr(self, key)]
+        if len(logins) > 1:
+            raise ValueError(f"give only one login, and not both {logins[0]} and {logins[1]}")
+        exposed = [key for key in ("url", "token_url") if _is_in_the_clear(getattr(self, key) or "")]
+        if logins and exposed and not self.credentials_over_http:
+            raise ValueError(
+                f"{exposed[0]} starts with http://, so the credentials would cross the network unencrypted: "
+                "use https://, or set credentials_over_http = true"
+            )
         if self.trusted_certificates and urlsplit(self.url).scheme != "https":
             raise ValueError("trusted_certificates needs a url that starts with https://")
         return self

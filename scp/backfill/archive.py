@@ -5,11 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from mmga.conf.destinations import DicomwebDestination, DimseDestination
+from mmga.scp.net.errors import PeerError
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 Match = Mapping[str, str]
 """Each value that was asked for, by keyword, as DICOM writes it. One that the archive left out is blank."""
 ArchiveDestination = DimseDestination | DicomwebDestination
+
+
+class QueryRefusedError(PeerError):
+    """The archive cannot search by the keys that it was given."""
 
 
 class FindResponse(NamedTuple):

@@ -24,7 +24,7 @@ PLANS_SHOWN = 20
 def preview(settings: Settings, selection: Selection, *, watcher: Watcher) -> Iterator[tuple[StudyMatch, str]]:
     """Yield each study, and what a backfill would do with it. Raises :class:`MmgaError` if the listing fails."""
     with ExitStack() as stack:
-        _, archive = stack.enter_context(open_source(settings))
+        _, archive = stack.enter_context(open_source(settings, waiting=watcher.waiting))
         has_ledger = DataFolder(settings.node.data_dir).has_ledger()
         ledger = stack.enter_context(ledger_of(settings, writing=False)) if has_ledger else None
         listing = list_studies(archive, selection, before_query=watcher.listing)

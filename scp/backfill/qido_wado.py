@@ -1,6 +1,6 @@
 """An archive that serves QIDO-RS and WADO-RS (PS3.18 sections 10.6 and 10.4)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from io import BytesIO
@@ -14,25 +14,28 @@ from mmga.common import logs
 from mmga.conf.destinations import DicomwebDestination
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.tags import tag_of
-from mmga.scp.backfill.archive import FindResponse, Level, Match, Retrieval
+from mmga.scp.backfill.archive import FindResponse, Level, Match, QueryRefusedError, Retrieval
 from mmga.scp.net.dicomweb_client import open_client
 from mmga.scp.net.dimse import DimseStatus
-from mmga.scp.net.errors import PeerError, PeerUnreachableError
+from mmga.scp.net.errors import FailureCause, PeerError, PeerUnreachableError
+from mmga.scp.policy import timing
 from mmga.scp.storage.data_dir import MB
 from mmga.scp.workflow.backfill_claims import SENDER
 from mmga.scp.workflow.local_import import local_import
 
 _PAGE = 100
 """Some services refuse a larger limit."""
+_TRIES_WHILE_BUSY = 10
 _UNIQUE = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
 
 
 class DicomwebArchive:
-    """An :class:`Archive`, which describes its methods."""
+    """An :class:`Archive`, which describes its methods. When a search meets a busy service, it calls ``pause``."""
 
     method: Literal["WADO-RS"] = "WADO-RS"
 
-    def __init__(self, source: DicomwebDestination, settings: Settings) -> None:
+    def __init__(self, source: DicomwebDestination, settings: Settings, pause: Callable[[str, float], None]) -> None:
+        self._pause = pause
         self._source = source
         self._settings = settings
         self._open = ExitStack()
@@ -61,6 +64,18 @@ class DicomwebArchive:
 
     def _page(self, level: Level, keys: Mapping[str, str], fields: Sequence[str], **paging: int) -> list[Match] | None:
         """None if it finds the matches too many."""
+        for failures in range(1, _TRIES_WHILE_BUSY):
+            try:
+                return self._search(level, keys, fields, **paging)
+            except PeerUnreachableError as error:
+                if error.cause is not FailureCause.BUSY:
+                    raise
+                self._pause(f"{self._source.name} is busy: {error}", error.retry_after_s or timing.back_off_s(failures))
+        return self._search(level, keys, fields, **paging)
+
+    def _search(
+        self, level: Level, keys: Mapping[str, str], fields: Sequence[str], **paging: int
+    ) -> list[Match] | None:
         study_uid = keys.get("StudyInstanceUID", "")
         series_uid = keys.get("SeriesInstanceUID")
         options: dict[str, Any] = {"fields": [f"{tag_of(keyword):08X}" for keyword in fields], **paging}
@@ -76,6 +91,8 @@ class DicomwebArchive:
             except requests.HTTPError as error:
                 if _status(error) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                     return None
+                if _status(error) == HTTPStatus.BAD_REQUEST:
+                    raise QueryRefusedError("it answered a search with HTTP status 400") from None
                 raise
             except (AttributeError, TypeError) as error:
                 raise ValueError from error

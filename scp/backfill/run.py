@@ -52,7 +52,7 @@ def run_backfill(
     """
     folder = DataFolder(settings.node.data_dir)
     with ExitStack() as stack:
-        source, archive = stack.enter_context(open_source(settings))
+        source, archive = stack.enter_context(open_source(settings, waiting=watcher.waiting, sleep=sleep))
         if not (folder.has_ledger() and folder.is_locked()):
             raise MmgaError(f"no node is running on data_dir {folder.root}: start `mmga serve` with the same config")
         stack.enter_context(_backfill_lock(folder))

@@ -1,6 +1,7 @@
 """Which destination is the archive, and how it is opened."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mmga.common import logs
@@ -25,11 +26,24 @@ def choose_source(settings: Settings) -> ArchiveDestination:
 
 
 @contextmanager
-def open_source(settings: Settings) -> Iterator[tuple[ArchiveDestination, Archive]]:
-    """Yield the source and a client for it. A :class:`PeerError` in the block becomes an :class:`MmgaError`."""
+def open_source(
+    settings: Settings,
+    *,
+    waiting: Callable[[str | None], None] = lambda cause: None,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Iterator[tuple[ArchiveDestination, Archive]]:
+    """Yield the source and a client for it. A :class:`PeerError` in the block becomes an :class:`MmgaError`.
+
+    While a busy archive is waited for with ``sleep``, ``waiting`` is told why.
+    """
+
+    def pause(cause: str, seconds: float) -> None:
+        waiting(cause)
+        sleep(seconds)
+
     logs.silence_libraries()
     source = choose_source(settings)
-    archive = _client(source, settings)
+    archive = _client(source, settings, pause)
     try:
         yield source, archive
     except PeerError as error:
@@ -38,7 +52,7 @@ def open_source(settings: Settings) -> Iterator[tuple[ArchiveDestination, Archiv
         archive.release()
 
 
-def _client(source: ArchiveDestination, settings: Settings) -> Archive:
+def _client(source: ArchiveDestination, settings: Settings, pause: Callable[[str, float], None]) -> Archive:
     if isinstance(source, DimseDestination):
         from mmga.scp.backfill.query_retrieve_scu import DimseArchive
 
@@ -48,4 +62,4 @@ def _client(source: ArchiveDestination, settings: Settings) -> Archive:
 
     if settings.backfill.retrieve == "move":
         raise MmgaError(f'retrieve = "move" needs a DIMSE source, and {source.name} is DICOMweb')
-    return DicomwebArchive(source, settings)
+    return DicomwebArchive(source, settings, pause)

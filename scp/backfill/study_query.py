@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from statistics import median_low
 
-from mmga.scp.backfill.archive import Archive, Match, whole_number
+from mmga.scp.backfill.archive import Archive, Match, QueryRefusedError, whole_number
 from mmga.scp.net.errors import PeerError
 from mmga.scp.policy.routing_rules import is_like, parse_date
 
@@ -28,6 +28,7 @@ _FIELDS = (
     "AccessionNumber",
 )
 _DAYS_A_QUERY = 31
+_DAYS_AROUND = 3
 _ALL_DAY = range(86400)
 _SHORTEST_REFUSED_S = 600
 """An archive that gives nothing and finds this too long has some other trouble."""
@@ -139,12 +140,20 @@ class _Search:
         self.found: dict[str, StudyMatch] = {}
         self._longest = 2
         self._has_cap = False
+        self._has_few_keys = False
+        """It refused a key, as Azure does, so a reply that cannot be split is no sign of a cap."""
         self._stuck: list[tuple[_Query, int, bool]] = []
 
     def cover(self, query: _Query, *, is_part: bool = True) -> set[str] | None:
-        """The UIDs that match. None if the archive does not heed the key by which a part was split off."""
+        """The UIDs that match. None if the archive refuses or ignores the key by which a part was split off."""
         self._before_query(len(self.found))
-        matches, is_cut = self._archive.find("STUDY", query.keys, _FIELDS)
+        try:
+            matches, is_cut = self._archive.find("STUDY", query.keys, _FIELDS)
+        except QueryRefusedError:
+            if not is_part or query.keys.keys() == {"StudyDate"}:
+                raise
+            self._has_few_keys = True
+            return None
         self._keep(matches)
         uids = {match["StudyInstanceUID"] for match in matches}
         if not is_cut and len(matches) < self._longest:
@@ -160,8 +169,16 @@ class _Search:
                 return covered
         if not (matches or query.patterns):
             raise PeerError("it refuses even the query for a few minutes' studies")
+        if not (is_cut or self._has_cap):
+            self._look_for_longer_reply(query)
         self._stuck.append((query, len(matches), is_cut))
         return uids
+
+    def _look_for_longer_reply(self, query: _Query) -> None:
+        """A reply that cannot be split is still shown to be whole if the days around it give a longer one."""
+        around = _Query(range(query.days.start - _DAYS_AROUND, query.days.stop + _DAYS_AROUND))
+        self._before_query(len(self.found))
+        self._longest = max(self._longest, len(self._archive.find("STUDY", around.keys, _FIELDS).matches))
 
     def _cover_all(self, parts: Sequence[_Query]) -> set[str] | None:
         covered: set[str] = set()
@@ -193,7 +210,7 @@ class _Search:
             IncompleteQuery(
                 " at ".join(replace(query, patterns={}).keys.values()).removesuffix(".999999"),
                 count,
-                is_cut or self._has_cap or count >= _SMALLEST_LIKELY_CAP,
+                is_cut or self._has_cap or (count >= _SMALLEST_LIKELY_CAP and not self._has_few_keys),
             )
             for query, count, is_cut in self._stuck
             if is_cut or count >= self._longest

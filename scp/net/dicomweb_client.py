@@ -1,19 +1,29 @@
 """A DICOMweb client for STOW-RS, QIDO-RS and WADO-RS."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 from dicomweb_client import DICOMwebClient
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from mmga.conf.destinations import DicomwebDestination
 from mmga.conf.schema import Timing
-from mmga.scp.net.errors import PeerError, PeerUnreachableError
+from mmga.scp.net import access_token
+from mmga.scp.net.errors import FailureCause, PeerError, PeerUnreachableError
 
 _UNAVAILABLE = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_CAUSES: dict[int, FailureCause] = {
+    HTTPStatus.UNAUTHORIZED: FailureCause.LOGIN_FAILED,
+    HTTPStatus.FORBIDDEN: FailureCause.LOGIN_FAILED,
+    HTTPStatus.BAD_GATEWAY: FailureCause.NO_ANSWER,
+    HTTPStatus.GATEWAY_TIMEOUT: FailureCause.NO_ANSWER,
+    HTTPStatus.INSUFFICIENT_STORAGE: FailureCause.FULL,
+}
 _UNCHUNKED_BYTES = 1 << 40
 """Some gateways refuse chunked requests."""
 
@@ -31,49 +41,76 @@ def open_client(
     timeout = (timing.connect_timeout_s, timing.idle_timeout_s)
     if peer.trusted_certificates and not peer.trusted_certificates.exists():
         raise PeerError(f"trusted_certificates {peer.trusted_certificates} does not exist")
-    with _session(peer) as session:
+    access_token.current(peer, timeout=timeout)  # If there is none, the caller learns it before anything is sent.
+    with _Session(peer, timeout) as session:
         client = DICOMwebClient(peer.url, session, chunk_size=chunk_bytes, timeout=timeout, permissive_uid=True)
         client.set_http_retry_params(retry=False)  # The caller does that.
         try:
             yield client
         except requests.HTTPError as error:
-            status = error.response.status_code if error.response is not None else None
-            kind = PeerUnreachableError if status in _UNAVAILABLE else PeerError
-            raise kind(f"it answered with HTTP status {status}") from None
+            assert error.response is not None, "raise_for_status gives it"
+            raise _refusal(error.response) from None
         except requests.TooManyRedirects:
             raise PeerError("it redirects elsewhere: set url to the service's own address") from None
         except requests.exceptions.SSLError:
             raise PeerError(f"no TLS with {where}: its certificate must be trusted, and name it") from None
         except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
             kind = PeerUnreachableError if never_connected(error) else PeerError
-            raise kind(f"no connection with {where}, or it broke off") from None
+            raise kind(f"no connection with {where}, or it broke off", FailureCause.NO_ANSWER) from None
         except requests.Timeout:
-            raise PeerError("it did not answer in time") from None
+            raise PeerError("it did not answer in time", FailureCause.NO_ANSWER) from None
         except ValueError:
             raise PeerError("its answer is not DICOMweb") from None
 
 
+def _refusal(response: requests.Response) -> PeerError:
+    message = f"it answered with HTTP status {response.status_code}"
+    if response.status_code not in _UNAVAILABLE:
+        return PeerError(message, _CAUSES.get(response.status_code, FailureCause.REFUSED))
+    retry_after_s = 0.0
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        retry_after_s = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    return PeerUnreachableError(message, FailureCause.BUSY, retry_after_s=retry_after_s)
+
+
 class _Session(requests.Session):
-    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
-        """A wildcard needs no escape in a query, and Orthanc 1.10 matches nothing to an escaped one."""
-        request.url = str(request.url).replace("%2A", "*")
-        return super().prepare_request(request)
-
-
-def _session(peer: DicomwebDestination) -> requests.Session:
     """Images and credentials go to the url alone: through no proxy of the environment's, and after no redirect."""
-    session = _Session()
-    session.trust_env = False
-    session.max_redirects = 0
-    session.verify = str(peer.trusted_certificates) if peer.trusted_certificates else True
-    session.headers["Accept"] = "application/dicom+json"
-    session.hooks["response"].append(_bare_media_type)
-    if peer.token:
-        session.headers["Authorization"] = f"Bearer {peer.token.get_secret_value()}"
-    elif peer.username and peer.password is not None:
-        credentials = peer.username.encode(), peer.password.get_secret_value().encode()
-        session.auth = requests.auth.HTTPBasicAuth(*credentials)
-    return session
+
+    def __init__(self, peer: DicomwebDestination, timeout: tuple[float, float]) -> None:
+        super().__init__()
+        self._peer = peer
+        self._timeout = timeout
+        self.trust_env = False
+        self.max_redirects = 0
+        self.verify = str(peer.trusted_certificates) if peer.trusted_certificates else True
+        self.headers["Accept"] = "application/dicom+json"
+        self.hooks["response"].append(_bare_media_type)
+        if peer.username and peer.password is not None:
+            self.auth = requests.auth.HTTPBasicAuth(peer.username.encode(), peer.password.get_secret_value().encode())
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        # A wildcard needs no escape in a query, and Orthanc 1.10 matches nothing to an escaped one.
+        request.url = str(request.url).replace("%2A", "*")
+        prepared = super().prepare_request(request)
+        prepared.headers.pop("Host", None)  # dicomweb-client's lacks the port.
+        return prepared
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """If the token is refused and a new one can be had, ask once more."""
+        token = access_token.current(self._peer, timeout=self._timeout)
+        if not token:
+            return super().send(request, **options)
+        request.headers["Authorization"] = f"Bearer {token}"
+        response = super().send(request, **options)
+        if response.status_code != HTTPStatus.UNAUTHORIZED:
+            return response
+        access_token.forget(self._peer)
+        renewed = access_token.current(self._peer, timeout=self._timeout)
+        if renewed == token:
+            return response
+        response.close()
+        request.headers["Authorization"] = f"Bearer {renewed}"
+        return super().send(request, **options)
 
 
 def _bare_media_type(response: requests.Response, **options: Any) -> None:

@@ -14,7 +14,7 @@ from mmga.common import logs
 from mmga.conf.destinations import Hl7Destination
 from mmga.conf.settings import Settings
 from mmga.scp.net import association, tls
-from mmga.scp.net.errors import PeerError
+from mmga.scp.net.errors import FailureCause, PeerError
 from mmga.scp.send import hl7_oru
 from mmga.scp.send.delivery import DeliveryAttempt
 
@@ -69,16 +69,17 @@ class MllpClient:
                     connection = stack.enter_context(self._tls.wrap_socket(connection, server_hostname=peer.host))
             except OSError as error:
                 cause = error.reason if isinstance(error, ssl.SSLError) else error.strerror or "no answer in time"
-                raise PeerError(f"no connection with {peer.host} port {peer.port}: {cause}") from None
+                message = f"no connection with {peer.host} port {peer.port}: {cause}"
+                raise PeerError(message, FailureCause.NO_ANSWER) from None
             connection.settimeout(timing.idle_timeout_s)
             self._connections.add(connection)
             stack.callback(self._connections.discard, connection)
             try:
                 yield connection
             except TimeoutError:
-                raise PeerError("it did not acknowledge in time") from None
+                raise PeerError("it did not acknowledge in time", FailureCause.NO_ANSWER) from None
             except OSError as error:
-                raise PeerError(f"it broke off: {logs.describe(error)}") from None
+                raise PeerError(f"it broke off: {logs.describe(error)}", FailureCause.NO_ANSWER) from None
 
     def close(self) -> None:
         association.cut(self._connections)
@@ -91,7 +92,7 @@ def _receive(connection: socket.socket, *, timeout_s: float) -> bytes:
         connection.settimeout(max(deadline - time.monotonic(), 1e-3))
         more = connection.recv(4096)
         if not more:
-            raise PeerError("it closed the connection with no acknowledgement")
+            raise PeerError("it closed the connection with no acknowledgement", FailureCause.NO_ANSWER)
         answer += more
         if len(answer) > _MAX_ANSWER_BYTES:
             raise PeerError("its answer is too long to be an acknowledgement")

@@ -62,7 +62,7 @@ def test_the_default_file_shows_every_key_and_its_examples_are_valid(load):
         tables = getattr(settings, name)
         entries, tables = (entries, tables) if isinstance(entries, list) else ([entries], [tables])
         keys = {key for table in tables for key in type(table).model_fields}
-        assert {key for entry in entries for key in entry} == keys - {"token"}
+        assert {key for entry in entries for key in entry} == keys - {"token", "token_file"}
     assert 'token = "' in text
 
 

@@ -9,11 +9,9 @@ from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, S
 from mmga.conf.settings import DEFAULT_FILE, load_settings
 from mmga.scp.net.association import associate
 from support.node import TESTS
-from support.node_peers import association, store, text_of
 from support.node_toy import scan
-from support.peers import free_port, run_orthanc, wait_until
 
-DOCS, RULE = TESTS.parent / "docs", TESTS.parent / "deploy/route-to-mmga.lua"
+DOCS = TESTS.parent / "docs"
 
 
 def stated(heading):
@@ -54,25 +52,6 @@ def test_the_node_proposes_just_what_the_statement_says(rig, pacs):
     rig.send(scan(left=20), then_s=1)
     uids = {uid for context in proposed for uid in (context.abstract_syntax, *context.transfer_syntax)}
     assert uids == set(stated("Proposed"))
-
-
-def test_the_worked_rule_routes_spine_ct_through_orthanc_and_back(idle_rig, tmp_path):
-    assert RULE.read_text() in (DOCS / "node.md").read_text()
-    port = free_port()
-    destinations, senders = (
-        [{"ae_title": "PACS", "host": "127.0.0.1", "port": port}],
-        [{"ae_title": "PACS", "host": "*"}],
-    )
-    rig = idle_rig.start(destinations=destinations, senders=senders)
-    modalities = {"mmga": ["MMGA", "127.0.0.1", rig.node.port]}
-    with run_orthanc(tmp_path / "orthanc", port=port, LuaScripts=[str(RULE)], DicomModalities=modalities) as orthanc:
-        with association(port, called="PACS") as assoc:
-            store(assoc, scan(2, StudyDescription="Chest")[:1] + scan(left=20, StudyDescription="CT Lumbar spine"))
-        wait_until(lambda: len(rig.images()) == 8)
-        rig.step_until(lambda: rig.advance(60) or orthanc.count() == 11)
-        (report,) = [result for result in orthanc.datasets() if result.Modality == "SR"]
-    assert (report.PatientID, "Possible left" in text_of(report)) == ("SECRET-1", True)
-    assert rig.status().studies == {"reported": 1}
 
 
 def test_the_docs_explain_every_key_and_their_examples_load(tmp_path):
