@@ -109,6 +109,7 @@ def operating_point(
     config: Config = None,
 ) -> None:
     """Show or set the operating point, with no restart."""
+    from mmga.admin.console.operations.figures import summary
     from mmga.common.logs import timestamp
     from mmga.conf.settings import load_settings
     from mmga.scp.workflow import operating_point as points
@@ -126,6 +127,9 @@ def operating_point(
     if in_force.configured != in_file:
         say(f"The config file has come to say {in_file}, which the running node has not read.")
     if not history:
+        manifest = points.OperatingPoints(settings).bundle.manifest
+        for line in summary(manifest, in_force.threshold, settings.console.prevalence):
+            say(line)
         return
     for row in points.history(settings):
         ended = f", ended {timestamp(row.ended_at)} by {row.ended_by}" if row.ended_at else ""

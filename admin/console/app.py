@@ -10,16 +10,19 @@ from starlette.exceptions import HTTPException
 
 from mmga.admin.console.access import pages as access_pages
 from mmga.admin.console.access.auth_middleware import authenticate
+from mmga.admin.console.access.new_secrets import NewSecrets
 from mmga.admin.console.operations import api as operations_api
 from mmga.admin.console.operations import monitoring
 from mmga.admin.console.operations import pages as operations_pages
 from mmga.admin.console.studies import api as study_api
 from mmga.admin.console.studies import pages as study_pages
-from mmga.admin.console.studies import stow
+from mmga.admin.console.studies import stow, viewer_api
 from mmga.admin.console.web.dependencies import Site
 from mmga.admin.console.web.openapi import PinnedApi
 from mmga.admin.console.web.rendering import refusal
 from mmga.common.errors import MmgaError
+
+ROUTE_MODULES = (study_pages, operations_pages, access_pages, study_api, viewer_api, operations_api, stow, monitoring)
 
 
 def build_app(site: Site) -> FastAPI:
@@ -38,8 +41,9 @@ def build_app(site: Site) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, MmgaError), _refuse),
     )
     app.state.site = site
+    app.state.new_secrets = NewSecrets()
     app.middleware("http")(authenticate)
-    for module in (study_pages, operations_pages, access_pages, study_api, operations_api, stow, monitoring):
+    for module in ROUTE_MODULES:
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return app

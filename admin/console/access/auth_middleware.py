@@ -13,13 +13,13 @@ from starlette.middleware.base import RequestResponseEndpoint
 
 from mmga.admin.console.access import accounts
 from mmga.admin.console.web.dependencies import Caller, Site
-from mmga.admin.console.web.rendering import is_for_program, refusal
+from mmga.admin.console.web.rendering import is_for_program, referring_page, refusal
 from mmga.common import logs
 from mmga.conf.console import Console
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind
 
 _FOR_MONITORS = ("/healthz", "/metrics")
-_OPEN = ("/login", "/welcome")
+_OPEN = ("/login", "/welcome", "/welcome/check")
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _LONGEST_BODY = 16_384
 _RENEW_AFTER_S = 60
@@ -71,11 +71,8 @@ async def _admit(request: Request) -> Response | None:
     caller = None
     if path not in _OPEN and not path.startswith("/static/"):
         caller = request.state.caller = await run_in_threadpool(_identify, request, site)
-        if not caller and is_for_program(request):
-            raise HTTPException(401, "this needs a login or a token", {"WWW-Authenticate": "Bearer"})
         if not caller:
-            back = "" if may_write or path == "/" else f"?{urlencode({'next': path})}"
-            return RedirectResponse(f"/login{back}", 303)
+            return _to_login(request, may_write=may_write)
     is_upload_by_token = caller is not None and not caller.session and path.startswith("/dicom-web/")
     if may_write and not is_upload_by_token:
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _LONGEST_BODY:
@@ -83,6 +80,19 @@ async def _admit(request: Request) -> Response | None:
         if caller and caller.session:
             await _check_csrf(request, caller)
     return None
+
+
+def _to_login(request: Request, *, may_write: bool) -> Response:
+    """Send a person to the login page, and from there back to the page that they were on. A program gets a 401."""
+    path = request.scope["path"]
+    is_download = is_for_program(request) and request.headers.get("sec-fetch-mode") == "navigate"
+    if is_for_program(request) and not is_download:
+        raise HTTPException(401, "this needs a login or a token", {"WWW-Authenticate": "Bearer"})
+    here = f"{path}?{request.url.query}".rstrip("?")
+    query = {"next": (referring_page(request) if may_write or is_download else here) or "/"}
+    if may_write and path != "/logout":
+        query["unsaved"] = "true"
+    return RedirectResponse("/login" if query == {"next": "/"} else f"/login?{urlencode(query)}", 303)
 
 
 def _address(request: Request, console: Console) -> str:
@@ -120,7 +130,7 @@ async def _check_csrf(request: Request, caller: Caller) -> None:
         form = parse_qs(body.decode("latin-1"))
         given = form.get("csrf", [""])[0]
     if not hmac.compare_digest(given.encode(), caller.csrf.encode()):
-        raise HTTPException(403, "the form is not of this session: load its page again")
+        raise HTTPException(403, "nothing was saved, as the form is of an earlier session: load its page again")
 
 
 def _identify(request: Request, site: Site) -> Caller | None:

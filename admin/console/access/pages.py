@@ -9,8 +9,9 @@ from sqlalchemy import delete
 
 from mmga.admin.console.access import accounts
 from mmga.admin.console.access.auth_middleware import cookie_name
+from mmga.admin.console.access.new_secrets import SHOWN_MINUTES, NewSecret
 from mmga.admin.console.web.dependencies import AdminDep, Caller, ReaderDep, Site, SiteDep
-from mmga.admin.console.web.rendering import after, page
+from mmga.admin.console.web.rendering import after, local_page, page
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
 from mmga.scp.ledger.database import Transaction
@@ -27,24 +28,29 @@ class _LoginRefusedError(MmgaError):
 
 
 @router.get("/login")
-def login_page(request: Request, next: str = "/") -> Response:
-    """Show the login form. ``next`` is the page to open afterwards."""
-    return page(request, "login", next=next, name="")
+def login_page(request: Request, next: str = "/", unsaved: bool = False) -> Response:
+    """Show the login form. ``next`` is the page to open afterwards, and ``unsaved`` says that an action was lost."""
+    return page(request, "login", next=next, unsaved=unsaved, name="")
 
 
 @router.post("/login")
 def log_in(
-    request: Request, site: SiteDep, name: FormText = "", password: FormText = "", next: FormText = "/"
+    request: Request,
+    site: SiteDep,
+    name: FormText = "",
+    password: FormText = "",
+    next: FormText = "/",
+    unsaved: Annotated[bool, Form()] = False,
 ) -> Response:
     """Start a session and redirect to ``next``, or show the form again with the reason for the refusal."""
+    back = local_page(next) or "/"
+    response = after(back, "unsaved") if unsaved else RedirectResponse(back, 303)
     try:
         known = _check_password(request, site, name, password)
         with site.writing.begin() as tx:
-            is_local_path = re.fullmatch(r"(/[\w-]+)+", next, re.ASCII)
-            response = RedirectResponse(next if is_local_path else "/", 303)
             return _with_session(response, request, site, tx, _unchanged(tx, known))
     except _LoginRefusedError as error:
-        return page(request, "login", status=error.status, next=next, name=name, error=str(error))
+        return page(request, "login", status=error.status, next=next, unsaved=unsaved, name=name, error=str(error))
 
 
 def _check_password(request: Request, site: Site, name: str, password: str) -> UserRow:
@@ -98,7 +104,23 @@ def log_out(site: SiteDep, me: ReaderDep) -> Response:
 @router.get("/welcome")
 def welcome_page(request: Request, user: str = "") -> Response:
     """Show the form that a one-time link opens."""
-    return page(request, "welcome", user=user if re.fullmatch(r"[\w.@-]{1,64}", user) else "", code="")
+    return page(
+        request, "welcome", user=user if re.fullmatch(r"[\w.@-]{1,64}", user) else "", code="", used=_LINK_EXPIRED
+    )
+
+
+@router.post("/welcome/check", status_code=204)
+def check_link(site: SiteDep, code: FormText = "") -> None:
+    """Answer 403 to a used or expired code. The form's script asks, since the server never sees a link's code."""
+    with site.reading.begin() as tx:
+        _link_owner(tx, code)
+
+
+def _link_owner(tx: Transaction, code: str) -> UserRow:
+    link = accounts.find_credential(tx, code.strip(), PassKind.LINK)
+    if not link:
+        raise HTTPException(403, _LINK_EXPIRED)
+    return link.user
 
 
 @router.post("/welcome")
@@ -114,21 +136,14 @@ def welcome(
 
     It is never throttled, so a user can get in while someone else guesses at their password.
     """
-
-    def owner(tx: Transaction) -> UserRow:
-        link = accounts.find_credential(tx, code.strip(), PassKind.LINK)
-        if not link:
-            raise HTTPException(403, _LINK_EXPIRED)
-        return link.user
-
     with site.reading.begin() as tx:
-        owner(tx)
+        _link_owner(tx, code)
     try:
         password_hash = _new_hash(password, again)
     except MmgaError as error:
-        return page(request, "welcome", status=422, user=user, code=code, error=str(error))
+        return page(request, "welcome", status=422, user=user, code=code, used=_LINK_EXPIRED, error=str(error))
     with site.writing.begin() as tx:
-        row = owner(tx)
+        row = _link_owner(tx, code)
         accounts.set_password(tx, row, password_hash)
         site.throttle.forgive(request.state.address, accounts.digest(row.name))
         return _with_session(RedirectResponse("/#", 303), request, site, tx, row)
@@ -157,15 +172,25 @@ def change_password(
 
 
 @router.get("/access")
-def access_page(request: Request, site: SiteDep, me: AdminDep) -> Response:
-    """List the users and tokens."""
-    return _access(request, site)
+def access_page(request: Request, site: SiteDep, me: AdminDep, new: str = "") -> Response:
+    """List the users and tokens. ``new`` is the key of a link or token that was just made."""
+    return _access(request, site, me, new=new)
 
 
-def _access(request: Request, site: Site, *, status: int = 200, **values: object) -> Response:
+def _access(request: Request, site: Site, me: Caller, *, new: str = "", error: str | None = None) -> Response:
     with site.reading.begin() as tx:
-        shown = {"users": accounts.users(tx), "tokens": accounts.tokens(tx), "secret": None}
-    return page(request, "access", status=status, **{"hours": accounts.LINK_HOURS, **shown, **values})
+        return page(
+            request,
+            "access",
+            status=409 if error else 200,
+            error=error,
+            users=accounts.users(tx),
+            tokens=accounts.tokens(tx),
+            secret=request.app.state.new_secrets.find(tx, new, me.session),
+            had_secret=bool(new),
+            hours=accounts.LINK_HOURS,
+            minutes=SHOWN_MINUTES,
+        )
 
 
 AccessChange = Literal["add user", "link", "role", "remove user", "add token", "remove token"]
@@ -180,17 +205,15 @@ def change_access(
     name: FormText = "",
     role: Annotated[Role, Form()] = Role.READER,
 ) -> Response:
-    """Add, change or remove a user or a token.
-
-    A new link or token is shown in the answer itself, and nowhere again.
-    """
+    """Add, change or remove a user or a token, and redirect to the page that shows the result."""
     try:
         with site.writing.begin() as tx:
             secret = _change(tx, site, me, change, name, role)
     except MmgaError as error:
-        return _access(request, site, status=409, error=str(error))
+        return _access(request, site, me, error=str(error))
     if secret:
-        return _access(request, site, secret=secret, owner=name, is_token=change == "add token")
+        key = request.app.state.new_secrets.keep(NewSecret(name, change == "add token", secret, me.session, tx.now))
+        return RedirectResponse(f"/access?new={key}", 303)
     return after("/access", "changed")
 
 

@@ -5,21 +5,24 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from mmga.admin.console.operations.health import Load, Scanner, read_load, read_scanners
 from mmga.admin.console.operations.operating_point import Preview, preview
-from mmga.admin.console.web.dependencies import AdminDep, ReaderDep, SiteDep
+from mmga.admin.console.web.dependencies import AdminDep, ReaderDep, Site, SiteDep
 from mmga.admin.console.web.openapi import BEARER, CountResponse
+from mmga.common.errors import MmgaError
 from mmga.conf.values import OperatingPoint
+from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import OperatingPointRow
 from mmga.scp.operations import actions
 from mmga.scp.operations.check import Check, check_destination
 from mmga.scp.workflow.operating_point import InForce
-from mmga.weights.manifest import Curve, Thresholds
+from mmga.weights.manifest import Curve, HeldOut, Thresholds
 
 router = APIRouter(prefix="/api", dependencies=[BEARER])
 _CHANGES_SHOWN = 20
+Seen = Annotated[str | None, Query(description="The `revision` that you saw. If it is out of date, the answer is 409")]
 
 
 class PointRequest(BaseModel):
@@ -46,7 +49,12 @@ class OperatingPointDetail:
     in_force: InForce
     thresholds: Thresholds
     curve: Curve | None
+    """Of the cases that set the thresholds, so it is optimistic."""
+    held_out: HeldOut | None
+    """Of test patients, with 95% intervals."""
     history: list[PointChange]
+    revision: str
+    """It changes whenever a point is set or ended."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,10 @@ class Health:
 
 @router.get("/operating-point", tags=["Operating point"])
 def show_point(site: SiteDep, me: ReaderDep) -> OperatingPointDetail:
-    """The point in force, the bundle's thresholds and curve, and the latest changes."""
+    """The point in force, the bundle's thresholds and curves, and the latest changes.
+
+    `held_out` is of test patients. `curve` is of the cases that set the thresholds, so it is optimistic.
+    """
     bundle = site.points.bundle
     with site.reading.begin() as tx:
         rows = tx.scalars(select(OperatingPointRow).order_by(OperatingPointRow.id.desc()).limit(_CHANGES_SHOWN))
@@ -66,13 +77,31 @@ def show_point(site: SiteDep, me: ReaderDep) -> OperatingPointDetail:
             for row in rows
         ]
         return OperatingPointDetail(
-            site.points.in_force(tx), bundle.manifest.thresholds, bundle.manifest.curve, history
+            in_force=site.points.in_force(tx),
+            thresholds=bundle.manifest.thresholds,
+            curve=bundle.manifest.curve,
+            held_out=bundle.manifest.held_out,
+            history=history,
+            revision=_revision(tx),
+        )
+
+
+def _revision(tx: Transaction) -> str:
+    made, ended = tx.execute(select(func.count(OperatingPointRow.id), func.count(OperatingPointRow.ended_at))).one()
+    return str(made + ended)
+
+
+def _refuse_if_changed(tx: Transaction, site: Site, seen: str | None) -> None:
+    if seen is not None and seen != _revision(tx):
+        raise MmgaError(
+            "nothing was changed, as the operating point has changed since you looked. "
+            f"It is now {site.points.in_force(tx)}. Look at it again"
         )
 
 
 @router.get("/operating-point/preview", tags=["Operating point"])
 def preview_point(site: SiteDep, me: ReaderDep, query: Annotated[PreviewQuery, Query()]) -> Preview:
-    """What a point would mean, and which recent studies would change. It changes nothing."""
+    """What a point would mean, and which recent studies would change. `basis` says whose the figures are."""
     site.audit_view(me, "studies listed")
     with site.reading.begin() as tx:
         point = query.point or site.points.in_force(tx).point
@@ -80,17 +109,19 @@ def preview_point(site: SiteDep, me: ReaderDep, query: Annotated[PreviewQuery, Q
 
 
 @router.put("/operating-point", tags=["Operating point"])
-def set_point(site: SiteDep, me: AdminDep, wanted: PointRequest) -> InForce:
+def set_point(site: SiteDep, me: AdminDep, wanted: PointRequest, seen: Seen = None) -> InForce:
     """Set it, from the next analysis on. For admins."""
     with site.writing.begin() as tx:
+        _refuse_if_changed(tx, site, seen)
         site.points.set(tx, wanted.point, actor=me.actor)
         return site.points.in_force(tx)
 
 
 @router.post("/operating-point/undo", tags=["Operating point"])
-def undo_point(site: SiteDep, me: AdminDep) -> InForce:
+def undo_point(site: SiteDep, me: AdminDep, seen: Seen = None) -> InForce:
     """Take back the last change. For admins."""
     with site.writing.begin() as tx:
+        _refuse_if_changed(tx, site, seen)
         site.points.undo(tx, actor=me.actor)
         return site.points.in_force(tx)
 

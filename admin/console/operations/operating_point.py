@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sqlalchemy import select
 
+from mmga.admin.console.operations.figures import Basis, Figures, basis_of, figures_at, shown_curve
 from mmga.admin.console.studies.listing import NEWEST_FIRST
 from mmga.common.verdict import joint_verdict
 from mmga.conf.values import OperatingPoint
@@ -14,20 +14,9 @@ from mmga.inference.data.findings import Algorithm, Verdict, decide
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import latest_analysis_id
 from mmga.scp.ledger.tables import JUDGED, AnalysisRow, SideRow, StudyRow
-from mmga.weights.manifest import Bundle, Curve
+from mmga.weights.manifest import Bundle
 
 RECENT = 100
-
-
-@dataclass(frozen=True)
-class Figures:
-    sensitivity: float
-    specificity: float
-    ppv: float | None
-    npv: float | None
-    flags_per_100: float
-    false_flags_per_100: float
-    misses_per_100: float
 
 
 @dataclass(frozen=True)
@@ -51,6 +40,7 @@ class Preview:
     prevalence: float
     source: str | None
     """Of the curve behind the figures."""
+    basis: Basis | None
     figures: Figures | None
     recent: int
     """Of the latest live studies with a verdict, those that these weights scored."""
@@ -60,38 +50,17 @@ class Preview:
     shifts: list[Shift]
 
 
-def figures_at(curve: Curve, threshold: float, prevalence: float) -> Figures:
-    """Return the rates to expect at a threshold and a prevalence, interpolated between the curve's points."""
-    thresholds, sensitivities, specificities = np.array(curve.points).T
-    sensitivity = float(np.interp(threshold, thresholds, sensitivities))
-    specificity = float(np.interp(threshold, thresholds, specificities))
-    true_positive = prevalence * sensitivity
-    false_negative = prevalence * (1 - sensitivity)
-    true_negative = (1 - prevalence) * specificity
-    false_positive = (1 - prevalence) * (1 - specificity)
-    flagged = true_positive + false_positive
-    not_flagged = true_negative + false_negative
-    return Figures(
-        sensitivity=sensitivity,
-        specificity=specificity,
-        ppv=true_positive / flagged if flagged else None,
-        npv=true_negative / not_flagged if not_flagged else None,
-        flags_per_100=100 * flagged,
-        false_flags_per_100=100 * false_positive,
-        misses_per_100=100 * false_negative,
-    )
-
-
 def preview(tx: Transaction, bundle: Bundle, point: OperatingPoint, prevalence: float) -> Preview:
     """Return the figures of ``point`` on the bundle's curve, and the recent studies whose verdicts it would change."""
     threshold = Algorithm.of(bundle, point).threshold
-    curve = bundle.manifest.curve
+    curve = shown_curve(bundle.manifest)
     recent = [_shift(sides, threshold) for sides in _recent(tx, bundle.hash)]
     return Preview(
         point=point,
         threshold=threshold,
         prevalence=prevalence,
         source=curve.source if curve else None,
+        basis=basis_of(curve) if curve else None,
         figures=figures_at(curve, threshold, prevalence) if curve else None,
         recent=len(recent),
         flagged_now=sum(study.verdict == Verdict.FLAGGED for study in recent),

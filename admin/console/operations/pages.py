@@ -1,47 +1,88 @@
 """The pages on the operating point, health and the API. Each form posts to a route that calls the API's function."""
 
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 
-from mmga.admin.console.operations import api
-from mmga.admin.console.operations.operating_point import figures_at
+from mmga.admin.console.operations import api, figures
 from mmga.admin.console.web.dependencies import AdminDep, ReaderDep, SiteDep
 from mmga.admin.console.web.rendering import after, page
-from mmga.conf.values import OperatingPoint
+from mmga.conf.values import OperatingPoint, parse_operating_point
+from mmga.weights.manifest import HeldOut
 
 router = APIRouter(include_in_schema=False)
+_PERCENT_RANGE = (0.01, 99)
 
 
 @router.get("/operating-point")
 def operating_point(
-    request: Request,
-    site: SiteDep,
-    me: ReaderDep,
-    point: OperatingPoint | None = None,
-    percent: Annotated[float | None, Query(gt=0, lt=100)] = None,
+    request: Request, site: SiteDep, me: ReaderDep, point: str | None = None, percent: str | None = None
 ) -> Response:
-    """Show the point in force, and what ``point`` would do at a prevalence of ``percent``."""
-    trial = api.preview_point(site, me, api.PreviewQuery(point=point, prevalence=percent and percent / 100))
+    """Show the point in force, and what ``point`` would do at a prevalence of ``percent``.
+
+    If either is not valid, the page says so in place of the figures.
+    """
+    problem = None
+    try:
+        query = api.PreviewQuery(point=_typed_point(point), prevalence=_typed_prevalence(percent))
+    except ValueError as error:
+        problem = str(error)
+        query = api.PreviewQuery(point=None, prevalence=None)
+    trial = api.preview_point(site, me, query)
     point_detail = api.show_point(site, me)
     marks = {**dict(point_detail.thresholds), "now": point_detail.in_force.threshold}
-    curve = point_detail.curve
-    marked = {name: figures_at(curve, at, trial.prevalence) for name, at in marks.items()} if curve else {}
-    return page(request, "operating_point", point_detail=point_detail, trial=trial, marked=marked)
+    curve = figures.shown_curve(site.points.bundle.manifest)
+    return page(
+        request,
+        "operating_point",
+        status=422 if problem else 200,
+        problem=problem,
+        point_detail=point_detail,
+        trial=trial,
+        rates=figures.rates_of(curve) if curve else None,
+        bounds=figures.bounds_of(curve) if isinstance(curve, HeldOut) else None,
+        marked={name: figures.figures_at(curve, at, trial.prevalence) for name, at in marks.items()} if curve else {},
+    )
+
+
+def _typed_point(typed: str | None) -> OperatingPoint | None:
+    try:
+        return None if typed is None else parse_operating_point(typed)
+    except ValueError:
+        raise ValueError("Type a threshold between 0 and 1, such as 0.345, or choose A, B or C.") from None
+
+
+def _typed_prevalence(percent: str | None) -> float | None:
+    if percent is None:
+        return None
+    least, most = _PERCENT_RANGE
+    with suppress(ValueError):
+        if least <= float(percent) <= most:
+            return float(percent) / 100
+    raise ValueError(f"Type a prevalence from {least} to {most}%.")
 
 
 @router.post("/operating-point")
-def set_point(site: SiteDep, me: AdminDep, wanted: Annotated[api.PointRequest, Form()]) -> Response:
+def set_point(
+    site: SiteDep, me: AdminDep, wanted: Annotated[api.PointRequest, Form()], seen: api.Seen = None
+) -> Response:
     """Set the operating point."""
-    api.set_point(site, me, wanted)
+    api.set_point(site, me, wanted, seen)
     return after("/operating-point", "applied")
 
 
 @router.post("/operating-point/undo")
-def undo_point(site: SiteDep, me: AdminDep) -> Response:
+def undo_point(site: SiteDep, me: AdminDep, seen: api.Seen = None) -> Response:
     """Take back the last change of the operating point."""
-    api.undo_point(site, me)
+    api.undo_point(site, me, seen)
     return after("/operating-point", "undone")
+
+
+@router.get("/mode")
+def mode(request: Request, me: ReaderDep) -> Response:
+    """Show the frame alone. A page with nothing else to refresh takes the node's mode from it."""
+    return page(request, "base")
 
 
 @router.get("/health")

@@ -26,7 +26,7 @@ from mmga.admin.console.web.dependencies import (
 from mmga.admin.console.web.openapi import BEARER, CountResponse
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.mapping import latest_analysis, stored_sides
-from mmga.scp.ledger.tables import AnalysisRow, ReportRow, StudyState
+from mmga.scp.ledger.tables import AnalysisRow, ReportRow
 from mmga.scp.operations import actions
 from mmga.scp.storage.data_dir import DataFolder
 
@@ -81,9 +81,7 @@ def show_image(
 ) -> Response:
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
     with site.reading.begin() as tx:
-        study = get_study(tx, study_id)
-        if study.state is StudyState.CORRECTED:
-            raise HTTPException(410, "these images came again as another patient's")
+        study = images.study_to_show(tx, study_id)
         analysis = latest_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")
@@ -96,7 +94,9 @@ def show_image(
 
 @router.put("/studies/{study_id}/sides/{side}/read", tags=["Studies"], status_code=204)
 def read_side(site: SiteDep, me: ReaderDep, study_id: PathNumber, side: Side, read: ReadRequest) -> None:
-    """Agree or disagree with a side's verdict."""
+    """Agree or disagree with a side's verdict. For users: a token gets a 403."""
+    if not me.session:
+        raise HTTPException(403, "a token cannot give a read, since a read is a person's judgement: log in as a user")
     with site.writing.begin() as tx:
         study = get_study(tx, study_id)
         record_read(tx, study, side, analysis_id=read.analysis_id, agrees=read.agrees, reader=me.actor)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from mmga.admin.console.studies.images import image_count
 from mmga.admin.console.studies.listing import StudySummary, summarise
+from mmga.admin.console.studies.reads import BY_PERSON
 from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
@@ -142,7 +143,7 @@ def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
 def _sides(tx: Transaction, study: StudyRow, analysis: AnalysisRow) -> dict[Side, SideDetail]:
     """Return both sides, the more urgent first."""
     stored = stored_sides(analysis)
-    reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).order_by(ReadRow.at)).all()
+    reads = tx.scalars(select(ReadRow).filter_by(study_id=study.id).where(BY_PERSON).order_by(ReadRow.at)).all()
     sides = {}
     for side in sorted(stored, key=lambda side: (_URGENCY.index(stored[side].finding.verdict), side)):
         side_reads = [read for read in reads if read.side == side]

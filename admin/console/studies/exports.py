@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from sqlalchemy import select
 
 from mmga.admin.console.studies.listing import StudySearch, StudySummary, find_studies
+from mmga.admin.console.studies.reads import BY_PERSON
+from mmga.admin.console.web.wording import person
 from mmga.common.csv_safety import as_text
 from mmga.common.logs import timestamp
 from mmga.inference.data.findings import Side
@@ -15,6 +17,7 @@ from mmga.scp.ledger.database import Ledger
 from mmga.scp.ledger.tables import SideRow, StudyRow, StudyState
 
 _PAGE = 1000
+_DECIMALS = 4
 _PATIENT = ("patient_name", "patient_id", "accession")
 _STUDY = ("id", "study_uid", *_PATIENT, "study_date", "sender", "scanner", "backfill", "state")
 _SIDE = ("verdict", "score", "long_axis_mm")
@@ -59,8 +62,9 @@ def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
 def _study_cells(study: StudySummary) -> list[object]:
     sides = (getattr(study.sides.get(side), key, None) for side in Side for key in _SIDE)
     details = (getattr(study.sides.get(side), key, None) for side in Side for key in _SIDE_DETAILS)
-    about = (getattr(study, key) for key in _STUDY)
-    return [*about, timestamp(study.arrived_at), study.verdict, study.score, *sides, study.read, *details]
+    about = (person(study.patient_name) if key == "patient_name" else getattr(study, key) for key in _STUDY)
+    cells = [*about, timestamp(study.arrived_at), study.verdict, study.score, *sides, study.read, *details]
+    return [round(cell, _DECIMALS) if isinstance(cell, float) else cell for cell in cells]
 
 
 def labels_csv(ledger: Ledger) -> Iterator[str]:
@@ -73,7 +77,7 @@ def labels_csv(ledger: Ledger) -> Iterator[str]:
     yield _header(*about, *place, "x0", "y0", "x1", "y1", "reader", "time")
     seen = (SideRow.analysis_id == ReadRow.analysis_id) & (SideRow.side == ReadRow.side)
     query = select(ReadRow, StudyRow, SideRow).join(StudyRow, StudyRow.id == ReadRow.study_id).join(SideRow, seen)
-    query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed")
+    query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed", BY_PERSON)
     last = 0
     while True:
         with ledger.begin() as tx:

@@ -13,18 +13,27 @@ from fastapi import HTTPException
 from PIL import Image
 from sqlalchemy import Select, select
 
+from mmga.admin.console.web.dependencies import get_study
 from mmga.inference.data.findings import BoxedSlice, Lesion, SideFinding
 from mmga.inference.data.geometry import Box
 from mmga.inference.data.study import Slice, Stack, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
+from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow, StudyState
 from mmga.scp.policy.revision import SliceReference, StoredLesion, StoredSideFinding
 from mmga.sr_writer.key_images import INSET_PX, WHOLE_PX, draw_calipers, draw_panel, views_of
 from mmga.sr_writer.view import View, blur_needed_mm, blurred
 
 _GAP_PX = 8
 _GONE = "the image is no longer kept"
+
+
+def study_to_show(tx: Transaction, study_id: int) -> StudyRow:
+    """Return the study whose images are wanted. Raises a 404 if there is none, and a 410 if it was corrected."""
+    study = get_study(tx, study_id)
+    if study.state is StudyState.CORRECTED:
+        raise HTTPException(410, "these images came again as another patient's")
+    return study
 
 
 def _files(study: StudyRow, stored: StoredSideFinding) -> Select[str]:
@@ -67,7 +76,7 @@ def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxe
 
     Raises a 404 if there is no such index, and a 410 if the file is deleted or cannot be read.
     """
-    stacks = _stacks(files)
+    stacks = stacks_in(files)
     place = stored.place
     try:
         picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, stored.finding, index)
@@ -81,8 +90,8 @@ def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxe
 
 
 @lru_cache(maxsize=4)
-def _stacks(files: tuple[Path, ...]) -> list[Stack]:
-    """Headers only. A file's name is never used for other content."""
+def stacks_in(files: tuple[Path, ...]) -> list[Stack]:
+    """Return the stacks in these files, from their headers. A file's name is never used for other content."""
     studies, _ = read_studies(files)
     return [stack for study in studies for stack in study.stacks]
 

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator
-from sqlalchemy import ColumnElement, and_, case, func, or_, select, true, tuple_, union_all
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, true, tuple_, union_all
+from sqlalchemy.orm import InstrumentedAttribute
 
-from mmga.inference.dicom.identity import name_key_of
+from mmga.admin.console.studies.reads import BY_PERSON, ReadState, read_state
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import latest_analysis_id
+from mmga.scp.ledger.search_keys import SearchKeyRow, fold
 from mmga.scp.ledger.tables import SideRow, StudyRow
 
 NEWEST_FIRST = (StudyRow.first_arrival_at.desc(), StudyRow.id.desc())
@@ -28,8 +30,8 @@ class StudySearch(BaseModel):
         None, description="flagged, not_flagged, not_assessed, skipped, or none for those without one"
     )
     origin: Annotated[Literal["live", "backfill"] | None, _Blank] = Field(None, description="live or backfill")
-    since: Annotated[date | None, _Blank] = Field(None, description="The first Study Date, as YYYY-MM-DD")
-    until: Annotated[date | None, _Blank] = Field(None, description="The last Study Date")
+    since: date | None = Field(None, description="The first Study Date, as YYYY-MM-DD")
+    until: date | None = Field(None, description="The last Study Date")
     order: Literal["flagged", "newest"] = Field("flagged", description="What comes first: flagged or newest")
     after: str | None = Field(
         None, pattern=r"^[01]_[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$", description="The `next` of the page before"
@@ -40,6 +42,14 @@ class StudySearch(BaseModel):
     @classmethod
     def _as_typed(cls, text: str) -> str:
         return "".join(filter(str.isprintable, " ".join(text.split())))
+
+    @field_validator("since", "until", mode="wrap")
+    @classmethod
+    def _as_date(cls, typed: object, parse: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return parse(typed or None)
+        except ValidationError:
+            raise ValueError("give a date such as 2026-01-31, with four digits in its year") from None
 
     @property
     def narrows(self) -> bool:
@@ -77,7 +87,7 @@ class StudySummary:
     verdict: str | None
     score: float | None
     sides: dict[str, SideSummary]
-    read: Literal["agreed", "disagreed"] | None
+    read: ReadState | None
 
 
 @dataclass(frozen=True)
@@ -134,13 +144,13 @@ def _conditions(tx: Transaction, search: StudySearch) -> tuple[list[_Condition],
     for ways in (_by_text(search), _by_date(search)):
         if not ways:
             continue
-        matches = union_all(*(select(StudyRow.id).where(way).correlate(None) for way in ways))
+        matches = union_all(*(select(way.study_id).where(way.condition).correlate(None) for way in ways))
         first_matches = matches.limit(_FEW + 1).subquery()
         count = tx.scalar(select(func.count()).select_from(first_matches)) or 0
         if count <= _FEW:
             few.append(StudyRow.id.in_(matches))
         else:
-            conditions.append(_unindexed(or_(*ways)))
+            conditions.append(_unindexed(or_(*(way.of_one_study for way in ways))))
     return conditions, few
 
 
@@ -149,25 +159,35 @@ def _unindexed(*conditions: _Condition) -> _Condition:
     return case((and_(true(), *conditions), 1), else_=0) == 1
 
 
-def _by_text(search: StudySearch) -> list[_Condition]:
-    """A name may be typed with the family name first or last."""
-    text = search.q
-    if not text:
-        return []
-    *given, family = text.split()
-    names = {name_key_of(text), name_key_of(" ".join([family, *given]))} - {""}
-    starts: list[tuple[Any, str]] = [(StudyRow.__table__.c.name_key, name) for name in names]
-    for column in (StudyRow.accession, StudyRow.__table__.c.patient_id):
-        starts += [(column, start) for start in {text, text.upper(), text.lower()}]
-    return [StudyRow.uid == text, *(and_(column >= start, column < f"{start}\U0010ffff") for column, start in starts)]
+@dataclass(frozen=True)
+class _Way:
+    """One way to match: a condition on an indexed column, and the column of that table that numbers the study."""
+
+    condition: _Condition
+    study_id: InstrumentedAttribute[int]
+
+    @property
+    def of_one_study(self) -> _Condition:
+        if self.study_id is StudyRow.id:
+            return self.condition
+        return exists().where(self.study_id == StudyRow.id, _unindexed(self.condition))
 
 
-def _by_date(search: StudySearch) -> list[_Condition]:
+def _by_text(search: StudySearch) -> list[_Way]:
+    ways = [_Way(StudyRow.uid == search.q, StudyRow.id)] if search.q else []
+    start = fold(search.q)
+    if start:
+        begins = and_(SearchKeyRow.key >= start, SearchKeyRow.key < f"{start}\U0010ffff")
+        ways.append(_Way(begins, SearchKeyRow.study_id))
+    return ways
+
+
+def _by_date(search: StudySearch) -> list[_Way]:
     if not (search.since or search.until):
         return []
     first = (search.since or date.min).isoformat().replace("-", "")
     last = (search.until or date.max).isoformat().replace("-", "")
-    return [StudyRow.study_date.between(first, last)]
+    return [_Way(StudyRow.study_date.between(first, last), StudyRow.id)]
 
 
 def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary]:
@@ -189,12 +209,9 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
     query = query.join(SideRow, SideRow.analysis_id == latest_analysis_id()).where(StudyRow.id.in_(numbers))
     for row in sorted(tx.execute(query), key=lambda row: row.side):
         sides[row.id][row.side] = SideSummary(**{column.name: getattr(row, column.name) for column in columns})
-    reads: dict[int, Literal["agreed", "disagreed"]] = {}
-    for read in tx.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers))):
-        verdict = sides[read.study_id][read.side].verdict
-        if read.verdict == verdict or (read.lesion is not None and verdict != "not_assessed"):
-            agrees = read.agrees == (read.verdict == verdict)  # With the verdict that stands now.
-            reads[read.study_id] = reads.get(read.study_id, "agreed") if agrees else "disagreed"
+    reads: dict[int, list[ReadRow]] = defaultdict(list)
+    for read in tx.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers), BY_PERSON)):
+        reads[read.study_id].append(read)
     return [
         StudySummary(
             id=study.id,
@@ -211,7 +228,7 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
             verdict=study.verdict,
             score=study.score,
             sides=sides[study.id],
-            read=reads.get(study.id),
+            read=read_state(reads[study.id], {name: side.verdict for name, side in sides[study.id].items()}),
         )
         for study in studies
     ]

@@ -1,8 +1,9 @@
 """What radiologists say of the verdicts that they were shown, and what that makes a study's truth."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from sqlalchemy import select
 
@@ -18,6 +19,25 @@ MEANINGS: dict[str, dict[bool, str]] = {
     Verdict.NOT_ASSESSED: {True: "it cannot be judged here", False: "it can be judged here"},
 }
 """Of agreeing and of disagreeing with each verdict."""
+BY_PERSON = ~ReadRow.reader.startswith("token ")
+"""Of a read. A ledger of 0.3.0 may hold reads by tokens, which count for nothing."""
+ReadState = Literal["conflicting", "flag_unread", "disagreed", "verdict_changed", "agreed"]
+
+
+def read_state(reads: Sequence[ReadRow], verdicts: Mapping[str, str]) -> ReadState | None:
+    """Return what a study's reads say of the ``verdicts`` that its sides have now, or None if it has no read."""
+    if not reads:
+        return None
+    current = [read for read in reads if read.verdict == verdicts.get(read.side)]
+    answers = {(read.side, read.agrees) for read in current}
+    read_sides = {read.side for read in current}
+    if len(answers) > len(read_sides):
+        return "conflicting"
+    if any(verdict == Verdict.FLAGGED and side not in read_sides for side, verdict in verdicts.items()):
+        return "flag_unread"
+    if not all(read.agrees for read in current):
+        return "disagreed"
+    return "verdict_changed" if {read.side for read in reads} - read_sides else "agreed"
 
 
 def record_read(
@@ -68,7 +88,8 @@ def read_truths(tx: Transaction) -> ReadTruths:
     Asking for that side too, but only where no lesion was confirmed, would keep true flags and drop false ones.
     """
     by_study: dict[int, list[ReadRow]] = defaultdict(list)
-    for read in tx.scalars(select(ReadRow).where(ReadRow.verdict != Verdict.NOT_ASSESSED).order_by(ReadRow.at)):
+    labelling = select(ReadRow).where(ReadRow.verdict != Verdict.NOT_ASSESSED, BY_PERSON)
+    for read in tx.scalars(labelling.order_by(ReadRow.at)):
         by_study[read.study_id].append(read)
     flags: dict[int, set[str]] = defaultdict(set)
     seen = select(SideRow.analysis_id, SideRow.side).where(SideRow.analysis_id.in_(select(ReadRow.analysis_id)))

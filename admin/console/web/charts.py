@@ -46,6 +46,11 @@ def rates(counts: Iterable[int], totals: Iterable[int]) -> list[float | None]:
     return [count / total if total else None for count, total in zip(counts, totals, strict=True)]
 
 
+def band(frame: Frame, low: Sequence[tuple[float, float, float]], high: Sequence[tuple[float, float, float]]) -> str:
+    """Return the closed SVG path between two curves of :func:`roc`, for the even-odd fill rule."""
+    return f"{roc(frame, low)}Z{roc(frame, high)}Z"
+
+
 def roc(frame: Frame, points: Sequence[tuple[float, float, float]]) -> str:
     """Return the SVG path through (threshold, sensitivity, specificity) points, from top right to bottom left."""
     false_positive_rates = [1 - specificity for _, _, specificity in points]

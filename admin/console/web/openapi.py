@@ -23,6 +23,14 @@ PUBLISHED_NAMES = {
 }
 """The schema name of each class that was released under another name. Generated clients rely on these."""
 
+_REFUSAL = {
+    "title": "HTTPValidationError",
+    "type": "object",
+    "properties": {"detail": {"title": "Detail", "type": "string"}},
+    "required": ["detail"],
+}
+"""What a 422 holds here. FastAPI's own schema has a list in ``detail``."""
+
 
 @dataclass(frozen=True)
 class CountResponse:
@@ -40,4 +48,5 @@ class PinnedApi(FastAPI):
         schemas = document["components"]["schemas"]
         for class_name, published in PUBLISHED_NAMES.items():
             schemas[published] = schemas.pop(class_name) | {"title": published}
+        schemas["HTTPValidationError"] = _REFUSAL
         return document

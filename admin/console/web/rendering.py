@@ -1,7 +1,7 @@
 """Pages from templates. Jinja escapes every value, and no template marks one as safe."""
 
+import re
 from collections.abc import Mapping
-from datetime import datetime
 from http import HTTPStatus
 from importlib.metadata import version
 
@@ -9,45 +9,21 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mmga.admin.console.web import charts
+from mmga.admin.console.web import charts, wording
 
+_LOCAL_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w=&%.+*~-]*)?", re.ASCII)
 _DONE = {
-    "queued": "The study is queued. A new report follows only if something changes.",
-    "resent": "The report is queued for its destinations.",
+    "queued": "You asked for a new analysis. It makes a new report only if something changes.",
+    "resent": "You asked to send the report again. Its deliveries are listed below.",
     "unsent": "No destination takes this report, so nothing was queued.",
-    "retried": "The deliveries that were given up are queued again.",
+    "retried": "You asked to try again the deliveries that were given up.",
+    "unsaved": "Your session had ended, so your last action was not saved. Do it again.",
     "applied": "The operating point is set. It holds from the next analysis on.",
     "undone": "The last change is undone.",
     "acknowledged": "The problems that you can clear are cleared.",
     "password": "Your password is set, and your other sessions have ended.",
     "changed": "The change is made.",
 }
-
-
-def _when(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:
-    """In the node's time zone."""
-    return datetime.fromtimestamp(seconds).astimezone().strftime(form)
-
-
-def _day(value: str) -> str:
-    return f"{value[:4]}-{value[4:6]}-{value[6:]}" if len(value) == 8 and value.isdecimal() else value
-
-
-def _person(name: str) -> str:
-    family, *others = name.split("^")
-    given = " ".join(others).strip()
-    return ", ".join(part for part in (family, given) if part) or "No name"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length_s in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length_s:
-            return f"{seconds / length_s:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
-
-
-def _sentence(phrase: str) -> str:
-    return f"{phrase[:1].upper()}{phrase[1:].rstrip('.')}."
 
 
 _TEMPLATES = Environment(
@@ -60,11 +36,12 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {"charts": charts, "version": version("mmga")}
 _TEMPLATES.filters |= {
-    "when": _when,
-    "day": _day,
-    "duration": _duration,
-    "person": _person,
-    "sentence": _sentence,
+    "when": wording.when,
+    "day": wording.day,
+    "duration": wording.duration,
+    "person": lambda name: wording.person(name) or "No name",
+    "prose": wording.prose,
+    "sentence": wording.sentence,
     "words": lambda key: str(key).replace("_", " "),
     "count": "{:,}".format,
     "score": lambda value: "\u2013" if value is None else f"{value:.3f}",
@@ -75,15 +52,27 @@ _TEMPLATES.filters |= {
 def page(request: Request, name: str, /, *, status: int = 200, **values: object) -> HTMLResponse:
     """Render ``templates/NAME.html`` with ``values``, and with those that every page uses."""
     site = request.app.state.site
-    done = _DONE.get(request.query_params.get("done", ""))
-    shared = {"me": request.state.caller, "settings": site.settings, "now": site.reading.clock(), "done": done}
+    done = request.query_params.get("done", "")
+    shared = {"me": request.state.caller, "settings": site.settings, "now": site.reading.clock()}
+    shared |= {"done": _DONE.get(done), "is_undone": done in ("unsaved", "unsent")}
     template = _TEMPLATES.get_template(f"{name}.html")
     return HTMLResponse(template.render({"error": None, **shared, **values}), status)
 
 
 def after(path: str, done: str) -> RedirectResponse:
     """Redirect to ``path``, which then shows the message for the key ``done``. A reload does not repeat the action."""
-    return RedirectResponse(f"{path}?done={done}", 303)
+    joint = "&" if "?" in path else "?"
+    return RedirectResponse(f"{path}{joint}done={done}", 303)
+
+
+def local_page(address: str) -> str | None:
+    """Return ``address`` if it is a path of the console with any query, and so is safe to go to. Otherwise None."""
+    return address if _LOCAL_PAGE.fullmatch(address) else None
+
+
+def referring_page(request: Request) -> str:
+    """Return the path and query of the page that the request came from, or "" if the browser does not say."""
+    return re.sub(r"^https?://[^/]*", "", request.headers.get("referer", ""))
 
 
 def is_for_program(request: Request) -> bool:
@@ -96,4 +85,5 @@ def refusal(request: Request, status: int, reason: str, headers: Mapping[str, st
     if is_for_program(request):
         return JSONResponse({"detail": reason}, status, headers)
     title = "That was not done" if status == HTTPStatus.CONFLICT else HTTPStatus(status).phrase.capitalize()
-    return page(request, "refusal", status=status, title=title, reason=reason)
+    back = local_page(referring_page(request)) if request.method == "POST" and request.state.caller else None
+    return page(request, "refusal", status=status, title=title, reason=reason, back=back)

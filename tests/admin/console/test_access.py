@@ -7,10 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from mmga.admin.console.access import accounts
-from mmga.admin.console.access import pages as access_pages
-from mmga.admin.console.operations import api as operations_api
-from mmga.admin.console.operations import pages as operations_pages
-from mmga.admin.console.studies import api, pages, stow
+from mmga.admin.console.app import ROUTE_MODULES
+from mmga.admin.console.operations import monitoring
 from mmga.admin.console.web.throttle import WINDOW_S, Throttle
 from mmga.conf.settings import Settings, load_settings
 from mmga.scp.ledger.connect import ledger_of
@@ -33,9 +31,9 @@ def log_in(client, password=PASSWORD, name="Admin ", **more):
 
 
 def routes():
-    modules = (pages, operations_pages, access_pages, api, operations_api, stow)
+    modules = [module for module in ROUTE_MODULES if module is not monitoring]
     for route in (route for module in modules for route in module.router.routes):
-        if route.path not in ("/login", "/welcome"):
+        if route.path not in ("/login", "/welcome", "/welcome/check"):
             yield min(route.methods), re.sub(r"{.*?}", "1", route.path.replace("{side}", "left"))
 
 
@@ -108,18 +106,42 @@ def test_a_new_password_a_removal_and_logging_out_end_sessions(console):
     assert [leaving.post("/logout").status_code, leaving.get("/api/studies").status_code] == [303, 401]
 
 
-def test_an_admin_is_shown_a_new_link_or_token_once(console):
+def test_a_new_link_or_token_outlasts_a_reload_but_is_shown_only_to_its_maker_and_not_for_long(console, time):
     admin = console.person()
 
-    def made(change):
-        return re.search(r'id="secret">(.*?)<', admin.post("/access", data={"change": change, "name": "rob"}).text)[1]
+    def shown(address, client=admin):
+        return re.findall(r'id="secret">(.*?)<', client.get(address).text)
 
-    link = made("add user")
-    token = made("add token")
+    link_page, token_page = (
+        admin.post("/access", data={"change": change, "name": "rob"}).headers["location"]
+        for change in ("add user", "add token")
+    )
+    (link,) = shown(link_page)
+    (token,) = shown(token_page)
+    assert (shown(link_page), shown(link_page, console.person()), shown("/access")) == ([link], [], [])
+    check = {"code": urlsplit(link).fragment}
+    assert console.client().post("/welcome/check", data=check).status_code == 204
     assert use(console.client(), link).status_code == 303
+    assert (console.client().post("/welcome/check", data=check).status_code, shown(link_page)) == (403, [])
+    time.now += 600
+    assert shown(token_page) == []
     assert console.client(authorization=f"Bearer {token}").get("/api/studies").status_code == 200
-    assert token not in admin.get("/access").text
     assert console.program().post("/access", data={"change": "add token", "name": "more"}).status_code == 403
+
+
+@pytest.mark.parametrize("page", ["/studies/1", "/?q=O%27Brien&order=newest"])
+def test_an_action_after_the_session_ended_leads_back_to_its_page_and_is_said_to_be_unsaved(console, page):
+    fill(console.site, 1)
+    use(console.client(), first_link(console))
+    client = console.client(referer=f"http://127.0.0.1{page}")
+
+    login = client.post("/studies/1/reanalyze", follow_redirects=True)
+
+    assert "nothing was saved" in login.text
+    back = log_in(client, **login.url.params).headers["location"]
+    assert back.startswith(page)
+    assert "was not saved" in client.get(back).text
+    assert "unsaved" not in console.client().post("/logout").headers["location"]
 
 
 def test_guessing_is_throttled_and_locks_nobody_out_for_good(console, time):

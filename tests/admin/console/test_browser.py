@@ -33,19 +33,22 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
         storescu(phantom_folder, port=port)
         wait_for_deliveries(tmp_path, 1)
         page.get_by_role("row").filter(has=page.locator(".verdict.flagged")).get_by_role("link").click()
-        left, right = (page.get_by_role("region", name=f"{side} adrenal gland") for side in Side)
+        left = page.get_by_role("region", name="left adrenal gland")
         expect(left.locator(".verdict")).to_have_text("Flagged")
-        expect(right.locator("img")).to_have_js_property("naturalWidth", 512)
-        with page.expect_response(lambda response: "boxes=false" in response.url and response.ok):
-            left.get_by_label("Boxes").uncheck()
-        left.get_by_role("slider").press("ArrowRight")
-        expect(left.locator("output")).not_to_contain_text("key image")
+        viewer = page.get_by_role("region", name="Viewer")
+        expect(viewer.locator(".image")).to_contain_text("Series 1 \xb7 Image")
+        stacks = [page.evaluate(f"fetch('/api/studies/1/sides/{side}/stack').then(it => it.json())") for side in Side]
+        assert [stack["is_focus_found"] for stack in stacks] == [True, True]
+        assert stacks[0]["focus_mm"][0] > stacks[1]["focus_mm"][0] + 20
+        assert any(mark["outline_runs"] for mark in stacks[0]["marks"])
         click("Agree there is a lesion")
         expect(left.get_by_role("button", pressed=True)).to_contain_text("Agree")
 
         click("Operating point", "link")
         page.get_by_role("slider").fill("0.9")
         expect(page.get_by_role("button", name="Apply 0.9")).to_be_enabled()
+        page.get_by_label("Threshold", exact=True).fill("0.345")
+        expect(page.get_by_role("button", name="Apply 0.345")).to_be_enabled()
         click("C Few misses")
         click("Apply C")
         expect(page.locator("#in-force")).to_contain_text("In force: C")

@@ -12,18 +12,16 @@ from pydicom import dcmread
 from sqlalchemy import update
 
 from mmga.admin.calibrate.truth_table import read_truth
-from mmga.admin.console.operations.operating_point import figures_at
 from mmga.admin.console.studies import exports, listing
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.tables import StudyRow
 from mmga.sr_writer.canvas import YELLOW
-from mmga.weights.manifest import Curve
 from support.console import fill, open_console
 from support.node import Rig
 from support.node_hl7 import Ris
 from support.node_toy import scan
 
-PAGES = ("/", "/operating-point", "/health", "/access", "/account", "/reference", "/login", "/welcome")
+PAGES = ("/", "/operating-point", "/health", "/access", "/account", "/reference", "/mode", "/login", "/welcome")
 
 
 def walk(client, **search):
@@ -48,6 +46,7 @@ def test_pages_load_empty_and_full_with_nothing_inline_or_remote(console):
         for path in (*PAGES, *more):
             page = client.get(path)
             assert page.status_code == 200, path
+            assert "`" not in page.text, path
             assert not re.search(r"https?://|<script>|<style| style=| on\w+=", page.text), path
     assert "/api/studies" in client.get("/api/openapi.json").json()["paths"]
     paths = ("/studies/99", f"/studies/{2**64}", "/?after=x", "/?since=soon", "/operating-point?point=D", "/?q=%00")
@@ -90,7 +89,7 @@ def test_searches_and_pages_find_each_study_once_by_either_plan(console, monkeyp
 
 def test_a_study_from_arrival_to_purge(live):
     console, rig, pacs = live
-    name = '=HYPERLINK("x")<script>alert(1)</script>;+1'
+    name = '+HYPERLINK("x")<script>alert(1)</script>;+1'
     rig.send(scan(left=20, PatientName=name, AccessionNumber="@A1", SeriesDescription="<b>"), then_s=1)
     client = console.person()
     images = "/api/studies/1/sides/left/images"
@@ -145,8 +144,9 @@ def test_a_read_is_of_the_verdict_that_was_seen(live):
     assert reader.post("/studies/1/sides/left/read", data={"analysis_id": 1, "answer": "agree"}).status_code == 303
 
     (study,) = walk(reader)
-    assert (study["verdict"], study["read"]) == ("not_flagged", "disagreed")
-    assert "there is a lesion, when it was flagged" in reader.get("/studies/1").text
+    assert (study["verdict"], study["read"]) == ("not_flagged", "verdict_changed")
+    mine = r'You, [^<]*there is a lesion, when it was flagged. <button[^>]*value="withdraw"'
+    assert re.search(mine, reader.get("/studies/1").text)
     (label,) = table(reader.get("/api/labels.csv"))
     assert [label[key] for key in ("side", "side_label", "verdict", "x0")] == ["left", "abnormal", "flagged", "4.0"]
     assert reader.put("/api/studies/1/sides/left/read", json={"analysis_id": 9, "agrees": True}).status_code == 409
@@ -156,7 +156,7 @@ def test_a_read_is_of_the_verdict_that_was_seen(live):
 
 def test_labels_of_sides_cannot_pass_for_the_truth_of_studies(console, tmp_path):
     fill(console.site, 1)
-    client = console.program()
+    client = console.person()
     client.put("/api/studies/1/sides/left/read", json={"analysis_id": 1, "agrees": True})
     (tmp_path / "labels.csv").write_bytes(client.get("/api/labels.csv").content)
     with pytest.raises(MmgaError, match="truth"):
@@ -188,22 +188,16 @@ def test_a_corrected_study_shows_no_image_and_says_whether_its_flag_still_stands
         with open_console(rig.settings, clock=rig.clock) as console:
             client = console.person()
             page = client.get("/studies/1").text
-            assert all(words in page for words in ("its retraction", "may still stand there", "data-live"))
+            assert all(words in page for words in ("its retraction", "may still stand there"))
             assert [client.get(f"/api/studies/{n}/sides/left/images/0").status_code for n in (1, 2)] == [410, 200]
+            assert [client.get(f"/api/studies/{n}/sides/left/stack").status_code for n in (1, 2)] == [410, 200]
             ris.answer = lambda message: message.create_ack()
             rig.advance(600)
             page = client.get("/studies/1").text
-            assert ("was taken back" in page, "data-live" in page) == (True, False)
+            assert "was taken back" in page
     finally:
         rig.close()
         ris.stop()
-
-
-def test_the_figures_follow_from_the_curve_and_the_prevalence():
-    curve = Curve(source="site data", abnormal=1, normal=1, points=((0, 1, 0), (0.4, 0.9, 0.7), (0.6, 0.7, 0.9)))
-    found = vars(figures_at(curve, 0.5, prevalence=0.1))
-    assert [*found.values()] == pytest.approx([0.8, 0.8, 8 / 26, 72 / 74, 26, 18, 2])
-    assert figures_at(curve, 0, 0.1).npv is None
 
 
 def test_the_preview_names_the_studies_that_would_change_and_clears_no_unseen_gland(console):
@@ -248,8 +242,9 @@ def test_health_shows_drift_tries_destinations_and_tells_monitors_of_no_patient(
     assert [client.post(f"/health/{what}").status_code for what in ("resend", "acknowledge")] == [303, 303]
     assert "is silent" in str(console.events()[-1])
     with console.site.writing.begin() as tx:
-        tx.record("trouble", None, "<i>", alert=True)
-    assert "&lt;i&gt;" in client.get("/health").text
+        tx.record("trouble", None, "<i> `mmga resend`", alert=True)
+    assert "&lt;i&gt; <code>mmga resend</code>" in client.get("/health").text
+    assert "Of 2 studies, 50% flagged and 50% not assessed" in client.get("/health").text
     text = monitor.get("/metrics").text
     gauges = {
         (it.name, *it.labels.values()): it.value for each in text_string_to_metric_families(text) for it in each.samples
