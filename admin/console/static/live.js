@@ -14,8 +14,7 @@ export async function fetchPage(url, options = {}) {
     if (new URL(response.url).pathname !== "/login") {
       page = new DOMParser().parseFromString(await response.text(), "text/html");
     } else {
-      if (options.method === "POST") location.assign(response.url);
-      else location.reload();
+      location.assign(options.method === "POST" ? response.url : location.pathname + location.search);
       return null;
     }
   } catch (error) {
@@ -60,6 +59,7 @@ export function keepLive() {
     const before = actions;
     const source = one("main [data-live]") ? location.href : "/mode";
     const page = document.hidden ? null : await fetchPage(source, { headers: { "X-Unattended": "1" } });
+    if (page && one("#refusal", page)) one("#offline").hidden = false;
     const isLatest = page && before === actions;
     if (isLatest && replaceRegions(page)) one("#notice .good")?.remove(); // Events have overtaken it.
     clearTimeout(timer);

@@ -59,7 +59,7 @@ def show_stack(
         parts=len(stacks),
         slices=viewer.slices_of(stack),
         focus_mm=focus_mm,
-        is_focus_found=is_focus_found,
+        is_focus_found=is_focus_found and series.uid == analysed_uid,  # Another may have other coordinates.
         marks=viewer.marks_on(stack, sides),
     )
 

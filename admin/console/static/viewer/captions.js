@@ -13,7 +13,7 @@ export function writeCaptions(viewer) {
   write(".window", `W ${Math.round(greyWindow.width)}  L ${Math.round(greyWindow.level)}`);
   write(".image", stack ? imageName(stack, index) : "");
   write(".position", stack ? `${stack.slices.length - index} of ${stack.slices.length}` : "");
-  write(".unfound", stack && !stack.is_focus_found ? "The place of this gland is not known" : "");
+  write(".unfound", stack && !stack.is_focus_found ? "The gland was not located in this series" : "");
   for (const pane of viewer.panes) write(".hu", huText(viewer, pane), pane.element);
   if (!stack) return;
   const slider = one("[type=range]", element);

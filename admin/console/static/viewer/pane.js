@@ -5,7 +5,7 @@ import { NO_DATA } from "./sections.js";
 
 const FIELD_RANGE_MM = [20, 2500];
 const COLOURS = { boxes: "#ffd60a", outline: "#4fe0c6", crosshair: "#63c3e0b0" };
-const CROSSHAIR_PX = { gap: 26, reach: 44 };
+const CROSSHAIR = { gapMm: 22, lengthPx: 14 };
 
 export class Pane {
   /** An AxialView or a ReformatView. */
@@ -111,8 +111,10 @@ export class Pane {
 /** Four short lines that leave the point itself uncovered. */
 function addCrosshair(path, toScreen, [across, down]) {
   const { x, y } = toScreen.transformPoint({ x: across, y: down });
+  const gap = CROSSHAIR.gapMm * toScreen.a;
+  const reach = gap + CROSSHAIR.lengthPx;
   for (const [right, lower] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
-    path.moveTo(x + right * CROSSHAIR_PX.gap, y + lower * CROSSHAIR_PX.gap);
-    path.lineTo(x + right * CROSSHAIR_PX.reach, y + lower * CROSSHAIR_PX.reach);
+    path.moveTo(x + right * gap, y + lower * gap);
+    path.lineTo(x + right * reach, y + lower * reach);
   }
 }
