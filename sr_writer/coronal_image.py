@@ -1,4 +1,4 @@
-"""The coronal page of a lesion, which shows whether a mass arises from the gland, the kidney or the liver."""
+"""The coronal panel of a lesion, which shows whether a mass arises from the gland, the kidney or the liver."""
 
 import cv2
 import numpy as np
@@ -16,9 +16,10 @@ def draw_coronal_panel(section: CoronalSection, *, size_px: int, blur_mm: float)
     zoom = size_px / len(hu)
     shown = cv2.resize(hu, (size_px, size_px), interpolation=cv2.INTER_CUBIC)
     panel = Image.fromarray(grey_of(shown)).convert("RGB")
-    margin_px = BOX_MARGIN_MM / section.pixel_mm
-    x0, y0, x1, y1 = (section.box_px + margin_px * np.array([-1, -1, 1, 1])) * zoom
-    draw_box(panel, np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]))
+    if section.box_px:
+        margin_px = BOX_MARGIN_MM / section.pixel_mm
+        x0, y0, x1, y1 = (section.box_px + margin_px * np.array([-1, -1, 1, 1])) * zoom
+        draw_box(panel, np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]))
     middle = size_px // 2
     ImageDraw.Draw(panel).rectangle((middle - 12, 0, middle + 12, 27), fill="black")
     write(panel, "H", (middle - 7, 0), size_px=22)

@@ -80,8 +80,8 @@ class CoronalSection:
     hu: Image
     """(rows, columns), with air where the scan shows nothing."""
     pixel_mm: float
-    box_px: Box
-    """Around the lesion."""
+    box_px: Box | None
+    """Around the lesion's outline. None without one, since its top and bottom are then not known."""
 
 
 @dataclass(frozen=True)

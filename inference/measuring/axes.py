@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from mmga.inference.data.geometry import Image
 
@@ -38,12 +37,6 @@ def axes_of(field: Image, pixel_mm: NDArray[np.float64]) -> Axes:
     widest = widths.argmax()
     short = np.column_stack([[turned[widest, 0]] * 2, across[:, widest]]) @ frame + hull[first]
     return Axes(long_mm, float(widths[widest]), hull[[first, last]] / pixel_mm, short / pixel_mm)
-
-
-def thickness_mm(field: Image, pixel_mm: NDArray[np.float64]) -> float:
-    """The diameter of the largest circle inside it."""
-    depth_mm = ndimage.distance_transform_edt(np.pad(field > 0.5, 1), np.flip(pixel_mm))
-    return float(2 * depth_mm.max())
 
 
 def _edge_px(field: Image) -> _Points:

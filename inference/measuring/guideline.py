@@ -8,6 +8,7 @@ from mmga.inference.measuring.density import Core
 
 NAME = "ACR 2017"
 ADULT_YEARS = 18
+LARGE_MM = 40
 ADENOMA_HU = 10.0
 LEAST_FAT_SHARE = 0.5
 """Stricter than the paper, for which any macroscopic fat counts: a carcinoma can hold a little, or engulf some."""
@@ -21,6 +22,7 @@ _WITH_PRIOR_IMAGES = (
 )
 _WITH_CANCER = "with a history of cancer and no other metastasis, adrenal CT."
 _IF_CONFIRMED = "If review confirms it, benign: no imaging follow-up. Consider biochemical tests."
+_SIZE_UNKNOWN = "Its full size is not known, so a category needs images that show all of it."
 _BEFORE_SURGERY = "Consider biochemical tests, and exclude phaeochromocytoma before biopsy or resection."
 
 
@@ -56,7 +58,7 @@ CATEGORIES = (
     ),
     Category(
         "4-cm-or-more",
-        lambda mass: mass.long_mm >= 40,
+        lambda mass: mass.long_mm >= LARGE_MM,
         f"Indeterminate, 4 cm or more. {_UNLESS}: with no history of cancer, consider resection;"
         f" with one, consider PET-CT or biopsy. {_BEFORE_SURGERY}",
     ),
@@ -87,8 +89,6 @@ def suggest(
     size: Measurement, core: Core | None, contrast: Contrast | None, age_years: float | None
 ) -> Suggestion | None:
     """Give the guideline's suggestion for a measured lesion, or None for a child."""
-    if age_years is not None and age_years < ADULT_YEARS:
-        return None
     fatty = lipid_rich = False
     surely_low = core and not core.streaked and core.density.mean_hu + core.error_hu <= ADENOMA_HU
     if core and surely_low and contrast is Contrast.UNENHANCED:
@@ -96,7 +96,21 @@ def suggest(
         lipid_rich = core.uniform
     criteria = _Criteria(round(size.long_axis_mm), round(size.short_axis_mm), fatty, lipid_rich)
     category = next(each for each in CATEGORIES if each.applies(criteria))
-    sentences = [_SCOPE, category.text]
+    return _suggestion(category.key, category.text, age_years)
+
+
+def suggest_from_least_size(at_least_mm: float, age_years: float | None) -> Suggestion | None:
+    """Give the suggestion for a lesion whose end was not seen, or None for a child.
+
+    Only the largest category holds whatever the rest is like. A part never shows that the whole is benign.
+    """
+    if at_least_mm < LARGE_MM:
+        return _suggestion("size-unknown", _SIZE_UNKNOWN, age_years)
+    large = next(each for each in CATEGORIES if each.key == "4-cm-or-more")
+    return _suggestion(large.key, large.text, age_years)
+
+
+def _suggestion(key: str, text: str, age_years: float | None) -> Suggestion | None:
     if age_years is None:
-        sentences.append(_AGE_UNKNOWN)
-    return Suggestion(NAME, category.key, " ".join(sentences))
+        return Suggestion(NAME, key, f"{_SCOPE} {text} {_AGE_UNKNOWN}")
+    return Suggestion(NAME, key, f"{_SCOPE} {text}") if age_years >= ADULT_YEARS else None

@@ -17,6 +17,9 @@ from mmga.inference.segmentation.roi import Roi, is_enclosed
 
 MOST_ATTEMPTS = 3
 _WIDER = 1.5
+MOST_OF_ROI = 0.66
+"""Of the ROI's width. The U-Net stops short of the edge of a mass that fills more."""
+_ROOM = 1.1
 _NEAR_KEY_MM = 5.0
 _UNCERTAIN_VOXELS = 3
 """Tissue this near the outline that may be lesion counts against its certainty."""
@@ -31,6 +34,10 @@ class LesionSeed:
     box_mm: Box
     z_mm: float
     """A height in the volume."""
+
+    @property
+    def size_mm(self) -> float:
+        return max(self.box_mm.width, self.box_mm.height)
 
     @classmethod
     def of(cls, lesion: Lesion, side: Side, volume: Volume) -> Self:
@@ -97,10 +104,10 @@ class LesionMask:
 def find_outline(volume: Volume, seed: LesionSeed, expect: Callable[[Roi], Image]) -> LesionMask | None:
     """Give the outline at the seed, or None if there is none. ``expect`` gives an ROI's map of lesion probability.
 
-    An outline that reaches the ROI's edge is sought again in a wider ROI.
+    An outline that reaches the ROI's edge, or fills most of it, is sought again in a wider ROI.
     """
     centre_mm: Point = (*seed.box_mm.centre, seed.z_mm)
-    size_mm = max(seed.box_mm.width, seed.box_mm.height)
+    size_mm = seed.size_mm
     outline = None
     for _ in range(MOST_ATTEMPTS):
         roi = Roi.around(volume, seed.side, centre_mm, size_mm)
@@ -110,11 +117,19 @@ def find_outline(volume: Volume, seed: LesionSeed, expect: Callable[[Roi], Image
             break
         outline = LesionMask.of(roi, expectation, expectation, piece)
         low, high = outline.bounds_mm
-        if not outline.leaves_roi or low[2] < volume.z_mm[0] or high[2] > volume.z_mm[-1]:
+        in_scan = low[2] >= volume.z_mm[0] and high[2] <= volume.z_mm[-1]
+        low = np.append(low[:2], max(low[2], volume.z_mm[0]))
+        high = np.append(high[:2], min(high[2], volume.z_mm[-1]))
+        extent_mm = float((high - low).max())
+        is_cramped = (high - low)[:2].max() > MOST_OF_ROI * roi.grid.columns * roi.grid.pixel_mm
+        if outline.leaves_roi and in_scan:
+            size_mm = max(extent_mm, size_mm * _WIDER)
+        elif is_cramped:
+            size_mm = extent_mm * _ROOM
+        else:
             break
         x, y, z = ((low + high) / 2).tolist()
         centre_mm = (x, y, z)
-        size_mm = max(float((high - low).max()), size_mm * _WIDER)
     return outline
 
 

@@ -126,10 +126,14 @@ def sections_of(outline: LesionMask, volume: Volume) -> list[SliceMask]:
     return [each for each in sections if each.mask.any() and volume.is_readable(each.index)]
 
 
-def cut_off_by(sections: list[SliceMask], *, gland_whole: bool) -> str | None:
-    """Name what may hide a part of the lesion, or give None if nothing does."""
+def cut_off_by(sections: list[SliceMask], *, gland_whole: bool, followed_to_edge: bool) -> str | None:
+    """Name what may hide a part of the lesion, or give None if nothing does.
+
+    ``followed_to_edge`` says that the detectors saw no end to it. That edge may be merely their region's, so the
+    outline decides, with a wider margin.
+    """
     volume = sections[0].volume
-    margin_mm = END_MARGIN_MM * (1 if gland_whole else 2)
+    margin_mm = END_MARGIN_MM * (1 if gland_whole else 4 if followed_to_edge else 2)
     low_mm = sections[0].z_mm - margin_mm
     high_mm = sections[-1].z_mm + margin_mm
     if high_mm > volume.z_mm[-1] + 0.01:

@@ -73,7 +73,8 @@ def _name(item: Dataset) -> str:
 
 
 def _code(item: Dataset) -> str:
-    return str(item.ConceptCodeSequence[0].CodeValue)
+    concept = item.ConceptCodeSequence[0]
+    return str(concept.get("CodeValue") or concept.LongCodeValue)
 
 
 def _concept(item: Dataset) -> tuple[str, str]:

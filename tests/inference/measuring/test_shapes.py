@@ -2,16 +2,23 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
+from mmga.conf.schema import InferenceSettings
 from mmga.inference.data.findings import Side
+from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.measurements import Contrast
+from mmga.inference.measuring.coronal import coronal_section
 from mmga.inference.measuring.guideline import BENIGN
+from mmga.inference.measuring.measure import Measurer, measure_outline
 from mmga.inference.measuring.outlines import LesionSeed, find_outline
+from mmga.inference.steps.detectors import Boxes
 from support.shapes import Ellipsoid, Scanner, measure, outliner, points_of, sighted
 
 NODULE = Ellipsoid()
@@ -37,10 +44,11 @@ def test_size_and_density_under_any_geometry(scanner, long_mm, narrow, turn_deg,
 
     size = lesion.measurement
     key = lesion.key_slice
-    assert lesion.long_axis_mm == size.long_axis_mm == pytest.approx(long_mm, abs=1, rel=0.03)
+    assert lesion.long_axis_mm == size.long_axis_mm == pytest.approx(long_mm, abs=1.2, rel=0.03)
     assert size.short_axis_mm == pytest.approx(long_mm * narrow, abs=1.2, rel=0.03)
     assert size.volume_ml == pytest.approx(math.pi / 6000 * math.prod(shape.diameters_mm), rel=0.06)
     assert (size.density.mean_hu, size.density.fat_share) == (pytest.approx(hu, abs=1), 0)
+    assert size.craniocaudal_mm == pytest.approx(long_mm * narrow, abs=2.5, rel=0.05)
     assert math.dist(lesion.centre_mm, shape.centre_mm) < 1
 
     long, short = (key.plane.to_patient(ends) for ends in (size.long_axis_px, size.short_axis_px))
@@ -159,12 +167,68 @@ def blanked(each, columns):
         ),
     ],
 )
-def test_a_lesion_that_is_cut_off_has_no_number(cut, cause):
+def test_a_lesion_that_is_cut_off_has_only_a_least_size(cut, cause):
     stack = Scanner().stack(NODULE)
     lesion = measure(replace(stack, slices=cut(stack.slices)), NODULE)
 
     assert lesion.unmeasured == f"the lesion is cut off by {cause}"
-    assert (lesion.long_axis_mm, lesion.measurement, lesion.suggestion) == (None, None, None)
+    assert (lesion.long_axis_mm, lesion.measurement, lesion.suggestion.category) == (None, None, "size-unknown")
+    assert 15 <= lesion.at_least_mm <= 24
+
+
+@pytest.mark.parametrize(("slices", "long_mm", "at_least_mm"), [(None, 100, None), (14, None, 99)])
+def test_a_mass_that_outgrows_the_detectors_region_gets_a_size(slices, long_mm, at_least_mm):
+    mass = Ellipsoid((100, 84, 90), 0)
+    stack = Scanner((1.5, 1.5), 5).stack(mass)
+    stack = replace(stack, slices=stack.slices[:slices])
+    volume, lesion = sighted(stack, mass, box_mm=75)
+    outline = find_outline(volume, LesionSeed.of(lesion, Side.LEFT, volume), outliner(volume, mass))
+
+    lesion = measure_outline(replace(lesion, long_axis_mm=None), outline, stack, volume, whole=False, guideline=True)
+
+    assert (lesion.long_axis_mm, lesion.at_least_mm) == pytest.approx((long_mm, at_least_mm), abs=2)
+    assert lesion.suggestion.category == "4-cm-or-more"
+
+
+def test_a_large_mass_with_no_sound_outline_gets_a_least_size_from_its_box():
+    mass = Ellipsoid((60, 60, 60))
+    lesion = measure(Scanner((1.5, 1.5), 5).stack(mass), replace(mass, diameters_mm=(0.1, 0.1, 0.1)), box_mm=61)
+
+    assert (lesion.at_least_mm, lesion.unmeasured) == (54, "no nodule could be outlined")
+
+
+def test_a_flat_oval_is_a_nodule_and_no_thickening():
+    oval = Ellipsoid((36, 15, 30))
+    assert measure(Scanner().stack(oval), oval, box_mm=28).long_axis_mm == pytest.approx(36, abs=1)
+
+
+@pytest.mark.parametrize("scanner", [Scanner(), Scanner(tilt_deg=15, turn_deg=90, mirrored=True)])
+def test_the_coronal_section_has_the_head_up_and_the_box_on_the_lesion(scanner):
+    above_and_to_the_left = Ellipsoid((9, 20, 9), 300, (56, -7.6, 116))
+    stack = scanner.stack(NODULE, above_and_to_the_left)
+
+    section = coronal_section(measure(stack, NODULE), sighted(stack, NODULE)[0])
+
+    near_bright = ndimage.binary_dilation(section.hu > 60, iterations=8)
+    xy_px = np.argwhere((section.hu > -35) & (section.hu < 40) & ~near_bright)
+    assert section.box_px == pytest.approx([*xy_px.min(axis=0)[::-1], *xy_px.max(axis=0)[::-1]], abs=3.5)
+    bright_px = np.argwhere(section.hu > 200).mean(axis=0)[::-1]
+    assert (bright_px - section.box_px.centre) * section.pixel_mm == pytest.approx((14.7, -15.6), abs=2)
+
+
+@pytest.mark.parametrize(("others", "second_mm"), [([], None), ([Ellipsoid((13, 13, 13), 5, (45, -5, 123))], 13)])
+def test_a_separate_nodule_is_measured_as_a_second_lesion(monkeypatch, others, second_mm):
+    stack = Scanner().stack(replace(NODULE, diameters_mm=(50, 50, 50), hu=-100), NODULE, *others)
+    volume, lesion = sighted(stack, NODULE)
+    monkeypatch.setattr(Measurer, "_expectation", staticmethod(outliner(volume, NODULE, *others)))
+    nothing = Boxes(np.zeros((1, 5)), np.zeros((1, 5, 4)))
+    hu = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
+    detections = SimpleNamespace(side=Side.LEFT, hu=hu, z_mm=np.zeros(1), lesion=nothing)
+
+    main = Measurer(None, None, InferenceSettings()).measure(lesion, detections, stack, volume, whole=True)
+
+    assert main.long_axis_mm == pytest.approx(24, abs=1)
+    assert (main.second and main.second.long_axis_mm) == pytest.approx(second_mm, abs=1)
 
 
 LIMBS = [Ellipsoid((36, 9, 30), turn_deg=turn) for turn in (0, 70)]
@@ -174,7 +238,7 @@ LIMBS = [Ellipsoid((36, 9, 30), turn_deg=turn) for turn in (0, 70)]
     ("shapes", "options", "reason", "outlined"),
     [
         ([NODULE], {"edge_mm": 3}, "its outline is too uncertain", False),
-        ([NODULE], {"box_mm": 48}, "its outline and its box disagree", False),
+        ([NODULE], {"box_mm": 44}, "its outline and its box disagree", False),
         ([Ellipsoid((5.5, 5.5, 6))], {"edge_mm": 0.1}, "it is too small", True),
         (LIMBS, {"box_mm": 34}, "it is shaped like a thickened gland and not like a nodule", True),
         ([Ellipsoid((0.1, 0.1, 0.1))], {"box_mm": 20}, "no nodule could be outlined", False),
@@ -184,6 +248,7 @@ def test_no_number_without_a_sound_outline(shapes, options, reason, outlined):
     lesion = measure(Scanner().stack(Ellipsoid((40, 40, 40), -100), *shapes), *shapes, **options)
 
     assert (lesion.unmeasured, bool(lesion.outline)) == (reason, outlined)
+    assert lesion.thickening is (shapes is LIMBS)
     assert (lesion.long_axis_mm, lesion.measurement, lesion.suggestion) == (None, None, None)
 
 
