@@ -29,8 +29,8 @@ def resend(
     """Queue the named study's current report for every destination that takes it. The objects keep their UIDs.
 
     With no study named, queue each report that was given up, for the destinations that lack it. A delivery that cannot
-    be queued again stays given up. Returns how many were queued. Raises :class:`MmgaError` in silent mode, if the
-    study has no report that can be sent, or if no destination takes any of the reports.
+    be queued again stays given up. Returns how many were queued. Raises :class:`MmgaError` in silent mode, or if the
+    study has no report that can be sent.
     """
     actor = actor or local_user()
     is_named = study_uid is not None or study_id is not None
@@ -38,10 +38,10 @@ def resend(
     with open_transaction(settings, clock=clock, writing=True) as tx:
         if settings.node.silent or is_silent(tx, settings):
             raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
-        expired = () if is_named else tx.scalars(EXPIRED).all()
         if is_named:
             reports = _current_reports(tx, study_uid, study_id, settings)
         else:
+            expired = tx.scalars(EXPIRED).all()
             count += _requeue_retractions(tx, expired, settings, actor=actor)
             reports = list(dict.fromkeys(delivery.report for delivery in expired if not delivery.retracts))
         for report in reports:
@@ -53,14 +53,6 @@ def resend(
                 if (is_named or destination.name not in served) and report_routing.takes(destination, report)
             ]
             count += _requeue(tx, report, wanted, actor=actor)
-    if expired and not count:
-        names = ", ".join(sorted({delivery.destination for delivery in expired}))
-        raise MmgaError(
-            f"nothing was queued: the config no longer has {names}, or no longer sends these reports there. "
-            "Put that back and resend, or acknowledge to drop them"
-        )
-    if is_named and not count:
-        raise MmgaError(f"nothing was queued: no destination takes the report of study {study_id or study_uid!r}")
     return count
 
 

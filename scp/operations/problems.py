@@ -35,7 +35,7 @@ ProblemKind = Literal["intake", "studies_late", "deliveries_late", "failing", "g
 
 
 @dataclass(frozen=True)
-class Problem:
+class NodeProblem:
     """One line of ``mmga status``, with its parts for programs and for the console's links."""
 
     kind: ProblemKind
@@ -53,19 +53,19 @@ class Problem:
         return self.kind in ("given_up", "silence", "alert")
 
 
-def find_problems(tx: Transaction, settings: Settings, *, running: bool) -> Iterator[Problem]:
+def find_problems(tx: Transaction, settings: Settings, *, running: bool) -> Iterator[NodeProblem]:
     """Every problem. ``running`` says whether a node holds the data folder."""
     yield from _intake(settings, running=running)
     yield from _failing(tx, running=running)
     yield from _backlog(tx, settings)
     yield from _given_up(tx, settings)
     for sender in tx.scalars(silent_senders(settings, now=tx.now)):
-        yield Problem("silence", f"{sender.ae_title} has sent nothing since {timestamp(sender.last_arrival_at)}")
+        yield NodeProblem("silence", f"{sender.ae_title} has sent nothing since {timestamp(sender.last_arrival_at)}")
     for event, uid in tx.execute(ALERTS.add_columns(StudyRow.uid).outerjoin(EventRow.study).order_by(EventRow.id)):
         about = f"study {event.study_id} ({uid}): " if event.study_id else ""
-        yield Problem("alert", f"{about}{event.action}: {event.detail}", study_id=event.study_id)
+        yield NodeProblem("alert", f"{about}{event.action}: {event.detail}", study_id=event.study_id)
     if not running and is_started(tx):
-        yield Problem("ended", "the node has ended without being stopped, and has not started again")
+        yield NodeProblem("ended", "the node has ended without being stopped, and has not started again")
 
 
 def remedy(error: str | None) -> str:
@@ -78,10 +78,10 @@ def silent_senders(settings: Settings, *, now: float) -> Select[SenderRow]:
     return select(SenderRow).where(SenderRow.last_arrival_at < now - settings.health.silence_hours * 3600)
 
 
-def _intake(settings: Settings, *, running: bool) -> Iterator[Problem]:
+def _intake(settings: Settings, *, running: bool) -> Iterator[NodeProblem]:
     folder = DataFolder(settings.node.data_dir)
     if folder.is_full(settings.limits.min_free_mb):
-        yield Problem("intake", f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
+        yield NodeProblem("intake", f"the disk has under {settings.limits.min_free_mb} MB free, so images are refused")
     elif running:
         try:
             with tempfile.TemporaryFile(dir=folder.incoming, buffering=0) as file:
@@ -89,10 +89,10 @@ def _intake(settings: Settings, *, running: bool) -> Iterator[Problem]:
         except OSError as error:
             advice = "Restart the node" if isinstance(error, FileNotFoundError) else "Check the disk and its inodes"
             text = f"no file can be written in {folder.incoming} ({error.strerror}), so images are refused. {advice}"
-            yield Problem("intake", text)
+            yield NodeProblem("intake", text)
     minutes = settings.health.backlog_minutes
     if abs(folder.unindexed_for_s()) > minutes * 60:  # The age is negative if the clock was ahead.
-        yield Problem("intake", f"images have waited over {minutes:g} minutes to enter the ledger")
+        yield NodeProblem("intake", f"images have waited over {minutes:g} minutes to enter the ledger")
 
 
 def _by_destination(tx: Transaction, condition: ColumnElement[bool]) -> Iterator[tuple[str, int, str | None, float]]:
@@ -103,7 +103,7 @@ def _by_destination(tx: Transaction, condition: ColumnElement[bool]) -> Iterator
         yield name, count, tx.scalar(errors.order_by(DeliveryRow.due_at.desc()).limit(1)), due_at
 
 
-def _failing(tx: Transaction, *, running: bool) -> Iterator[Problem]:
+def _failing(tx: Transaction, *, running: bool) -> Iterator[NodeProblem]:
     for name, count, error, due_at in _by_destination(tx, IS_FAILING):
         next_try_at = max(due_at, tx.now) if running else None
         if next_try_at is None:
@@ -112,10 +112,10 @@ def _failing(tx: Transaction, *, running: bool) -> Iterator[Problem]:
             when = f"in {next_try_at - tx.now:.0f} s" if next_try_at >= tx.now + 1 else "now"
         text = f"deliveries to {name} that are failing: {count} ({error}). The next try is {when}. {remedy(error)}"
         cause = FailureCause.of(error)
-        yield Problem("failing", text, destination=name, count=count, cause=cause, next_try_at=next_try_at)
+        yield NodeProblem("failing", text, destination=name, count=count, cause=cause, next_try_at=next_try_at)
 
 
-def _backlog(tx: Transaction, settings: Settings) -> Iterator[Problem]:
+def _backlog(tx: Transaction, settings: Settings) -> Iterator[NodeProblem]:
     """Old studies are meant to wait."""
     minutes = settings.health.backlog_minutes
     since = tx.now - minutes * 60
@@ -123,15 +123,15 @@ def _backlog(tx: Transaction, settings: Settings) -> Iterator[Problem]:
     count = tx.scalar(select(func.count()).where(*owed))
     if count:
         text = f"studies that have waited over {minutes:g} minutes for a report: {count}"
-        yield Problem("studies_late", text, count=count)
+        yield NodeProblem("studies_late", text, count=count)
     has_not_failed = DeliveryRow.error.is_(None) | (DeliveryRow.error == AWAITING_COMMITMENT)
     is_late = (DeliveryRow.state == DeliveryState.PENDING) & (DeliveryRow.owed_since < since) & ~IS_BACKFILL
     for name, count, error, _ in _by_destination(tx, is_late & has_not_failed):
         text = f"reports that have waited over {minutes:g} minutes for {name}: {count} ({error or 'not tried'})"
-        yield Problem("deliveries_late", text, destination=name, count=count)
+        yield NodeProblem("deliveries_late", text, destination=name, count=count)
 
 
-def _given_up(tx: Transaction, settings: Settings) -> Iterator[Problem]:
+def _given_up(tx: Transaction, settings: Settings) -> Iterator[NodeProblem]:
     configured = {destination.name for destination in settings.effective_destinations}
     for name, count, error, _ in _by_destination(tx, IS_GIVEN_UP):
         cause = FailureCause.of(error)
@@ -142,4 +142,4 @@ def _given_up(tx: Transaction, settings: Settings) -> Iterator[Problem]:
         else:
             advice = "`mmga resend` tries again"
         text = f"deliveries to {name} that were given up: {count} ({error}). {advice}"
-        yield Problem("given_up", text, destination=name, count=count, cause=cause)
+        yield NodeProblem("given_up", text, destination=name, count=count, cause=cause)

@@ -14,7 +14,7 @@ from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, is_silent
 from mmga.scp.ledger.tables import EventRow, StateCountRow, StudyRow
-from mmga.scp.operations.problems import Problem, find_problems
+from mmga.scp.operations.problems import NodeProblem, find_problems
 from mmga.scp.storage.data_dir import DataFolder
 
 
@@ -28,7 +28,7 @@ class NodeStatus:
     problems: tuple[str, ...] = ()
     """What needs an admin, one line each."""
     silent: bool = False
-    problem_details: tuple[Problem, ...] = ()
+    problem_details: tuple[NodeProblem, ...] = ()
     """The same problems, in the same order."""
 
 

@@ -1,4 +1,4 @@
-"""``/healthz`` and ``/metrics``. They need no login, so they hold only counts and the names of destinations."""
+"""``/healthz`` and ``/metrics``. They need no login, so they hold only counts, destinations and their causes."""
 
 from collections.abc import Iterator
 
@@ -10,20 +10,41 @@ from prometheus_client.registry import Collector
 from mmga.admin.console.operations.health import read_load, read_scanners
 from mmga.admin.console.web.dependencies import Site, SiteDep
 from mmga.scp.ledger.tables import DeliveryState, StudyState
-from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.operations.problems import NodeProblem
+from mmga.scp.operations.status import NodeStatus, status_in
 
 router = APIRouter(tags=["Monitoring"])
 
 
 @router.get("/healthz")
-def healthz(site: SiteDep, response: Response) -> dict[str, str]:
-    """200 while the node runs and its ledger answers. Needs no login."""
+def healthz(site: SiteDep, response: Response, strict: bool = False) -> dict[str, str]:
+    """`status` is "ok" only if nothing needs an admin. Needs no login.
+
+    The answer is 200 while the node runs and its ledger answers, so that a PACS that is down gets no node restarted.
+    With `strict`, it is 503 whenever there is a problem.
+    """
     with site.reading.begin() as tx:
-        site.points.in_force(tx)
-    if DataFolder(site.settings.node.data_dir).is_locked():
+        status = status_in(tx, site.settings)
+    if not status.running:
+        response.status_code = 503
+        return {"status": "the node is not running"}
+    if not status.problems:
         return {"status": "ok"}
-    response.status_code = 503
-    return {"status": "the node is not running"}
+    if strict:
+        response.status_code = 503
+    answer = {"status": f"problems that need an admin: {len(status.problems)}"}
+    failing = [f"{problem.destination} ({_cause(problem)})" for problem in _failing(status)]
+    if failing:
+        answer["failing"] = ", ".join(failing)
+    return answer
+
+
+def _failing(status: NodeStatus) -> list[NodeProblem]:
+    return [problem for problem in status.problem_details if problem.kind == "failing"]
+
+
+def _cause(problem: NodeProblem) -> str:
+    return problem.cause or "other"
 
 
 @router.get("/metrics", response_class=Response)
@@ -65,3 +86,19 @@ class _Gauges(Collector):
             for state in map(str, DeliveryState):
                 deliveries.add_metric([name, state], load.status.deliveries.get(name, {}).get(state, 0))
         yield from (studies, deliveries)
+        yield from _failure_gauges(load.status, sorted(configured), now=site.reading.clock())
+
+
+def _failure_gauges(status: NodeStatus, configured: list[str], *, now: float) -> Iterator[Metric]:
+    counts = dict.fromkeys(configured, 0)
+    meaning = "Until a failing destination is tried again"
+    next_try = GaugeMetricFamily("mmga_next_try_seconds", meaning, labels=["destination", "cause"])
+    for problem in _failing(status):
+        name = str(problem.destination)
+        counts[name] = problem.count or 0
+        if problem.next_try_at is not None:
+            next_try.add_metric([name, _cause(problem)], max(problem.next_try_at - now, 0))
+    failing = GaugeMetricFamily("mmga_deliveries_failing", "Whose last try failed", labels=["destination"])
+    for name, count in counts.items():
+        failing.add_metric([name], count)
+    yield from (failing, next_try)

@@ -7,7 +7,6 @@ import tempfile
 import pytest
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from mmga.common.errors import MmgaError
 from mmga.scp.operations.actions import acknowledge, resend
 from support.node_peers import Pacs
 from support.node_toy import ROOT, scan
@@ -82,8 +81,7 @@ def test_resend_drops_nothing_that_it_cannot_queue(rig, pacs, study_uid, change)
     rig.send(scan(), then_s=1)
     rig.advance(7 * 86400)
     rig.start(destinations=[pacs.destination | change])
-    with pytest.raises(MmgaError, match="nothing was queued"):
-        resend(rig.settings, study_uid=study_uid, clock=rig.clock)
+    assert resend(rig.settings, study_uid=study_uid, clock=rig.clock) == 0
     assert rig.status().deliveries == {"pacs": {"expired": 1}}
     pacs.start()
     assert resend(rig.start().settings, study_uid=study_uid, clock=rig.clock) == 1
