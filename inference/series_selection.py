@@ -86,7 +86,8 @@ class SeriesSelection(Generic[AnyExamined]):
         if not (finding.reason and self.causes):
             return finding
         reason = finding.reason.replace(NOT_IN_SCAN, "the gland is not in the usable part of the scan")
-        return replace(finding, reason=f"{reason}, and {self.causes[0]}")
+        # A share of 0 would say that the gland lies outside the scan.
+        return replace(finding, reason=f"{reason}, and {self.causes[0]}", seen_share=finding.seen_share or None)
 
     @property
     def _is_done(self) -> bool:
@@ -95,8 +96,7 @@ class SeriesSelection(Generic[AnyExamined]):
     def _try_axial(self, stack: Stack) -> None:
         if self._is_done:
             return
-        is_alone = len(self._study.stacks) == len(stack.slices) == 1
-        flaw = stack.flaw or (_SINGLE_IMAGE if is_alone else None)
+        flaw = stack.flaw or (_SINGLE_IMAGE if _has_only_single_images(self._study) else None)
         if flaw:
             self._reject(stack, flaw)
         else:
@@ -140,7 +140,7 @@ class SeriesSelection(Generic[AnyExamined]):
             self._note(sources, f"not used: it is of another body part, {stack.other_body_part}")
             return
         self._note(sources, "not used: another stack shows the glands as well or better")
-        if self._study.reformats and not examination.volume.gaps():
+        if self._study.reformats and not (stack.holes or examination.volume.gaps()):
             self._searched_mm.append(_bounds_mm(stack))
         for side in Side:
             if side not in self.best or _quality(examination, side) > _quality(self.best[side], side):
@@ -162,6 +162,12 @@ class SeriesSelection(Generic[AnyExamined]):
 
     def _note(self, stacks: list[Stack], note: str) -> None:
         self._notes |= dict.fromkeys(map(id, stacks), note)
+
+
+def _has_only_single_images(study: Study) -> bool:
+    """A node keeps one image for each SOP Instance UID."""
+    series_uids = {stack.series_uid for stack in study.stacks}
+    return len(series_uids) == sum(len(stack.slices) for stack in study.stacks)
 
 
 def _spectral_rank(stack: Stack) -> int:

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from mmga.inference.coverage.levels import TRACE, gland_levels
 from mmga.inference.data.grid import distance_to_blank_mm
+from mmga.inference.data.study import Hole
 from mmga.inference.data.volume import Volume
 from mmga.inference.segmentation.roi import RoiSegmentation
 from mmga.inference.steps.detectors import Boxes, SideDetections
@@ -56,7 +57,9 @@ def not_found(detections: SideDetections | None, volume: Volume) -> Coverage:
         elif not width_mm:  # An unreadable slice.
             return Coverage(False, False, gap.reason)
         elif width_mm > _SHORTEST_MM:
-            return Coverage(False, False, f"{NOT_IN_SCAN}, which has a gap of {width_mm:.1f} mm between slices")
+            return Coverage(False, False, f"the gland may lie in a gap of {width_mm:.1f} mm between slices")
+    if volume.holes:
+        return Coverage(False, False, _in_hole(volume.holes[0]))
     return Coverage(False, False, NOT_IN_SCAN, seen_share=0.0)
 
 
@@ -106,9 +109,34 @@ def _nearest_edge(boxes: Boxes, outline_mm: NDArray[np.float64], detections: Sid
     ]
     # The outline is closer than a box, but a mass can outgrow the U-Net's view.
     rims_mm = _rims_mm(boxes, run, narrowest_mm=_MASS_MM if len(outline_mm) else 0)
-    room_mm = distance_to_blank_mm(np.vstack([outline_mm[:, :2], *rims_mm]), detections.hu, detections.grid)
+    xy_mm = np.vstack([outline_mm[:, :2], *rims_mm])
+    room_mm = distance_to_blank_mm(xy_mm, detections.hu, detections.grid)
+    if volume.resliced:
+        edges += _edges_of_reformat(xy_mm, (low_mm - _ROOM_MM, high_mm + _ROOM_MM), detections, volume)
     edges.append(_Edge(room_mm, "the gland is cut off by the field of view"))
     return min(edges, key=lambda edge: max(edge.room_mm, 0))
+
+
+def _edges_of_reformat(
+    xy_mm: NDArray[np.float64], ends_mm: tuple[float, float], detections: SideDetections, volume: Volume
+) -> list[_Edge]:
+    """A reformat may lack some images, and may be blank past a slanting end of the scan."""
+    edges = []
+    for z_mm, end in zip(ends_mm, ("bottom", "top"), strict=True):
+        level = np.abs(detections.z_mm - z_mm).argmin()
+        room_mm = distance_to_blank_mm(xy_mm, detections.hu[level][None], detections.grid)
+        edges.append(_Edge(room_mm, f"the gland is cut off by the {end} or the side of the reformat"))
+    planes = [volume.slices[volume.index_at(z_mm)].plane for z_mm in ends_mm]
+    points_mm = np.vstack([plane.to_patient(plane.to_pixels(xy_mm)) for plane in planes])
+    for hole in volume.holes:
+        depths_mm = points_mm @ hole.normal
+        room_mm = max(hole.low_mm - depths_mm.max(), depths_mm.min() - hole.high_mm)
+        edges.append(_Edge(room_mm, _in_hole(hole), is_gap=True))
+    return edges
+
+
+def _in_hole(hole: Hole) -> str:
+    return f"the reformat has a gap of {hole.high_mm - hole.low_mm:.1f} mm between its images"
 
 
 def _rims_mm(boxes: Boxes, run: slice, *, narrowest_mm: float) -> list[NDArray[np.float64]]:

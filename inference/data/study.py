@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from mmga.inference.data.geometry import Image, Plane
+from mmga.inference.data.geometry import Image, Plane, Point
 
 
 class UnreadableImageError(Exception):
@@ -62,6 +62,15 @@ class ContrastTags(IntEnum):
     """Calcium or another material was taken out or picked out by computation."""
 
 
+class Hole(NamedTuple):
+    """An upright slab of the patient for which a reformat has no images."""
+
+    normal: Point
+    low_mm: float
+    high_mm: float
+    """Both along the normal."""
+
+
 @dataclass(frozen=True)
 class Stack:
     """Parallel slices of one series, one at each position. Axial ones run from the feet to the head."""
@@ -86,6 +95,9 @@ class Stack:
     """Why it cannot be analysed, as words that complete "series 1.2.3 ..."."""
     joined_at_mm: tuple[float, float] | None = None
     """Only if it joins blocks at different angles: the patient's (x, y) above which its slices are in order."""
+    resliced: bool = False
+    """Its slices were computed from a reformat."""
+    holes: tuple[Hole, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ _Pixels = Image | NDArray[np.int16]
 
 MAX_STEP_MM = 7.6
 """Slices further apart than this could hide a nodule between them."""
+_UNSEEN_WEDGE_MM = 5.0
+"""Between two blocks. As much lies between slices of 2.5 mm at the greatest step."""
 _AROUND_GLANDS_MM = np.array([(-35, -10), (35, -10), (-35, 10), (35, 10)])
 """From the point midway between the glands: where the wedge between two blocks is measured."""
 _SLAB_MM = 3.0
@@ -47,7 +49,10 @@ class Volume:
     def __init__(self, stack: Stack, *, threads: Executor) -> None:
         self.slices = stack.slices
         self.centre_mm = self.slices[len(self.slices) // 2].plane.centre_mm[:2]
+        self.resliced = stack.resliced
+        self.holes = stack.holes
         self._joined_at_mm = stack.joined_at_mm
+        self._widest_wedge_mm = max(MAX_STEP_MM, min(stack.thickness_mm or 0, _UNSEEN_WEDGE_MM) + _UNSEEN_WEDGE_MM)
         self.z_mm: Heights = np.array([each.plane.z_at(self._joined_at_mm or self.centre_mm) for each in self.slices])
         self._threads = threads
         self._decoded = _Cache()
@@ -109,7 +114,7 @@ class Volume:
         steps = np.diff(self.z_mm)
         gaps = [Gap(z[index], z[index], reason) for index, reason in sorted(self._unreadable.items())]
         for index, width_mm in self._wedges_mm.items():
-            if width_mm > MAX_STEP_MM:
+            if width_mm > self._widest_wedge_mm:
                 reason = f"there is a gap of {width_mm:.1f} mm between angled blocks at the gland"
                 gaps.append(Gap(z[index], z[index + 1], reason))
         for index in np.flatnonzero(steps > min(1.5 * steps.min(initial=np.inf), MAX_STEP_MM)).tolist():

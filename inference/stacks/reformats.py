@@ -5,6 +5,7 @@ The new slices follow the source's own rows, so a tilted reformat gives a tilted
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
@@ -12,14 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmga.inference.data.geometry import AIR_HU, NO_DATA_HU, Image, Plane, Point
-from mmga.inference.data.study import ImageRef, Slice, Stack, UnreadableImageError
+from mmga.inference.data.study import Hole, ImageRef, Slice, Stack, UnreadableImageError
 
 MAX_STEP_MM = 5.0
 """Between a reformat's images, and through each. A gland is thinnest from side to side, so coarser ones blur it."""
 MAX_TILT_DEG = 35
 MAX_VOXELS = 2**28
 RESLICED = "No axial series shows the gland as well, so it was analysed on axial slices computed from a reformat."
-_ROUNDING_MM = 0.05
+_WIDEST_STEP_MM = MAX_STEP_MM + 0.05
+"""With room for rounding."""
 _THICKNESS_MM = 2.0
 _PIXEL_MM = 1.0
 _MOST_ROWS = 1024
@@ -62,7 +64,7 @@ class ReslicedSlice:
 
 
 def reslice(reformat: Stack) -> tuple[Stack, str | None]:
-    """Decode a reformat. Give it as an axial stack, and what is wrong with it if images are missing or unreadable.
+    """Decode a reformat. Give it as an axial stack, and what is wrong with it if some images are unreadable.
 
     Raises :class:`ReformatError` if it is too coarse, too oblique, too large or unreadable.
     """
@@ -76,9 +78,8 @@ def reslice(reformat: Stack) -> tuple[Stack, str | None]:
 
     voxels, readable, flaw = _decode(reformat, sheet, lines_a_slice)
     offsets_mm = offsets_mm[readable]
-    widest_mm = np.diff(offsets_mm).max()
-    if not flaw and widest_mm > MAX_STEP_MM + _ROUNDING_MM:
-        flaw = f"has a gap of {widest_mm:.1f} mm between its images"
+    depths_mm = (offsets_mm + normal @ sheet.origin_mm).tolist()
+    holes = tuple(Hole(sheet.normal, low, high) for low, high in pairwise(depths_mm) if high - low > _WIDEST_STEP_MM)
     rows = min(math.ceil(np.ptp(offsets_mm) / _PIXEL_MM) + 1, _MOST_ROWS)
     rows_mm, row_mm = np.linspace(offsets_mm[0], offsets_mm[-1], rows, retstep=True)
     across = _across(offsets_mm, rows_mm)
@@ -90,7 +91,8 @@ def reslice(reformat: Stack) -> tuple[Stack, str | None]:
         plane = Plane(_point(origin_mm), sheet.column_step_mm, _point(row_mm * normal), rows, sheet.columns)
         slices.append(ReslicedSlice(plane, reformat, voxels[:, level], across))
     assumptions = (*reformat.assumptions, RESLICED)
-    return replace(reformat, slices=tuple(slices), assumptions=assumptions, thickness_mm=thickness_mm), flaw
+    stack = replace(reformat, slices=tuple(slices), assumptions=assumptions, thickness_mm=thickness_mm)
+    return replace(stack, resliced=True, holes=holes), flaw
 
 
 def _upright(plane: Plane) -> Plane:
@@ -106,7 +108,7 @@ def _upright(plane: Plane) -> Plane:
 
 def _check(reformat: Stack, sheet: Plane, offsets_mm: NDArray[np.float64], *, levels: int) -> None:
     step_mm = max(float(np.median(np.diff(offsets_mm))), reformat.thickness_mm or 0)
-    if step_mm > MAX_STEP_MM + _ROUNDING_MM:
+    if step_mm > _WIDEST_STEP_MM:
         raise ReformatError(
             f"is a reformat that is too coarse: its images are {step_mm:.1f} mm thick or apart, "
             f"and the limit is {MAX_STEP_MM:g} mm"
@@ -147,7 +149,7 @@ def _across(offsets_mm: NDArray[np.float64], rows_mm: NDArray[np.float64]) -> _A
     before = (np.searchsorted(offsets_mm, rows_mm, side="right") - 1).clip(0, len(offsets_mm) - 2)
     steps_mm = np.diff(offsets_mm)[before]
     share = (rows_mm - offsets_mm[before]) / steps_mm
-    return _Across(before, share.astype(np.float32), steps_mm > MAX_STEP_MM + _ROUNDING_MM)
+    return _Across(before, share.astype(np.float32), steps_mm > _WIDEST_STEP_MM)
 
 
 def _whole_levels(voxels: NDArray[np.int16], step_mm: float) -> range:

@@ -3,16 +3,21 @@
 import json
 from contextlib import closing
 from functools import cache, partial
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 from pydicom import uid
 from pynetdicom import _config
 
+from mmga.admin.console.studies.images import draw
 from mmga.inference.data.findings import Side
 from mmga.scp.node import Node
+from mmga.scp.policy.revision import StoredSideFinding
+from mmga.sr_writer.canvas import YELLOW
 from mmga.training.data.body import GLAND, LESION
 from mmga.training.data.dicom_export import export_series
 from support import odd_inputs, results, scans
@@ -24,6 +29,7 @@ from support.scans import changed, renewed
 LEFT_FLAGGED = ("flagged", "not_flagged")
 UNASSESSED = ("not_assessed", "not_assessed")
 CODES = {"flagged": "Present", "not_flagged": "Absent", "not_assessed": "Undetermined"}
+SIEMENS_NON_IMAGE = "1.3.12.2.1107.5.9.1"
 LATIN_NAME = "Prüfling^Jörg".encode("latin-1")
 
 
@@ -103,8 +109,12 @@ def node(tmp_path_factory):
 
     def send(paths):
         pacs.stored.clear()
-        syntax = pydicom.filereader.read_file_meta_info(paths[0]).TransferSyntaxUID
-        with pytest.MonkeyPatch.context() as patch, association(rig.node.port, syntaxes=[syntax]) as sender:
+        metas = [pydicom.filereader.read_file_meta_info(path) for path in paths]
+        contexts = {
+            "classes": {meta.MediaStorageSOPClassUID for meta in metas},
+            "syntaxes": [metas[0].TransferSyntaxUID],
+        }
+        with pytest.MonkeyPatch.context() as patch, association(rig.node.port, **contexts) as sender:
             patch.setattr(_config, "STORE_SEND_CHUNKED_DATASET", True)
             assert store(sender, paths) == [0] * len(paths)
         rig.advance(0)
@@ -159,6 +169,23 @@ def test_one_instance_uid_for_all(mmga, node, tmp_path):
     assert set(results.flags(report).values()) == {"Undetermined"}
 
 
+def test_other_objects_among_the_slices(node, tmp_path):
+    images = axial()
+    standard = (
+        uid.SpatialRegistrationStorage,
+        uid.RTStructureSetStorage,
+        uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
+    )
+    others = [
+        renewed(images[:1], SOPClassUID=sop_class, SeriesInstanceUID="1.1", PixelData=None)[0]
+        for sop_class in (*standard, SIEMENS_NON_IMAGE)
+    ]
+
+    (report,) = node(write(images[:5] + others + images[5:], tmp_path)).reports
+
+    assert results.flags(report) == {"left": "Present", "right": "Absent"}
+
+
 @pytest.fixture
 def analyze(pipeline, tmp_path):
     return partial(scans.analyze, pipeline, folder=tmp_path)
@@ -197,6 +224,13 @@ def test_blocks_that_are_a_series_each_and_share_an_angle(analyze):
     assert findings.left.series_uid == findings.left.lesion.key_slice.image.series_uid
 
 
+def test_blocks_of_thick_slices_that_open_a_little_at_the_glands(analyze):
+    hinge_mm = nodule_mm() * (0, 1, 1) + (0, 30, 0)
+    parts = odd_inputs.disc_blocks(body(), (10, 5, 0, -5), hinge_mm=hinge_mm, count=7, step_mm=5)
+
+    assert scans.verdicts(analyze(changed(in_one_series(parts), SliceThickness=5))) == LEFT_FLAGGED
+
+
 def test_a_gland_between_blocks_that_do_not_touch_is_not_clear(analyze):
     normal = scans.phantom()
     hinge_mm = normal.points_mm(GLAND[Side.RIGHT]).mean(axis=0) * (0, 1, 1)
@@ -220,6 +254,16 @@ def test_an_angled_reformat_is_used_when_the_axial_stack_misses_the_glands(analy
     assert np.linalg.norm(key.plane.to_patient(findings.left.lesion.box_px.centre) - nodule_mm()) < 8
 
 
+def test_the_console_draws_both_sides_of_a_reformat(analyze, tmp_path):
+    findings = analyze(odd_inputs.reformat(body(), SAGITTAL))
+
+    for finding in findings.sides.values():
+        png = draw(tuple(tmp_path.iterdir()), StoredSideFinding.of(finding), 2, boxes=True)
+        pixels = np.asarray(Image.open(BytesIO(png)))
+        assert (pixels == YELLOW).all(axis=2).any() == (finding is findings.left)
+        assert np.median(pixels[200:300, 200:300]) > 0
+
+
 def test_an_axial_bone_stack_comes_before_a_soft_reformat(analyze):
     images = changed(axial(), ConvolutionKernel="BONE")
     reformat = odd_inputs.reformat(body(), SAGITTAL, like=images[0], SeriesInstanceUID="1.1", ConvolutionKernel="SOFT")
@@ -239,7 +283,7 @@ def test_a_reformat_with_a_hole_at_one_gland_clears_only_the_other(analyze, spoi
     assert ("blank image" if spoil(images[:1]) else "gap of 6.0 mm") in findings.reason
 
 
-@pytest.mark.parametrize("degrees", [0, 4, -15])
+@pytest.mark.parametrize("degrees", [4, -30])
 def test_a_reformat_that_is_blank_above_the_middle_of_the_glands_clears_neither(analyze, degrees):
     normal = scans.phantom()
     z_mm = max(normal.points_mm(GLAND[side])[:, 2].min() for side in Side) + 18

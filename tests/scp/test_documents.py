@@ -7,6 +7,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, NonPatientObjectPrese
 from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind, StorageCommitmentPushModel, Verification
 
 from mmga.conf.settings import DEFAULT_FILE, load_settings
+from mmga.inference.dicom.syntaxes import PRIVATE_SYNTAXES
 from mmga.scp.net.association import associate
 from support.node import TESTS
 from support.node_toy import scan
@@ -16,7 +17,7 @@ DOCS = TESTS.parent / "docs"
 
 def stated(heading):
     section = (DOCS / "conformance.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"`(1\.2\.[\d.]+)`", section)
+    return re.findall(r"`(1\.[23]\.[\d.]+)`", section)
 
 
 def accepted(port, proposals):
@@ -39,7 +40,8 @@ def test_the_node_accepts_just_what_the_statement_says(rig):
     known = [*storage, Verification, PatientRootQueryRetrieveInformationModelFind, StorageCommitmentPushModel]
     taken = {pair[0] for pair in accepted(port, [(each, ImplicitVRLittleEndian) for each in known])}
     assert taken == storage | set(classes)
-    assert {pair[1] for pair in accepted(port, [(CTImageStorage, each) for each in AllTransferSyntaxes])} == {*syntaxes}
+    offered = [(CTImageStorage, each) for each in (*AllTransferSyntaxes, *PRIVATE_SYNTAXES)]
+    assert {pair[1] for pair in accepted(port, offered)} == {*syntaxes}
     pairs = [(sop_class, syntax) for sop_class in classes for syntax in syntaxes]
     assert accepted(port, pairs) == pairs
     choices = [(CTImageStorage, syntaxes[first:][::-1]) for first in range(len(syntaxes))]

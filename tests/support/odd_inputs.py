@@ -129,7 +129,7 @@ def disc_blocks(body, degrees, *, hinge_mm, count=10, step_mm=2.5, apart_mm=0, s
     like = like or export_series(body)[0]
     heights_mm = np.arange(len(degrees) * count).reshape(-1, count) * step_mm
     heights_mm = heights_mm + np.arange(len(degrees))[:, None] * apart_mm
-    heights_mm -= heights_mm.mean()
+    heights_mm = heights_mm - heights_mm.mean()
     return [
         cut(body, tipped(np.eye(3)[:2], angle), hinge_mm + np.outer(block_mm, (0, 0, 1)), shape=shape, like=like)
         for angle, block_mm in zip(degrees, heights_mm, strict=True)

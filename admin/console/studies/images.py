@@ -16,8 +16,9 @@ from sqlalchemy import Select, select
 from mmga.admin.console.web.dependencies import get_study
 from mmga.inference.data.findings import BoxedSlice, Lesion, SideFinding
 from mmga.inference.data.geometry import Box
-from mmga.inference.data.study import Slice, Stack, UnreadableImageError
+from mmga.inference.data.study import Slice, Stack, Study, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
+from mmga.inference.stacks.reformats import ReformatError, reslice
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow, StudyState
 from mmga.scp.policy.revision import SliceReference, StoredLesion, StoredSideFinding
@@ -72,28 +73,43 @@ def source_files(tx: Transaction, study: StudyRow, stored: StoredSideFinding, fo
 
 
 def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxes: bool) -> bytes:
-    """Return image ``index`` of a side as PNG, drawn from its ``files``. Each panel is marked R and L.
+    """Return image ``index`` of a side as PNG, drawn from its ``files``. Each panel names its sides.
 
     Raises a 404 if there is no such index, and a 410 if the file is deleted or cannot be read.
     """
-    stacks = stacks_in(files)
     place = stored.place
     try:
-        picture = _lesion(stacks, place, index, boxes=boxes) if place else _gland(stacks, stored.finding, index)
+        if place:
+            picture = _lesion(stacks_in(files) + _reformats_in(files), place, index, boxes=boxes)
+        else:
+            picture = _gland(stacks_in(files) or _resliced(files), stored.finding, index)
     except IndexError:
         raise HTTPException(404, f"the side has no image {index}") from None
-    except UnreadableImageError:
+    except (UnreadableImageError, ReformatError):
         raise HTTPException(410, f"{_GONE}, or cannot be read") from None
     buffer = BytesIO()
     picture.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 
-@lru_cache(maxsize=4)
 def stacks_in(files: tuple[Path, ...]) -> list[Stack]:
-    """Return the stacks in these files, from their headers. A file's name is never used for other content."""
-    studies, _ = read_studies(files)
-    return [stack for study in studies for stack in study.stacks]
+    """Return the axial stacks in these files, from their headers."""
+    return [stack for study in _studies_in(files) for stack in study.stacks]
+
+
+def _reformats_in(files: tuple[Path, ...]) -> list[Stack]:
+    return [stack for study in _studies_in(files) for stack in study.reformats]
+
+
+@lru_cache(maxsize=1)
+def _resliced(files: tuple[Path, ...]) -> list[Stack]:
+    return [reslice(reformat)[0] for reformat in _reformats_in(files) if not reformat.flaw]
+
+
+@lru_cache(maxsize=4)
+def _studies_in(files: tuple[Path, ...]) -> list[Study]:
+    """A file's name is never used for other content."""
+    return read_studies(files)[0]
 
 
 def _lesion(stacks: Sequence[Stack], place: StoredLesion, index: int, *, boxes: bool) -> Image.Image:
