@@ -14,7 +14,7 @@ from sqlalchemy import update
 from mmga.admin.calibrate.truth_table import read_truth
 from mmga.admin.console.studies import exports, listing
 from mmga.common.errors import MmgaError
-from mmga.scp.ledger.tables import StudyRow
+from mmga.scp.ledger.tables import ReportRow, StudyRow
 from mmga.sr_writer.canvas import YELLOW
 from support.console import fill, open_console
 from support.node import Rig
@@ -254,3 +254,12 @@ def test_health_shows_drift_tries_destinations_and_tells_monitors_of_no_patient(
     assert monitor.get("/healthz").status_code == 200
     rig.close()
     assert monitor.get("/healthz").status_code == 503
+
+
+def test_objects_of_one_kind_have_links_that_can_be_told_apart(console):
+    fill(console.site, 1)
+    kinds = {"a": "sr", "b": "seg", "c": "seg"}
+    with console.site.writing.begin() as tx:
+        tx.execute(update(ReportRow).values(folder="report", files=list(kinds), kinds=kinds))
+    links = re.findall(r'/objects/\w">(.*?)<', console.person().get("/studies/1").text)
+    assert links == ["Report (SR)", "Segmentation 1", "Segmentation 2"]
