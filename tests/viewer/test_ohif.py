@@ -14,7 +14,7 @@ from mmga.sr_writer.report import build_report
 from mmga.sr_writer.wording import impression
 from support import scans
 from support.browser import open_page, run_chromium
-from support.findings import CLEAR, CUT_OFF, ball_scan, findings_on, flagged_on, measured
+from support.findings import CLEAR, CUT_OFF, ball_scan, findings_on, flagged_on, measured, with_lesion
 from support.ohif import Viewer, run_ohif
 from support.peers import storescu
 
@@ -108,3 +108,15 @@ def test_a_report_without_a_box_shows_as_text(viewer, open_report, sides):
     findings, _ = open_report(lambda stack: sides)
 
     viewer.wait_for(f"(shown, text) => text.includes({json.dumps(impression(findings))})")
+
+
+def test_a_cut_off_mass_of_uncertain_side_with_a_second_lesion_is_drawn(open_report, viewer):
+    def sides(stack):
+        second = measured(flagged_on(stack, x_mm=-40, offset=2)).lesion
+        left = with_lesion(flagged_on(stack), long_axis_mm=None, at_least_mm=24.0, unmeasured="cut off", second=second)
+        return replace(left, orientation_conflict="the anatomy looks mirrored"), CUT_OFF
+
+    findings, _ = open_report(sides)
+
+    label = assert_boxed(viewer, findings.left.lesion, words="24")
+    assert "left" not in " ".join(label).lower()
