@@ -34,7 +34,7 @@ class PredecessorDocument:
         standing = {
             side: source_slice
             for side, source_slice in key_slices(findings, predecessor=replaces).items()
-            if findings.sides[Side(side)].verdict is not Verdict.NOT_FLAGGED
+            if findings.sides[Side(side)].verdict is Verdict.FLAGGED
         }
         return cls(
             study_uid=findings.study_uid,

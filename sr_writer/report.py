@@ -1,9 +1,11 @@
 """A study's findings in, its result objects out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from highdicom import SOPClass
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
+from pydicom.config import IGNORE
+from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 
 from mmga.common.implementation import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
@@ -23,12 +25,16 @@ _FIRST_SERIES_NUMBER = 9001
 
 
 def build_report(
-    findings: StudyFindings, *, replaces: PredecessorDocument | None = None, extras: Collection[Extra] = ()
+    findings: StudyFindings,
+    *,
+    replaces: PredecessorDocument | None = None,
+    extras: Collection[Extra] = (),
+    details: Mapping[str, str] | None = None,
 ) -> list[Dataset]:
     """Give the SR, its images, then the extras that apply, with file meta and new UIDs. A skipped study has none.
 
     ``replaces`` is the report that this one supersedes. ``extras`` may name a presentation state ("gsps"), a Key Object
-    Selection ("kos") and a Segmentation ("seg").
+    Selection ("kos") and a Segmentation ("seg"). ``details``, by DICOM keyword, take the place of the reference's.
 
     The files of ``findings.reference`` and of each key slice must still exist. Otherwise this raises ``OSError`` or
     :class:`UnreadableImageError`.
@@ -52,11 +58,21 @@ def build_report(
     if "seg" in extras:
         objects += segmentations(findings, series_number=number + 300, tracking_uids=tracking_uids)
     identity = read_identity(findings.reference.path)
+    _replace_details(identity, details or {})
     for result in objects:
         result.update(identity)
         result.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
         result.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
     return objects
+
+
+def _replace_details(identity: Dataset, details: Mapping[str, str]) -> None:
+    if "AccessionNumber" in details:
+        identity.pop("IssuerOfAccessionNumberSequence", None)
+    if not "".join(details.values()).isascii():
+        identity.SpecificCharacterSet = "ISO_IR 192"
+    for keyword, value in details.items():
+        identity.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=IGNORE))
 
 
 @frozen_gc()

@@ -8,6 +8,11 @@ from mmga.inference.data.measurements import Change, Contrast, Suggestion
 from mmga.sr_writer.predecessor import PredecessorDocument
 
 _URGENCY = (Verdict.FLAGGED, Verdict.NOT_ASSESSED, Verdict.NOT_FLAGGED)
+_FATES = {
+    Verdict.FLAGGED: "STANDS: it could not be assessed again",
+    Verdict.NOT_FLAGGED: "is withdrawn",
+    Verdict.NOT_ASSESSED: "is withdrawn, but the gland is not assessed",
+}
 _NO_EXCLUSION = "which does not exclude a lesion"
 _CONTRAST = {
     Contrast.UNENHANCED: "unenhanced",
@@ -174,8 +179,8 @@ def replacement(findings: StudyFindings, predecessor: PredecessorDocument) -> li
 
 
 def fate_of_flag(side: Side, now: Verdict) -> str:
-    """Of a gland that was flagged and is not now."""
-    fate = "is withdrawn" if now is Verdict.NOT_FLAGGED else "STANDS: it could not be assessed again"
+    """Of a gland that was flagged, and has no lesion drawn now."""
+    fate = _FATES[now]
     return f"The earlier flag on the {side} adrenal gland {fate}."
 
 
@@ -191,6 +196,9 @@ def _clause(side: Side, finding: SideFinding, threshold: float) -> str:
         clauses = [f"{subject(side, finding, main)}{doubt} flagged for review, {_in_brief(main)}"]
         clauses += [f"{subject(side, finding, other)}, {_in_brief(other)}" for other in others]
         return "; ".join(clauses)
+    if finding.verdict is Verdict.FLAGGED:
+        where = "of UNCERTAIN SIDE" if finding.side_uncertain else f"on the {side} adrenal gland"
+        return f"the earlier flag {where} STANDS: {finding.reason}"
     if finding.verdict is Verdict.NOT_FLAGGED:
         return f"{side} adrenal gland not flagged, {_NO_EXCLUSION}"
     part = unflagged_part(finding, threshold)

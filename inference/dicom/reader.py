@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mmga.common.patient import Patient
 from mmga.inference.data.study import ImageRef, Stack, Study
 from mmga.inference.dicom.codestreams import TRUNCATED
 from mmga.inference.dicom.frames import read_frames
@@ -67,22 +68,25 @@ def read_studies(files: Iterable[Path]) -> tuple[list[Study], list[Problem]]:
     """
     silence_pydicom()
     drafts: dict[StudyKey, _Draft] = {}
+    by_uid: dict[str, list[_Draft]] = defaultdict(list)
     problems = []
     for path in files:
         try:
-            _add_file(path, drafts)
+            _add_file(path, drafts, by_uid)
         except NotDicomError as error:
             if path.suffix.lower() in _DICOM_SUFFIXES:
                 problems.append(Problem(path, str(error)))
         except Exception as error:  # pydicom has no one class for damage
             problems.append(Problem(path, describe(error, otherwise=_DAMAGED)))
-    return [draft.study(key.uid) for key, draft in drafts.items()], problems
+    return [draft.study() for draft in dict.fromkeys(drafts.values())], problems
 
 
-@dataclass
+@dataclass(eq=False)
 class _Draft:
     """A study while its files are being read."""
 
+    uid: str
+    patient: Patient
     reference: ImageRef
     series: dict[str, list[DicomSlice]] = field(default_factory=lambda: defaultdict(list))
     assumptions: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -104,7 +108,7 @@ class _Draft:
         if any(each.span is None for each in slices):
             raise InputError(TRUNCATED)
 
-    def study(self, uid: str) -> Study:
+    def study(self) -> Study:
         stacks: list[Stack] = []
         unreadable = []
         for cause, (first, *others) in self.unreadable.items():
@@ -126,7 +130,9 @@ class _Draft:
             else:
                 self.declined.add(NOT_AXIAL)
         reference = next((stack.slices[0].image for stack in axial + reformats), self.reference)
-        return Study(uid, reference, tuple(axial), tuple(sorted(self.declined)), tuple(unreadable), tuple(reformats))
+        return Study(
+            self.uid, reference, tuple(axial), tuple(sorted(self.declined)), tuple(unreadable), tuple(reformats)
+        )
 
     def _rejoin_single_images(self) -> None:
         """Some anonymisers give each image a series UID of its own. Images that are alike go under the lowest."""
@@ -143,7 +149,19 @@ class _Draft:
                 self.assumptions[first] += (SERIES_ASSUMED,)
 
 
-def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:
+def _draft_for(identity: Identity, with_uid: list[_Draft]) -> _Draft:
+    """The study whose patient the image does not contradict. Otherwise a new one, which joins ``with_uid``."""
+    key = identity.study
+    patient = Patient(key.patient_id, key.issuer, key.person)
+    for draft in with_uid:
+        if draft.patient.agrees_with(patient):
+            draft.patient = draft.patient.completed_by(patient)
+            return draft
+    with_uid.append(_Draft(key.uid, patient, identity.image))
+    return with_uid[-1]
+
+
+def _add_file(path: Path, drafts: dict[StudyKey, _Draft], by_uid: dict[str, list[_Draft]]) -> None:
     header = read_header(path)
     identity = Identity.of(header.tags, path)
     sop_class = identity.image.sop_class_uid
@@ -154,7 +172,7 @@ def _add_file(path: Path, drafts: dict[StudyKey, _Draft]) -> None:
     if not sop_class:
         raise InputError("has no SOP Class UID")
     if identity.study not in drafts:
-        drafts[identity.study] = _Draft(identity.image)
+        drafts[identity.study] = _draft_for(identity, by_uid[identity.study.uid])
     draft = drafts[identity.study]
     if sop_class in SOP_CLASSES:
         draft.add_ct(header, identity)

@@ -12,7 +12,7 @@ from mmga.common.csv_safety import as_text
 from mmga.common.errors import MmgaError
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import latest_analysis
+from mmga.scp.ledger.mapping import current_analysis
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryState, SideRow, StudyRow
 
 BackfillOutcome = Literal["analysed", "live", "skipped", "failed"]
@@ -46,7 +46,7 @@ def study_row(
         analysis = None
         notes = [*notes, "the node has not finished it"]
     else:
-        analysis = latest_analysis(tx, study)
+        analysis = current_analysis(tx, study)
         if analysis and analysis.reason:
             notes = [*notes, analysis.reason]
     row = bare_row(found, outcome, "; ".join(filter(None, notes)))

@@ -9,15 +9,23 @@ from sqlalchemy import select
 from mmga.inference.data.findings import Evidence, Side, SideFinding, Verdict
 from mmga.inference.data.study import Kernel
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow
+from mmga.scp.ledger.tables import AnalysisRow, ReportState, SideRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
 _LESION = TypeAdapter(StoredLesion)
 _EVIDENCE = TypeAdapter[Evidence | None](Evidence | None)
 
 
+def current_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
+    """What every view shows of a study: the analysis of its current report or, if it has none, the latest."""
+    report = study.issued
+    if report and report.state is ReportState.CURRENT:
+        return report.analysis
+    return latest_analysis(tx, study)
+
+
 def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
-    """The analysis that gives the study's verdict, or None before the first.
+    """The study's newest analysis, or None before the first.
 
     It is newer than the report's when images came again and changed nothing.
     """

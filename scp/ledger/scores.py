@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ScalarSelect, func, select
+from sqlalchemy import ColumnElement, ScalarSelect, func, select
 from sqlalchemy.orm import aliased
 
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Verdict
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, SideRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, ReportRow, ReportState, SideRow, StudyRow, StudyState
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ def latest_analysis_id() -> ScalarSelect[Any]:
     """A subquery for the ID of the latest analysis of each study in the query around it."""
     each = aliased(AnalysisRow)
     return select(func.max(each.id)).where(each.study_id == StudyRow.id).correlate(StudyRow).scalar_subquery()
+
+
+def current_analysis_id() -> ColumnElement[Any]:
+    """As :func:`latest_analysis_id`, for the analysis that :func:`mmga.scp.ledger.mapping.current_analysis` gives."""
+    report = aliased(ReportRow)
+    reported = select(func.max(report.analysis_id)).where(report.study_id == StudyRow.id)
+    current = reported.where(report.state == ReportState.CURRENT).correlate(StudyRow).scalar_subquery()
+    return func.coalesce(current, latest_analysis_id())
 
 
 def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:

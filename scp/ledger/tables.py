@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, composite, mapped_column, relationship
 
+from mmga.common.patient import Patient
 from mmga.scp.policy.report_variant import ReportVariant
-from mmga.scp.storage.patient import Patient
 
 _ID = BigInteger().with_variant(Integer, "sqlite")
 _MAYBE_JSON = JSON(none_as_null=True)
@@ -23,7 +23,7 @@ class StudyState(enum.StrEnum):
     FAILED = "failed"
     """Some or all of its series were set aside."""
     CORRECTED = "corrected"
-    """Its images came again as another patient's. It takes no more."""
+    """Its images are another patient's: see :mod:`mmga.scp.policy.identity`. Any that still come are only held."""
 
 
 PENDING_STATES = (StudyState.WAITING, StudyState.ANALYSED)
@@ -114,7 +114,7 @@ class StudyRow(Row):
     model: Mapped[str] = mapped_column(default="")
     station: Mapped[str] = mapped_column(default="")
     verdict: Mapped[str | None]
-    """After the latest analysis. None before the first, and once it is corrected."""
+    """Of its current report or, until there is one, of its analysis. None before that, and once it is corrected."""
     score: Mapped[float | None]
     flagged: Mapped[bool] = mapped_column(default=False)
     """Repeats the verdict, so that one index gives the flagged first and then the newest."""
@@ -176,10 +176,19 @@ class StudyRow(Row):
     @property
     def published(self) -> "ReportRow | None":
         """The latest report of which any part may have reached a destination, under this identity or an earlier."""
-        for report in reversed(self.reports):
-            if any(delivery.sends for delivery in report.deliveries):
-                return report
-        return self.corrects.published if self.corrects else None
+        return next((report for report in self.all_reports if report.may_have_left), None)
+
+    @property
+    def lineage(self) -> list["StudyRow"]:
+        """This study, and those that it corrects."""
+        return [self, *self.corrects.lineage] if self.corrects else [self]
+
+    @property
+    def all_reports(self) -> list["ReportRow"]:
+        """Its reports under this identity and earlier ones, the newest first, without drafts."""
+        reports = [report for study in self.lineage for report in study.reports]
+        issued = (report for report in reports if report.state is not ReportState.DRAFT)
+        return sorted(issued, key=lambda report: report.id, reverse=True)
 
 
 class BackfillClaimRow(Row):
@@ -224,6 +233,11 @@ class SeriesRow(Row):
     """Why it is left out of the analysis."""
 
     study: Mapped[StudyRow] = relationship(back_populates="series")
+
+    @property
+    def image_count(self) -> int:
+        """How many images it is known to have, held or purged."""
+        return max(self.instance_count, self.purged_count)
 
 
 class InstanceRow(Row):
@@ -327,6 +341,11 @@ class ReportRow(Row):
     study: Mapped[StudyRow] = relationship(back_populates="reports")
     analysis: Mapped[AnalysisRow] = relationship()
     deliveries: Mapped[list["DeliveryRow"]] = relationship(back_populates="report", cascade="all, delete-orphan")
+
+    @property
+    def may_have_left(self) -> bool:
+        """Whether any part of it may have reached a destination."""
+        return any(delivery.sends for delivery in self.deliveries)
 
     def variant(self, destination: str) -> ReportVariant:
         """The report as the destination of this name gets it."""

@@ -14,7 +14,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, is_silent
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow, StudyState
 from mmga.scp.operations.problems import ALERTS, EXPIRED, silent_senders
-from mmga.scp.workflow import report_routing, study_state
+from mmga.scp.workflow import corrections, report_routing, study_state
 from mmga.scp.workflow.finalise_report import queue_delivery
 
 
@@ -146,6 +146,42 @@ def analyse_again(
             study.due_at = max(study.due_at or 0, tx.now)  # Behind the studies that are waiting already.
             tx.record("analyse again", study, actor=actor or local_user())
     return len(held)
+
+
+def confirm_details(
+    settings: Settings,
+    study_id: int,
+    *,
+    accession: str | None = None,
+    actor: str | None = None,
+    clock: Clock = time.time,
+) -> None:
+    """Give an admin's word that a study's patient details are right, or with ``accession`` that this number is.
+
+    What was reported of its images under other details is then corrected. Raises :class:`MmgaError` if there is no
+    such study, if its images are gone, or if there is nothing to confirm.
+    """
+    with open_transaction(settings, clock=clock, writing=True) as tx:
+        study = tx.get(StudyRow, study_id) if 0 < study_id < 2**63 else None
+        if not study:
+            raise MmgaError(f"there is no study {study_id}: give the number that `mmga status` names")
+        if not any(series.instance_count for series in study.series):
+            raise MmgaError(f"the images of study {study_id} are no longer kept: send them again first")
+        is_overruled = study.state is StudyState.CORRECTED
+        if accession is None:
+            if not is_overruled:
+                raise MmgaError(f"the patient details of study {study_id} hold already")
+            corrections.confirm_patient(tx, study, settings)
+        elif is_overruled:
+            raise MmgaError(f"study {study_id} is closed: confirm its patient details first, without --accession")
+        elif any(accession.strip() in series.accessions for series in study.series):
+            corrections.confirm_accession(tx, study, accession.strip(), settings)
+        else:
+            raise MmgaError(f"no image of study {study_id} came with the accession number {accession!r}")
+        study_state.reopen(tx, study)
+        study_state.schedule(study, settings.timing)
+        what = "patient" if accession is None else "accession number"
+        tx.record("details confirmed", study, what, actor=actor or local_user())
 
 
 def acknowledge(settings: Settings, *, actor: str | None = None, clock: Clock = time.time) -> int:

@@ -5,14 +5,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
-from mmga.inference.data.findings import BoxedSlice, Lesion, Measured, Side, SideFinding, StudyFindings, Verdict
-from mmga.inference.data.measurements import OutlinedSlice
+from mmga.inference.data.findings import (
+    Algorithm,
+    BoxedSlice,
+    Lesion,
+    Measured,
+    Side,
+    SideFinding,
+    StudyFindings,
+    Verdict,
+)
+from mmga.inference.data.measurements import Contrast, OutlinedSlice
 from mmga.inference.data.study import Kernel
+from mmga.scp.policy.identity import Accessions
 
 MOVED_MM = 10
 RESIZED_MM = 3
 RESIZED_SHARE = 0.2
-FLAG_STANDS = "the images that were flagged in the earlier report could not be analysed again"
+FLAG_STANDS = "the images that were flagged could not be analysed again"
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,21 @@ class StoredSideFinding:
         return self.finding.verdict is Verdict.FLAGGED
 
     @property
+    def is_undrawn(self) -> bool:
+        """It is a flag that stands in a report that could not show its images."""
+        return self.is_flagged and self.finding.reason == FLAG_STANDS
+
+    @property
+    def has_plain_density(self) -> bool:
+        """Its density was measured without contrast, and so can decide on an adenoma."""
+        place = self.place
+        return bool(place and place.contrast is Contrast.UNENHANCED and place.measurement and place.measurement.density)
+
+    def without_images(self) -> Self:
+        """The same, as a report gives it that was not made from its images."""
+        return replace(self, finding=replace(self.finding, reason=FLAG_STANDS)) if self.is_flagged else self
+
+    @property
     def is_seen_well(self) -> bool:
         """No later series is likely to show it better."""
         return self.finding.seen_whole and self.finding.kernel is not Kernel.BONE
@@ -107,10 +132,13 @@ class Reported:
     sides: Mapping[Side, StoredSideFinding]
     purged: bool = False
     """Images of the study were deleted, so those that are here now may be a remnant."""
-    misfiled: bool = False
-    """A new report is owed whatever the verdicts, as when its accession number was corrected."""
-    undrawn: bool = False
-    """It could not show a flag that still holds, so a new one is owed as soon as the images do."""
+    owed: bool = False
+    """A new report is owed whatever the verdicts, as when this one was misfiled or never left."""
+    accession: str = ""
+    judged_by: tuple[str, float] | None = None
+    """The hash of its weights, and its threshold."""
+    whole_series: tuple[str, ...] = ()
+    """The series that are analysed now with all the images that they ever had."""
 
 
 @dataclass(frozen=True)
@@ -118,24 +146,43 @@ class Revision:
     sides: Mapping[Side, StoredSideFinding]
     report: StudyFindings | None
     """What to report, if anything."""
+    accession: str
 
 
-def revise(findings: StudyFindings, reported: Reported | None) -> Revision:
+def revise(findings: StudyFindings, reported: Reported | None, accessions: Accessions | None = None) -> Revision:
     """Combine new ``findings`` with what was ``reported`` before, if anything, and decide whether to report again."""
     fresh = {side: StoredSideFinding.of(finding) for side, finding in findings.sides.items()}
+    accessions = accessions or Accessions()
     if reported is None:
-        return Revision(fresh, None if findings.skipped else findings)
-    sides = dict(reported.sides)
-    shown = {}
+        return Revision(fresh, None if findings.skipped else findings, accessions.for_report(source_series(fresh)))
+    sides = dict(fresh)
+    shown = findings.sides
+    changed = False
     for side, old in reported.sides.items():
-        if overrides(fresh[side], old, purged=reported.purged):
-            sides[side] = fresh[side]
-        shown[side] = _show(findings.sides[side], sides[side])
+        new = fresh[side]
+        if _is_judged_anew(new, old, reported, findings.algorithm) or overrides(new, old, purged=reported.purged):
+            changed |= old.is_undrawn or differs(new, old)
+        else:
+            sides[side] = old.without_images()
+            shown[side] = sides[side].finding
+    accession = accessions.for_report(source_series(sides))
+    is_needed = changed or reported.owed or accession != reported.accession
     report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
-    changed = reported.undrawn or any(differs(sides[side], old) for side, old in reported.sides.items())
-    hides_flag = any(side.is_flagged for side in sides.values()) and report.verdict is not Verdict.FLAGGED
-    is_needed = reported.misfiled or (changed and not hides_flag)
-    return Revision(sides, report if is_needed else None)
+    return Revision(sides, report if is_needed else None, accession)
+
+
+def source_series(sides: Mapping[Side, StoredSideFinding]) -> list[str]:
+    """The series that the sides come from. That of a flag is first, and then that of a gland that was seen whole."""
+    ranked = sorted(sides, key=lambda side: (not sides[side].is_flagged, not sides[side].finding.seen_whole, side))
+    return list(dict.fromkeys(filter(None, (sides[side].finding.series_uid for side in ranked))))
+
+
+def _is_judged_anew(new: StoredSideFinding, old: StoredSideFinding, reported: Reported, algorithm: Algorithm) -> bool:
+    """The images that gave ``old`` were analysed again, with other weights or at another threshold."""
+    if not (new.finding.series_uid and old.finding.series_uid in reported.whole_series):
+        return False
+    is_below = old.is_flagged and (old.finding.score or 0) < algorithm.threshold
+    return is_below or reported.judged_by != (algorithm.bundle_hash, algorithm.threshold)
 
 
 def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -> bool:
@@ -146,6 +193,8 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
     Until a purge, the images that were clear are analysed again with the new ones. If together they no longer show
     the gland whole, the earlier view was mistaken and not better.
     """
+    if old.is_flagged and new.is_flagged and not differs(new, old):  # It is the same lesion, and can be drawn.
+        return new.has_plain_density or not old.has_plain_density
     if purged and old.is_flagged and not (new.is_flagged and new.finding.seen_whole):
         return False
     if not purged and old.finding.verdict is Verdict.NOT_FLAGGED and new.finding.series_uid:
@@ -154,9 +203,14 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
 
 
 def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
-    """Whether the two differ in the verdict, or materially in the lesion's place, side or size."""
+    """Whether the two differ in the verdict, or materially in the lesion's place, side or size.
+
+    A first density without contrast is material too.
+    """
     if not (new.place and old.place):
         return new.finding.verdict is not old.finding.verdict
+    if new.has_plain_density and not old.has_plain_density:
+        return True
     if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
         return True
     if bool(new.finding.orientation_conflict) != bool(old.finding.orientation_conflict):
@@ -168,10 +222,3 @@ def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
     if new_mm is None or old_mm is None:
         return new_mm != old_mm
     return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)
-
-
-def _show(new: SideFinding, stored: StoredSideFinding) -> SideFinding:
-    """A flag can be drawn only on images that are at hand."""
-    if not stored.is_flagged:
-        return stored.finding
-    return new if new.lesion else SideFinding(Verdict.NOT_ASSESSED, FLAG_STANDS)

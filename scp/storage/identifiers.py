@@ -16,10 +16,10 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import BaseTag
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian
 
+from mmga.common.patient import Patient
 from mmga.inference.dicom.header import iter_elements, read_attributes
 from mmga.inference.dicom.identity import Identity
 from mmga.inference.dicom.tags import Tags, tag_of
-from mmga.scp.storage.patient import Patient
 
 HEAD_BYTES = 8 << 20
 """The Series Instance UID must lie this near the start of the data set, inflated if need be."""

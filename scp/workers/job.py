@@ -13,6 +13,7 @@ from mmga.conf.values import OperatingPoint
 from mmga.inference.data.findings import Algorithm, SeriesNote, Side, StudyFindings, Verdict
 from mmga.inference.data.measurements import Change
 from mmga.inference.data.study import Study
+from mmga.scp.policy.identity import Accessions
 from mmga.scp.policy.revision import Reported, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
 from mmga.sr_writer.predecessor import PredecessorDocument
@@ -42,7 +43,7 @@ class Job:
 
     files: tuple[Path, ...]
     reference: Path
-    """An instance that bears the patient and the accession number that the report must bear."""
+    """A readable instance of the study. The report copies its attributes if none of ``files`` fits better."""
     set_aside: str | None
     """Why some of the study's images are not among ``files``."""
     reported: Reported | None
@@ -55,6 +56,9 @@ class Job:
     extras: tuple[Extra, ...] = ()
     routing: Routing | None = None
     earlier_sizes: Mapping[Side, Change] = field(default_factory=dict)
+    patient: Mapping[str, str] = field(default_factory=dict)
+    """By DICOM keyword, the patient's details that only some of the images may bear."""
+    accessions: Accessions = field(default_factory=Accessions)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class JobResult:
     assumptions: tuple[str, ...] = ()
     ruled_out: _CountsByPair = field(default_factory=dict)
     """How many instances were left out, by series UID and rule."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """By DICOM keyword, the patient's details and the accession number that ``draft`` bears."""
 
 
 @dataclass(frozen=True)

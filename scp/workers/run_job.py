@@ -20,7 +20,8 @@ from mmga.inference.data.study import ImageRef, Study
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.policy.revision import Revision, revise
 from mmga.scp.policy.routing_rules import route
-from mmga.scp.storage.spool import read_instance
+from mmga.scp.storage.identifiers import HeaderError
+from mmga.scp.storage.spool import Instance, read_instance
 from mmga.scp.workers.job import Analyser, AnalyserFactory, Draft, Failure, Job, JobResult
 from mmga.sr_writer import wording
 from mmga.sr_writer.predecessor import PredecessorDocument
@@ -68,8 +69,9 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
     findings = _with_rules(findings, ruled_out)
     findings = _with_changes(findings, job.earlier_sizes)
     findings = _with_sentences(findings)
-    revision = revise(findings, job.reported)
-    draft, other_variants = _write_report(revision, job)
+    revision = revise(findings, job.reported, job.accessions)
+    details = {**job.patient, "AccessionNumber": revision.accession}
+    draft, other_variants = _write_report(revision, job, details)
     return JobResult(
         findings.verdict,
         findings.algorithm,
@@ -81,12 +83,13 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
         series=findings.series,
         assumptions=findings.assumptions,
         ruled_out=ruled_out,
+        details=details,
     )
 
 
 def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindings:
     instance = read_instance(job.reference)
-    reference = ImageRef(instance.path, instance.header.series_uid, instance.sop_class_uid, instance.sop_uid)
+    reference = _image_of(instance)
     empty_study = Study(instance.header.study_uid, reference, stacks=())
     studies, problems = read_studies(files)
     if len(studies) > 1:
@@ -103,6 +106,29 @@ def _analyze(job: Job, files: Sequence[Path], analyser: Analyser) -> StudyFindin
     if job.files and not files and not why_incomplete:
         return StudyFindings.unassessed(empty_study, analyser.algorithm, reason="no image is left", skipped=True)
     return StudyFindings.unassessed(empty_study, analyser.algorithm, reason=why_incomplete or "no image could be read")
+
+
+def _image_of(instance: Instance) -> ImageRef:
+    return ImageRef(instance.path, instance.header.series_uid, instance.sop_class_uid, instance.sop_uid)
+
+
+def _reference_for(details: Mapping[str, str], job: Job) -> Instance:
+    """The newest readable image that came with these details, so that its other attributes are of the same order."""
+    for path in reversed(job.files):
+        with contextlib.suppress(OSError, ValueError, HeaderError):
+            instance = read_instance(path)
+            if not _lacking(details, instance):
+                return instance
+    return read_instance(job.reference)
+
+
+def _lacking(details: Mapping[str, str], instance: Instance) -> dict[str, str]:
+    """Those of ``details`` that the instance does not bear. Any spelling of the name will do."""
+    header = instance.header
+    borne = {"IssuerOfPatientID": header.patient.issuer, "AccessionNumber": header.accession}
+    if not header.patient.name_key:
+        borne["PatientName"] = header.patient_name
+    return {keyword: value for keyword, value in details.items() if borne.get(keyword, value) != value}
 
 
 def _with_rules(findings: StudyFindings, ruled_out: Mapping[tuple[str, str], int]) -> StudyFindings:
@@ -135,20 +161,20 @@ def _with_sentences(findings: StudyFindings) -> StudyFindings:
     return replace(findings, left=left, right=right)
 
 
-def _write_report(revision: Revision, job: Job) -> tuple[Draft | None, dict[str, Draft]]:
+def _write_report(revision: Revision, job: Job, details: Mapping[str, str]) -> tuple[Draft | None, dict[str, Draft]]:
     """One variant for each earlier report that it replaces somewhere."""
     report = revision.report
     folder = job.folder
     if not (report and folder):
         return None, {}
-    left = revision.sides[Side.LEFT].finding.verdict
-    right = revision.sides[Side.RIGHT].finding.verdict
+    reference = _reference_for(details, job)
+    report = replace(report, reference=_image_of(reference))
 
     def write(replaces: PredecessorDocument | None) -> Draft:
-        objects = build_report(report, replaces=replaces, extras=job.extras)
+        objects = build_report(report, replaces=replaces, extras=job.extras, details=_lacking(details, reference))
         named = {f"{result.SOPInstanceUID}.dcm": result for result in objects}
         _save({name: _encode(result) for name, result in named.items()}, folder)
-        document = replace(PredecessorDocument.of(report, objects, replaces=replaces), left=left, right=right)
+        document = PredecessorDocument.of(report, objects, replaces=replaces)
         corrections = wording.replacement(report, replaces) if replaces else []
         sentences = (wording.impression(report), *corrections, report.algorithm.notice)
         return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, document, sentences)

@@ -2,15 +2,16 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 
 from mmga.common import logs
-from mmga.common.verdict import joint_verdict
 from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
@@ -33,8 +34,10 @@ from mmga.scp.policy.revision import Reported, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
 from mmga.scp.policy.timing import RETRY_S
 from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.storage.identifiers import HeaderError
+from mmga.scp.storage.spool import read_instance
 from mmga.scp.workers.job import Draft, Failure, Job, JobResult
-from mmga.scp.workflow import report_routing, study_state
+from mmga.scp.workflow import corrections, report_routing, study_state
 from mmga.scp.workflow.priors import earlier_sizes
 
 
@@ -71,15 +74,11 @@ def make_job_context(
     query = select(InstanceRow.file, InstanceRow.series_id).where(InstanceRow.series_id.in_(held))
     series_of = {row.file: held[row.series_id] for row in tx.execute(query.order_by(InstanceRow.file))}
 
-    def rank_as_reference(file: str) -> tuple[bool, bool, str]:
-        series = series_of[file]
-        return series.accession == study.accession, series.id in sound, file
-
     job = Job(
         files=tuple(folder / file for file, series in series_of.items() if series.id in tried),
-        reference=folder / max(series_of, key=rank_as_reference),
+        reference=_newest_readable([folder / file for file in series_of]),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
-        reported=_reported(study),
+        reported=_reported(study, settings),
         replaces=replaces,
         folder=None if is_trial else folder / f"report-{secrets.token_hex(8)}",
         operating_point=operating_point,
@@ -87,19 +86,52 @@ def make_job_context(
         extras=report_routing.extras_wanted(destinations),
         routing=_routing(study, settings.rules),
         earlier_sizes=earlier_sizes(tx, study),
+        patient={"PatientName": study.patient_name, "IssuerOfPatientID": study.patient.issuer},
+        accessions=corrections.accessions_of(study),
     )
     return JobContext(job, study.id, study.revision, tuple(tried), held_ids[most_up_to_date], held_ids)
 
 
-def _reported(study: StudyRow) -> Reported | None:
+def _newest_readable(paths: Sequence[Path]) -> Path:
+    """The last of ``paths`` whose header can be read, or the last of all."""
+    for path in reversed(paths):
+        with suppress(OSError, ValueError, HeaderError):
+            return read_instance(path).path
+    return paths[-1]
+
+
+def _reported(study: StudyRow, settings: Settings) -> Reported | None:
     report = study.issued
     if not report:
         return None
-    owed = report.state is ReportState.MISFILED or study.reissue
-    sides = stored_sides(report.analysis)
-    purged = study.purged_at is not None
-    undrawn = any(side.is_flagged for side in sides.values()) and report.analysis.verdict != str(Verdict.FLAGGED)
-    return Reported(sides, purged=purged, misfiled=owed, undrawn=undrawn)
+    analysis = report.analysis
+    sides = stored_sides(analysis)
+    if analysis.verdict != str(Verdict.FLAGGED):  # It drew no flag, which 0.3.0 did not note by side.
+        sides = {side: stored.without_images() for side, stored in sides.items()}
+    whole = (series for series in study.series if series.instance_count >= series.purged_count)
+    return Reported(
+        sides,
+        purged=study.purged_at is not None,
+        owed=report.state is ReportState.MISFILED or study.reissue or _never_left(report, settings),
+        accession=study.accession,
+        judged_by=(analysis.bundle_hash, analysis.threshold),
+        whole_series=tuple(series.uid for series in whole if not series.set_aside),
+    )
+
+
+def _never_left(report: ReportRow, settings: Settings) -> bool:
+    """Nobody has it, and nobody will: it has lost its files, or images came again after silent mode withheld it."""
+    study = report.study
+    if report.may_have_left or study.backfill:
+        return False
+    if report.folder is None:
+        return True
+    if report.deliveries or study.rerun or settings.node.silent:
+        return False
+    return any(
+        report_routing.takes(destination, report) and not report_routing.obstacle(destination, study)
+        for destination in settings.effective_destinations
+    )
 
 
 def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
@@ -126,13 +158,10 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
     tx.record("analysed", study, f"{result.verdict} in {result.seconds:.2f} s")
     study.failures = 0
     study.overtaken = False
-    skipped = result.verdict is Verdict.SKIPPED and not study.issued
-    score = max((side.score for side in analysis.sides if side.score is not None), default=None)
-    study.set_verdict(
-        str(Verdict.SKIPPED) if skipped else joint_verdict(side.verdict for side in analysis.sides), score
-    )
     has_current_report = study.issued and study.issued.state is ReportState.CURRENT
-    if result.draft is None or (study.reissue and has_current_report and result.verdict is Verdict.SKIPPED):
+    if not has_current_report:
+        study_state.show_verdict(study, analysis)
+    if result.draft is None or (has_current_report and result.verdict is Verdict.SKIPPED):
         study_state.conclude(tx, study)
         return
     variants = {name: _variant(each, context.held_ids[name]) for name, each in result.other_variants.items()}
@@ -142,6 +171,7 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
         state=ReportState.DRAFT,
         folder=context.job.folder.name,
         editions=variants,
+        details=dict(result.details),
         kinds={name: kind for each in drafts for name, kind in each.files.items()},
         **_variant(result.draft, context.replaces_id),
     )

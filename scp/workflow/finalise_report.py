@@ -7,7 +7,7 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
-from mmga.scp.workflow import report_routing, study_state
+from mmga.scp.workflow import corrections, report_routing, study_state
 
 
 def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operating_point: OperatingPoint) -> None:
@@ -22,12 +22,15 @@ def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operat
     if draft.analysis.operating_point != str(operating_point) or _fails_to_cite(draft, destinations):
         study_state.reopen(tx, study)
         return
+    if draft.details:
+        corrections.set_accession(tx, study, draft.details["AccessionNumber"], settings)
     current = study.issued
     if current and current.state is ReportState.CURRENT:
         study_state.supersede(tx, current, ReportState.REPLACED)
     draft.state = ReportState.CURRENT
     draft.issued_at = tx.now
     study.reissue = False
+    study_state.show_verdict(study, draft.analysis)
     replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
     tx.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
     if settings.node.silent:

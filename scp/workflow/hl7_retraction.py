@@ -32,7 +32,7 @@ def queue(tx: Transaction, study: StudyRow, misfiled: Sequence[ReportRow], desti
                 state=DeliveryState.PENDING,
                 owed_since=tx.now,
                 due_at=tx.now,
-                retracts=order,
+                retracts=order | (sent[0].details or {}),
             )
             sent[0].deliveries.append(delivery)
             tx.record("retraction queued", study, f"report {sent[0].id} at {destination.name}")
@@ -99,9 +99,7 @@ def _messages(study: StudyRow, destination: Destination, destinations: Sequence[
     return [each for each in messages if each.destination == destination.name or each.receiver == receiver]
 
 
-def _owed(study: StudyRow | None, destination: str) -> Iterator[DeliveryRow]:
-    while study:
-        for delivery in (delivery for report in study.reports for delivery in report.deliveries):
-            if delivery.destination == destination and delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
-                yield delivery
-        study = study.corrects
+def _owed(study: StudyRow, destination: str) -> Iterator[DeliveryRow]:
+    for delivery in (delivery for report in study.all_reports for delivery in report.deliveries):
+        if delivery.destination == destination and delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+            yield delivery

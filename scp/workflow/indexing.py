@@ -1,4 +1,4 @@
-"""Enter instances in the ledger under the right patient, and notice when an identity was corrected."""
+"""Enter instances in the ledger, under the details that they bear."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,14 +8,15 @@ from pathlib import Path
 from sqlalchemy import insert, select
 
 from mmga.common.files import make_folder, sync
-from mmga.conf.destinations import Destination
+from mmga.conf.settings import Settings
+from mmga.inference.dicom.identity import name_key_of
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import DeliveryRow, InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow, StudyState
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.storage.identifiers import SeriesIdentifiers, read_values
 from mmga.scp.storage.spool import Instance
-from mmga.scp.workflow import backfill_claims, hl7_retraction, study_state
+from mmga.scp.workflow import backfill_claims, corrections, study_state
 
 _DESCRIPTIVE = (
     "SeriesDescription",
@@ -56,22 +57,21 @@ class IndexResult:
 
 
 def index_instances(
-    tx: Transaction, instances: Sequence[Instance], data: DataFolder, destinations: Sequence[Destination] = ()
+    tx: Transaction, instances: Sequence[Instance], data: DataFolder, settings: Settings
 ) -> IndexResult:
     """Enter ``instances``, which share a header and a sender, and are in the order of their arrival.
 
-    After the commit, call :meth:`IndexResult.move_files`. ``destinations`` get any retraction that a correction needs.
+    Then decide anew whose the study's images are. After the commit, call :meth:`IndexResult.move_files`.
     """
     header = instances[0].header
     sender = instances[0].sender
     paths = _latest(instances)
     indexed = IndexResult()
-    studies_with_uid = list(tx.scalars(select(StudyRow).filter_by(uid=header.study_uid)))
+    studies_with_uid = corrections.studies_with_uid(tx, header.study_uid)
     known = _known(tx, studies_with_uid, paths)
     for row in known:
         if row.uid in paths and paths[row.uid].name == row.file:  # It was entered, and only its move is missing.
             indexed.moves[paths.pop(row.uid)] = row.series.study_id
-    _drop_damaged_copies(tx, paths, known, header, data)
 
     claim = backfill_claims.find(tx, header.study_uid)
     is_backfill = bool(claim and backfill_claims.claims(claim, sender=sender, series_uid=header.series_uid, now=tx.now))
@@ -83,30 +83,41 @@ def index_instances(
     if not paths:
         return indexed
 
-    known = [row for row in known if row.uid in paths]
-    studies_with_uid = [study for study in studies_with_uid if study.state is not StudyState.CORRECTED]
-    study = next((study for study in studies_with_uid if study.patient == header.patient), None)
-    if study is None:
-        study = _new_study(tx, instances[0], backfill=is_backfill)
+    study = _study_of(header, studies_with_uid) or _new_study(tx, instances[0], backfill=is_backfill)
+    study.patient = study.patient.completed_by(header.patient)
+    study.patient_name = study.patient_name if name_key_of(study.patient_name) else header.patient_name
     if claim and not is_backfill:
         backfill_claims.go_live(tx, claim, study, sender=sender)
-    for other in studies_with_uid:
-        loses_id = other.patient.id and not study.patient.id  # As in an anonymised copy, which corrects nothing.
-        if other is not study and not loses_id and _had(other, known, header):
-            _correct_patient(tx, other, study, destinations)
-    if all(series.uid != header.series_uid for series in study.series):
-        _warn_of_shared_uids(tx, study, header)
-
-    series = _series(tx, study, header, destinations)
+    series = _series(tx, study, header)
     _describe(series, sender, next(iter(paths.values())))
+    resent = [row for row in known if row.series is series and row.uid in paths]
     indexed.series = series
-    indexed.replaced = _enter(tx, series, paths, [row for row in known if row.series is series])
+    indexed.replaced = _enter(tx, series, paths, resent, accession=header.accession, data=data)
     indexed.moves |= dict.fromkeys(paths.values(), study.id)
     study.quiet_since = tx.now
     study.released = False
     study.failures = 0
-    study_state.reopen(tx, study)
+
+    corrections.decide_accession(tx, series, settings)
+    corrections.decide_patients(tx, study.uid, settings)
+    is_overruled = study.state is StudyState.CORRECTED
+    if is_overruled:
+        study_state.settle(tx, study)
+    else:
+        study_state.reopen(tx, study)
+    if is_overruled or header.accession not in ("", series.accession):
+        corrections.expect_rest(tx, study, settings)
     return indexed
+
+
+def _study_of(header: SeriesIdentifiers, studies: Sequence[StudyRow]) -> StudyRow | None:
+    """The study whose patient the header does not contradict. Of several, the open one that has the series."""
+
+    def fit(study: StudyRow) -> tuple[bool, bool, bool]:
+        has_series = any(series.uid == header.series_uid for series in study.series)
+        return study.state is not StudyState.CORRECTED, study.patient == header.patient, has_series
+
+    return max((study for study in studies if study.patient.agrees_with(header.patient)), key=fit, default=None)
 
 
 def _latest(instances: Sequence[Instance]) -> dict[str, Path]:
@@ -129,28 +140,6 @@ def _is_worse(path: Path, *, than: Path) -> bool:
 def _is_damaged(path: Path) -> bool:
     _, problems = read_studies([path])
     return bool(problems)
-
-
-def _drop_damaged_copies(
-    tx: Transaction,
-    paths: dict[str, Path],
-    known: Sequence[InstanceRow],
-    header: SeriesIdentifiers,
-    data: DataFolder,
-) -> None:
-    """A damaged copy replaces no sound one, unless it corrects the details."""
-    kept_in = []
-    for row in known:
-        series = row.series
-        study = row.series.study
-        same = (study.patient, series.uid, series.accession) == (header.patient, header.series_uid, header.accession)
-        resent = same and row.uid in paths and study.state is not StudyState.CORRECTED
-        if resent and _is_worse(paths[row.uid], than=data.study(study.id) / row.file):
-            paths.pop(row.uid).unlink(missing_ok=True)
-            kept_in.append(study)
-    if kept_in:
-        detail = f"{len(kept_in)} instances of series {header.series_uid} came again damaged: the sound ones are kept"
-        tx.record("copy dropped", kept_in[0], detail)
 
 
 def _describe(series: SeriesRow, sender: str, path: Path) -> None:
@@ -179,13 +168,6 @@ def _known(tx: Transaction, studies_with_uid: Sequence[StudyRow], sop_uids: Iter
     return list(tx.scalars(query))
 
 
-def _had(study: StudyRow, known: Sequence[InstanceRow], header: SeriesIdentifiers) -> bool:
-    """Whether it had these very images. After a purge only its series are remembered."""
-    if any(row.series.study is study for row in known):
-        return True
-    return study.purged_at is not None and any(series.uid == header.series_uid for series in study.series)
-
-
 def _new_study(tx: Transaction, first: Instance, *, backfill: bool) -> StudyRow:
     header = first.header
     study = StudyRow(
@@ -205,74 +187,57 @@ def _new_study(tx: Transaction, first: Instance, *, backfill: bool) -> StudyRow:
     return study
 
 
-def _warn_of_shared_uids(tx: Transaction, study: StudyRow, header: SeriesIdentifiers) -> None:
-    """Before its first image of a series. The other patient's study stays, since it may be the one that is right."""
-    sharing = {*tx.scalars(select(StudyRow).join(SeriesRow).where(SeriesRow.uid == header.series_uid))}
-    if not study.series:
-        sharing.update(tx.scalars(select(StudyRow).filter_by(uid=study.uid)))
-    for other in sorted(sharing, key=lambda other: other.id):
-        if other.patient != study.patient and other.state is not StudyState.CORRECTED:
-            advice = f"study {other.id} ({other.uid}) has its study or series UID, under other patient details"
-            is_sent = not all(each.backfill and each.claim and not each.claim.send_to for each in (study, other))
-            tx.record("UID shared", study, f"{advice}: check that both are reported in the right place", alert=is_sent)
-
-
-def _series(
-    tx: Transaction, study: StudyRow, header: SeriesIdentifiers, destinations: Sequence[Destination]
-) -> SeriesRow:
+def _series(tx: Transaction, study: StudyRow, header: SeriesIdentifiers) -> SeriesRow:
     series = next((series for series in study.series if series.uid == header.series_uid), None)
     if series is None:
-        series = SeriesRow(uid=header.series_uid, accession=header.accession)
+        _warn_of_moved_series(tx, study, header.series_uid)
+        series = SeriesRow(uid=header.series_uid, accession="")
         study.series.append(series)
         tx.flush()
-    elif series.accession == study.accession and header.accession != study.accession:
-        _set_misfiled(tx, study, "its images came again with another accession number", destinations)
-        study.accession = header.accession
-    series.accession = header.accession
+    series.accessions = _with(_with(series.accessions, series.accession), header.accession)
     series.failures = 0
     series.set_aside = None
     return series
 
 
-def _enter(tx: Transaction, series: SeriesRow, paths: Mapping[str, Path], resent: list[InstanceRow]) -> list[str]:
-    """Returns the files that are replaced."""
-    replaced = [row.file for row in resent]
+def _warn_of_moved_series(tx: Transaction, study: StudyRow, series_uid: str) -> None:
+    """Another patient's study, with another Study Instance UID, has the series too."""
+    query = select(StudyRow).join(SeriesRow).where(SeriesRow.uid == series_uid, StudyRow.uid != study.uid)
+    for other in tx.scalars(query.where(StudyRow.state != StudyState.CORRECTED).order_by(StudyRow.id)).all():
+        if other.patient != study.patient:
+            corrections.warn_of_shared_uid(tx, study, other)
+
+
+def _enter(
+    tx: Transaction,
+    series: SeriesRow,
+    paths: Mapping[str, Path],
+    resent: Sequence[InstanceRow],
+    *,
+    accession: str,
+    data: DataFolder,
+) -> list[str]:
+    """Returns the files that are not needed any more. A damaged copy replaces no sound one."""
     new = dict(paths)
+    replaced = []
+    damaged = []
     for row in resent:
-        row.file = new.pop(row.uid).name
+        path = new.pop(row.uid)
+        row.accessions = _with(row.accessions, accession)
+        if _is_worse(path, than=data.study(series.study_id) / row.file):
+            damaged.append(path.name)
+        else:
+            replaced.append(row.file)
+            row.file = path.name
+    if damaged:
+        detail = f"{len(damaged)} instances of series {series.uid} came again damaged: the sound ones are kept"
+        tx.record("copy dropped", series.study, detail)
     if new:
-        rows = [{"series_id": series.id, "uid": uid, "file": path.name} for uid, path in new.items()]
-        tx.execute(insert(InstanceRow), rows)
+        shared = {"series_id": series.id, "accessions": _with([], accession)}
+        tx.execute(insert(InstanceRow), [{"uid": uid, "file": path.name, **shared} for uid, path in new.items()])
     series.instance_count += len(new)
-    return replaced
+    return replaced + damaged
 
 
-def _correct_patient(tx: Transaction, wrong: StudyRow, right: StudyRow, destinations: Sequence[Destination]) -> None:
-    right.corrects = right.corrects or wrong
-    study_state.drop_draft(wrong)
-    wrong.revision += 1
-    wrong.set_verdict(None)
-    _set_misfiled(tx, wrong, f"its images came again as another patient's, and are now study {right.id}", destinations)
-    if len(wrong.series) > 1:
-        advice = "if only some of its series were another patient's, send the rest again to have them reported"
-        tx.record("study closed", wrong, advice, alert=not wrong.backfill or wrong.published is not None)
-    study_state.conclude(tx, wrong, StudyState.CORRECTED)
-
-
-def _set_misfiled(tx: Transaction, study: StudyRow, why: str, destinations: Sequence[Destination]) -> None:
-    reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
-    sent = [
-        f"SR {_sr_uid(delivery)} at {delivery.destination}"
-        for report in reports
-        for delivery in report.deliveries
-        if delivery.sends
-    ]
-    remedy = f". Remove what was filed under the old details, with its images: {', '.join(sent)}" if sent else ""
-    tx.record("identity corrected", study, why + remedy, alert=bool(sent))
-    for report in reports:
-        study_state.supersede(tx, report, ReportState.MISFILED)
-    hl7_retraction.queue(tx, study, reports, destinations)
-
-
-def _sr_uid(delivery: DeliveryRow) -> str:
-    return delivery.plain_uid or str(delivery.report.variant(delivery.destination).citation["sop_instance_uid"])
+def _with(accessions: list[str], accession: str) -> list[str]:
+    return [*accessions, accession] if accession and accession not in accessions else accessions

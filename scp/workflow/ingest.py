@@ -12,7 +12,7 @@ from mmga.scp.ledger.tables import SenderRow, SeriesRow, StudyRow
 from mmga.scp.receive.store_handler import AssociationClosed, AssociationInfo, InstanceStored, too_long
 from mmga.scp.storage import spool
 from mmga.scp.storage.data_dir import DataFolder
-from mmga.scp.workflow import study_state
+from mmga.scp.workflow import corrections, study_state
 from mmga.scp.workflow.indexing import index_instances
 from mmga.scp.workflow.local_import import ImportWatcher
 
@@ -49,13 +49,14 @@ class Ingest:
                 stuck.add(study_uid)
                 self.unindexed += [InstanceStored(arrival.instance, None) for arrival in batch]
         self._release({study for end in ended for study in self._whole_after(end)})
+        corrections.alert_to_strays(self._ledger)
         return bool(ended)
 
     def _index(self, batch: Sequence[InstanceStored]) -> bool:
         """Enter a batch in the ledger, and move its files. Returns whether both succeeded."""
         instances = [arrival.instance for arrival in batch]
         with self._ledger.begin_logging_errors("index instances", study_uid=instances[0].header.study_uid) as tx:
-            indexed = index_instances(tx, instances, self._folder, self._settings.effective_destinations)
+            indexed = index_instances(tx, instances, self._folder, self._settings)
             if indexed.series:
                 self._record_arrival(tx, indexed.series, batch)
             tx.commit()

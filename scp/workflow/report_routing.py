@@ -66,11 +66,9 @@ def held_by(study: StudyRow, destination: Destination, destinations: Sequence[De
 
 
 def _sent_deliveries(study: StudyRow) -> Iterator[DeliveryRow]:
-    for report in reversed(study.reports):
+    for report in study.all_reports:
         sent = (delivery for delivery in report.deliveries if delivery.sends and not delivery.retracts)
         yield from sorted(sent, key=lambda delivery: delivery.state is not DeliveryState.DELIVERED)
-    if study.corrects:
-        yield from _sent_deliveries(study.corrects)
 
 
 def predecessor(held: Sequence[DeliveryRow]) -> PredecessorDocument | None:

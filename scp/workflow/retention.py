@@ -57,6 +57,7 @@ def _purge(tx: Transaction, study: StudyRow, data: DataFolder) -> None:
             report.folder = None
     tx.execute(delete(InstanceRow).where(InstanceRow.series_id.in_([series.id for series in study.series])))
     for series in study.series:
+        series.purged_count = series.image_count
         series.instance_count = 0
     study.purged_at = tx.now
     study.settled_at = None

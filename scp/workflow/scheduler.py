@@ -13,7 +13,7 @@ from mmga.scp.policy.timing import RETRY_S
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import Failure, JobResult
 from mmga.scp.workers.pool import JobAnswer, Pool
-from mmga.scp.workflow import study_state
+from mmga.scp.workflow import corrections, study_state
 from mmga.scp.workflow.analyses import JobContext, make_job_context, take_failure, take_result
 from mmga.scp.workflow.operating_point import OperatingPoints
 
@@ -87,6 +87,7 @@ class Scheduler:
         else:
             take_result(tx, study, context, answer)
             study_state.schedule(study, self._settings.timing)
+            corrections.decide_patients(tx, study.uid, self._settings)  # It is now known which series matter.
 
 
 def post_alerts(tx: Transaction, alerts: frozenset[str]) -> None:

@@ -2,11 +2,13 @@
 
 from sqlalchemy import func, select
 
+from mmga.common.verdict import joint_verdict
 from mmga.conf.schema import Timing
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
+    AnalysisRow,
     BackfillClaimState,
     DeliveryState,
     EventRow,
@@ -83,17 +85,15 @@ def _warn_of_partial_correction(tx: Transaction, study: StudyRow) -> None:
     """Only what came again under the right patient was analysed, so a flag on the rest would vanish unseen."""
     if tx.scalar(select(EventRow.id).filter_by(study_id=study.id, action=_PARTIAL).limit(1)):
         return
-    wrong = study.corrects
-    while wrong:
-        had = sum(series.instance_count for series in wrong.series)
-        has = sum(series.instance_count for series in study.series)
+    has = sum(series.image_count for series in study.series)
+    for wrong in study.lineage[1:]:
+        had = sum(series.image_count for series in wrong.series)
         was_flagged = wrong.issued and "flagged" in (wrong.issued.citation[side] for side in ("left", "right"))
         if had > has or (was_flagged and not study.flagged):
             lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
             advice = f"study {wrong.id}, which it corrects, {lost}: send the whole study again"
             tx.record(_PARTIAL, study, advice, alert=not study.backfill or wrong.published is not None)
             return
-        wrong = wrong.corrects
 
 
 def settle(tx: Transaction, study: StudyRow) -> None:
@@ -101,6 +101,13 @@ def settle(tx: Transaction, study: StudyRow) -> None:
     deliveries = (delivery for report in study.reports for delivery in report.deliveries)
     owed = study.state in PENDING_STATES or any(delivery.state is DeliveryState.PENDING for delivery in deliveries)
     study.settled_at = None if owed else tx.now
+
+
+def show_verdict(study: StudyRow, analysis: AnalysisRow) -> None:
+    """Give the study the verdict and the score of an analysis."""
+    score = max((side.score for side in analysis.sides if side.score is not None), default=None)
+    is_skipped = analysis.verdict == "skipped" and not study.issued
+    study.set_verdict(analysis.verdict if is_skipped else joint_verdict(side.verdict for side in analysis.sides), score)
 
 
 def drop_draft(study: StudyRow) -> None:

@@ -1,6 +1,6 @@
 import json
 import subprocess
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import highdicom
 import numpy as np
@@ -197,7 +197,11 @@ def test_the_fate_of_a_flag_is_shown_where_it_was_drawn(study):
     key = name_of(left.lesion.key_slice)
     earlier = cite(findings_on(study, left))
 
-    for now, fate, number in ((CUT_OFF, "STANDS: it could not be assessed again", 9103), (CLEAR, "is withdrawn", 9105)):
+    standing = replace(left, lesion=None, reason="its images are gone")
+    for now, fate, number in (
+        (standing, "STANDS: it could not be assessed again", 9103),
+        (CLEAR, "is withdrawn", 9105),
+    ):
         found = by_modality(findings_on(study, now), replaces=earlier)
         (state,) = found["PR"]
         (document,) = found["KO"]

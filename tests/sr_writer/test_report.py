@@ -170,7 +170,7 @@ def test_a_skipped_study_gets_nothing(source):
     ("now", "change"),
     [
         (CLEAR, "The earlier flag on the left adrenal gland is withdrawn."),
-        (CUT_OFF, "The earlier flag on the left adrenal gland STANDS: it could not be assessed again."),
+        (CUT_OFF, "The earlier flag on the left adrenal gland is withdrawn, but the gland is not assessed."),
     ],
 )
 def test_a_replacement_without_a_flag_cites_the_old_report_and_has_an_image(source, now, change):

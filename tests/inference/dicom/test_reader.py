@@ -81,13 +81,23 @@ def test_a_bare_data_set_without_preamble_or_file_meta(tmp_path, body, images, i
     "other", [{"PatientID": "B"}, {"PatientID": ""}, {"IssuerOfPatientID": "B"}, {"PatientName": "B"}], ids=str
 )
 def test_two_patients_under_the_same_uids_are_never_merged(tmp_path, images, other):
-    ours = scans.save(images[:4], tmp_path)
+    ours = scans.save(changed(images[:4], IssuerOfPatientID="A"), tmp_path)
     theirs = scans.save(changed(images[2:], **other), tmp_path)
 
     studies, _ = read_all(tmp_path)
 
     assert [[each.image.path for each in study.stacks[0].slices] for study in studies] == [ours, theirs]
     assert [study.reference.path for study in studies] == [ours[0], theirs[0]]
+
+
+@pytest.mark.parametrize("other", [{"IssuerOfPatientID": "B"}, {"PatientName": ""}], ids=str)
+def test_a_value_that_only_some_images_have_splits_no_study(tmp_path, images, other):
+    scans.save(images[:4], tmp_path)
+    scans.save(changed(images[4:], **other), tmp_path)
+
+    (study,), _ = read_all(tmp_path)
+
+    assert len(study.stacks[0].slices) == len(images)
 
 
 @pytest.mark.parametrize(("patient_id", "counts"), [("", [4, 2]), ("A", [6])])

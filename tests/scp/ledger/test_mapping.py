@@ -8,11 +8,11 @@ import pytest
 from alembic import command, config
 from sqlalchemy import create_engine, select
 
+from mmga.common.patient import Patient
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import StudyRow
-from mmga.scp.storage.patient import Patient
 from mmga.scp.workflow import priors
 from support.node_measurer import EVIDENCE, MeasuringAnalyser
 from support.node_peers import cited_by, text_of

@@ -32,15 +32,15 @@ def test_the_same_findings_again_make_no_report(findings, purged):
 
 @given(FINDINGS, FINDINGS, st.booleans(), st.booleans())
 def test_a_flag_goes_only_for_held_images_that_show_the_gland_as_well(old, new, purged, misfiled):
-    revision = revise(new, Reported(revise(old, None).sides, purged=purged, misfiled=misfiled))
+    revision = revise(new, Reported(revise(old, None).sides, purged=purged, owed=misfiled))
     assert revision.report or not misfiled
     for side in Side:
         before, now = old.sides[side], new.sides[side]
         shown = revision.report.sides[side] if revision.report else before
-        assert (shown.lesion is not None) == (shown.verdict is Verdict.FLAGGED)
+        assert shown.verdict is revision.sides[side].finding.verdict
         if before.lesion and (purged or now.view_quality < before.view_quality):
             assert revision.sides[side].is_flagged
-            assert shown.verdict is not Verdict.NOT_FLAGGED
+            assert shown.verdict is Verdict.FLAGGED
 
 
 @given(FINDINGS, FINDINGS, st.booleans())

@@ -3,11 +3,13 @@
 import pytest
 from pydicom import dcmread
 
-from mmga.scp.operations.actions import acknowledge
+from mmga.common.errors import MmgaError
+from mmga.scp.operations.actions import acknowledge, confirm_details
 from support.node_peers import cited_by, text_of
 from support.node_toy import ROOT, scan
 
 CORRECTIONS = [{"PatientID": "SECRET-2"}, {"IssuerOfPatientID": "OTHER"}, {"AccessionNumber": "A2"}]
+FIRST = {"IssuerOfPatientID": "HOME"}
 
 
 def bears(result, details):
@@ -17,7 +19,7 @@ def bears(result, details):
 @pytest.mark.parametrize("details", CORRECTIONS)
 @pytest.mark.parametrize("after_s", [1, 4 * 86400], ids=["held", "purged"])
 def test_a_correction_is_reported_again_and_the_admin_is_told(rig, pacs, details, after_s):
-    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, **FIRST), then_s=1)
     rig.advance(after_s)
     before = len(pacs.stored)
     rig.send(scan(left=20, **details), then_s=1)
@@ -34,7 +36,7 @@ def test_a_correction_is_reported_again_and_the_admin_is_told(rig, pacs, details
 @pytest.mark.parametrize("details", CORRECTIONS)
 def test_a_correction_cancels_what_is_unsent(rig, pacs, details):
     pacs.stop()
-    rig.send(scan(), then_s=1)
+    rig.send(scan(**FIRST), then_s=1)
     rig.send(scan(**details))
     pacs.start()
     rig.advance(100)
@@ -58,20 +60,52 @@ def test_a_copy_with_a_blanked_id_does_not_cancel_the_patients_report(rig, pacs)
 
 
 def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, pacs):
-    rig.send(scan(series=1, left=20) + scan(series=2))
-    rig.send(scan(series=2, PatientID="SECRET-2"), then_s=1)
-    assert "send the rest again" in rig.status().problems[0]
-    rig.send(scan(series=1, left=20), then_s=1)
-    flagged = [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports]
-    assert flagged == [("SECRET-2", False), ("SECRET-1", True)]
+    rig.send(scan(series=1, left=20) + scan(series=2, ConvolutionKernel="BONE"))
+    rig.send(scan(left=20, PatientID="SECRET-2"), then_s=1)
+    assert [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports] == [("SECRET-2", True)]
+    assert "had 16 images, and 8 came again: send the whole study again" in rig.status().problems[0]
 
 
-def test_a_correction_that_is_undone_ends_under_the_first_patient(rig, pacs):
-    assert set(rig.store(scan() + scan(PatientID="SECRET-2") + scan(left=20))) == {0}
+def test_another_series_under_another_patient_corrects_nothing(rig, pacs):
+    rig.send(scan(series=1, left=20) + scan(series=2, ConvolutionKernel="BONE"))
+    rig.send(scan(series=2, ConvolutionKernel="BONE", PatientID="SECRET-2"), then_s=60)
+    assert [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports] == [("SECRET-1", True)]
+    assert "confirm-details 2" in rig.status().problems[0]
+
+
+@pytest.mark.parametrize(
+    ("details", "accession"), [({"PatientID": "SECRET-2"}, None), ({"AccessionNumber": "A2"}, "A1")]
+)
+@pytest.mark.parametrize("after_s", [0, 4 * 86400], ids=["held", "purged"])
+def test_details_that_were_corrected_away_return_only_on_an_admins_word(rig, pacs, details, accession, after_s):
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, **details), then_s=1)
+    rig.advance(after_s)
+    acknowledge(rig.settings, clock=rig.clock)
+    rig.send(scan(left=20), then_s=60)
+    assert len(pacs.reports) == 2
+    assert "mmga confirm-details 1" in rig.status().problems[0]
+
+    confirm_details(rig.settings, 1, accession=accession, clock=rig.clock)
     rig.advance(0)
-    rig.advance(1)
-    (report,) = pacs.reports
-    assert (report.PatientID, "Possible left" in text_of(report)) == ("SECRET-1", True)
+    _, wrong, right = pacs.reports
+    assert (right.PatientID, right.AccessionNumber, cited_by(right)) == ("SECRET-1", "A1", wrong.SOPInstanceUID)
+    assert "Possible left" in text_of(right)
+    (alert,) = rig.status().problems
+    assert f"SR {wrong.SOPInstanceUID} at pacs" in alert
+
+    rig.send(scan(left=20, **details), then_s=60)
+    assert len(pacs.reports) == 3
+
+
+@pytest.mark.parametrize(
+    ("number", "accession", "cause"),
+    [(2, None, "there is no study 2"), (1, None, "hold already"), (1, "A9", "no image of study 1 came with")],
+)
+def test_only_details_that_images_came_with_can_be_confirmed(rig, number, accession, cause):
+    rig.send(scan(), then_s=1)
+    with pytest.raises(MmgaError, match=cause):
+        confirm_details(rig.settings, number, accession=accession)
 
 
 @pytest.mark.parametrize(
@@ -127,13 +161,22 @@ def test_the_forms_of_one_name_neither_split_a_study_nor_correct_it(rig, pacs, f
     assert (rig.status().studies, rig.status().problems) == ({"reported": 1}, ())
 
 
-@pytest.mark.parametrize("after_s", [0, 1], ids=["draft", "unsent"])
-def test_a_partial_correction_drops_no_flag_in_silence(rig, pacs, after_s):
-    pacs.stop()
-    rig.send(scan(left=20), then_s=after_s)
-    rig.send(scan(left=20, PatientID="SECRET-2")[4:], then_s=60)
+@pytest.mark.parametrize("details", CORRECTIONS)
+@pytest.mark.parametrize("after_s", [0, 1, 4 * 86400], ids=["draft", "reported", "purged"])
+def test_a_stray_part_changes_nothing_and_alerts_until_the_rest_comes(rig, pacs, details, after_s):
+    rig.send(scan(left=20, **FIRST), then_s=min(after_s, 1))
+    rig.advance(after_s)
+    rig.send(scan(left=20, **details)[4:], then_s=59)
+    assert rig.status().problems == ()
+    rig.advance(1)
+    (report,) = pacs.reports
+    assert bears(report, FIRST | {"PatientID": "SECRET-1", "AccessionNumber": "A1"})
+    assert "changed nothing" in rig.status().problems[0]
+
+    rig.send(scan(left=20, **details)[:4], then_s=60)
+    assert bears(pacs.reports[1], details) and "Possible left" in text_of(pacs.reports[1])
     (alert,) = rig.status().problems
-    assert "had 8 images, and 4 came again" in alert
+    assert "identity corrected" in alert
 
 
 @pytest.mark.parametrize("together", [False, True])
