@@ -102,6 +102,19 @@ def reanalyze(study_uid: Annotated[str, typer.Argument(help="Its Study Instance 
     say(f"Studies queued: {actions.analyse_again(load_settings(config), study_uid=study_uid)}")
 
 
+def confirm_details(
+    study: Annotated[int, typer.Argument(help="The study's number, as `mmga status` gives it.")],
+    accession: Annotated[str | None, typer.Option(help="Confirm this accession number, and not the patient.")] = None,
+    config: Config = None,
+) -> None:
+    """Say that a study's patient or accession number is right."""
+    from mmga.conf.settings import load_settings
+    from mmga.scp.operations import actions
+
+    actions.confirm_details(load_settings(config), study, accession=accession)
+    say(f"Study {study} is queued, to be reported with these details. Then see `mmga status`.")
+
+
 def operating_point(
     point: Annotated[str | None, typer.Argument(help="A, B, C or a number between 0 and 1.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take back the last change.")] = False,

@@ -44,6 +44,8 @@ class DeliveryAttempt:
     """A storage commitment result has come, on whichever association."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     may_have_been_sent: bool = False
+    study_files: frozenset[str] = frozenset()
+    """The names of the files of all the study's reports, by which a folder is known to be that study's."""
 
     @property
     def lacking(self) -> list[Path]:

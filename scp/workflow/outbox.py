@@ -126,6 +126,7 @@ class Outbox:
             retracts=delivery.retracts,
             stored=list(delivery.stored),
             plain_uid=delivery.plain_uid,
+            study_files=frozenset(file for each in report.study.reports for file in each.kinds),
         )
         if isinstance(destination, DimseDestination) and destination.storage_commitment:
             delivery.commitment_root = delivery.commitment_root or str(generate_uid(None))

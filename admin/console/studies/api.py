@@ -25,7 +25,7 @@ from mmga.admin.console.web.dependencies import (
 )
 from mmga.admin.console.web.openapi import BEARER, CountResponse
 from mmga.inference.data.findings import Side
-from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.mapping import current_analysis, stored_sides
 from mmga.scp.ledger.tables import AnalysisRow, ReportRow
 from mmga.scp.operations import actions
 from mmga.scp.storage.data_dir import DataFolder
@@ -82,7 +82,7 @@ def show_image(
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
     with site.reading.begin() as tx:
         study = images.study_to_show(tx, study_id)
-        analysis = latest_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
+        analysis = current_analysis(tx, study) if analysis_id is None else tx.get(AnalysisRow, analysis_id)
         if not analysis or analysis.study_id != study_id:
             raise HTTPException(404, "the study has no such analysis")
         stored = stored_sides(analysis)[side]

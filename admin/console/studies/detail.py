@@ -12,7 +12,7 @@ from mmga.admin.console.studies.reads import BY_PERSON
 from mmga.inference.data.findings import Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.mapping import current_analysis, stored_sides
 from mmga.scp.ledger.tables import AnalysisRow, EventRow, ReportRow, SeriesRow, StudyRow
 from mmga.scp.policy.revision import StoredLesion, StoredSideFinding
 
@@ -123,7 +123,7 @@ class StudyDetail:
 def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
     """Return everything that the API shows of a study, with its latest analysis and its newest events."""
     (summary,) = summarise(tx, [study])
-    analysis = latest_analysis(tx, study)
+    analysis = current_analysis(tx, study)
     events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
     successor = select(StudyRow.id).filter_by(uid=study.uid, corrects_id=study.id).limit(1)
     return StudyDetail(

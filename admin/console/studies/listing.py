@@ -13,7 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from mmga.admin.console.studies.reads import BY_PERSON, ReadState, read_state
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.scores import latest_analysis_id
+from mmga.scp.ledger.scores import current_analysis_id
 from mmga.scp.ledger.search_keys import SearchKeyRow, fold
 from mmga.scp.ledger.tables import SideRow, StudyRow
 
@@ -206,7 +206,7 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
         SideRow.orientation_conflict,
     )
     query = select(StudyRow.id, SideRow.side, *columns)
-    query = query.join(SideRow, SideRow.analysis_id == latest_analysis_id()).where(StudyRow.id.in_(numbers))
+    query = query.join(SideRow, SideRow.analysis_id == current_analysis_id()).where(StudyRow.id.in_(numbers))
     for row in sorted(tx.execute(query), key=lambda row: row.side):
         sides[row.id][row.side] = SideSummary(**{column.name: getattr(row, column.name) for column in columns})
     reads: dict[int, list[ReadRow]] = defaultdict(list)

@@ -13,7 +13,7 @@ from mmga.admin.console.web.openapi import BEARER
 from mmga.inference.data.findings import Side
 from mmga.inference.data.study import Slice, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
-from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.mapping import current_analysis, stored_sides
 from mmga.scp.ledger.tables import InstanceRow, SeriesRow
 from mmga.scp.storage.data_dir import DataFolder
 
@@ -34,7 +34,7 @@ def show_stack(
     folder = DataFolder(site.settings.node.data_dir).study(study_id)
     with site.reading.begin() as tx:
         study = images.study_to_show(tx, study_id)
-        analysis = latest_analysis(tx, study)
+        analysis = current_analysis(tx, study)
         sides = stored_sides(analysis) if analysis else {}
         stored = sides.get(side)
         analysed_uid = stored.finding.series_uid if stored else None
