@@ -3,6 +3,7 @@
 import errno
 import shutil
 import stat
+from itertools import count
 from pathlib import Path
 
 from mmga.common import logs
@@ -32,7 +33,7 @@ class FolderWriter:
             _make(self._root, stat.S_IRWXU)
             mode = stat.S_IRWXU | (self._root.stat().st_mode & stat.S_IRWXG)
             folder = self._root
-            for name in attempt.label.parts:
+            for name in self._label_for(attempt).parts:
                 folder /= name
                 _make(folder, mode)
             for path in paths:
@@ -46,6 +47,14 @@ class FolderWriter:
             cause = FailureCause.FULL if is_full else FailureCause.NOT_WRITABLE
             raise PeerError(logs.describe(error), cause) from None
         attempt.stored += [path.name for path in paths]
+
+    def _label_for(self, attempt: DeliveryAttempt) -> Path:
+        """``study-N``, or ``study-N-2`` and so on if that holds another ledger's reports, as after a ledger is lost."""
+        study = attempt.label.parent.name
+        own = attempt.study_files | {path.name for path in attempt.paths}
+        folders = (self._root / (f"{study}-{number}" if number > 1 else study) for number in count(1))
+        folder = next(each for each in folders if all(path.name in own for path in each.glob("report-*/*.dcm")))
+        return Path(folder.name, attempt.label.name)
 
     def probe(self) -> str:
         nearest_writable(self._root)

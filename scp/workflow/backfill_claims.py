@@ -132,7 +132,8 @@ def close(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, n
     for study in _own(tx, claim):
         if study.state not in PENDING_STATES:
             continue
-        if state is BackfillClaimState.FAILED and not (study.draft and study.flagged):
+        has_flag = study.draft and any(side.verdict == Verdict.FLAGGED for side in study.draft.analysis.sides)
+        if state is BackfillClaimState.FAILED and not has_flag:
             study_state.drop_draft(study)
             study.revision += 1
             study.set_verdict(study.verdict or str(Verdict.NOT_ASSESSED), study.score)

@@ -6,7 +6,7 @@ from mmga.inference.data.findings import Side
 from mmga.inference.data.measurements import Change
 from mmga.inference.dicom.demographics import true_date
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.mapping import current_analysis, stored_sides
 from mmga.scp.ledger.tables import ReportState, SeriesRow, StudyRow, StudyState
 from mmga.scp.policy.routing_rules import parse_date
 
@@ -26,7 +26,7 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
     for prior in tx.scalars(query.order_by(StudyRow.study_date.desc(), StudyRow.id.desc())).all():
         if not (parse_date(prior.study_date) and _born_alike(study, prior)) or _is_in_doubt(tx, prior):
             continue
-        analysis = latest_analysis(tx, prior)
+        analysis = current_analysis(tx, prior)
         if analysis is None:
             continue
         for side, stored in stored_sides(analysis).items():

@@ -11,7 +11,7 @@ from sqlalchemy import create_engine, select
 from mmga.common.patient import Patient
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.connect import open_transaction
-from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.mapping import current_analysis, latest_analysis, stored_sides
 from mmga.scp.ledger.tables import StudyRow
 from mmga.scp.workflow import priors
 from support.node_measurer import EVIDENCE, MeasuringAnalyser
@@ -22,7 +22,7 @@ from support.node_toy import ROOT, scan
 def left_of(rig, number):
     with open_transaction(rig.settings) as tx:
         study = tx.scalars(select(StudyRow).filter_by(uid=f"{ROOT}.{number}").order_by(StudyRow.id)).all()[-1]
-        return stored_sides(latest_analysis(tx, study))[Side.LEFT]
+        return stored_sides(current_analysis(tx, study))[Side.LEFT]
 
 
 def test_all_that_a_studys_page_needs_is_kept_and_carried_over(idle_rig):

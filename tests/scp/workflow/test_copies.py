@@ -1,6 +1,7 @@
 """Ordinary traffic that brings a study more than once. Each scan has a nodule, whose flag must reach its own order."""
 
 import pytest
+from pydicom import dcmread
 
 from mmga.scp.operations.actions import analyse_again
 from mmga.scp.workflow import operating_point
@@ -118,6 +119,23 @@ def test_a_higher_threshold_withdraws_a_flag_in_every_view(rig, pacs, ris, image
     withdrawn = ("SECRET-1", "A1", left, left, "not_flagged")
     assert (sent(pacs, ris), shown(rig)) == ([FLAGGED, withdrawn], {withdrawn})
     assert "flag on the left adrenal gland is withdrawn" in text_of(pacs.reports[1])
+
+
+def test_two_patients_share_no_report_folder_after_the_ledger_is_lost(rig):
+    rig.start(destinations=[]).send(scan(1, left=20), then_s=1)
+    rig.advance(4 * DAY_S)
+    rig.close()
+    for path in rig.data_dir.glob("ledger.sqlite*"):
+        path.unlink()
+    rig.start(destinations=[]).send(scan(2, left=20), then_s=1)
+    rig.send(scan(2, left=30), then_s=1)
+    results = rig.data_dir / "results"
+    filed = {(str(path.parent.relative_to(results)), dcmread(path).PatientID) for path in results.rglob("*.dcm")}
+    assert filed == {
+        ("study-1/report-1", "SECRET-1"),
+        ("study-1-2/report-1", "SECRET-2"),
+        ("study-1-2/report-2", "SECRET-2"),
+    }
 
 
 def test_a_flag_that_stands_is_flagged_in_every_view_and_is_drawn_when_its_images_return(rig, pacs, ris):
