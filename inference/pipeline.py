@@ -12,9 +12,11 @@ from mmga.inference.backend.runtime import CORES, Runtime
 from mmga.inference.coverage.orientation import find_conflict
 from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
+from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.data.study import Stack, Study
 from mmga.inference.data.volume import Volume
 from mmga.inference.default_method import DefaultMethod
+from mmga.inference.measuring.gland_outline import outline_gland
 from mmga.inference.measuring.measure import Measurer
 from mmga.inference.method import Method, MethodResult
 from mmga.inference.networks import Networks
@@ -60,7 +62,7 @@ class Pipeline:
         self.measurer = Measurer(self.networks.unet, self._runtime, self._settings)
         self._warm_up()
 
-    def analyze(self, study: Study, operating_point: OperatingPoint) -> StudyFindings:
+    def analyze(self, study: Study, operating_point: OperatingPoint, *, outline_glands: bool = False) -> StudyFindings:
         """Give the study's findings. Each side comes from the stack that shows it best, with its lesion measured."""
         algorithm = Algorithm.of(self.bundle, operating_point)
         selection = SeriesSelection(study, partial(self.examine, threshold=algorithm.threshold))
@@ -71,7 +73,8 @@ class Pipeline:
         left, right = (selection.with_cause(on_source_images(self.measured(best[side], side))) for side in Side)
         assumptions = [text for examination in best.values() for text in examination.stack.assumptions]
         distinct = tuple(dict.fromkeys(assumptions))
-        return StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=distinct, series=notes)
+        findings = StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=distinct, series=notes)
+        return replace(findings, gland_outlines=_gland_outlines(study, best)) if outline_glands else findings
 
     @torch.inference_mode()
     def examine(self, stack: Stack, threshold: float) -> Examination:
@@ -113,6 +116,15 @@ class Pipeline:
     def _warm_up(self) -> None:
         blank = np.zeros((1, GLAND_GRID.rows, GLAND_GRID.columns), np.float32)
         best_boxes(blank, self.networks.detectors, self._runtime)
+
+
+def _gland_outlines(study: Study, best: dict[Side, Examination]) -> dict[Side, tuple[OutlinedSlice, ...]]:
+    """Of the sides that were assessed on one of the study's own stacks: a joined or resliced one has no source grid."""
+    return {
+        side: outline_gland(examination.scores[side].segmentation, examination.volume)
+        for side, examination in best.items()
+        if examination.sides[side].score is not None and any(examination.stack is stack for stack in study.stacks)
+    }
 
 
 def _without_abdomen(study: Study, algorithm: Algorithm, causes: list[str]) -> StudyFindings:

@@ -19,6 +19,12 @@ from mmga.inference.steps.slices_of_interest import SlicesOfInterest
 
 _SINGLE_IMAGE = "has a single image, as when all its images share one SOP Instance UID"
 _SAME_GROUND_MM = 10
+_CONTRAST_WORDS = {
+    ContrastTags.PLAIN: "none stated",
+    ContrastTags.SILENT: "none stated",
+    ContrastTags.UNCLEAR: "unclear",
+    ContrastTags.ENHANCED: "stated",
+}
 
 
 class Examined(Protocol):
@@ -78,7 +84,8 @@ class SeriesSelection(Generic[AnyExamined]):
             uses = [_use(side, self.best[side].sides[side]) for side in sides]
             unused = self._notes.get(id(stack), "not analysed: a stack that ranks as high shows each gland whole")
             text = f"used for {', and for '.join(uses)}" if uses else unused
-            notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text))
+            about = _CONTRAST_WORDS.get(stack.contrast, "spectral"), stack.age_years, stack.sex
+            notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text, *about))
         return tuple(notes)
 
     def with_cause(self, finding: SideFinding) -> SideFinding:

@@ -78,6 +78,7 @@ def _start(work_on: Callable[[int], Any]) -> None:
     sys.stderr = sys.__stderr__  # A progress bar stands in for it, and that one's thread may have held its lock.
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler would keep the pool from ending it.
     end_with_parent()
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from mmga.inference.data.findings import Lesion, Side, SideFinding, StudyFindings
+from mmga.inference.files.search import FoundStudy
 from mmga.sr_writer.wording import impression, measurement_lines, suggestion
 
 
 @dataclass(frozen=True)
 class Summary:
-    """All that is printed but where the report went, in plain values that can pass between processes."""
+    """All that is printed, in plain values that can pass between processes. It says where once it is placed."""
 
     record: dict[str, object]
     lines: list[str]
@@ -22,11 +23,20 @@ class Summary:
         """Summarise a study's findings."""
         return cls(as_record(findings), as_lines(findings))
 
-    def printed(self, files: Sequence[Path], *, as_json: bool) -> list[str]:
-        """Return the lines to print, given the files of the study's report."""
-        if as_json:
-            return [json.dumps(self.record | {"files": list(map(str, files))})]
-        return [*self.lines, f"  Results in {files[0].parent}"] if files else self.lines
+    def placed(self, found: FoundStudy, files: Sequence[Path]) -> "Summary":
+        """Add where the study was found, and the files of its report."""
+        places = {
+            "files": list(map(str, files)),
+            "folder": str(found.folder),
+            "source": found.source and str(found.source),
+        }
+        verdict, *details = self.lines
+        lines = [f"{found.source if found.volume else found.folder}: {verdict}", *details]
+        return Summary(self.record | places, [*lines, f"  Results in {files[0].parent}"] if files else lines)
+
+    def printed(self, *, as_json: bool) -> list[str]:
+        """Return the lines to print."""
+        return [json.dumps(self.record)] if as_json else self.lines
 
 
 def as_record(findings: StudyFindings) -> dict[str, object]:
@@ -40,7 +50,6 @@ def as_record(findings: StudyFindings) -> dict[str, object]:
         "threshold": findings.algorithm.threshold,
         "files": [],
         "sides": {side: _side_record(finding) for side, finding in findings.sides.items()},
-        "folder": str(findings.reference.path.parent),
     }
 
 
@@ -48,7 +57,7 @@ def as_lines(findings: StudyFindings) -> list[str]:
     """Return the lines that a person reads for a study."""
     score = "" if findings.score is None else f", score {findings.score:.3f}"
     return [
-        f"{findings.reference.path.parent}: {findings.verdict.replace('_', ' ')}{score}",
+        f"{findings.verdict.replace('_', ' ')}{score}",
         f"  {impression(findings)}",
         *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding)),
         f"  Study {findings.study_uid}",

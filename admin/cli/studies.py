@@ -1,7 +1,7 @@
 """The commands that take studies from files and need no running node."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,17 +20,25 @@ def demo(
 
 
 def analyze(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, and folders to search.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the reports and images here.")] = None,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM, NIfTI or zip files, and folders.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the reports here. A rerun resumes.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each study.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each study.")] = None,
+    masks: Annotated[
+        Literal["nifti", "seg"] | None,
+        typer.Option(case_sensitive=False, help="With --out, also write masks of the glands and lesions."),
+    ] = None,
     extras: Annotated[bool, typer.Option("--extras", help="With --out, also write GSPS, KOS and SEG.")] = False,
     config: Config = None,
 ) -> None:
     """Analyse the studies in files and folders."""
-    from mmga.admin.analyze.run import analyze_paths
+    from mmga.admin.analyze.run import AnalyzeOutputs, analyze_paths
     from mmga.conf.settings import load_settings
 
-    succeeded = analyze_paths(
-        paths, load_settings(config), out=out, as_json=as_json, extras=("gsps", "kos", "seg") if extras else ()
+    if masks and not out:
+        raise typer.BadParameter("--masks needs --out")
+    outputs = AnalyzeOutputs(
+        as_json=as_json, csv=csv, out=out, extras=("gsps", "kos", "seg") if extras else (), masks=masks
     )
+    succeeded = analyze_paths(paths, load_settings(config), outputs)
     raise typer.Exit(0 if succeeded else 1)

@@ -6,10 +6,12 @@ from pydicom import Dataset, dcmread
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from rich.progress import Progress
 
-from mmga.admin.analyze.run import find_studies
+from mmga.admin.analyze.batch import report_problems
 from mmga.common.errors import MmgaError
+from mmga.common.terminal import warn
 from mmga.inference.data.findings import Side
 from mmga.inference.data.study import ImageRef
+from mmga.inference.dicom.reader import find_files, read_studies
 from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
 
@@ -24,7 +26,9 @@ def own_scan(path: Path, bars: Progress) -> list[Dataset]:
 
     A truncated instance cannot be sent, and leaves a gap.
     """
-    studies, damaged = find_studies([path], bars)
+    studies, problems = read_studies(bars.track(list(find_files([path])), description="Reading"))
+    report_problems(problems, [path], has_study=bool(studies), tell=warn)
+    damaged = {problem.path for problem in problems}
     images = ((study.uid, each.image) for study in studies for stack in study.stacks for each in stack.slices)
     sources = {image.path: (study_uid, image) for study_uid, image in images if image.path not in damaged}
     if not sources:

@@ -191,6 +191,10 @@ class SeriesNote:
     kernel: str
     note: str
     """A phrase: "used for both sides: it shows them whole, on the softest kernel"."""
+    contrast: str | None = None
+    """What its headers say: "stated", "none stated", "unclear" or "spectral". None in an analysis by 0.3.0."""
+    age_years: float | None = None
+    sex: str | None = None
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,8 @@ class StudyFindings:
     skipped: bool = False
     assumptions: tuple[str, ...] = ()
     series: tuple[SeriesNote, ...] = ()
+    gland_outlines: Mapping[Side, tuple[OutlinedSlice, ...]] = field(default_factory=dict)
+    """Only if they were asked for. Each includes any lesion, and runs from the feet up."""
 
     @classmethod
     def unassessed(cls, study: Study, algorithm: Algorithm, *, reason: str, skipped: bool = False) -> Self:

@@ -1,15 +1,9 @@
 """The CSV of findings: a row for each study, whatever became of it."""
 
-import codecs
-import csv
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Literal
 
-from mmga.common.csv_safety import as_text
-from mmga.common.errors import MmgaError
+from mmga.common.csv_files import PrivateCsv
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.mapping import current_analysis
@@ -29,6 +23,7 @@ _FIRST_COLUMNS = (
 """All that 0.3.0 wrote. They keep their places."""
 COLUMNS = (*_FIRST_COLUMNS, *(f"{side}_{name}" for side in ("left", "right") for name in _DETAILS))
 _NUMBERS = ("score", "_share", "_mm", "_hu", "threshold")
+FINDINGS = PrivateCsv(COLUMNS, "backfill's CSV", _NUMBERS, _FIRST_COLUMNS)
 
 
 def bare_row(found: StudyMatch, outcome: BackfillOutcome, reason: str) -> CsvRow:
@@ -81,30 +76,3 @@ def _details(side: SideRow) -> tuple[str, ...]:
 
 def _number(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:.{digits}f}"
-
-
-def refuse_to_overwrite(path: Path) -> None:
-    """Raise :class:`MmgaError` unless ``path`` is new, empty, or a backfill's CSV with its columns unchanged."""
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            heading = file.readline(4096).removeprefix(codecs.BOM_UTF8).strip()
-        if heading not in (",".join(columns).encode() for columns in (COLUMNS, _FIRST_COLUMNS)):
-            raise MmgaError(f"{path} exists and is no backfill's CSV, so it is left as it is: name another")
-    elif not path.absolute().parent.is_dir():
-        raise MmgaError(f"cannot write {path}: its folder does not exist")
-
-
-@contextmanager
-def open_csv(path: Path) -> Iterator[Callable[[CsvRow], None]]:
-    """Yield a function that puts a row in the file at once. Only its owner can read the file: it names patients.
-
-    Raises as :func:`refuse_to_overwrite` does.
-    """
-    refuse_to_overwrite(path)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    with os.fdopen(descriptor, "w", buffering=1, encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM.
-        writer = csv.DictWriter(file, COLUMNS)
-        writer.writeheader()
-        yield lambda row: writer.writerow(
-            {key: cell if key.endswith(_NUMBERS) else as_text(cell) for key, cell in row.items()}
-        )

@@ -56,7 +56,7 @@ def run_backfill(
         if not (folder.has_ledger() and folder.is_locked()):
             raise MmgaError(f"no node is running on data_dir {folder.root}: start `mmga serve` with the same config")
         stack.enter_context(_backfill_lock(folder))
-        csv_report.refuse_to_overwrite(csv)
+        csv_report.FINDINGS.refuse_to_overwrite(csv)
         writer = stack.enter_context(ledger_of(settings, clock=clock, writing=True))
         reader = stack.enter_context(ledger_of(settings, clock=clock, writing=False))
         with reader.begin() as tx:
@@ -66,7 +66,7 @@ def run_backfill(
         scheduler = BackfillScheduler(context, reader, watcher, sleep)
         listing = list_studies(archive, selection, before_query=scheduler.before_listing)
         watcher.listed(listing, archive.method)
-        write_row = stack.enter_context(csv_report.open_csv(csv))
+        write_row = stack.enter_context(csv_report.FINDINGS.open(csv))
         return scheduler.work(listing, write_row)
 
 

@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from mmga.inference.data.findings import Side
-from mmga.scp.workers.analyser import PipelineAnalyser
+from mmga.inference.pipeline import Pipeline
 from mmga.training.data.body import LESION
 from mmga.training.phantom import make_phantom
 from mmga.weights.manifest import Bundle
@@ -14,6 +14,7 @@ from support.commands import records, save_series
 from support.results import boxes
 
 STUDY_KEYS = ["study_uid", "verdict", "reason", "score", "operating_point", "threshold", "files", "sides", "folder"]
+STUDY_KEYS += ["source"]
 SIDE_KEYS = ["verdict", "score", "reason", "series_uid", "sop_instance_uid", "box", "long_axis_mm", "mean_hu"]
 SIDE_KEYS += ["deviation_hu", "fat_share", "short_axis_mm", "craniocaudal_mm", "at_least_mm", "volume_ml"]
 SIDE_KEYS += ["thickening", "unmeasured", "contrast", "suggestion"]
@@ -75,9 +76,11 @@ def test_bad_studies_stop_no_other(mmga, phantom_folder, tmp_path, monkeypatch, 
     for path in copy_of(phantom_folder, tmp_path / "in/3", count=5, StudyInstanceUID="1.3").iterdir():
         path.write_bytes(path.read_bytes()[:5000])
     shutil.copytree(phantom_folder, tmp_path / "in/4")
-    analyze = PipelineAnalyser.analyze
+    analyze = Pipeline.analyze
     monkeypatch.setattr(
-        PipelineAnalyser, "analyze", lambda self, study: {}["Doe"] if study.uid == "1.1" else analyze(self, study)
+        Pipeline,
+        "analyze",
+        lambda self, study, *more, **options: {}["Doe"] if study.uid == "1.1" else analyze(self, study, *more),
     )
 
     run = mmga("analyze", "in", "--json", "--out", "out")
@@ -100,10 +103,12 @@ def test_a_study_that_crashes_its_process_stops_no_other(mmga, phantom_folder, t
     (tmp_path / "mmga.toml").write_text('[inference]\nthreads = 2\ndevice = "cpu"\n')
     for number in (1, 2, 3):
         copy_of(phantom_folder, tmp_path / f"in/{number}", count=5, StudyInstanceUID=f"1.{number}")
-    analyze = PipelineAnalyser.analyze
-    monkeypatch.setattr("mmga.admin.analyze.run._BYTES_EACH", 1)
+    analyze = Pipeline.analyze
+    monkeypatch.setattr("mmga.admin.analyze.batch._BYTES_EACH", 1)
     monkeypatch.setattr(
-        PipelineAnalyser, "analyze", lambda self, study: os._exit(1) if study.uid == "1.2" else analyze(self, study)
+        Pipeline,
+        "analyze",
+        lambda self, study, *more, **options: os._exit(1) if study.uid == "1.2" else analyze(self, study, *more),
     )
 
     run = mmga("analyze", "in", "--json")
@@ -121,7 +126,7 @@ def test_headers_steer_no_path_and_no_terminal_and_results_are_not_overwritten(m
     run = mmga("analyze", "in", "--out", "a/b/out")
 
     written = [path for path in tmp_path.rglob("*") if path.is_file() and path.parent != tmp_path / "in"]
-    assert written == [tmp_path / "a/b/out/study-2/report.dcm"]
+    assert sorted(written) == [tmp_path / "a/b/out/study-2" / name for name in (".result.json", "report.dcm")]
     assert r"  Study ../../up\n\x1b[2J" in run.stdout.splitlines()
 
 
@@ -130,13 +135,14 @@ def test_headers_steer_no_path_and_no_terminal_and_results_are_not_overwritten(m
     [
         (["absent"], "absent cannot be read: No such file or directory"),
         (["notes.txt"], "no DICOM study in notes.txt"),
-        (["scan.ZIP"], "no DICOM study in scan.ZIP: unpack the archive first"),
+        (["scan.ZIP"], "scan.ZIP is damaged, or is no zip file"),
+        (["scan.tar"], "no DICOM study in scan.tar: unpack the archive first"),
         (["notes.dcm"], "notes.dcm is not a DICOM file"),
         (["scan", "--out", "notes.txt"], "notes.txt: File exists"),
     ],
 )
 def test_a_wrong_path_gets_one_line(mmga, phantom_folder, tmp_path, arguments, line):
-    for name in ("notes.txt", "notes.dcm", "scan.ZIP"):
+    for name in ("notes.txt", "notes.dcm", "scan.ZIP", "scan.tar"):
         (tmp_path / name).write_text("words")
     (tmp_path / "scan").symlink_to(phantom_folder)
 

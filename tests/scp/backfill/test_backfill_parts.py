@@ -128,14 +128,14 @@ def test_series_are_chosen_by_what_little_the_archive_tells():
 
 def test_the_csv_is_private_inert_and_overwrites_only_its_like(tmp_path):
     path = tmp_path / "found.csv"
-    with csv_report.open_csv(path) as write:
+    with csv_report.FINDINGS.open(path) as write:
         write({"patient_id": "\t@SUM(1)", "description": "a;=b\r\n-c", "left_mean_hu": "-5"})
     assert "' @SUM(1),,,,a;'=b  -c," in path.read_text() and ",-5," in path.read_text()
     assert path.stat().st_mode & 0o077 == 0
-    csv_report.refuse_to_overwrite(path)
+    csv_report.FINDINGS.refuse_to_overwrite(path)
     path.write_text(path.read_text().replace("sent_to", "sent_to,my notes"))
     with pytest.raises(MmgaError, match="left as it is"):
-        csv_report.refuse_to_overwrite(path)
+        csv_report.FINDINGS.refuse_to_overwrite(path)
 
 
 @pytest.mark.parametrize(
