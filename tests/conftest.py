@@ -13,10 +13,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 QUICK = (
-    "admin/calibrate/test_truth_matching.py",
-    "admin/calibrate/test_truth_table.py",
     "admin/console/test_openapi.py",
     "admin/console/test_pages.py",
+    "admin/truth",
     "common",
     "conf",
     "inference/data",

@@ -9,6 +9,7 @@ from mmga.inference.data.findings import Algorithm
 from mmga.weights.manifest import MANIFEST_NAME, Bundle, Curve, Thresholds, network_path
 
 _CARD_NAME = "MODEL_CARD.md"
+_PLOT_NAME = "site-roc.svg"
 _FROM_TRAINING = """\
 # The card from training
 
@@ -20,9 +21,10 @@ NPV and any other count of flags. What it says of tests leaves out the studies a
 
 
 def write_calibrated(
-    bundle: Bundle, thresholds: Thresholds, curve: Curve, *, figures: Sequence[str], out: Path
+    bundle: Bundle, thresholds: Thresholds, curve: Curve, *, figures: Sequence[str], plot: str, out: Path
 ) -> None:
-    """Copy ``bundle`` into ``out`` with these thresholds and this curve. The lines in ``figures`` go into its card.
+    """Copy ``bundle`` into ``out`` with these thresholds and this curve. The lines in ``figures`` go into its card,
+    with the SVG ``plot``.
 
     Raises :class:`MmgaError` unless ``out`` is new or empty, so no bundle is overwritten. The manifest is written
     last, so a partial copy does not open. The copy's blend is the scorer that was calibrated. The other scorers
@@ -33,6 +35,7 @@ def write_calibrated(
     manifest = bundle.manifest.model_copy(update={"thresholds": thresholds, "curve": curve})
     files = {network_path(out, network): bundle.read(network) for network in manifest.sha256}
     files[out / _CARD_NAME] = _card(bundle, figures).encode()
+    files[out / _PLOT_NAME] = plot.encode()
     files[out / MANIFEST_NAME] = f"{manifest.model_dump_json(indent=2)}\n".encode()
     out.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
@@ -50,6 +53,8 @@ def _card(bundle: Bundle, figures: Sequence[str]) -> str:
         "`mmga calibrate` derived this bundle's thresholds, the new ones below, from a site's own studies and truth.",
         "",
         *(f"    {line}" for line in figures),
+        "",
+        f"![The ROC curve of the site's studies]({_PLOT_NAME})",
         "",
     ]
     path = bundle.folder / _CARD_NAME

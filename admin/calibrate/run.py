@@ -1,28 +1,30 @@
 """``mmga calibrate``: reads or a truth table in, and a bundle with the site's own thresholds out."""
 
 import json
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mmga.admin.calibrate.bundle import write_calibrated
-from mmga.admin.calibrate.truth_matching import match_rows
-from mmga.admin.calibrate.truth_table import TruthTable, read_truth
 from mmga.admin.console.studies.reads import ReadTruths, read_truths
+from mmga.admin.truth.matching import match_rows
+from mmga.admin.truth.row_numbers import left_out_lines
+from mmga.admin.truth.table import TruthTable, read_truth
+from mmga.admin.truth.weighting import weigh_reads
 from mmga.common.errors import MmgaError
 from mmga.common.terminal import say
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.scores import Entry, NoScoreError, current_score, list_studies, scored_studies
+from mmga.scp.ledger.scores import Entry, list_studies
+from mmga.scp.ledger.study_scores import StudyScores, current_scores
 from mmga.scp.workflow import operating_point
 from mmga.training.thresholds.calibration import Cases
+from mmga.training.thresholds.intervals import numbered
 from mmga.weights.manifest import Bundle, Thresholds
 
-_Known = dict[int, tuple[float, bool]]
-"""By study: its score, and whether it is abnormal."""
-_Groups = dict[int, bool]
-"""By study: whether it counts as flagged."""
+_Known = dict[int, tuple[StudyScores, bool]]
+"""By study: its scores, and whether it is abnormal."""
 
 
 def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: bool = True) -> None:
@@ -42,11 +44,11 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
         if not (table or from_reads):
             raise MmgaError("no study has a read that can be used: give reads in the console, or name a truth table")
         known |= from_reads
-        scored = scored_studies(tx, bundle.hash) if from_reads else {}
-    groups = {number: reads.seen_flagged.get(number, is_flagged) for number, is_flagged in scored.items()}
-    if from_reads:
-        groups, known = _of_one_origin(groups, known, studies)
-    weights, notes = _weights(groups, known)
+        weights: dict[int, float] = {}
+        notes: list[str] = []
+        if from_reads:
+            weights, notes = weigh_reads(tx, known, studies, seen_flagged=reads.seen_flagged, bundle_hash=bundle.hash)
+            known = {number: known[number] for number in weights}
     cases = _cases(known, weights)
     for line in notes:
         say(line)
@@ -55,107 +57,50 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
         raise MmgaError(objection)
     thresholds = cases.thresholds(bundle.manifest.thresholds)
     figures = list(_figure_lines(cases, old=bundle.manifest.thresholds, new=thresholds))
-    write_calibrated(bundle, thresholds, cases.curve(thresholds), figures=[*notes, *figures], out=out)
+    plot = cases.plot(thresholds)
+    write_calibrated(bundle, thresholds, cases.curve(thresholds), figures=[*notes, *figures], plot=plot, out=out)
     for line in (*figures, *_advice_lines(settings, out)):
         say(line)
 
 
 def _from_table(tx: Transaction, table: TruthTable, studies: Sequence[Entry], bundle: Bundle) -> _Known:
-    known = {}
     matched, left_out = match_rows(table, studies)
-    for study, row in matched.items():
-        try:
-            known[study.id] = current_score(tx, study, bundle_hash=bundle.hash), row.abnormal
-        except NoScoreError as error:
-            left_out[row.number] = str(error)
-    for line in _left_out_lines(left_out):
+    scores, unusable = _assessed(tx, list(matched), bundle)
+    left_out |= {row.number: unusable[study.id] for study, row in matched.items() if study.id in unusable}
+    for line in left_out_lines(left_out):
         say(line)
-    return known
+    return {study.id: (scores[study.id], row.abnormal) for study, row in matched.items() if study.id in scores}
 
 
 def _from_reads(tx: Transaction, reads: ReadTruths, studies: Sequence[Entry], bundle: Bundle) -> _Known:
-    known = {}
-    left_out = reads.left_out.copy()
-    for study in studies:
-        if study.id in reads.abnormal:
-            try:
-                known[study.id] = current_score(tx, study, bundle_hash=bundle.hash), reads.abnormal[study.id]
-            except NoScoreError as error:
-                left_out[str(error)] += 1
-    if known or left_out:
-        say(f"Studies read in the console: {len(known)} used, {left_out.total()} left out")
+    scores, unusable = _assessed(tx, [study for study in studies if study.id in reads.abnormal], bundle)
+    left_out = reads.left_out + Counter(unusable.values())
+    if scores or left_out:
+        say(f"Studies read in the console: {len(scores)} used, {left_out.total()} left out")
     for reason, count in left_out.most_common():
         say(f"  {count}: {reason}")
-    return known
+    return {number: (each, reads.abnormal[number]) for number, each in scores.items()}
 
 
-def _of_one_origin(groups: _Groups, known: _Known, studies: Sequence[Entry]) -> tuple[_Groups, _Known]:
-    """Live studies and backfill are read at different rates, so neither can stand for the other.
-
-    Truths of unflagged studies are the scarce ones, so those decide.
-    """
-    backfill = {study.id for study in studies if study.backfill}
-    unflagged = [number in backfill for number in known if not groups.get(number)]
-    use_backfill = sum(unflagged) > len(unflagged) / 2 or known.keys() <= backfill
-    kept = {number: case for number, case in known.items() if (number in backfill) is use_backfill}
-    left_out = len(known) - len(kept)
-    if left_out:
-        used, other = ("backfill", "live") if use_backfill else ("live", "backfill")
-        say(f"Only {used} studies count, as the {other} ones are read at another rate: {left_out} left out")
-    return {number: group for number, group in groups.items() if (number in backfill) is use_backfill}, kept
-
-
-def _weights(groups: _Groups, known: _Known) -> tuple[dict[int, float], list[str]]:
-    """Each study with a truth stands for all that were as likely to be read: the flagged, or the others."""
-    weights: dict[int, float] = {}
-    notes = []
-    for is_flagged, name in ((True, "flagged"), (False, "not flagged")):
-        members = [number for number, group in groups.items() if group is is_flagged]
-        if not members:
-            continue
-        read = [number for number in members if number in known]
-        if not read:
-            raise MmgaError(f"none of the {len(members)} studies that were {name} is read, so its errors are unknown")
-        weights |= dict.fromkeys(read, len(members) / len(read))
-        notes.append(
-            f"Of {len(members)} studies {name}, {len(read)} are read: each counts {len(members) / len(read):.1f} times."
-        )
-    return weights, notes
+def _assessed(
+    tx: Transaction, studies: Sequence[Entry], bundle: Bundle
+) -> tuple[dict[int, StudyScores], dict[int, str]]:
+    """By ledger number, the scores of the studies that were flagged or not flagged, and why for each of the others."""
+    scores, unusable = current_scores(tx, studies, bundle_hash=bundle.hash)
+    unusable |= {number: each.why_unassessed for number, each in scores.items() if each.why_unassessed}
+    return {number: each for number, each in scores.items() if number not in unusable}, unusable
 
 
 def _cases(known: _Known, weights: Mapping[int, float]) -> Cases:
-    normal = {number: score for number, (score, is_abnormal) in known.items() if not is_abnormal}
-    abnormal = {number: score for number, (score, is_abnormal) in known.items() if is_abnormal}
+    normal = {number: scores for number, (scores, is_abnormal) in known.items() if not is_abnormal}
+    abnormal = {number: scores for number, (scores, is_abnormal) in known.items() if is_abnormal}
     return Cases(
-        normal=list(normal.values()),
-        abnormal=list(abnormal.values()),
-        normal_weights=[weights.get(number, 1) for number in normal] if weights else (),
-        abnormal_weights=[weights.get(number, 1) for number in abnormal] if weights else (),
+        normal=[each.score for each in normal.values()],
+        abnormal=[each.score for each in abnormal.values()],
+        normal_weights=[weights[number] for number in normal] if weights else (),
+        abnormal_weights=[weights[number] for number in abnormal] if weights else (),
+        patients=numbered(each.patient for each in (normal | abnormal).values()),
     )
-
-
-def _left_out_lines(left_out: Mapping[int, str]) -> Iterator[str]:
-    yield f"Rows left out: {len(left_out)}"
-    numbers: dict[str, list[int]] = defaultdict(list)
-    for number, reason in sorted(left_out.items()):
-        numbers[reason].append(number)
-    for reason, rows in numbers.items():
-        yield f"  {'rows' if len(rows) > 1 else 'row'} {_ranges(rows)}: {reason}"
-
-
-def _ranges(numbers: Sequence[int]) -> str:
-    """Return ascending numbers as text, with consecutive ones joined.
-
-    >>> _ranges([2, 3, 4, 9])
-    '2-4, 9'
-    """
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and number == runs[-1][-1] + 1:
-            runs[-1].append(number)
-        else:
-            runs.append([number])
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator[str]:
@@ -168,6 +113,8 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
     for point, _ in new:
         for age, at in (("old", getattr(old, point)), ("new", getattr(new, point))):
             yield f"{point} {age}  {at:<11.4f}{cases.sensitivity(at)!s:<21}{cases.specificity(at)}"
+    for point, at in new:
+        yield "95% intervals at the new {}: sensitivity {}, specificity {}".format(point, *cases.rates(at))
     yield from cases.missed_targets(new)
     yield from cases.unsupported_targets()
     yield "The new thresholds were fitted to these studies, so expect them to do less well on others."

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmga.admin.cli.options import Config
+from mmga.admin.truth.row_numbers import left_out_lines, name_rows
+from mmga.common.errors import MmgaError
 from mmga.common.terminal import progress, say, warn
 
 if TYPE_CHECKING:
@@ -21,8 +23,13 @@ _FIRST_DAY = date(1900, 1, 1)
 
 
 def backfill(
-    first: Annotated[str, typer.Option("--from", metavar="DATE", help="The first Study Date, such as 2019-01-31.")],
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="The first Study Date, such as 2019-01-31.")
+    ] = None,
     last: Annotated[str | None, typer.Option("--to", metavar="DATE", help="The last. By default today.")] = None,
+    table: Annotated[
+        Path | None, typer.Option(metavar="TRUTH.csv", help="Only this table's studies. It needs no dates.")
+    ] = None,
     description: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="Only studies whose description holds this. Repeat for any of several."),
@@ -49,8 +56,14 @@ def backfill(
     from mmga.scp.backfill.run import choose_destinations, run_backfill
     from mmga.scp.backfill.study_query import Selection
 
+    if first is None and table is None:
+        raise typer.BadParameter("give the first date, or a --table", param_hint="--from")
+    rows = _rows_by_study(table) if table else {}
     selection = Selection(
-        _day(first, "--from"), _day(last, "--to") if last is not None else date.today(), tuple(description or ())
+        _FIRST_DAY if first is None else _day(first, "--from"),
+        date.today() if last is None else _day(last, "--to"),
+        tuple(description or ()),
+        tuple(rows),
     )
     if selection.first > selection.last:
         raise typer.BadParameter(f"it is after {selection.last}", param_hint="--from")
@@ -58,9 +71,10 @@ def backfill(
         raise typer.BadParameter("it is blank, and would match every study", param_hint="--description")
     settings = _override(load_settings(config), source=source, retrieve=retrieve, studies_per_hour=rate, hours=hours)
     destinations = choose_destinations(settings, send=send, send_to=send_to or ())
-    csv = csv or Path(f"backfill-{selection.first:%Y%m%d}-{selection.last:%Y%m%d}.csv")
+    span = table.stem if table else f"{selection.first:%Y%m%d}-{selection.last:%Y%m%d}"
+    csv = csv or Path(f"backfill-{span}.csv")
     with progress() as bars:
-        display = _Display(bars)
+        display = _Display(bars, rows)
         if dry_run:
             for found, action in preview(settings, selection, watcher=display):
                 say(f"{found.day}  {found.uid}  {found.description!r}  {action}")
@@ -79,6 +93,22 @@ def backfill(
     if failed:
         warn(f"studies that failed: {failed}. The CSV says why, and the same command tries them again")
     raise typer.Exit(bool(failed) or display.is_short)
+
+
+def _rows_by_study(path: Path) -> dict[tuple[str, str], list[int]]:
+    """The numbers of the table's rows, by the DICOM keyword and the value that name their study."""
+    from mmga.admin.truth.table import read_truth
+
+    table = read_truth(path)
+    for line in left_out_lines(table.left_out) if table.left_out else ():
+        warn(line)
+    rows: dict[tuple[str, str], list[int]] = {}
+    for row in table.rows:
+        key = ("StudyInstanceUID", row.study_uid) if row.study_uid else ("AccessionNumber", row.accession)
+        rows.setdefault(key, []).append(row.number)
+    if not rows:
+        raise MmgaError(f"no row of {path} can be used")
+    return rows
 
 
 def _day(text: str, option: str) -> date:
@@ -112,8 +142,9 @@ def _override(settings: "Settings", **options: str | None) -> "Settings":
 class _Display:
     """A bar on a terminal. Each new cause of a wait is also a line, which a log keeps."""
 
-    def __init__(self, bars: "Progress") -> None:
+    def __init__(self, bars: "Progress", rows: dict[tuple[str, str], list[int]]) -> None:
         self._bars = bars
+        self._rows = rows
         self._task = bars.add_task("Listing", total=1)
         self._total = 0
         self._cause: str | None = None
@@ -126,6 +157,10 @@ class _Display:
         self._total = len(listing.studies)
         self._bars.reset(self._task, total=self._total, description=f"0 of {self._total} studies")
         say(f"Studies found: {self._total}. The archive's images come by {method}.")
+        if listing.absent:
+            self.is_short = True
+            numbers = sorted(number for key in listing.absent for number in self._rows[key])
+            warn(f"the archive lists no such CT study for {name_rows(numbers)} of the table")
         for gap in listing.gaps:
             self.is_short |= gap.is_likely
             cause = "as the archive seems to cap a reply" if gap.is_likely else "if the archive caps a reply"

@@ -12,7 +12,7 @@ from mmga.admin.console.access import pages as access_pages
 from mmga.admin.console.access.auth_middleware import authenticate
 from mmga.admin.console.access.new_secrets import NewSecrets
 from mmga.admin.console.operations import api as operations_api
-from mmga.admin.console.operations import monitoring
+from mmga.admin.console.operations import monitoring, validation
 from mmga.admin.console.operations import pages as operations_pages
 from mmga.admin.console.studies import api as study_api
 from mmga.admin.console.studies import pages as study_pages
@@ -22,7 +22,17 @@ from mmga.admin.console.web.openapi import PinnedApi
 from mmga.admin.console.web.rendering import refusal
 from mmga.common.errors import MmgaError
 
-ROUTE_MODULES = (study_pages, operations_pages, access_pages, study_api, viewer_api, operations_api, stow, monitoring)
+ROUTE_MODULES = (
+    study_pages,
+    operations_pages,
+    access_pages,
+    study_api,
+    viewer_api,
+    operations_api,
+    stow,
+    monitoring,
+    validation,
+)
 
 
 def build_app(site: Site) -> FastAPI:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from statistics import median_low
 
-from mmga.scp.backfill.archive import Archive, Match, QueryRefusedError, whole_number
+from mmga.scp.backfill.archive import Archive, Match, QueryRefusedError, is_uid, whole_number
 from mmga.scp.net.errors import PeerError
 from mmga.scp.policy.routing_rules import is_like, parse_date
 
@@ -47,6 +47,8 @@ class Selection:
     last: date
     descriptions: tuple[str, ...] = ()
     """A Study Description must hold one of them, if there are any."""
+    named: tuple[tuple[str, str], ...] = ()
+    """If there are any, only these studies: each a keyword, the UID's or the accession number's, and its value."""
 
     def takes(self, match: Match) -> bool:
         """Whether a listed study is among them."""
@@ -86,6 +88,8 @@ class Listing:
     studies: list[StudyMatch]
     """The oldest first, so that a lesion is compared with its priors."""
     gaps: list[IncompleteQuery]
+    absent: list[tuple[str, str]] = field(default_factory=list)
+    """Those of the selection's named studies that were not found."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,8 @@ def list_studies(archive: Archive, selection: Selection, *, before_query: Callab
 
     ``before_query`` is told what share of the days is done, and how many studies are found.
     """
+    if selection.named:
+        return _list_named(archive, selection, before_query)
     days = range(selection.first.toordinal(), selection.last.toordinal() + 1)
     done = 0
     span = _DAYS_A_QUERY
@@ -129,7 +135,45 @@ def list_studies(archive: Archive, selection: Selection, *, before_query: Callab
         seen = search.cover(_Query(part), is_part=False)
         done += len(part)
         span = _DAYS_A_QUERY if seen else span * 2
-    return Listing(sorted(search.found.values(), key=lambda study: (study.day, study.uid)), search.gaps())
+    return Listing(_oldest_first(search.found), search.gaps())
+
+
+def _list_named(archive: Archive, selection: Selection, before_query: Callable[[float, int], None]) -> Listing:
+    """One query for each. Only an exact match is taken, since an archive may match loosely or ignore the key."""
+    found: dict[str, StudyMatch] = {}
+    absent = []
+    for done, (keyword, value) in enumerate(selection.named):
+        before_query(done / len(selection.named), len(found))
+        is_literal = is_uid(value) if keyword == "StudyInstanceUID" else _CHARACTERS.issuperset(value)
+        matches = archive.find("STUDY", {keyword: value}, _FIELDS).matches if is_literal else []
+        studies = _taken([match for match in matches if match[keyword] == value], selection)
+        found |= studies
+        if not studies:
+            absent.append((keyword, value))
+    return Listing(_oldest_first(found), [], absent)
+
+
+def _oldest_first(found: Mapping[str, StudyMatch]) -> list[StudyMatch]:
+    return sorted(found.values(), key=lambda study: (study.day, study.uid))
+
+
+def _taken(matches: Sequence[Match], selection: Selection) -> dict[str, StudyMatch]:
+    """The selected ones, by UID."""
+    studies = {}
+    for match in filter(selection.takes, matches):
+        day = _day(match)
+        uid = match["StudyInstanceUID"]
+        if day and uid:
+            studies[uid] = StudyMatch(
+                uid=uid,
+                day=day,
+                description=match["StudyDescription"],
+                patient_id=match["PatientID"],
+                patient_name=match["PatientName"],
+                accession=match["AccessionNumber"],
+                series_count=whole_number(match["NumberOfStudyRelatedSeries"]),
+            )
+    return studies
 
 
 class _Search:
@@ -154,7 +198,7 @@ class _Search:
                 raise
             self._has_few_keys = True
             return None
-        self._keep(matches)
+        self.found |= _taken(matches, self._selection)
         uids = {match["StudyInstanceUID"] for match in matches}
         if not is_cut and len(matches) < self._longest:
             return uids
@@ -188,21 +232,6 @@ class _Search:
                 return None
             covered |= uids
         return covered
-
-    def _keep(self, matches: Sequence[Match]) -> None:
-        for match in filter(self._selection.takes, matches):
-            day = _day(match)
-            uid = match["StudyInstanceUID"]
-            if day and uid:
-                self.found[uid] = StudyMatch(
-                    uid=uid,
-                    day=day,
-                    description=match["StudyDescription"],
-                    patient_id=match["PatientID"],
-                    patient_name=match["PatientName"],
-                    accession=match["AccessionNumber"],
-                    series_count=whole_number(match["NumberOfStudyRelatedSeries"]),
-                )
 
     def gaps(self) -> list[IncompleteQuery]:
         """A later and longer reply clears an earlier one. Patient IDs stay out of the words."""

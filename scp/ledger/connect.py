@@ -55,10 +55,20 @@ def ledger_of(
 def open_transaction(settings: Settings, *, clock: Clock = time.time, writing: bool = False) -> Iterator[Transaction]:
     """A transaction on the ledger, from outside the node. Pass ``writing`` to change anything.
 
+    Raises as :func:`existing_ledger` does.
+    """
+    with existing_ledger(settings, clock=clock, writing=writing) as ledger, ledger.begin() as tx:
+        yield tx
+
+
+@contextmanager
+def existing_ledger(settings: Settings, *, clock: Clock = time.time, writing: bool = False) -> Iterator[Ledger]:
+    """Open the ledger from outside the node, for several transactions.
+
     Raises :class:`MmgaError` if no node has run in the data folder, or as :func:`ledger_of` does.
     """
     folder = DataFolder(settings.node.data_dir)
     if not folder.has_ledger():
         raise MmgaError(f"no node has run in data_dir {folder.root}")
-    with ledger_of(settings, clock=clock, writing=writing) as ledger, ledger.begin() as tx:
-        yield tx
+    with ledger_of(settings, clock=clock, writing=writing) as ledger:
+        yield ledger

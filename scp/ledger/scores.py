@@ -1,4 +1,4 @@
-"""The studies in the ledger and their current scores, without their patients."""
+"""The studies in the ledger and the analyses that hold for them, without their patients."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, ScalarSelect, func, select
 from sqlalchemy.orm import aliased
 
-from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Verdict
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, ReportRow, ReportState, SideRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, ReportRow, ReportState, StudyRow, StudyState
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,6 @@ class Entry:
     accession: str
     state: StudyState
     backfill: bool = False
-
-
-class NoScoreError(Exception):
-    """The message says why, as a phrase."""
 
 
 def list_studies(tx: Transaction) -> list[Entry]:
@@ -52,29 +47,3 @@ def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:
     query = select(StudyRow.id, StudyRow.flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
     assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(PENDING_STATES)
     return {row.id: row.flagged for row in tx.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))}
-
-
-def current_score(tx: Transaction, study: Entry, *, bundle_hash: str) -> float:
-    """The score of a study that is flagged or not flagged. Raises :class:`NoScoreError` unless that bundle gave it one.
-
-    It comes from the latest analysis, which is newer than the report when images came again and changed no verdict.
-    """
-    if study.state is StudyState.CORRECTED:
-        raise NoScoreError("the study was corrected since: its images came again as another patient's")
-    if study.state in PENDING_STATES:
-        raise NoScoreError("the node has not finished the study")
-    if study.state is StudyState.SKIPPED:
-        raise NoScoreError("the node skipped the study")
-    analyses = tx.scalars(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id)).all()
-    sides = analyses[-1].sides if analyses else []
-    # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.
-    foreign = {_score_key(side) for each in analyses if each.bundle_hash != bundle_hash for side in each.sides}
-    if any(_score_key(side) in foreign for side in sides if side.score is not None):
-        raise NoScoreError("other weights scored the study. Send all of it to the node again")
-    if joint_verdict(side.verdict for side in sides) == Verdict.NOT_ASSESSED:
-        raise NoScoreError("the study failed" if study.state is StudyState.FAILED else "the study was not assessed")
-    return max(side.score for side in sides if side.score is not None)
-
-
-def _score_key(side: SideRow) -> tuple[str, str | None, float | None]:
-    return side.side, side.series_uid, side.score

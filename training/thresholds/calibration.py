@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from mmga.training.thresholds.derive import (
     B_SPECIFICITY,
     C_SENSITIVITY,
@@ -15,6 +17,8 @@ from mmga.training.thresholds.derive import (
     trace_curve,
 )
 from mmga.training.thresholds.intervals import effective_count
+from mmga.training.thresholds.rates import Rate, share_rate
+from mmga.training.thresholds.roc_plot import roc_svg
 from mmga.weights.manifest import Curve, Thresholds
 
 MIN_NORMAL = round(1 / (1 - B_SPECIFICITY))
@@ -78,6 +82,21 @@ class Cases:
         """Return the share of normal studies that score below ``threshold``."""
         weights, _ = self._weights()
         return Share.of([score < threshold for score in self.normal], weights)
+
+    def rates(self, threshold: float) -> tuple[Rate, Rate]:
+        """Return the sensitivity and the specificity at ``threshold``, with their intervals."""
+        scores, abnormal, weights = map(np.array, self._columns())
+        patients = np.array(self.patients or range(len(scores)))
+        is_right = (scores >= threshold) == abnormal
+
+        def rate(members: np.ndarray) -> Rate:
+            return share_rate(is_right[members], weights[members], patients[members], heaviest=weights.max())
+
+        return rate(abnormal), rate(~abnormal)
+
+    def plot(self, thresholds: Thresholds) -> str:
+        """Return the ROC curve as SVG, with ``thresholds`` marked."""
+        return roc_svg(*self._columns(), {point: self.rates(at) for point, at in thresholds})
 
     def auc(self) -> float:
         """Return the area under the ROC curve."""

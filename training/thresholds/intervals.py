@@ -1,6 +1,6 @@
 """How sure a figure is: 95% intervals, and what a sample is worth when its cases are not independent."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,7 +25,27 @@ def exact_interval(hits: ArrayLike, total: ArrayLike) -> tuple[_Floats, _Floats]
     return low, high
 
 
-def auc_score_interval(auc: float, abnormal: int, normal: int) -> tuple[float, float]:
+def weighted_interval(hits: _Floats, misses: _Floats, *, heaviest: float, inflation: float) -> tuple[float, float]:
+    """Give the interval for the share of hits, from the weight of each hit and each miss.
+
+    Clopper-Pearson's low end is that of one more miss, and its high end that of one more hit. Here that case weighs
+    ``heaviest``, and each sum has a gamma distribution whose variance is ``inflation`` times its own. With equal
+    weights and no inflation, this is :func:`exact_interval`.
+    """
+
+    def low_end(ours: _Floats, others: _Floats) -> float:
+        if not len(ours):
+            return 0
+        sums = np.array([ours.sum(), others.sum() + heaviest * inflation])
+        variances = inflation * np.array([(ours**2).sum(), (others**2).sum() + heaviest**2 * inflation])
+        share = betaincinv(*(sums**2 / variances), _TAIL)
+        scaled = np.array([share, 1 - share]) * variances / sums
+        return float(scaled[0] / scaled.sum())
+
+    return low_end(hits, misses), 1 - low_end(misses, hits)
+
+
+def auc_score_interval(auc: float, abnormal: float, normal: float) -> tuple[float, float]:
     """Give the AUCs that are within 1.96 of their own standard errors of ``auc``, for independent cases.
 
     The variance is Hanley and McNeil's, with the mean of the two counts in place of each. Unlike a resampled
@@ -37,6 +57,12 @@ def auc_score_interval(auc: float, abnormal: int, normal: int) -> tuple[float, f
     variance = candidates * rest * (1 + shared) / (abnormal * normal)
     inside = candidates[(candidates - auc) ** 2 <= _Z**2 * variance]
     return max(0, float(inside[0]) - 1e-4), min(1, float(inside[-1]) + 1e-4)
+
+
+def numbered(patients: Iterable[Hashable]) -> list[int]:
+    """Give each case its patient as a number, the same for equal ones."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(patient, len(numbers)) for patient in patients]
 
 
 def resampled_weights(patients: ArrayLike) -> Iterator[_Floats]:

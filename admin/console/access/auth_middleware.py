@@ -3,7 +3,7 @@
 import hmac
 import ipaddress
 from contextlib import suppress
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -22,6 +22,7 @@ _FOR_MONITORS = ("/healthz", "/metrics")
 _OPEN = ("/login", "/welcome", "/welcome/check")
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _LONGEST_BODY = 16_384
+_LONGEST_TABLE = 4 * 2**20
 _RENEW_AFTER_S = 60
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -52,7 +53,8 @@ async def authenticate(request: Request, call_next: RequestResponseEndpoint) -> 
     except Exception:
         logs.failure("console request failed", route=getattr(request.scope.get("route"), "path", None))
         response = refusal(request, 500, "something went wrong, and the node's log says where")
-    response.headers.update(_HEADERS)
+    own_policy = response.headers.get("Content-Security-Policy")
+    response.headers.update(_HEADERS | ({"Content-Security-Policy": own_policy} if own_policy else {}))
     return response
 
 
@@ -75,8 +77,9 @@ async def _admit(request: Request) -> Response | None:
             return _to_login(request, may_write=may_write)
     is_upload_by_token = caller is not None and not caller.session and path.startswith("/dicom-web/")
     if may_write and not is_upload_by_token:
-        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _LONGEST_BODY:
-            raise HTTPException(413, f"the request must state its length, of at most {_LONGEST_BODY} bytes")
+        longest = _LONGEST_TABLE if caller and caller.is_admin and path == "/validation" else _LONGEST_BODY
+        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > longest:
+            raise HTTPException(413, f"the request must state its length, of at most {longest} bytes")
         if caller and caller.session:
             await _check_csrf(request, caller)
     return None
@@ -126,9 +129,9 @@ def _check_origin(request: Request, console: Console) -> None:
 async def _check_csrf(request: Request, caller: Caller) -> None:
     given = request.headers.get("x-csrf-token")
     if not given:
-        body = await request.body()
-        form = parse_qs(body.decode("latin-1"))
-        given = form.get("csrf", [""])[0]
+        await request.body()  # Once it is read whole, the route can read it again.
+        async with request.form() as form:
+            given = str(form.get("csrf", ""))
     if not hmac.compare_digest(given.encode(), caller.csrf.encode()):
         raise HTTPException(403, "nothing was saved, as the form is of an earlier session: load its page again")
 

@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import dcmread
 from sqlalchemy import update
 
-from mmga.admin.calibrate.truth_table import read_truth
 from mmga.admin.console.studies import exports, listing
+from mmga.admin.truth.table import read_truth
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.tables import ReportRow, StudyRow
 from mmga.sr_writer.canvas import YELLOW

@@ -102,6 +102,20 @@ def test_every_study_is_found_past_the_cap_and_only_the_needed_series_come(
     assert (archive.count(), ris.messages) == (before, [])
 
 
+@pytest.mark.parametrize("source", [dimse, dicomweb])
+def test_a_table_fetches_just_its_studies(archive, mmga, tmp_path, source):
+    settings = write_config(tmp_path, [source(archive)])
+    (tmp_path / "truth.csv").write_text(f"uid;accession;truth\n;A22;1\n{ROOT}.5;;0\n;A*;0\n;A21;0\n;A22;1\n;a4;0\n")
+    with running_node(settings):
+        run = mmga("backfill", "--table", "truth.csv")
+    assert (run.returncode, run.stderr) == (
+        1,
+        "mmga: the archive lists no such CT study for rows 4-5, 7 of the table\n",
+    )
+    assert fetched(settings) == {"22.1", "5.1"}
+    assert sorted(read_rows(tmp_path / "backfill-truth.csv")) == [5, 22]
+
+
 def test_a_dry_run_needs_no_node_and_a_real_one_says_that_it_does(archive, mmga, tmp_path):
     write_config(tmp_path, [dimse(archive)])
     dry = mmga("backfill", "--from", "20190102", "--to", "2019/1/2", "--dry-run")

@@ -1,6 +1,6 @@
 import pytest
 
-from mmga.admin.calibrate.truth_table import read_truth
+from mmga.admin.truth.table import read_truth
 from mmga.common.errors import MmgaError
 
 PLAIN = "accession,truth\n007,1\nA2,0\n"

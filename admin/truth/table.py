@@ -6,22 +6,30 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from mmga.admin.truth.lesion_cells import parse_sides, parse_size_mm
+from mmga.admin.truth.row_numbers import name_rows
 from mmga.common.errors import MmgaError
+from mmga.inference.data.findings import Side
 
 _SEPARATORS = ",;\t|"
 _HEADINGS = {
     "study UID": ("studyuid studyinstanceuid studyiuid", "uid"),
     "accession number": ("accession accessionnumber accessionno accessionnr accessionnum", "acc accno accnum"),
     "truth": ("truth groundtruth", "abnormal lesion adrenallesion label"),
+    "side": ("side lesionside laterality", ""),
+    "size": ("size sizemm sizecm lesionsize lesionsizemm lesionsizecm", "diameter diametermm diametercm longaxismm"),
 }
 """For each column its names, and then those that count only where none of the first is present."""
+_NEEDED = ("study UID", "accession number", "truth")
 _TRUTHS = {
     **dict.fromkeys(("1", "yes", "y", "true", "t", "abnormal", "positive", "pos", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("0", "no", "n", "false", "f", "normal", "negative", "neg", "falsch", "faux", "falso"), False),
 }
+_UNREAD_SIDE = "The side in {} is none of left, right and both, so it counts as unknown."
+_UNREAD_SIZE = "The size in {} is no length from 3 to 400 mm, so it counts as unknown."
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class TruthRow:
     study_uid: str
     accession: str
     abnormal: bool
+    sides: frozenset[Side] = frozenset()
+    """Those that the row is about. Empty if it does not say."""
+    size_mm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,24 +49,36 @@ class TruthTable:
     rows: list[TruthRow]
     left_out: dict[int, str]
     """Why, for the number of each row that cannot be read."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on the sides and sizes that cannot be read. Their rows still count."""
 
 
 def read_truth(path: Path) -> TruthTable:
+    """Return the rows of a CSV file. Raises ``OSError``, and as :func:`parse_truth` does."""
+    return parse_truth(path.read_bytes(), name=str(path))
+
+
+def parse_truth(content: bytes, *, name: str) -> TruthTable:
     """Return the rows of a CSV file. Raises :class:`MmgaError` if it has no usable header, no rows or broken quotes.
 
     All that matters is ASCII, so a name in another code page does no harm in its own column.
     """
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    separator, start, header = _find_header(text, path)
-    columns = [_column(header, kind, path) for kind in _HEADINGS]
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read()
+    separator, start, header = _find_header(text, name)
     table = TruthTable([], {})
+    columns = [_column(header, kind, name) for kind in _NEEDED]
+    columns += [_optional_column(header, kind, table.notes) for kind in ("side", "size")]
+    size_heading = "" if columns[-1] is None else header[columns[-1]]
+    unread: dict[str, list[int]] = {_UNREAD_SIDE: [], _UNREAD_SIZE: []}
     number = 0
     try:
         for number, cells in _records(text, separator, strict=True):
             if number <= start or not any(cells) or cells == header:
                 continue
-            uid, accession, truth = (cells[at] if at is not None and at < len(cells) else "" for at in columns)
-            abnormal = _parse_truth(truth)
+            uid, accession, truth, side, size = (
+                cells[at] if at is not None and at < len(cells) else "" for at in columns
+            )
+            abnormal = _is_abnormal(truth)
             if any(cells[len(header) :]):
                 table.left_out[number] = "it has more cells than the header, so they may have shifted"
             elif not (uid or accession):
@@ -65,15 +88,23 @@ def read_truth(path: Path) -> TruthTable:
             elif abnormal is None:
                 table.left_out[number] = "its truth is none of 1/0, yes/no, true/false and abnormal/normal"
             else:
-                table.rows.append(TruthRow(number, uid, accession, abnormal))
+                row = TruthRow(
+                    number, uid, accession, abnormal, parse_sides(side), parse_size_mm(size, heading=size_heading)
+                )
+                table.rows.append(row)
+                if abnormal and side and not row.sides:
+                    unread[_UNREAD_SIDE].append(number)
+                if abnormal and size and not row.size_mm:
+                    unread[_UNREAD_SIZE].append(number)
     except csv.Error:
-        raise MmgaError(f"{path}: row {number + 1} has a quotation mark that does not enclose a whole cell") from None
+        raise MmgaError(f"{name}: row {number + 1} has a quotation mark that does not enclose a whole cell") from None
     if not (table.rows or table.left_out):
-        raise MmgaError(f"{path} has no rows below its header")
+        raise MmgaError(f"{name} has no rows below its header")
+    table.notes.extend(sentence.format(name_rows(rows)) for sentence, rows in unread.items() if rows)
     return table
 
 
-def _parse_truth(cell: str) -> bool | None:
+def _is_abnormal(cell: str) -> bool | None:
     """Return whether the cell says abnormal, or None if it is no known word. A spreadsheet may save 1 as 1.0."""
     word = unicodedata.normalize("NFKC", cell).lower()
     word = re.sub(r"^([01])[.,]0+$", r"\1", word)
@@ -91,18 +122,18 @@ def _plain(cell: str) -> str:
     return re.sub(r'^="(.*)"$', r"\1", cell).removeprefix("'").strip()
 
 
-def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
+def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
     """The separator, and the first row that it splits into the needed headings. A title may come before it."""
     lack = "has no header row with study_uid or accession, and truth. If it is a workbook or UTF-16, save as CSV UTF-8"
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             for number, cells in _records(text, separator, strict=False):
-                uid, accession, truth = (_named(cells, kind) for kind in _HEADINGS)
+                uid, accession, truth = (_named(cells, kind) for kind in _NEEDED)
                 if (uid or accession) and truth:
                     return separator, number, cells
                 if uid or accession:
                     lack = f"has no column named truth in row {number}"
-    raise MmgaError(f"{path} {lack}")
+    raise MmgaError(f"{name} {lack}")
 
 
 def _named(header: Sequence[str], kind: str) -> list[int]:
@@ -115,8 +146,15 @@ def _named(header: Sequence[str], kind: str) -> list[int]:
     return []
 
 
-def _column(header: Sequence[str], kind: str, path: Path) -> int | None:
+def _column(header: Sequence[str], kind: str, name: str) -> int | None:
     found = _named(header, kind)
     if len(found) > 1:
-        raise MmgaError(f"{path}: columns {found[0] + 1} and {found[1] + 1} could both be the {kind}. Rename one")
+        raise MmgaError(f"{name}: columns {found[0] + 1} and {found[1] + 1} could both be the {kind}. Rename one")
     return found[0] if found else None
+
+
+def _optional_column(header: Sequence[str], kind: str, notes: list[str]) -> int | None:
+    found = _named(header, kind)
+    if len(found) > 1:
+        notes.append(f"Columns {found[0] + 1} and {found[1] + 1} could both be the {kind}, so neither is used.")
+    return found[0] if len(found) == 1 else None

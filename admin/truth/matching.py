@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
-from mmga.admin.calibrate.truth_table import TruthRow, TruthTable
+from mmga.admin.truth.table import TruthRow, TruthTable
 from mmga.scp.ledger.scores import Entry
 from mmga.scp.ledger.tables import StudyState
 
@@ -19,9 +20,14 @@ class _NoMatchError(Exception):
     """The message says why, as a phrase."""
 
 
-def match_rows(table: TruthTable, studies: Sequence[Entry]) -> tuple[dict[Entry, TruthRow], dict[int, str]]:
-    """Return the row of each study that was found, and by row number why each other row is left out."""
-    index = _Index(studies)
+def match_rows(
+    table: TruthTable, studies: Sequence[Entry], *, where: str = "the ledger"
+) -> tuple[dict[Entry, TruthRow], dict[int, str]]:
+    """Return the row of each study that was found, and by row number why each other row is left out.
+
+    A study with a row for each side gets one row that joins the two. The reasons call the studies ``where``.
+    """
+    index = _Index(studies, where)
     left_out = dict(table.left_out)
     found: dict[Entry, list[TruthRow]] = defaultdict(list)
     for row in table.rows:
@@ -32,17 +38,29 @@ def match_rows(table: TruthTable, studies: Sequence[Entry]) -> tuple[dict[Entry,
             left_out[row.number] = str(error)
     matched = {}
     for study, (first, *repeats) in found.items():
-        if any(row.abnormal != first.abnormal for row in repeats):
+        if len(repeats) == 1 and len(first.sides) == len(repeats[0].sides) == 1 and first.sides != repeats[0].sides:
+            matched[study] = _joined(first, *repeats)
+        elif any(row.abnormal != first.abnormal for row in repeats):
             reason = f"they disagree on the truth of one study, that of row {first.number}"
             left_out |= {row.number: reason for row in (first, *repeats)}
         else:
-            matched[study] = first
+            matched[study] = _joined(first, *repeats)
             left_out |= {row.number: "it repeats the study of an earlier row, which counts once" for row in repeats}
     return matched, left_out
 
 
+def _joined(*rows: TruthRow) -> TruthRow:
+    """The first abnormal row, with every side that has a lesion and the largest size."""
+    lesions = [row for row in rows if row.abnormal]
+    if not lesions:
+        return rows[0]
+    sides = frozenset(side for row in lesions for side in row.sides)
+    return replace(lesions[0], sides=sides, size_mm=max((row.size_mm for row in lesions if row.size_mm), default=None))
+
+
 class _Index:
-    def __init__(self, studies: Sequence[Entry]) -> None:
+    def __init__(self, studies: Sequence[Entry], where: str) -> None:
+        self.where = where
         self.uids = _grouped(studies, lambda study: study.uid)
         self.accessions = _grouped(studies, lambda study: study.accession)
         self.numbers = _grouped(studies, lambda study: _as_number(study.accession))
@@ -50,7 +68,7 @@ class _Index:
 
     def by_uid(self, row: TruthRow) -> Entry:
         if row.study_uid not in self.uids:
-            raise _NoMatchError("the ledger has no study with this UID")
+            raise _NoMatchError(f"{self.where} has no study with this UID")
         study = _only(self.uids[row.study_uid], otherwise="several patients have this study UID")
         given = row.accession
         known = study.accession
@@ -80,8 +98,8 @@ class _Index:
         if "\ufffd" in accession:
             return "the accession number has a character that is not UTF-8. Save the file as CSV UTF-8"
         if accession.lower() in self.lower_case:
-            return "the accession number differs from the ledger's in upper and lower case"
-        return "the ledger has no study with this accession number"
+            return f"the accession number differs from {self.where}'s in upper and lower case"
+        return f"{self.where} has no study with this accession number"
 
 
 def _grouped(studies: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str, list[Entry]]:

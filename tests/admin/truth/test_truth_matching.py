@@ -1,7 +1,7 @@
 import pytest
 
-from mmga.admin.calibrate.truth_matching import match_rows
-from mmga.admin.calibrate.truth_table import TruthRow, TruthTable
+from mmga.admin.truth.matching import match_rows
+from mmga.admin.truth.table import TruthRow, TruthTable, parse_truth
 from mmga.scp.ledger.scores import Entry
 from mmga.scp.ledger.tables import StudyState
 
@@ -55,3 +55,17 @@ def test_repeats_count_once_and_contradictions_not_at_all():
     assert left_out.keys() == {3, 4, 5}
     assert "repeats" in left_out[3]
     assert "disagree" in left_out[4]
+
+
+def test_a_row_for_each_side_is_one_truth():
+    table = parse_truth(
+        b"accession;truth;side;size\nA;0;left\nA;1;R;12,5\nB;1;l;8 x 11 mm\nB;1;right;2 cm\nC;1;left\nC;0;left\n",
+        name="",
+    )
+    studies = [Entry(number, name, name, StudyState.REPORTED) for number, name in enumerate("ABC")]
+    matched, left_out = match_rows(table, studies)
+    assert [(row.abnormal, sorted(row.sides), row.size_mm) for row in matched.values()] == [
+        (True, ["right"], 12.5),
+        (True, ["left", "right"], 20),
+    ]
+    assert list(left_out) == [6, 7]

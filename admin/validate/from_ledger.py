@@ -1,0 +1,93 @@
+"""Cases from the studies that the node has scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from mmga.admin.truth.matching import match_rows
+from mmga.admin.truth.table import TruthRow, TruthTable
+from mmga.admin.truth.weighting import weigh_reads
+from mmga.admin.validate.cases import CaseSample, ValidationCase, traits_of
+from mmga.admin.validate.pictures import draw_side
+from mmga.common.errors import MmgaError
+from mmga.inference.data.findings import Side
+from mmga.inference.dicom.demographics import age_years
+from mmga.inference.dicom.reader import read_studies
+from mmga.scp.ledger.database import Ledger
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
+from mmga.scp.ledger.scores import Entry, list_studies
+from mmga.scp.ledger.study_scores import StudyScores, current_scores
+from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
+from mmga.scp.storage.data_dir import DataFolder
+
+
+@dataclass(frozen=True)
+class LedgerCases:
+    """Reads a ledger, in short transactions, and changes nothing."""
+
+    ledger: Ledger
+    folder: DataFolder
+    bundle_hash: str
+
+    def of_table(self, table: TruthTable) -> CaseSample:
+        """Return a case for each row whose study this bundle has finished, whether or not it was assessed."""
+        with self.ledger.begin() as tx:
+            matched, left_out = match_rows(table, list_studies(tx))
+            scores, unusable = current_scores(tx, list(matched), bundle_hash=self.bundle_hash)
+        left_out |= {row.number: unusable[study.id] for study, row in matched.items() if study.id in unusable}
+        cases = [_case(study, scores[study.id], row) for study, row in matched.items() if study.id in scores]
+        return CaseSample(cases, self._draw, left_out)
+
+    def of_reads(self, abnormal: Mapping[int, bool], seen_flagged: Mapping[int, bool]) -> CaseSample:
+        """Return weighted cases, given each read study's truth and whether its first reader saw a flag.
+
+        Raises :class:`MmgaError` if the reads cannot stand for all the studies.
+        """
+        with self.ledger.begin() as tx:
+            studies: Sequence[Entry] = list_studies(tx)
+            read = [study for study in studies if study.id in abnormal]
+            scores, _ = current_scores(tx, read, bundle_hash=self.bundle_hash)
+            known = [number for number, each in scores.items() if each.why_unassessed is None]
+            if not known:
+                raise MmgaError("no study that these weights scored has a read that can be used")
+            weights, notes = weigh_reads(tx, known, studies, seen_flagged=seen_flagged, bundle_hash=self.bundle_hash)
+        cases = [
+            _case(study, scores[study.id], TruthRow(0, "", "", abnormal[study.id]), weights[study.id])
+            for study in read
+            if study.id in weights
+        ]
+        return CaseSample(cases, self._draw, notes=notes)
+
+    def _draw(self, case: ValidationCase, side: Side) -> bytes | None:
+        if not case.has_images:
+            return None
+        with self.ledger.begin() as tx:
+            study = tx.get(StudyRow, case.study_id)
+            analysis = study and latest_analysis(tx, study)
+            if not analysis:
+                return None
+            stored = stored_sides(analysis)[side]
+            query = select(InstanceRow.file).join(SeriesRow).where(SeriesRow.study_id == case.study_id)
+            if stored.place:
+                shown = [stored.place.sop_instance_uid, *(each.sop_instance_uid for each in stored.place.slices)]
+                query = query.where(InstanceRow.uid.in_(shown))  # A reformat's image alone would be declined.
+            else:
+                query = query.where(SeriesRow.uid == stored.finding.series_uid)
+            files = [self.folder.study(case.study_id) / name for name in tx.scalars(query)]
+        studies, _ = read_studies(files)
+        return draw_side(studies, stored)
+
+
+def _case(study: Entry, scores: StudyScores, truth: TruthRow, weight: float = 1) -> ValidationCase:
+    age = age_years("", born=scores.birth_date, scanned=scores.study_date)
+    return ValidationCase(
+        study_id=study.id,
+        truth=truth,
+        weight=weight,
+        patient=scores.patient,
+        sides=scores.sides,
+        traits=traits_of(scores.sides, scores.series, scanner=scores.scanner, age_years=age),
+        identifiers={"patient_id": scores.patient_id, "accession": study.accession, "study_uid": study.uid},
+        has_images=scores.has_images,
+    )

@@ -1,0 +1,167 @@
+"""``mmga validate``: the truth in, and a page and its JSON out. Nothing else is changed."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from mmga.admin.analyze.batch import found_studies
+from mmga.admin.truth.row_numbers import left_out_lines
+from mmga.admin.truth.table import TruthTable
+from mmga.admin.validate.cases import CaseSample
+from mmga.admin.validate.from_files import cases_from_files
+from mmga.admin.validate.from_ledger import LedgerCases
+from mmga.admin.validate.page import render_page
+from mmga.admin.validate.performance import Performance, by_study
+from mmga.admin.validate.validation import ReadsBeside, Validation, evaluate_sample
+from mmga.common.errors import MmgaError
+from mmga.common.files import write_then_rename
+from mmga.common.terminal import say
+from mmga.conf.schema import InferenceSettings
+from mmga.conf.settings import Settings
+from mmga.conf.values import OperatingPoint
+from mmga.inference.data.findings import Algorithm
+from mmga.scp.ledger.connect import existing_ledger
+from mmga.scp.ledger.database import Transaction
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow import operating_point
+from mmga.weights.manifest import Bundle
+
+
+class TruthOfReads(Protocol):
+    """By study: whether the reads say that it has a lesion, and whether its first reader saw a flag."""
+
+    @property
+    def abnormal(self) -> Mapping[int, bool]: ...
+
+    @property
+    def seen_flagged(self) -> Mapping[int, bool]: ...
+
+
+class NoCaseError(MmgaError):
+    """No row of the table can be used. ``lines`` say why."""
+
+    def __init__(self, left_out: Mapping[int, str]) -> None:
+        super().__init__("no row of the table can be used")
+        self.lines = list(left_out_lines(left_out))
+
+
+@dataclass(frozen=True)
+class ValidationReport:
+    validation: Validation
+    html: str
+
+    @property
+    def json(self) -> str:
+        return json.dumps(asdict(self.validation), indent=1) + "\n"
+
+    def save(self, folder: Path) -> None:
+        """Write both files, for their owner alone, in place of any earlier ones. Raises ``OSError``."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in (("validation.html", self.html), ("validation.json", self.json)):
+            with write_then_rename(folder / name) as temporary:
+                temporary.touch(mode=0o600)
+                temporary.write_text(text, encoding="utf-8")
+
+    def lines(self) -> Iterator[str]:
+        """Yield the main figures, for a terminal."""
+        found = self.validation
+        used = found.points[str(found.operating_point)]
+        yield from left_out_lines({row: reason for reason, rows in found.left_out.items() for row in rows})
+        yield from found.notes
+        yield f"Studies: {found.studies}, of which {found.abnormal} abnormal. AUC {found.auc}"
+        yield f"Point  Threshold  {'Sensitivity':<24}{'Specificity':<24}Not assessed"
+        for name, each in found.points.items():
+            rates = f"{each.sensitivity!s:<24}{each.specificity!s:<24}"
+            yield f"{name:<7}{found.thresholds[name]:<11.4f}{rates}{each.not_assessed}"
+        yield f"At {found.operating_point}: {used.misses} missed, {used.false_flags} falsely flagged."
+
+
+def validate(
+    table: TruthTable | None,
+    paths: Sequence[Path],
+    settings: Settings,
+    *,
+    read_truths: Callable[[Transaction], TruthOfReads],
+    out: Path,
+    identify: bool = False,
+) -> None:
+    """Validate the studies in ``paths``, or else the ledger's. Write the report into ``out``, and print its figures.
+
+    Raises :class:`MmgaError` if there is no case.
+    """
+    if out.exists() and not out.is_dir():  # Now, and not after hours of analysis.
+        raise MmgaError(f"{out} is no folder: name another with --out")
+    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    try:
+        if table and paths:
+            report = validate_files(table, paths, bundle, settings.inference, identify=identify)
+        else:
+            with existing_ledger(settings) as ledger:
+                with ledger.begin() as tx:
+                    reads = read_truths(tx)
+                cases = LedgerCases(ledger, DataFolder(settings.node.data_dir), bundle.hash)
+                point = operating_point.current(settings).point
+                report = validate_ledger(table, reads, cases, bundle, point, identify=identify)
+    except NoCaseError as error:
+        for line in error.lines:
+            say(line)
+        raise
+    report.save(out)
+    for line in (*report.lines(), f"Wrote {out / 'validation.html'} and validation.json.", report.validation.notice):
+        say(line)
+
+
+def validate_files(
+    table: TruthTable, paths: Sequence[Path], bundle: Bundle, settings: InferenceSettings, *, identify: bool = False
+) -> ValidationReport:
+    """Analyse the table's studies in ``paths``, and validate them. Raises :class:`MmgaError` if there is none."""
+    with found_studies(paths) as found:
+        sample = _usable(cases_from_files(table, found.studies, bundle, settings), table)
+        point = settings.operating_point
+        validation = evaluate_sample(sample, bundle, point, scores_from="files", now=time.time(), identify=identify)
+        return ValidationReport(validation, render_page(validation, sample))
+
+
+def validate_ledger(
+    table: TruthTable | None,
+    reads: TruthOfReads,
+    ledger: LedgerCases,
+    bundle: Bundle,
+    point: OperatingPoint,
+    *,
+    identify: bool = False,
+) -> ValidationReport:
+    """Validate the ledger's studies against the table, or with none against the reads.
+
+    The two are never mixed: who chose a study to read knew its verdict. Raises :class:`MmgaError` if there is no case.
+    """
+    if table:
+        sample = _usable(ledger.of_table(table), table)
+        beside = _reads_beside(sample, reads, ledger, Algorithm.of(bundle, point).threshold) if reads.abnormal else None
+    else:
+        sample = ledger.of_reads(reads.abnormal, reads.seen_flagged)
+        beside = None
+    validation = evaluate_sample(
+        sample, bundle, point, scores_from="ledger", now=time.time(), identify=identify, reads=beside
+    )
+    return ValidationReport(validation, render_page(validation, sample))
+
+
+def _usable(sample: CaseSample, table: TruthTable) -> CaseSample:
+    if not sample.cases:
+        raise NoCaseError(sample.left_out)
+    return replace(sample, notes=[*table.notes, *sample.notes])
+
+
+def _reads_beside(sample: CaseSample, reads: TruthOfReads, ledger: LedgerCases, threshold: float) -> ReadsBeside:
+    both = [case for case in sample.cases if case.study_id in reads.abnormal]
+    disputed = sorted(case.truth.number for case in both if case.truth.abnormal != reads.abnormal[case.study_id])
+    try:
+        read = ledger.of_reads(reads.abnormal, reads.seen_flagged)
+    except MmgaError as error:
+        return ReadsBeside([f"The reads give no figures: {error}."], None, len(both), disputed)
+    performance = Performance.of(by_study(read.cases, threshold), heaviest=max(case.weight for case in read.cases))
+    return ReadsBeside(read.notes, performance, len(both), disputed)

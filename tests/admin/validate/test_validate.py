@@ -1,0 +1,237 @@
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scipy.stats import binomtest
+from sqlalchemy import event, update
+from sqlalchemy.engine import Engine
+
+from mmga.admin.console.studies.reads import record_read
+from mmga.common.verdict import joint_verdict
+from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict, decide
+from mmga.scp.ledger.database import open_ledger
+from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
+from mmga.scp.policy.revision import StoredSideFinding
+from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.storage.patient import Patient
+from mmga.scp.workers.job import JobResult
+from mmga.scp.workflow.analyses import analysis_row
+from mmga.training.data.dicom_export import export_series
+from mmga.weights.manifest import Bundle, Manifest, Thresholds
+from support.commands import save_series
+from support.node import Rig
+from support.node_toy import ToyAnalyser, scan
+from support.scans import phantom
+
+MANIFEST = Manifest(
+    format_version=2,
+    recipe="default",
+    simulated_lesions=True,
+    sha256={},
+    thresholds=Thresholds(A=0.5, B=0.8, C=0.2),
+    validation={},
+)
+OURS = Bundle(Path(), MANIFEST).hash
+CUT = "the gland is cut off, and instance 1.2.840.99.7 is truncated"
+
+
+def enter(tx, name, left, right=0.01, *, whole=True, sex="F", patient=None, bundle=OURS, model="One"):
+    """A study whose left gland may be seen only in part, as the node stores it at a threshold of 0.5."""
+    study = StudyRow(uid=f"1.{name}", accession=name, state=StudyState.REPORTED, first_arrival_at=0, quiet_since=0)
+    study.patient = Patient(f"SECRET-{patient or name}", "", "secret")
+    study.patient_name = "Secret^Name"
+    study.birth_date = "19500301"
+    study.study_date = "20240101"
+    study.sender = ""
+    study.model = model
+    tx.add(study)
+    tx.flush()
+    sides = {}
+    for side, score, clearable in ((Side.LEFT, left, whole), (Side.RIGHT, right, True)):
+        verdict = decide(score, clearable=clearable, threshold=0.5)
+        reason, reported = (CUT, None) if verdict is Verdict.NOT_ASSESSED else (None, score)
+        evidence = Evidence(score, clearable, (0,), ((0,),))
+        sides[side] = StoredSideFinding(SideFinding(verdict, reason, reported, "1", evidence=evidence))
+    result = JobResult(Verdict.FLAGGED, replace(ToyAnalyser.algorithm, bundle_hash=bundle), sides, None, 0)
+    note = SeriesNote("1", 9, "soft", "used", sex=sex, contrast="none stated")
+    analysis = analysis_row(replace(result, series=(note,)), study_id=study.id, now=0)
+    tx.add(analysis)
+    study.set_verdict(joint_verdict(side.verdict for side in analysis.sides))
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A config, a bundle and an empty ledger, which it gives."""
+    monkeypatch.chdir(tmp_path)
+    Path("mmga.toml").write_text('[node]\ndata_dir = "data"\n[inference]\nbundle = "bundle"\n')
+    for folder in ("bundle", "data"):
+        Path(folder).mkdir(mode=0o700)
+    Path("bundle/manifest.json").write_text(MANIFEST.model_dump_json())
+    with open_ledger(DataFolder(tmp_path / "data").ledger) as ledger:
+        yield ledger
+
+
+def validate(mmga, rows, *options):
+    if rows:
+        Path("truth.csv").write_text("\n".join(["accession,truth,side,Size (cm)", *rows]))
+    run = mmga("validate", *(["truth.csv"] if rows else []), *options)
+    assert (run.returncode, run.stderr) == (0, "")
+    folder = Path("mmga-validation")
+    return json.loads((folder / "validation.json").read_text()), (folder / "validation.html").read_text()
+
+
+def exact(hits, count):
+    interval = binomtest(hits, count).proportion_ci()
+    return pytest.approx({"value": hits / count, "low": interval.low, "high": interval.high, "count": count})
+
+
+def counts(performance):
+    return [performance[key] for key in ("true_flags", "misses", "false_flags", "true_clears", "not_assessed")]
+
+
+def test_the_figures_of_a_small_site(site, mmga):
+    with site.begin() as tx:
+        for number in range(8):
+            enter(tx, f"SECRET{number}", 0.9)
+        for number in range(8, 28):
+            enter(tx, f"SECRET{number}", 0.1, sex="M", model="<b>Two")
+        enter(tx, "MISS", 0.3)
+        enter(tx, "FALSE", 0.1, 0.6)
+        enter(tx, "CROSSED", 0.1, 0.95)
+        enter(tx, "PART", 0.7, whole=False)
+        enter(tx, "UNSEEN", 0.3, whole=False)
+        enter(tx, "OLD", 0.9, bundle="ab" * 32)
+    rows = ["MISS,1,L,0.8", "FALSE,0", "CROSSED,1,left,2", "PART,1,,big", "UNSEEN,1,left", "OLD,1", "ABSENT,0"]
+    rows += [f"SECRET{number},1,left,2.5" for number in range(8)] + [f"SECRET{number},0" for number in range(8, 28)]
+    before = {path: path.read_bytes() for path in Path("data").iterdir() if not path.name.endswith("-shm")}
+
+    found, page = validate(mmga, rows)
+
+    assert (found["sensitivity"], found["specificity"]) == (exact(10, 11), exact(20, 21))
+    assert found["auc"]["low"] < found["auc"]["value"] == pytest.approx(1 - 1 / (11 * 21))
+    point = found["points"]["A"]
+    assert (point["ppv"], point["npv"], point["sensitivity_of_all"]) == (exact(10, 11), exact(20, 21), exact(10, 12))
+    # A gland that was seen in part is flagged at a threshold below its score, and never cleared above it.
+    assert [counts(found["points"][name]) for name in "BC"] == [[9, 1, 0, 21, 2], [12, 0, 1, 20, 0]]
+    assert [counts(found["sides"][side]) for side in Side] == [[8, 2, 0, 21, 1], [0, 0, 2, 30, 0]]
+    groups = found["groups"]
+    assert {name: counts(each)[:2] for name, each in groups["size"].items()} == {
+        "under 10 mm": [0, 1],
+        "20 to 39 mm": [9, 0],
+        "unknown": [1, 0],
+    }
+    assert groups["sex"]["male"]["specificity"] == groups["scanner"]["<b>Two"]["specificity"] == exact(20, 20)
+    assert (list(groups["age"]), list(groups["contrast"])) == (["70 or more"], ["none stated"])
+    assert [(error["kind"], error["row"]) for error in found["errors"]] == [
+        ("miss", 2),
+        ("wrong side", 4),
+        ("false flag", 3),
+    ]
+    reason = "the gland is cut off, and an image is truncated"
+    assert found["not_assessed"] == [{"reason": reason, "count": 1, "abnormal": 1, "rows": [6]}]
+    assert (list(found["left_out"].values()), "size in row 5" in found["notes"][0]) == ([[7], [8]], True)
+    assert {each["figure"] for each in found["more_cases"]} == {"sensitivity", "specificity"}
+
+    words = re.sub(r'base64,[^"]*', "", page) + json.dumps(found)
+    assert not re.search("SECRET|MISS|1.2.840", words)
+    assert "<b>Two" not in page
+    assert before == {path: path.read_bytes() for path in before}
+    assert "SECRET-MISS" in validate(mmga, rows, "--identify")[1]
+
+
+@pytest.mark.parametrize(("row", "whole"), [("ONE,1", True), ("ONE,0", True), ("ONE,1", False)])
+def test_one_study_is_enough(site, mmga, row, whole):
+    with site.begin() as tx:
+        enter(tx, "ONE", 0.1, whole=whole)
+    found, page = validate(mmga, [row])
+    assert found["auc"] == {"value": None, "low": None, "high": None, "count": whole}
+    assert found["sensitivity"]["count"] + found["specificity"]["count"] == whole
+    assert "<b>1 study</b>" in page
+
+
+def test_no_usable_row_is_an_error_with_its_causes(site, mmga):
+    Path("truth.csv").write_text("accession,truth\nABSENT,1\n")
+    run = mmga("validate", "truth.csv")
+    assert (run.returncode, Path("mmga-validation").exists()) == (1, False)
+    assert "row 2: the ledger has no study" in run.stdout
+
+
+def test_studies_of_one_patient_do_not_narrow_the_interval(site, mmga):
+    with site.begin() as tx:
+        for number in range(20):
+            enter(tx, f"N{number}", 0.9, patient=f"P{number // 10}")
+    found, _ = validate(mmga, [f"N{number},1" for number in range(20)])
+    assert (found["patients"], found["sensitivity"]["low"]) == (2, pytest.approx(binomtest(2, 2).proportion_ci().low))
+
+
+def test_reads_are_weighted_and_never_mixed_with_the_table(site, mmga):
+    with site.begin() as tx:
+        for number in range(1, 51):
+            enter(tx, f"N{number}", 0.9 if number <= 10 else 0.1)
+        for number in range(1, 21):
+            record_read(tx, tx.get(StudyRow, number), Side.LEFT, analysis_id=number, agrees=number != 20, reader="one")
+
+    found, _ = validate(mmga, [])
+    beside, _ = validate(mmga, ["N1,1", "N20,0"])
+
+    assert found["sensitivity"]["value"] == pytest.approx(10 / 14)
+    assert found["sensitivity"]["low"] < binomtest(10, 14).proportion_ci().low
+    assert [(error["kind"], error["study"]) for error in found["errors"]] == [("miss", 20)]
+    assert (beside["studies"], beside["sensitivity"]["value"], beside["reads"]["rows_disputed"]) == (2, 1, [3])
+    assert beside["reads"]["performance"]["sensitivity"] == found["sensitivity"]
+
+
+def test_the_queries_do_not_grow_with_each_study(site, mmga):
+    with site.begin() as tx:
+        for number in range(120):
+            enter(tx, f"N{number}", 0.1)
+    statements = []
+
+    def count(*arguments):
+        statements.append(arguments[2])
+
+    event.listen(Engine, "before_cursor_execute", count)
+    try:
+        found, _ = validate(mmga, [f"N{number},{number % 2}" for number in range(120)])
+    finally:
+        event.remove(Engine, "before_cursor_execute", count)
+    assert (len(found["errors"]), len(statements) < 30) == (60, True)
+
+
+def test_a_real_node_s_false_flag_has_its_picture(site, mmga, tmp_path):
+    rig = Rig(tmp_path, []).start()
+    try:
+        rig.send(scan(1, left=20, AccessionNumber="FLAG"))
+        rig.send(scan(2, AccessionNumber="SKIP", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), then_s=61)
+        with site.begin() as tx:
+            tx.execute(update(AnalysisRow).values(bundle_hash=OURS))  # No bundle has the toy's hash.
+        found, page = validate(mmga, ["FLAG,0", "SKIP,1"])
+    finally:
+        rig.close()
+    assert (counts(found["points"]["A"]), page.count("data:image/jpeg")) == ([0, 0, 1, 0, 1], 1)
+
+
+def test_files_are_analysed_and_every_error_has_its_picture(mmga, tmp_path):
+    for name, body in (("LESION", phantom(left=25)), ("CLEAN", phantom()), ("UNLISTED", phantom())):
+        images = export_series(body, accession_number=name, patient_id=name)[: 1 if name == "UNLISTED" else None]
+        for image in images:
+            image.update({"PatientSex": "F", "PatientAge": "061Y"})
+        save_series(images, tmp_path / "in" / name)
+
+    found, page = validate(mmga, ["LESION,0", "CLEAN,1,right"], "in")
+
+    assert [(error["kind"], error["sides"]) for error in found["errors"]] == [
+        ("miss", ["right"]),
+        ("false flag", ["left"]),
+    ]
+    assert page.count("data:image/jpeg") == 2
+    assert [list(found["groups"][trait]) for trait in ("scanner", "kernel", "contrast", "age", "sex")] == [
+        ["mmga"],
+        ["soft"],
+        ["none stated"],
+        ["50 to 69"],
+        ["female"],
+    ]
+    assert "not analysed: 1" in found["notes"][0]
