@@ -153,8 +153,13 @@ def acknowledge(config: Config = None) -> None:
     """Clear the problems in `status` that you have dealt with."""
     from mmga.conf.settings import load_settings
     from mmga.scp.operations import actions
+    from mmga.scp.operations.status import read_status
 
-    say(f"Problems cleared: {actions.acknowledge(load_settings(config))}")
+    settings = load_settings(config)
+    say(f"Problems cleared: {actions.acknowledge(settings)}")
+    remaining = read_status(settings).problems
+    if remaining:
+        warn(f"problems that remain until their cause is repaired: {len(remaining)}. `mmga status` lists them")
 
 
 def audit(study_uid: StudyUid = None, config: Config = None) -> None:

@@ -139,6 +139,7 @@ def analyse_again(
                 if series.instance_count <= settings.limits.series_instances:
                     series.failures = 0
                     series.set_aside = None
+            study.quiet_since = min(study.quiet_since, tx.now)  # The clock may have been ahead then.
             study.rerun = True
             study.failures = 0
             study_state.reopen(tx, study)

@@ -5,23 +5,26 @@ Times that only record history, such as the audit trail's, stay as they were wri
 
 import math
 
-from sqlalchemy import update
+from sqlalchemy import true, update
 
 from mmga.conf.schema import Timing
 from mmga.scp.ledger.console_tables import CredentialRow
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import BackfillClaimRow, DeliveryRow, SenderRow, StudyRow
+from mmga.scp.ledger.tables import PENDING_STATES, BackfillClaimRow, DeliveryRow, DeliveryState, SenderRow, StudyRow
 from mmga.scp.net.errors import LONGEST_RETRY_AFTER_S
 from mmga.scp.policy.timing import RETRY_S
 
+_STUDY_IS_PENDING = StudyRow.state.in_(PENDING_STATES)
+_DELIVERY_IS_PENDING = DeliveryRow.state == DeliveryState.PENDING
 _STARTS_OF_WAITS = (
-    StudyRow.quiet_since,
-    StudyRow.owed_since,
-    StudyRow.settled_at,
-    DeliveryRow.owed_since,
-    BackfillClaimRow.updated_at,
-    SenderRow.last_arrival_at,
+    (StudyRow.quiet_since, _STUDY_IS_PENDING),
+    (StudyRow.owed_since, _STUDY_IS_PENDING),
+    (StudyRow.settled_at, true()),
+    (DeliveryRow.owed_since, _DELIVERY_IS_PENDING),
+    (BackfillClaimRow.updated_at, true()),
+    (SenderRow.last_arrival_at, true()),
 )
+"""Each with the rows in which it counts, so that a long ledger is not read whole."""
 
 
 class ClockRepair:
@@ -48,13 +51,13 @@ class ClockRepair:
 
 def _pull_back(tx: Transaction, timing: Timing) -> int:
     """Start each wait again from now. Returns how many values were changed."""
-    study_wait_s = max(timing.wait_s, timing.quiet_s, RETRY_S)
-    delivery_wait_s = max(timing.commitment_wait_s, LONGEST_RETRY_AFTER_S)
+    study_limit = tx.now + max(timing.wait_s, timing.quiet_s, RETRY_S)
+    delivery_limit = tx.now + max(timing.commitment_wait_s, LONGEST_RETRY_AFTER_S)
     lifetime_s = CredentialRow.expires_at - CredentialRow.created_at
     updates = [
-        *(update(start.class_).where(start > tx.now).values({start: tx.now}) for start in _STARTS_OF_WAITS),
-        update(StudyRow).where(StudyRow.due_at > tx.now + study_wait_s).values(due_at=tx.now + study_wait_s),
-        update(DeliveryRow).where(DeliveryRow.due_at > tx.now + delivery_wait_s).values(due_at=tx.now),
+        *(update(start.class_).where(rows, start > tx.now).values({start: tx.now}) for start, rows in _STARTS_OF_WAITS),
+        update(StudyRow).where(_STUDY_IS_PENDING, StudyRow.due_at > study_limit).values(due_at=study_limit),
+        update(DeliveryRow).where(_DELIVERY_IS_PENDING, DeliveryRow.due_at > delivery_limit).values(due_at=tx.now),
         update(CredentialRow)
         .where(CredentialRow.created_at > tx.now)
         .values(created_at=tx.now, expires_at=tx.now + lifetime_s),

@@ -1,13 +1,14 @@
 """A clock that was ahead, and is put back."""
 
 import pytest
-from sqlalchemy import Double, func, select
+from sqlalchemy import Double, false, func, select
 
 from mmga.conf.backfill import Backfill
 from mmga.scp.backfill.rate_limit import RateLimit
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
-from mmga.scp.ledger.tables import Row
+from mmga.scp.ledger.tables import DeliveryRow, Row, StudyRow
+from mmga.scp.operations.actions import analyse_again
 from mmga.scp.workflow import backfill_claims
 from support.node_toy import scan
 
@@ -24,8 +25,13 @@ def ahead(rig):
         for column in table.columns
         if isinstance(column.type, Double) and column.name.endswith(("_at", "_since")) and column.name not in HISTORY
     ]
+    finished = {"quiet_since": StudyRow.state == "reported", "deliveries": DeliveryRow.state == "delivered"}
+    found = {}
     with open_transaction(rig.settings) as tx:
-        return {str(column): (tx.scalar(select(func.max(column))) or 0) > rig.now + 3600 for column in times}
+        for column in times:
+            is_history = finished.get(column.name, finished.get(column.table.name, false()))
+            found[str(column)] = (tx.scalar(select(func.max(column)).where(~is_history)) or 0) > rig.now + 3600
+    return found
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -48,7 +54,9 @@ def test_no_stored_time_waits_for_the_wrong_date(rig, pacs, restarts):
     rig.advance(0)
     assert [name for name, is_ahead in ahead(rig).items() if is_ahead] == []
     assert len(pacs.reports) == 2
+    analyse_again(rig.settings, study_id=1, clock=rig.clock)
     rig.advance(60)
+    assert rig.status().studies == {"reported": 3}
     assert (len(pacs.reports), rig.status().problems) == (3, ())
     rig.advance(4 * 86400)
     assert rig.images() == []
