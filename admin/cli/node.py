@@ -90,8 +90,13 @@ def resend(study_uid: StudyUid = None, config: Config = None) -> None:
     """Send one study's report again, or all that were given up."""
     from mmga.conf.settings import load_settings
     from mmga.scp.operations import actions
+    from mmga.scp.operations.status import read_status
 
-    say(f"Deliveries queued: {actions.resend(load_settings(config), study_uid=study_uid)}")
+    settings = load_settings(config)
+    say(f"Deliveries queued: {actions.resend(settings, study_uid=study_uid)}")
+    left = sum(states.get("expired", 0) for states in read_status(settings).deliveries.values())
+    if left and not study_uid:
+        warn(f"deliveries that stay given up, because the config no longer sends them there: {left}")
 
 
 def reanalyze(study_uid: Annotated[str, typer.Argument(help="Its Study Instance UID.")], config: Config = None) -> None:

@@ -101,15 +101,15 @@ def try_destination(request: Request, site: SiteDep, me: AdminDep, destination: 
 @router.post("/health/acknowledge")
 def acknowledge(site: SiteDep, me: AdminDep) -> Response:
     """Clear the problems that an admin can clear."""
-    api.acknowledge(site, me)
-    return after("/health", "acknowledged")
+    cleared = api.acknowledge(site, me).count
+    return after("/health", "acknowledged" if cleared else "unacknowledged")
 
 
 @router.post("/health/resend")
 def resend_given_up(site: SiteDep, me: AdminDep) -> Response:
     """Queue again every delivery that was given up."""
-    api.resend_given_up(site, me)
-    return after("/health", "retried")
+    queued = api.resend_given_up(site, me).count
+    return after("/health", "retried" if queued else "unretried")
 
 
 @router.get("/reference")

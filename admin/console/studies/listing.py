@@ -10,12 +10,13 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, Validat
 from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, true, tuple_, union_all
 from sqlalchemy.orm import InstrumentedAttribute
 
+from mmga.admin.console.studies.delivery_trouble import DeliveryFilter, DeliveryTrouble, studies_with, troubles_of
 from mmga.admin.console.studies.reads import BY_PERSON, ReadState, read_state
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import current_analysis_id
 from mmga.scp.ledger.search_keys import SearchKeyRow, fold
-from mmga.scp.ledger.tables import SideRow, StudyRow
+from mmga.scp.ledger.tables import PENDING_STATES, SideRow, StudyRow
 
 NEWEST_FIRST = (StudyRow.first_arrival_at.desc(), StudyRow.id.desc())
 _FEW = 5000
@@ -30,6 +31,13 @@ class StudySearch(BaseModel):
         None, description="flagged, not_flagged, not_assessed, skipped, or none for those without one"
     )
     origin: Annotated[Literal["live", "backfill"] | None, _Blank] = Field(None, description="live or backfill")
+    delivery: Annotated[DeliveryFilter | None, _Blank] = Field(
+        None, description="Only studies with a delivery that is failing, given_up or pending"
+    )
+    destination: Annotated[Annotated[str, Field(pattern=r"^[^\x00]*$")] | None, _Blank] = Field(
+        None, description="With `delivery`: only the deliveries to this destination"
+    )
+    unreported: bool = Field(False, description="Only studies that wait for their analysis or their report")
     since: date | None = Field(None, description="The first Study Date, as YYYY-MM-DD")
     until: date | None = Field(None, description="The last Study Date")
     order: Literal["flagged", "newest"] = Field("flagged", description="What comes first: flagged or newest")
@@ -54,7 +62,9 @@ class StudySearch(BaseModel):
     @property
     def narrows(self) -> bool:
         """Whether the search has any filter."""
-        return bool(self.q or self.verdict or self.origin or self.since or self.until)
+        return bool(
+            self.q or self.verdict or self.origin or self.since or self.until or self.delivery or self.unreported
+        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,8 @@ class StudySummary:
     score: float | None
     sides: dict[str, SideSummary]
     read: ReadState | None
+    undelivered: list[DeliveryTrouble]
+    """Its deliveries that are failing or were given up."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +153,10 @@ def _conditions(tx: Transaction, search: StudySearch) -> tuple[list[_Condition],
         conditions.append(StudyRow.verdict == (None if search.verdict == "none" else search.verdict))
     if search.origin:
         conditions.append(StudyRow.backfill == (search.origin == "backfill"))
+    if search.delivery:
+        few.append(StudyRow.id.in_(studies_with(search.delivery, search.destination)))
+    if search.unreported:
+        few.append(StudyRow.state.in_(PENDING_STATES))
     for ways in (_by_text(search), _by_date(search)):
         if not ways:
             continue
@@ -212,6 +228,7 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
     reads: dict[int, list[ReadRow]] = defaultdict(list)
     for read in tx.scalars(select(ReadRow).where(ReadRow.study_id.in_(numbers), BY_PERSON)):
         reads[read.study_id].append(read)
+    troubles = troubles_of(tx, [study.id for study in studies])
     return [
         StudySummary(
             id=study.id,
@@ -229,6 +246,7 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
             score=study.score,
             sides=sides[study.id],
             read=read_state(reads[study.id], {name: side.verdict for name, side in sides[study.id].items()}),
+            undelivered=troubles.get(study.id, []),
         )
         for study in studies
     ]

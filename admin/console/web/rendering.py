@@ -20,7 +20,9 @@ _DONE = {
     "unsaved": "Your session had ended, so your last action was not saved. Do it again.",
     "applied": "The operating point is set. It holds from the next analysis on.",
     "undone": "The last change is undone.",
-    "acknowledged": "The problems that you can clear are cleared.",
+    "acknowledged": "What could be acknowledged is cleared. Any problem that is still listed needs its cause repaired.",
+    "unacknowledged": "Nothing was cleared. A problem that is listed ends only when its cause is repaired.",
+    "unretried": "Nothing was queued. If deliveries are still listed as given up, their line says what they need.",
     "password": "Your password is set, and your other sessions have ended.",
     "changed": "The change is made.",
 }
@@ -54,7 +56,7 @@ def page(request: Request, name: str, /, *, status: int = 200, **values: object)
     site = request.app.state.site
     done = request.query_params.get("done", "")
     shared = {"me": request.state.caller, "settings": site.settings, "now": site.reading.clock()}
-    shared |= {"done": _DONE.get(done), "is_undone": done in ("unsaved", "unsent")}
+    shared |= {"done": _DONE.get(done), "is_undone": done in ("unsaved", "unsent", "unacknowledged", "unretried")}
     template = _TEMPLATES.get_template(f"{name}.html")
     return HTMLResponse(template.render({"error": None, **shared, **values}), status)
 
