@@ -9,13 +9,13 @@ from sqlalchemy import event, update
 from sqlalchemy.engine import Engine
 
 from mmga.admin.console.studies.reads import record_read
+from mmga.common.patient import Patient
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict, decide
 from mmga.scp.ledger.database import open_ledger
 from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
 from mmga.scp.policy.revision import StoredSideFinding
 from mmga.scp.storage.data_dir import DataFolder
-from mmga.scp.storage.patient import Patient
 from mmga.scp.workers.job import JobResult
 from mmga.scp.workflow.analyses import analysis_row
 from mmga.training.data.dicom_export import export_series
