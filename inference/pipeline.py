@@ -12,8 +12,8 @@ from mmga.inference.backend.runtime import CORES, Runtime
 from mmga.inference.coverage.orientation import find_conflict
 from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
-from mmga.inference.data.measurements import OutlinedSlice
-from mmga.inference.data.study import Stack, Study
+from mmga.inference.data.measurements import Contrast, OutlinedSlice
+from mmga.inference.data.study import ImageRef, Stack, Study
 from mmga.inference.data.volume import Volume
 from mmga.inference.default_method import DefaultMethod
 from mmga.inference.measuring.gland_outline import outline_gland
@@ -67,13 +67,14 @@ class Pipeline:
         algorithm = Algorithm.of(self.bundle, operating_point)
         selection = SeriesSelection(study, partial(self.examine, threshold=algorithm.threshold))
         best = selection.best
-        notes = selection.notes
         if not best:
-            return replace(_without_abdomen(study, algorithm, selection.causes), series=notes)
-        left, right = (selection.with_cause(on_source_images(self.measured(best[side], side))) for side in Side)
+            return replace(_without_abdomen(study, algorithm, selection.causes), series=selection.notes)
+        left, right = (selection.with_cause(on_source_images(self._best_measured(selection, side))) for side in Side)
+        notes = selection.notes
+        reference = _reference(study, left, right)
         assumptions = [text for examination in best.values() for text in examination.stack.assumptions]
         distinct = tuple(dict.fromkeys(assumptions))
-        findings = StudyFindings(study.uid, study.reference, algorithm, left, right, assumptions=distinct, series=notes)
+        findings = StudyFindings(study.uid, reference, algorithm, left, right, assumptions=distinct, series=notes)
         return replace(findings, gland_outlines=_gland_outlines(study, best)) if outline_glands else findings
 
     @torch.inference_mode()
@@ -106,6 +107,18 @@ class Pipeline:
         holds_lesion = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
         return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_lesion else None)
 
+    def _best_measured(self, selection: SeriesSelection[Examination], side: Side) -> SideFinding:
+        """Only a density without contrast decides on an adenoma, so a plain stack that shows the lesion measures it."""
+        best = self.measured(selection.best[side], side)
+        if best.lesion is None or best.lesion.contrast is Contrast.UNENHANCED:
+            return best
+        for examination in selection.maybe_plain(side):
+            plain = self.measured(examination, side)
+            if plain.lesion and plain.lesion.has_plain_density and not plain.orientation_conflict:
+                selection.note_measured(examination.stack)
+                return plain if plain.view_quality >= best.view_quality else replace(best, lesion=plain.lesion)
+        return best
+
     def _load_method(self) -> Method:
         self.bundle.require_scorers(self._settings.second_opinions)
         if self.bundle.manifest.recipe == "paper":
@@ -125,6 +138,13 @@ def _gland_outlines(study: Study, best: dict[Side, Examination]) -> dict[Side, t
         for side, examination in best.items()
         if examination.sides[side].score is not None and any(examination.stack is stack for stack in study.stacks)
     }
+
+
+def _reference(study: Study, *findings: SideFinding) -> ImageRef:
+    """An image of the series that the report is made from, so that the report bears its accession number."""
+    deciding = max(findings, key=lambda finding: (finding.lesion is not None, finding.seen_whole))
+    images = (stack.slices[0].image for stack in study.stacks + study.reformats)
+    return next((image for image in images if image.series_uid == deciding.series_uid), study.reference)
 
 
 def _without_abdomen(study: Study, algorithm: Algorithm, causes: list[str]) -> StudyFindings:

@@ -1,6 +1,6 @@
 """Which of a study's stacks each side is taken from, and why."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
@@ -87,6 +87,20 @@ class SeriesSelection(Generic[AnyExamined]):
             about = _CONTRAST_WORDS.get(stack.contrast, "spectral"), stack.age_years, stack.sex
             notes.append(SeriesNote(stack.series_uid, len(stack.slices), stack.kernel.name.lower(), text, *about))
         return tuple(notes)
+
+    def maybe_plain(self, side: Side) -> Iterator[AnyExamined]:
+        """Examine, one at a time, the stacks other than that side's best whose headers name no contrast."""
+        for stack in sorted(self._study.stacks, key=_order):
+            is_used = any(stack is source for source in self._sources[side])
+            if stack.contrast <= ContrastTags.SILENT and len(stack.slices) > 1 and not (is_used or stack.flaw):
+                examination = self._examine(stack)
+                self._notes.setdefault(id(stack), "not used: another stack shows the glands as well or better")
+                if not why_not_hu(examination.volume):
+                    yield examination
+
+    def note_measured(self, stack: Stack) -> None:
+        """Note that a lesion is measured on ``stack``, though another stack may give its verdict."""
+        self._note([stack], "used to measure a lesion, which it shows without contrast")
 
     def with_cause(self, finding: SideFinding) -> SideFinding:
         """Add to a reason what is wrong with the images. A gland is not called absent from a scan that is damaged."""

@@ -97,6 +97,11 @@ class Measured:
     thickening: bool = False
     """It has the shape of a gland with thick limbs, as in hyperplasia, so it has no axes."""
 
+    @property
+    def has_plain_density(self) -> bool:
+        """Its density was measured without contrast, and so can decide on an adenoma."""
+        return bool(self.contrast is Contrast.UNENHANCED and self.measurement and self.measurement.density)
+
 
 @dataclass(frozen=True)
 class Lesion(Measured):

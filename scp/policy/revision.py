@@ -15,7 +15,7 @@ from mmga.inference.data.findings import (
     StudyFindings,
     Verdict,
 )
-from mmga.inference.data.measurements import Contrast, OutlinedSlice
+from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.data.study import Kernel
 from mmga.scp.policy.identity import Accessions
 
@@ -111,9 +111,7 @@ class StoredSideFinding:
 
     @property
     def has_plain_density(self) -> bool:
-        """Its density was measured without contrast, and so can decide on an adenoma."""
-        place = self.place
-        return bool(place and place.contrast is Contrast.UNENHANCED and place.measurement and place.measurement.density)
+        return bool(self.place and self.place.has_plain_density)
 
     def without_images(self) -> Self:
         """The same, as a report gives it that was not made from its images."""

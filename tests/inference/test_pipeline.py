@@ -16,7 +16,7 @@ from mmga.inference.coverage.levels import gland_levels
 from mmga.inference.data.findings import Side, Verdict, decide
 from mmga.inference.data.geometry import Box
 from mmga.inference.data.grid import GLAND_GRID, at_edge_of_field
-from mmga.inference.data.study import Kernel
+from mmga.inference.data.study import ContrastTags, Kernel
 from mmga.inference.pipeline import Pipeline
 from mmga.inference.scoring.ensemble import DOUBTFUL
 from mmga.inference.steps.detectors import Boxes
@@ -50,6 +50,20 @@ def test_each_nodule_is_flagged_and_boxed_on_its_own_side(pipeline, sides):
             assert body.labels[int(lesion.key_slice.image.sop_instance_uid), y, x] == LESION[side]
             heights = [each.slice.plane.origin_mm[2] for each in (*lesion.above, *lesion.below)]
             assert heights[0] > heights[1] > lesion.key_slice.plane.origin_mm[2] > heights[2] > heights[3]
+
+
+def test_a_lesion_is_measured_on_the_plain_series_though_another_ranks_higher(pipeline):
+    body = phantom(left=25)
+    added_hu = np.zeros(256, np.float32)
+    added_hu[[Organ.AORTA, Organ.LIVER, LESION[Side.LEFT]]] = 150, 50, 45
+    enhanced = stack_of(replace(body, hu=body.hu + added_hu[body.labels]), uid="1", contrast=ContrastTags.ENHANCED)
+
+    findings = pipeline.analyze(study_of(enhanced, stack_of(body, uid="2")), "A")
+
+    lesion = findings.left.lesion
+    assert (findings.left.series_uid, findings.reference.series_uid, findings.right.series_uid) == ("2", "2", "1")
+    assert lesion.has_plain_density
+    assert lesion.measurement.density.mean_hu == pytest.approx(body.hu[body.labels == LESION[Side.LEFT]].mean(), abs=10)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.7])
