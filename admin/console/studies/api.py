@@ -77,7 +77,7 @@ def show_image(
     side: Side,
     index: PathNumber,
     boxes: Annotated[bool, Query(description="false leaves out boxes and calipers")] = True,
-    analysis_id: Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER, description="By default the latest")] = None,
+    analysis_id: Annotated[int | None, Query(ge=0, le=LARGEST_NUMBER, description="By default the current one")] = None,
 ) -> Response:
     """One of a side's images as PNG, counted from 0 at the head. 410 once the images are deleted."""
     with site.reading.begin() as tx:

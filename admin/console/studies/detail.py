@@ -121,7 +121,7 @@ class StudyDetail:
 
 
 def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
-    """Return everything that the API shows of a study, with its latest analysis and its newest events."""
+    """Return everything that the API shows of a study, with its current analysis and its newest events."""
     (summary,) = summarise(tx, [study])
     analysis = current_analysis(tx, study)
     events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
