@@ -10,7 +10,7 @@ from mmga.inference.data.volume import Volume
 
 ORIENTATION_NAME = "orientation"
 ORIENTATION_GRID = Grid(rows=64, columns=64, pixel_mm=3.5, step_mm=10.0, channels=(-2, -1, 0, 1, 2))
-_FEWEST_LEVELS = 2.0
+_FEWEST_LEVELS = 1.0
 """With less of the upper abdomen in the scan, nothing is said."""
 _SURE_LOGIT = 1.0
 _BATCH = 32

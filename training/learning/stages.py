@@ -88,7 +88,7 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        schedule = Schedule(self._scaled(10000), 2.2e-3, cool_down=0.6, final_rate=_BRANCH_RATE / 2)
+        schedule = Schedule(self._scaled(9000), 2.2e-3, cool_down=0.6, final_rate=_BRANCH_RATE / 2)
         return Stage("trunk", TrunkTask, schedule, after=self._first(self.first_detector))
 
     @property

@@ -31,6 +31,8 @@ _WHOLE_BLOCK = (LEVELS, PIXELS, PIXELS)
 _SMALL_BLOCK = (24, 48, 48)
 """Two batches in three leave out the block's rim, which holds little and costs a third."""
 _MISLED_LOGIT = -1.5
+_NORMAL_WEIGHT = 2.0
+"""Most real glands are normal, so a false peak costs more than a missed one."""
 
 
 class UNetTrainee(nn.Module):
@@ -48,7 +50,7 @@ class UNetTask:
         self._pool = pool
         self._runtime = runtime
         self._rng = rng
-        self._hard_negatives = HardNegatives[Placement](rng, share=0.1)
+        self._hard_negatives = HardNegatives[Placement](rng, share=0.14)
         self.network = runtime.place(UNetTrainee(), training=True)
 
     @staticmethod
@@ -64,7 +66,7 @@ class UNetTask:
     def loss_at(self, step: int) -> Tensor:
         # Some are as wide as those with a large mass, or the edge of the body would give such a mass away.
         reach_mm = (140, 100, 85) if step % 16 == 0 else (92, 58, 54)
-        self._pool.refresh(lesion_rate=0.62, reach_mm=reach_mm, every=2, step=step)
+        self._pool.refresh(lesion_rate=0.6, reach_mm=reach_mm, every=2, step=step)
         shape = _WHOLE_BLOCK if step % 3 == 0 else _SMALL_BLOCK
         samples = [cut_block(self._place(), shape, self._rng) for _ in range(BATCH)]
         unet = self.network.unet
@@ -101,7 +103,7 @@ class UNetTask:
         mined = self._hard_negatives.draw()
         if mined:
             return replace(mined, centre_mm=mined.centre_mm + rng.normal(0, (3, 3, 0)))
-        side = Side.LEFT if rng.random() < 0.56 else Side.RIGHT
+        side = Side.LEFT if rng.random() < 0.6 else Side.RIGHT
         if rng.random() < 0.17:
             place = place_on_gland if rng.random() < 0.45 else place_on_neighbour
             return place(self._pool.draw_untouched(), side, rng)
@@ -125,7 +127,9 @@ class UNetTask:
 def _peak_loss(logits: Tensor, lesion: Tensor, abnormal: Tensor) -> Tensor:
     """Dice alone teaches it to give up on a faint nodule. So each lesion must hold a peak, and a normal block none."""
     counted = lesion | (abnormal == 0)[:, None, None, None]
-    return functional.binary_cross_entropy_with_logits(peak(logits.masked_fill(~counted, -20)), abnormal * 0.98 + 0.01)
+    peaks = peak(logits.masked_fill(~counted, -20))
+    weights = torch.where(abnormal == 0, _NORMAL_WEIGHT, 1)
+    return functional.binary_cross_entropy_with_logits(peaks, abnormal * 0.98 + 0.01, weights)
 
 
 def _mask_loss(logits: Tensor, mask: Tensor, weight: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def graft(body: Body, host: Subject, donors: Sequence[Subject], enhancement: flo
         if rng.random() < 0.3:
             near = body.crop(body.window(centre_mm, (32, 32, 38)))
             _swap_gland(near, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
-        if rng.random() < (0.55 if side is Side.LEFT else 0.25):
+        if rng.random() < (0.7 if side is Side.LEFT else 0.2):
             around = body.crop(body.window(centre_mm, (48, 48, 45)))
             _swap_neighbours(around, centre_mm, side, donors[int(rng.integers(len(donors)))], enhancement, rng)
         if rng.random() < 0.5:
@@ -56,10 +56,10 @@ def _swap_gland(
 def _swap_neighbours(
     part: Body, centre_mm: NDArray[np.float64], side: Side, donor: Subject, enhancement: float, rng: Generator
 ) -> None:
-    """On one flank of the gland, lay bowel, pancreas, vessels or kidney from near the donor's, with fat between."""
+    """On one flank of the gland, lay stomach, bowel, pancreas or vessels from near the donor's, with little fat between."""
     source = side if rng.random() < 0.7 else _other(side)
     outwards = {Side.LEFT: 1, Side.RIGHT: -1}
-    from_mm = donor.gland_mm[source].mean(axis=0) + rng.normal((6 * outwards[source], -12, -5), (10, 12, 22))
+    from_mm = donor.gland_mm[source].mean(axis=0) + rng.normal((8 * outwards[source], -16, 3), (10, 12, 22))
     offsets_mm = offsets_from(part, centre_mm)
     hu, labels = _borrow(donor, from_mm, offsets_mm @ _turn(rng, spread=0.5, mirror=source is not side), enhancement)
     unwanted = np.isin(labels, [*GLAND.values(), Organ.BONE])
@@ -69,7 +69,7 @@ def _swap_neighbours(
     flank = rng.normal((0.6 * outwards[side], -0.8, 0), 0.6)
     past_mm = offsets_mm @ torch.tensor(flank / np.linalg.norm(flank)).float() + 5 * clouds(part, 20, rng)
     share = (past_mm / 4 + rng.uniform(0, 3)).clamp(0, 1) * (_inside(part) * 6).clamp(max=1)
-    share *= 1 - halo(np.isin(part.labels, [*GLAND.values(), Organ.VENA_CAVA, *_NEVER_MOVED]), int(rng.integers(2, 6)))
+    share *= 1 - halo(np.isin(part.labels, [*GLAND.values(), Organ.VENA_CAVA, *_NEVER_MOVED]), int(rng.integers(1, 5)))
     torch.from_numpy(part.hu).lerp_(hu, share)
     np.copyto(part.labels, labels, where=(share > 0.5).numpy())
 
