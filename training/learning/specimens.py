@@ -23,6 +23,7 @@ _TURNOVER = 0.25
 _PHANTOM_SHARE = 0.03
 _PAINTED_SHARE = 0.15
 _GRAFTED_SHARE = 0.9
+_TWO_NODULES_SHARE = 0.12
 _VISIBLE_HU = 25
 _VISIBLE_SHARE = 0.35
 """So much of the tissue around a lesion must differ from it by that much, or the lesion is not learnt from.
@@ -98,6 +99,9 @@ class SpecimenPool:
         rng = self._rng
         subject = self._draw_subject()
         lesions = {side: LesionPlan.draw(rng, smallest_mm=9) for side in Side if rng.random() < lesion_rate}
+        for side, plan in lesions.items():
+            if plan.diameter_mm < 28 and rng.random() < _TWO_NODULES_SHARE:
+                lesions[side] = replace(plan, second_mm=rng.uniform(10, 17))
         room_mm = 0.7 * max([0, *(plan.diameter_mm - 30 for plan in lesions.values())])
         near = subject.crop(subject.midpoint_mm, tuple(np.add(reach_mm, room_mm)))
         painted = bool(grafts and self._shapes and not subject.real_lesions and rng.random() < _PAINTED_SHARE)

@@ -37,6 +37,8 @@ class LesionPlan:
     kind: Kind
     diameter_mm: float
     """The long axis. Hyperplasia has none of its own, and counts as 20 mm."""
+    second_mm: float = 0
+    """The long axis of a second nodule on the same gland, if there is one."""
 
     @classmethod
     def draw(cls, rng: Generator, *, smallest_mm: float) -> "LesionPlan":
@@ -81,6 +83,11 @@ def simulate(
         if plan.kind is not Kind.HYPERPLASIA:
             centre_mm = _find_room(body, glands_mm[side], plan.diameter_mm / 2, side, rng)
             grow_mass(body, plan.kind, centre_mm, plan.diameter_mm, label=LESION[side], tissue=tissue, rng=rng)
+            if plan.second_mm:
+                distances_mm = np.linalg.norm(glands_mm[side] - centre_mm, axis=1)
+                far_mm = glands_mm[side][distances_mm >= np.quantile(distances_mm, 0.75)]
+                centre_mm = _find_room(body, far_mm, plan.second_mm / 2, side, rng)
+                grow_mass(body, plan.kind, centre_mm, plan.second_mm, label=LESION[side], tissue=tissue, rng=rng)
         if plan.diameter_mm > _HIDES_GLAND_MM:
             body.labels[body.labels == GLAND[side].value] = Organ.OTHER
     return body
