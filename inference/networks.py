@@ -33,7 +33,8 @@ class Networks:
     unet: UNet
     seen_share: SeenShareNetwork | None
     """None in a bundle of format 2. It is tiny too."""
-    orientation: OrientationNetwork | None
+    orientation: OrientationNetwork
+    """It needs no other network, so a bundle without one borrows the shipped one."""
 
     @classmethod
     def load(cls, bundle: Bundle, runtime: Runtime) -> Self:
@@ -43,14 +44,12 @@ class Networks:
         blank = build_detector()  # Building one runs it, to find its stride. A copy is quicker.
         detectors = [load_network(deepcopy(blank), bundle, name) for name in DETECTOR_NAMES]
         has_seen_share = SEEN_SHARE_NAME in bundle.manifest.sha256
-        has_orientation = ORIENTATION_NAME in bundle.manifest.sha256
+        with_orientation = bundle if ORIENTATION_NAME in bundle.manifest.sha256 else Bundle.open()
         return cls(
             classifier=runtime.place(load_network(SliceClassifier(), bundle, CLASSIFIER_NAME)),
             detectors=tuple(for_inference(detector, runtime) for detector in detectors),
             graph=load_network(GraphNetwork(), bundle, GRAPH_NAME).eval(),
             unet=runtime.place(load_network(UNet(), bundle, UNET_NAME)),
             seen_share=load_network(SeenShareNetwork(), bundle, SEEN_SHARE_NAME).eval() if has_seen_share else None,
-            orientation=runtime.place(load_network(OrientationNetwork(), bundle, ORIENTATION_NAME))
-            if has_orientation
-            else None,
+            orientation=runtime.place(load_network(OrientationNetwork(), with_orientation, ORIENTATION_NAME)),
         )

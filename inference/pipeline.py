@@ -92,8 +92,7 @@ class Pipeline:
 
     def check_orientation(self, volume: Volume) -> str | None:
         """Give a phrase that says how the anatomy contradicts the header, or None."""
-        network = self.networks.orientation
-        return find_conflict(volume, network, self._runtime) if network else None
+        return find_conflict(volume, self.networks.orientation, self._runtime)
 
     def measured(self, examination: Examination, side: Side) -> SideFinding:
         """Give that side's finding, with any lesion outlined and measured."""

@@ -159,6 +159,26 @@ def test_the_command_and_the_node_give_the_right_outcome(mmga, node, tmp_path, n
     assert left["mean_hu"] == pytest.approx(np.median(body().hu[body().labels == LESION[Side.LEFT]]), abs=6)
 
 
+@pytest.mark.parametrize("feet_first", [False, True], ids=["mirrored", "feet first entered as head first"])
+def test_a_scan_whose_sides_are_swapped_clears_no_side(mmga, node, tmp_path, feet_first):
+    images = revalued(axial(), np.fliplr)
+    if feet_first:
+        positions = [image.ImagePositionPatient for image in images]
+        for image in images:
+            image.ImagePositionPatient = positions.pop()
+    paths = write(images, tmp_path / "ct")
+
+    sides = json.loads(mmga("analyze", "ct", "--json", "--out", "out").stdout)["sides"]
+    (report,) = node(paths).reports
+
+    assert sides["left"]["verdict"] == "not_assessed"
+    assert "orientation" in sides["left"]["reason"]
+    assert sides["right"]["verdict"] != "not_flagged"
+    assert "left and right" in sides["right"]["orientation_conflict"]
+    assert set(results.flags(report).values()) == {"Undetermined"}
+    assert "orientation" in text_of(report)
+
+
 def test_one_instance_uid_for_all(mmga, node, tmp_path):
     paths = write(changed(axial(), SOPInstanceUID="1.2.3"), tmp_path / "ct")
 

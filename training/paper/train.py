@@ -95,7 +95,7 @@ def _write(out: Path, shipped: Bundle, tuning: Sequence[Source], workspace: Work
         DGCNN_NAME: fit_graph(examples, DGCNN_NAME, workspace, recipe),
         **{name: shipped.read(name) for name in _BORROWED if name in shipped.manifest.sha256},
     }
-    thresholds = derive_thresholds(scores, abnormal)
+    thresholds = derive_thresholds(scores, abnormal, patients=[example.patient for example in examples])
     return write_bundle(
         out,
         parts,

@@ -56,7 +56,7 @@ def _swap_gland(
 def _swap_neighbours(
     part: Body, centre_mm: NDArray[np.float64], side: Side, donor: Subject, enhancement: float, rng: Generator
 ) -> None:
-    """On one flank of the gland, lay stomach, bowel, pancreas or vessels from near the donor's, with little fat between."""
+    """Close to one flank of the gland, lay stomach, bowel, pancreas or vessels from near the donor's."""
     source = side if rng.random() < 0.7 else _other(side)
     outwards = {Side.LEFT: 1, Side.RIGHT: -1}
     from_mm = donor.gland_mm[source].mean(axis=0) + rng.normal((8 * outwards[source], -16, 3), (10, 12, 22))
