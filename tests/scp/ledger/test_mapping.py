@@ -72,6 +72,7 @@ def test_a_lesion_is_compared_with_the_same_patients_latest_earlier_measurement(
 def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tmp_path):
     """The old ledger is made by its own migration, and holds only the columns and keys of its time."""
     pacs.stop()
+    rig.send(scan(6, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[:3], then_s=4 * 86400)
     localizer = scan(4, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[:1]
     rig.send(scan(1, left=20) + scan(2) + scan(3)[:4] + localizer + scan(5) + scan(5, PatientID="B"), then_s=60)
     rig.close()
@@ -96,7 +97,9 @@ def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tm
 
     with closing(sqlite3.connect(path)) as upgraded, closing(sqlite3.connect(newer)) as native:
         assert {query: upgraded.execute(query).fetchall() for query in rows} == rows
-        for query in ("verdict, score, flagged FROM studies", "kinds FROM reports", "senders FROM series"):
+        assert [*upgraded.execute("SELECT purged_count FROM series WHERE purged_count")] == [(3,)]
+        added = "verdict, score, flagged FROM studies", "kinds FROM reports", "senders FROM series"
+        for query in (*added, "accessions FROM instances"):
             assert [*upgraded.execute(f"SELECT {query} ORDER BY id")] == [
                 *native.execute(f"SELECT {query} ORDER BY id")
             ]

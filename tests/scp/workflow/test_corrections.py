@@ -98,6 +98,15 @@ def test_details_that_were_corrected_away_return_only_on_an_admins_word(rig, pac
     assert len(pacs.reports) == 3
 
 
+def test_the_command_confirms_a_patient_of_whom_only_a_part_came(rig, pacs, mmga, tmp_path):
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="SECRET-2")[:7], then_s=60)
+    (tmp_path / "mmga.toml").write_text('[node]\ndata_dir = "data"')
+    assert mmga("confirm-details", "2").stdout.startswith("Study 2 is queued")
+    rig.advance(0)
+    assert (pacs.reports[-1].PatientID, "Possible left" in text_of(pacs.reports[-1])) == ("SECRET-2", True)
+
+
 @pytest.mark.parametrize(
     ("number", "accession", "cause"),
     [(2, None, "there is no study 2"), (1, None, "hold already"), (1, "A9", "no image of study 1 came with")],
