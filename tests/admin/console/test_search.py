@@ -1,8 +1,8 @@
 import pytest
 
 from mmga.admin.console.studies import listing
+from mmga.common.patient import Patient
 from mmga.scp.ledger.tables import StudyRow, StudyState
-from mmga.scp.storage.patient import Patient
 from support.console import fill
 
 FOUND_BY = {
