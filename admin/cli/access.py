@@ -45,7 +45,7 @@ def list_users(config: Config = None) -> None:
 def add_user(name: str, role: Annotated[UserRole, typer.Option()] = "reader", config: Config = None) -> None:
     """Add a user, and print a one-time link that sets the password."""
     from mmga.admin.console.access import accounts
-    from mmga.scp.ledger.console_tables import Role
+    from mmga.common.roles import Role
 
     with _open_ledger(config) as (tx, console, actor):
         added = accounts.add_user(tx, name, Role(role), actor=actor)
@@ -67,7 +67,7 @@ def link(name: str, config: Config = None) -> None:
 def set_role(name: str, role: Annotated[UserRole, typer.Argument()], config: Config = None) -> None:
     """Make a user an admin or a reader."""
     from mmga.admin.console.access import accounts
-    from mmga.scp.ledger.console_tables import Role
+    from mmga.common.roles import Role
 
     with _open_ledger(config) as (tx, _, actor):
         accounts.set_role(tx, name, Role(role), actor=actor)
@@ -103,7 +103,7 @@ def add_token(
 ) -> None:
     """Print a new token. It cannot be shown again."""
     from mmga.admin.console.access import accounts
-    from mmga.scp.ledger.console_tables import Role
+    from mmga.common.roles import Role
 
     with _open_ledger(config) as (tx, _, actor):
         secret = accounts.add_token(tx, name, Role(role), actor=actor)

@@ -5,14 +5,8 @@ import enum
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from mmga.common.roles import Role
 from mmga.scp.ledger.tables import Row
-
-
-class Role(enum.StrEnum):
-    ADMIN = "admin"
-    READER = "reader"
-    SENDER = "sender"
-    """Of a token only: it may store images, and see nothing."""
 
 
 class PassKind(enum.StrEnum):
@@ -28,6 +22,8 @@ class UserRow(Row):
     role: Mapped[Role]
     password_hash: Mapped[str | None]
     """None until the first link is used."""
+    subject: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """Who the user is at the provider of single sign-on. None for a local user."""
     created_at: Mapped[float]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, select, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
@@ -18,12 +18,13 @@ from mmga.scp.ledger import (
     data_dir_key_table,  # noqa: F401
     search_keys,  # noqa: F401
 )
+from mmga.scp.ledger.erased_studies import last_study_number
 from mmga.scp.ledger.tables import EventRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
-VERSION = "10"
+VERSION = "11"
 """The newest migration. Naming it here spares every start the import of Alembic."""
-_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY", "secure_delete=ON")
 
 
 def open_ledger(
@@ -39,7 +40,7 @@ def refuse_if_behind(tx: "Transaction", folder: DataFolder) -> None:
     Such a ledger is new, or older than the folder, and would file new patients under the numbers of others.
     """
     last = folder.last_study()
-    if last > (tx.scalar(select(func.max(StudyRow.id))) or 0):
+    if last > tx.execute(select(last_study_number())).scalar_one():
         raise MmgaError(
             f"{folder.study(last)} is of a study that the ledger does not know: "
             "bring back the ledger that belongs to this data_dir, or move the folders that are newer than it away"

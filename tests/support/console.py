@@ -12,7 +12,7 @@ from mmga.admin.console.access import accounts
 from mmga.admin.console.access.auth_middleware import cookie_name
 from mmga.admin.console.app import build_app
 from mmga.admin.console.web.dependencies import open_site
-from mmga.scp.ledger.console_tables import Role
+from mmga.common.roles import Role
 from mmga.scp.ledger.search_keys import SearchKeyRow, key_rows
 from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder

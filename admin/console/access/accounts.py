@@ -13,8 +13,9 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import delete, select
 
 from mmga.common.errors import MmgaError
+from mmga.common.roles import Role
 from mmga.conf.console import Console
-from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, TokenRow, UserRow
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind, TokenRow, UserRow
 from mmga.scp.ledger.database import Transaction
 
 LINK_HOURS = 24

@@ -13,7 +13,8 @@ from mmga.admin.console.access.new_secrets import SHOWN_MINUTES, NewSecret
 from mmga.admin.console.web.dependencies import AdminDep, Caller, ReaderDep, Site, SiteDep
 from mmga.admin.console.web.rendering import after, local_page, page
 from mmga.common.errors import MmgaError
-from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
+from mmga.common.roles import Role
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind, UserRow
 from mmga.scp.ledger.database import Transaction
 
 router = APIRouter(include_in_schema=False)

@@ -10,9 +10,9 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Path, Request
 
 from mmga.admin.console.web.throttle import Throttle
+from mmga.common.roles import Role
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import ledger_of
-from mmga.scp.ledger.console_tables import Role
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.node_state import Clock
 from mmga.scp.ledger.tables import StudyRow

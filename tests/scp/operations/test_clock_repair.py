@@ -3,10 +3,11 @@
 import pytest
 from sqlalchemy import Double, false, func, select
 
+from mmga.common.roles import Role
 from mmga.conf.backfill import Backfill
 from mmga.scp.backfill.rate_limit import RateLimit
 from mmga.scp.ledger.connect import open_transaction
-from mmga.scp.ledger.console_tables import CredentialRow, PassKind, Role, UserRow
+from mmga.scp.ledger.console_tables import CredentialRow, PassKind, UserRow
 from mmga.scp.ledger.tables import DeliveryRow, Row, StudyRow
 from mmga.scp.operations.actions import analyse_again
 from mmga.scp.workflow import backfill_claims
