@@ -16,6 +16,8 @@ class SeriesImages:
     """Of those that are held."""
     purged_count: int = 0
     """How many were deleted. Only their number is remembered."""
+    arrival: int = 0
+    """Of two copies of a series, it is higher for the one whose first image came later."""
 
     @property
     def count(self) -> int:
@@ -83,11 +85,12 @@ def share_images(one: Copy, other: Copy) -> set[str]:
 def _repeats(new: Copy, old: Copy) -> bool:
     """``new`` has the whole of a series that ``old`` was judged on, or else of all its series.
 
-    Details that came first need more images than the later ones have. So a resend undoes no correction.
+    Details under which a series came first need more images than later ones have, so a resend undoes nothing.
     """
     whole = {uid for uid, images in old.series.items() if new.series.get(uid, SeriesImages()).includes(images)}
     deciding = whole if len(whole) == len(old.series) else whole.intersection(old.used_series or ())
-    return any(new.number > old.number or new.series[uid].count > old.series[uid].count for uid in deciding)
+    is_later = all(new.series[uid].arrival > old.series[uid].arrival for uid in whole)
+    return any(is_later or new.series[uid].count > old.series[uid].count for uid in deciding)
 
 
 def _is_stray(copy: Copy, *, of: Copy) -> bool:

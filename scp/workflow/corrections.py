@@ -60,7 +60,7 @@ def _patient_copy(tx: Transaction, study: StudyRow) -> Copy:
     is_current = study.state is not StudyState.CORRECTED
     return Copy(
         study.id,
-        {series.uid: SeriesImages(_sop_uids(tx, series), series.purged_count) for series in study.series},
+        {series.uid: SeriesImages(_sop_uids(tx, series), series.purged_count, series.id) for series in study.series},
         used_series=set.union(*used) if used else None,
         is_current=is_current,
         is_reported=is_current and study.issued is not None,
@@ -143,7 +143,7 @@ def _accession_copies(tx: Transaction, series: SeriesRow, numbers: Sequence[str]
     for index, number in enumerate(numbers):
         is_current = number == series.accession
         held = _sop_uids(tx, series) if is_current and is_reported else frozenset(sop_uids[number])
-        images = SeriesImages(held, series.purged_count if is_current else 0)
+        images = SeriesImages(held, series.purged_count if is_current else 0, index)
         copies.append(Copy(index, {series.uid: images}, is_current=is_current))
     return copies
 
