@@ -20,6 +20,8 @@ class UserRow(Row):
 
     name: Mapped[str] = mapped_column(unique=True)
     role: Mapped[Role]
+    full_name: Mapped[str] = mapped_column(default="")
+    """Under which a radiologist signs, as it was typed."""
     password_hash: Mapped[str | None]
     """None until the first link is used."""
     subject: Mapped[str | None] = mapped_column(index=True, unique=True)

@@ -310,6 +310,7 @@ class SideRow(Row):
     thickening: Mapped[bool] = mapped_column(default=False)
     outline: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     second: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
+    decision: Mapped[str | None]
 
 
 class ReportRow(Row):
@@ -337,6 +338,10 @@ class ReportRow(Row):
     """Of the files of every variant: "sr", "sc", "gsps", "kos" or "seg"."""
     details: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
     """The name, issuer and accession number that it bears, by DICOM keyword. None where they are its study's."""
+    signature_id: Mapped[int | None]
+    """The signature that held when it was made."""
+    verified: Mapped[bool] = mapped_column(default=False)
+    """It says just what was signed."""
 
     study: Mapped[StudyRow] = relationship(back_populates="reports")
     analysis: Mapped[AnalysisRow] = relationship()
