@@ -12,6 +12,7 @@ from mmga.conf.cluster import Cluster
 from mmga.conf.console import Console
 from mmga.conf.destinations import Destination, DimseDestination, FolderDestination, Hl7Destination, parse_destination
 from mmga.conf.rules import Rule
+from mmga.conf.sso import SingleSignOn
 from mmga.conf.values import (
     WILDCARD,
     AETitle,
@@ -67,6 +68,7 @@ class Timing(Table):
     commitment_wait_s: Span = 600
     give_up_days: Span = 7
     keep_images_days: Amount = 3
+    keep_details_days: Span | None = None
 
 
 class Limits(Table):
@@ -121,6 +123,7 @@ class Settings(Table):
     limits: Limits = Limits()
     health: HealthLimits = HealthLimits()
     console: Console = Console()
+    sso: SingleSignOn | None = None
     backfill: Backfill = Backfill()
     cluster: Cluster = Cluster()
     tls: Tls | None = None

@@ -38,7 +38,8 @@ def list_users(config: Config = None) -> None:
 
     with _open_ledger(config) as (tx, _, _):
         for row in accounts.users(tx):
-            say(f"{row.name}  {row.role}{'' if row.password_hash else '  (no password yet)'}")
+            note = "  (single sign-on)" if row.subject else "  (no password yet)"
+            say(f"{row.name}  {row.role}{'' if row.password_hash else note}")
 
 
 @user.command("add")

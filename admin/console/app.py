@@ -9,6 +9,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from mmga.admin.console.access import pages as access_pages
+from mmga.admin.console.access import sso_pages
 from mmga.admin.console.access.auth_middleware import authenticate
 from mmga.admin.console.access.new_secrets import NewSecrets
 from mmga.admin.console.operations import api as operations_api
@@ -26,6 +27,7 @@ ROUTE_MODULES = (
     study_pages,
     operations_pages,
     access_pages,
+    sso_pages,
     study_api,
     viewer_api,
     operations_api,

@@ -23,6 +23,8 @@ SESSION_HOURS = 12
 """However busy the session is."""
 SHORTEST_PASSWORD = 12
 LONGEST_PASSWORD = 256
+_PROVIDER = "single sign-on"
+"""The actor in the audit trail."""
 _HASHER = PasswordHasher()
 _HASHING = threading.Semaphore(2)
 """Each hash takes 64 MB."""
@@ -99,8 +101,14 @@ def add_user(tx: Transaction, name: str, role: Role, *, actor: str) -> UserRow:
 
 
 def set_role(tx: Transaction, name: str, role: Role, *, actor: str) -> None:
-    """Change a user's role. Raises :class:`MmgaError` for an unknown user, or the only admin."""
+    """Change a local user's role. Raises :class:`MmgaError` for any other name, or the only local admin."""
     user = get_user(tx, name)
+    if user.subject:
+        raise MmgaError(f"{user.name} comes by single sign-on: change their groups at the provider")
+    _give_role(tx, user, role, actor=actor)
+
+
+def _give_role(tx: Transaction, user: UserRow, role: Role, *, actor: str) -> None:
     if role is not user.role:
         _keep_an_admin(tx, user)
         user.role = role
@@ -108,7 +116,7 @@ def set_role(tx: Transaction, name: str, role: Role, *, actor: str) -> None:
 
 
 def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
-    """Remove a user. Raises :class:`MmgaError` for an unknown user, or the only admin.
+    """Remove a user. Raises :class:`MmgaError` for an unknown user, or the only local admin.
 
     Their sessions and links end. Their reads stay.
     """
@@ -120,8 +128,34 @@ def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
 
 
 def _keep_an_admin(tx: Transaction, leaving: UserRow) -> None:
-    if [user for user in users(tx) if user.role is Role.ADMIN] == [leaving]:
-        raise MmgaError(f"{leaving.name} is the only admin: add another first")
+    if _local_admins(tx) == [leaving]:
+        raise MmgaError(f"{leaving.name} is the only admin who does not need single sign-on: add another first")
+
+
+def _local_admins(tx: Transaction) -> list[UserRow]:
+    """They are the way back in when the provider is down."""
+    return [user for user in users(tx) if user.role is Role.ADMIN and not user.subject]
+
+
+def sign_on(tx: Transaction, subject: str, name: str, role: Role | None) -> UserRow:
+    """Return the user whom the provider knows as ``subject``, now with ``role``. A new user is added as ``name``.
+
+    Raises :class:`MmgaError` if the name is invalid or is someone else's, or if there is no role. With no role, the
+    user's sessions end too, so commit even then.
+    """
+    user = tx.scalar(select(UserRow).filter_by(subject=subject))
+    if not role:
+        if user:
+            remove_user(tx, user.name, actor=_PROVIDER)
+        raise MmgaError("none of your groups has a role here. Ask an admin, who lists the groups in sso.roles")
+    if user:
+        _give_role(tx, user, role, actor=_PROVIDER)
+        return user
+    if user_name(name) == "admin" or find_user(tx, name):
+        raise MmgaError("another user has your name here. If that is your old account, ask an admin to remove it")
+    user = add_user(tx, name, role, actor=_PROVIDER)
+    user.subject = subject
+    return user
 
 
 def set_password(tx: Transaction, user: UserRow, password_hash: str) -> None:
@@ -140,7 +174,10 @@ def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) ->
     """Return a one-time URL at which the user sets a password.
 
     It replaces the user's earlier ones. The secret follows the #, so no browser puts it in a request's address.
+    Raises :class:`MmgaError` for a user of single sign-on, whom the provider must be able to lock out.
     """
+    if user.subject:
+        raise MmgaError(f"{user.name} comes by single sign-on, and has no password here")
     tx.flush()
     tx.execute(delete(CredentialRow).filter_by(user_id=user.id, kind=PassKind.LINK))
     secret = _new_credential(tx, user, PassKind.LINK, lasts_s=LINK_HOURS * 3600)
@@ -149,9 +186,8 @@ def new_link(tx: Transaction, user: UserRow, console: Console, *, actor: str) ->
 
 
 def first_link(tx: Transaction, console: Console) -> str | None:
-    """Return a one-time link for the user ``admin`` while no admin can log in, and otherwise None."""
-    admins = [user for user in users(tx) if user.role is Role.ADMIN]
-    if any(user.password_hash or user.name != "admin" for user in admins):
+    """Return a one-time link for the user ``admin`` while no local admin can log in, and otherwise None."""
+    if any(user.password_hash or user.name != "admin" for user in _local_admins(tx)):
         return None
     user = find_user(tx, "admin") or add_user(tx, "admin", Role.ADMIN, actor="node")
     return new_link(tx, user, console, actor="node")

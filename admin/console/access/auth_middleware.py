@@ -19,7 +19,7 @@ from mmga.conf.console import Console
 from mmga.scp.ledger.console_tables import CredentialRow, PassKind
 
 _FOR_MONITORS = ("/healthz", "/metrics")
-_OPEN = ("/login", "/welcome", "/welcome/check")
+_OPEN = ("/login", "/login/sso", "/login/sso/callback", "/welcome", "/welcome/check")
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _LONGEST_BODY = 16_384
 _LONGEST_TABLE = 4 * 2**20

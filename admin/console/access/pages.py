@@ -49,7 +49,7 @@ def log_in(
     try:
         known = _check_password(request, site, name, password)
         with site.writing.begin() as tx:
-            return _with_session(response, request, site, tx, _unchanged(tx, known))
+            return with_session(response, request, site, tx, _unchanged(tx, known))
     except _LoginRefusedError as error:
         return page(request, "login", status=error.status, next=next, unsaved=unsaved, name=name, error=str(error))
 
@@ -80,7 +80,8 @@ def _unchanged(tx: Transaction, known: UserRow) -> UserRow:
     return user
 
 
-def _with_session(response: Response, request: Request, site: Site, tx: Transaction, user: UserRow) -> Response:
+def with_session(response: Response, request: Request, site: Site, tx: Transaction, user: UserRow) -> Response:
+    """Start a session for ``user``, and return ``response`` with its cookie."""
     console = site.settings.console
     secret = accounts.start_session(tx, user, console, address=request.state.address)
     response.set_cookie(cookie_name(console), secret, httponly=True, secure=console.address.startswith("https"))
@@ -147,13 +148,15 @@ def welcome(
         row = _link_owner(tx, code)
         accounts.set_password(tx, row, password_hash)
         site.throttle.forgive(request.state.address, accounts.digest(row.name))
-        return _with_session(RedirectResponse("/#", 303), request, site, tx, row)
+        return with_session(RedirectResponse("/#", 303), request, site, tx, row)
 
 
 @router.get("/account")
-def account_page(request: Request, me: ReaderDep) -> Response:
-    """Show the form to change a password."""
-    return page(request, "account")
+def account_page(request: Request, site: SiteDep, me: ReaderDep) -> Response:
+    """Show the form to change a password, unless the provider of single sign-on has it."""
+    with site.reading.begin() as tx:
+        user = accounts.find_user(tx, me.name)
+    return page(request, "account", is_local=not (user and user.subject))
 
 
 @router.post("/account")
@@ -167,9 +170,9 @@ def change_password(
         with site.writing.begin() as tx:
             user = _unchanged(tx, known)
             accounts.set_password(tx, user, password_hash)
-            return _with_session(after("/account", "password"), request, site, tx, user)
+            return with_session(after("/account", "password"), request, site, tx, user)
     except MmgaError as error:
-        return page(request, "account", status=getattr(error, "status", 422), error=str(error))
+        return page(request, "account", status=getattr(error, "status", 422), is_local=True, error=str(error))
 
 
 @router.get("/access")

@@ -33,7 +33,7 @@ def log_in(client, password=PASSWORD, name="Admin ", **more):
 def routes():
     modules = [module for module in ROUTE_MODULES if module is not monitoring]
     for route in (route for module in modules for route in module.router.routes):
-        if route.path not in ("/login", "/welcome", "/welcome/check"):
+        if route.path not in ("/login", "/login/sso", "/login/sso/callback", "/welcome", "/welcome/check"):
             yield min(route.methods), re.sub(r"{.*?}", "1", route.path.replace("{side}", "left"))
 
 
