@@ -2,7 +2,6 @@
 
 import pytest
 
-from mmga.common.errors import MmgaError
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import DeliveryRow
 from mmga.scp.operations.actions import resend
@@ -51,9 +50,7 @@ def test_a_retraction_for_a_name_that_left_the_config_stays_given_up(rig, ris):
     ris.answer = lambda message: message.create_ack("AE" if message["OBR.3"] == "A1" else "AA")
     rig.send(scan(left=20, AccessionNumber="A2"), then_s=1)
     rig.start(destinations=[ris.destination | {"name": "new"}])
-    with pytest.raises(MmgaError, match="nothing was queued"):
-        resend(rig.settings, clock=rig.clock)
-    assert rig.status().deliveries["ris"]["expired"] == 1
+    assert (resend(rig.settings, clock=rig.clock), rig.status().deliveries["ris"]["expired"]) == (0, 1)
 
 
 def test_a_refused_retraction_never_follows_the_right_flag_to_the_same_order(rig, ris):
