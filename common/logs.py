@@ -81,6 +81,12 @@ def warning(event: str, **fields: object) -> None:
     _logger.warning(event, extra={"fields": fields})
 
 
+def announce(event: str, **fields: object) -> None:
+    """As :func:`warning`, but it reaches standard error even from a worker or a command, which keep no log."""
+    record = logging.makeLogRecord({"msg": event, "levelname": "WARNING", "fields": fields})
+    sys.stderr.write(f"{_JsonLines().format(record)}\n")
+
+
 def failure(event: str, **fields: object) -> None:
     """Log the exception that is being handled: its kind, and the lines of mmga that led to it. Never its message."""
     error = sys.exception()

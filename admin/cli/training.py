@@ -30,6 +30,7 @@ def train(
     image_px: Annotated[int | None, typer.Option(help="For paper: a multiple of 32. By default 512.")] = None,
     vgg: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: VGG-16, in place of a download.")] = None,
     yolo: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: YOLOv3 weights to start from.")] = None,
+    config: Config = None,
 ) -> None:
     """Train a bundle on simulated lesions, and any real ones. Run it again to resume."""
     from mmga.common.errors import MmgaError
@@ -39,13 +40,15 @@ def train(
     if recipe == "paper" and (background != "none" or age_and_sex):
         raise MmgaError("--background and --age-and-sex are not part of --recipe paper")
 
+    from mmga.conf.settings import load_settings
     from mmga.training.learning.workspace import Workspace
     from mmga.weights.manifest import SHIPPED_BUNDLE
 
     bundle = Path(start) if start else None
     if start == "shipped":
         bundle = SHIPPED_BUNDLE
-    workspace = Workspace(work)
+    workspace = Workspace(work, load_settings(config).inference.device)
+    workspace.runtime()  # A device that cannot be used is refused before any volume is read.
     with _bars() as report:
         if recipe == "paper":
             from mmga.inference.paper.images import PUBLISHED_PX
@@ -91,10 +94,9 @@ def evaluate(
             bundle,
             role=Split(patients),
             cases=cases or evaluation.CASES,
-            workspace=Workspace(Path(work)),
+            workspace=Workspace(Path(work), inference.device),
             report=report,
             labelling=Bundle.open(),
-            device=inference.device,
         )
     _summarise(result)
     say(f"Every figure, with plots and the worst errors, is in {write_evaluation(result, out)}.")

@@ -63,7 +63,6 @@ def evaluate(
     workspace: Workspace,
     report: Report,
     labelling: Bundle,
-    device: str = "auto",
 ) -> Evaluation:
     """Simulate cases from the volumes in ``data`` that have this ``role``, and run the bundle on them.
 
@@ -75,15 +74,15 @@ def evaluate(
     bundle.verify()
     cases = min(cases, max(_MOST_CASES // max(len(sources), 1), 4))
     with Jobs() as jobs:
-        job = partial(_run_cases, bundle=bundle, labelling=labelling, cases=cases, workspace=workspace, device=device)
+        job = partial(_run_cases, bundle=bundle, labelling=labelling, cases=cases, workspace=workspace)
         results = jobs.for_each(f"Evaluating {role} patients", job, sources, report)
     outcomes = [outcome for each in results for outcome in each]
     if not outcomes:
         raise MmgaError(f"{data} has no usable patient in the {role} set")
     measures = Measures(outcomes, bundle.manifest.thresholds, bundle.manifest.scorers)
     left_out = [source.name for source, each in zip(sources, results, strict=True) if not each]
-    real_slices = check_real_slices(data, bundle, device)
-    real_volumes = check_real_volumes(data, bundle, device) if role is Split.TEST else []
+    real_slices = check_real_slices(data, bundle, workspace.device)
+    real_volumes = check_real_volumes(data, bundle, workspace.device) if role is Split.TEST else []
     return Evaluation(bundle, role, outcomes, left_out, measures, measures.sections(), real_slices, real_volumes)
 
 
@@ -106,13 +105,13 @@ def evaluate_new_bundle(
 
 
 def _run_cases(
-    source: Source, *, bundle: Bundle, labelling: Bundle, cases: int, workspace: Workspace, device: str
+    source: Source, *, bundle: Bundle, labelling: Bundle, cases: int, workspace: Workspace
 ) -> list[CaseResult]:
-    settings = InferenceSettings(device=device, threads=1, second_opinions=tuple(bundle.manifest.scorers))
+    settings = InferenceSettings(device=workspace.device, threads=1, second_opinions=tuple(bundle.manifest.scorers))
     pipeline = Pipeline(bundle, settings)
-    workspace.prepare(source, device)
+    workspace.prepare(source)
     if not source.labelled:
-        workspace.label(source, LabellingNetworks.load(labelling), device=device)
+        workspace.label(source, LabellingNetworks.load(labelling))
     subject = workspace.subject(source)
     made = cases_of(subject, source.name, cases, seed=_SEED) if subject else ()
     return [run_case(pipeline, case, source, number) for number, case in enumerate(made)]

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from mmga.common.files import write_then_rename
 from mmga.inference.backend.loading import for_inference
-from mmga.inference.backend.runtime import Runtime
 from mmga.inference.coverage.glands import find_glands
 from mmga.inference.data.volume import Volume
 from mmga.inference.scoring.fusion import fusion_features
@@ -49,7 +48,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
     subject = workspace.subject(source)
     if path.exists() or subject is None:
         return
-    runtime = Runtime.choose()
+    runtime = workspace.runtime()
     classifier = runtime.place(trained(recipe.classifier, workspace, SliceClassifier()))
     detectors = [
         for_inference(trained(each, workspace, DetectorTrainee()).detector, runtime) for each in recipe.branches

@@ -56,7 +56,7 @@ def fit(
     others = [p for p in learning if all(p is not kernel for kernel in kernels)]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=0.01, fused=True)]
     if kernels:
-        optimisers.append(Muon(kernels, Runtime.choose()))
+        optimisers.append(Muon(kernels, Runtime.choose(str(kernels[0].device))))
     first = 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)

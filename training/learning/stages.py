@@ -13,7 +13,7 @@ import torch
 from safetensors.numpy import save_file
 
 from mmga.common.files import write_then_rename
-from mmga.inference.backend.runtime import AnyNetwork, Runtime
+from mmga.inference.backend.runtime import AnyNetwork
 from mmga.inference.coverage.orientation import ORIENTATION_NAME
 from mmga.inference.networks import CLASSIFIER_NAME, DETECTOR_NAMES, UNET_NAME
 from mmga.training.data.dataset import Source, Split
@@ -130,7 +130,7 @@ def run_stage(
     torch.manual_seed(rng.integers(2**31))
     patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Split.DETECTORS)]
     phantoms = [stage.task.reduce(each) for each in _phantoms()]
-    parts = SpecimenPool(patients, phantoms, rng, _shapes(*masks)), Runtime.choose(), rng
+    parts = SpecimenPool(patients, phantoms, rng, _shapes(*masks)), workspace.runtime(), rng
     task = DetectorTask(*parts, recipe.background) if stage.task is DetectorTask else stage.task(*parts)
     if stage.after:
         trained(stage.after, workspace, task.network)

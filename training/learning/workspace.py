@@ -20,6 +20,12 @@ from mmga.weights.manifest import Bundle
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
+    device: str = "auto"
+    """Where this run's networks run. A resumed run may use another."""
+
+    def runtime(self) -> Runtime:
+        """Raises :class:`MmgaError` if the device cannot be used."""
+        return Runtime.choose(self.device)
 
     def path(self, kind: str, name: str) -> Path:
         (self.folder / kind).mkdir(parents=True, exist_ok=True)
@@ -61,13 +67,13 @@ class Workspace:
         path = self.subject_path(source)
         return Subject.load(path) if path.exists() else None
 
-    def prepare(self, source: Source, device: str = "auto") -> None:
+    def prepare(self, source: Source) -> None:
         """Make a volume that has masks or boxes ready for simulation. The shipped labeller helps with boxes."""
         if self.subject_path(source).exists():
             return
         if source.boxes:
             study = read_boxed_study(source.ct, source.boxes)
-            outlined, midline_mm = label(study.body, LabellingNetworks.load(Bundle.open()), Runtime.choose(device))
+            outlined, midline_mm = label(study.body, LabellingNetworks.load(Bundle.open()), self.runtime())
             self._keep(source, paint_boxes(study, outlined, midline_mm, source.boxes), study.reading)
         elif source.organs:
             body = source.load()
@@ -79,9 +85,7 @@ class Workspace:
             subject = Subject.prepare(body, organs_known=organs_known, reading=reading, unenhanced=source.unenhanced)
             subject.save(self.subject_path(source))
 
-    def label(
-        self, source: Source, networks: LabellingNetworks, *, round_number: int = 1, device: str = "auto"
-    ) -> None:
+    def label(self, source: Source, networks: LabellingNetworks, *, round_number: int = 1) -> None:
         """Give a volume without masks the model's labels, once in each round.
 
         The labels of an earlier round stay if this one does not find both glands.
@@ -89,7 +93,7 @@ class Workspace:
         done = self.path(f"labelled-{round_number}", source.name)
         if source.labelled or done.exists():
             return
-        body, _ = label(source.load(), networks, Runtime.choose(device))
+        body, _ = label(source.load(), networks, self.runtime())
         self._keep(source, body, None)
         done.touch()
 

@@ -72,7 +72,7 @@ def keep_examples(cases: Iterable[Case], source: Source, workspace: Workspace, y
 
 @cache
 def _networks(workspace: Workspace, yolo_names: tuple[str, ...]) -> tuple[Vgg16, list[nn.Module], Runtime]:
-    runtime = Runtime.choose()
+    runtime = workspace.runtime()
     blank = build_yolov3()
     detectors = [for_inference(trained(deepcopy(blank), name, workspace), runtime) for name in yolo_names]
     return runtime.place(trained(Vgg16(), VGG_NAME, workspace)), detectors, runtime

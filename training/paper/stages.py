@@ -52,7 +52,7 @@ def run_stage(name: str, sources: Sequence[Source], workspace: Workspace, recipe
     if path.exists():
         return
     slices = Slices(sources, workspace)
-    runtime = Runtime.choose()
+    runtime = workspace.runtime()
     kinds = kinds_for(name, slices, recipe)
     if not all(map(len, kinds)):
         raise MmgaError(f"the detectors' patients gave too few slices for {name}: train with more data")

@@ -129,7 +129,8 @@ def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
 
 def _keep_an_admin(tx: Transaction, leaving: UserRow) -> None:
     if _local_admins(tx) == [leaving]:
-        raise MmgaError(f"{leaving.name} is the only admin who does not need single sign-on: add another first")
+        kind = "local admin" if any(user.subject for user in users(tx)) else "admin"
+        raise MmgaError(f"{leaving.name} is the only {kind}: add another first")
 
 
 def _local_admins(tx: Transaction) -> list[UserRow]:

@@ -125,7 +125,7 @@ def test_an_answer_counts_once_and_only_in_the_browser_that_asked(console):
 def test_the_local_admin_stays_and_a_user_of_the_provider_gets_no_password(console):
     sign_on(console, groups=["admins"])
     with console.site.writing.begin() as tx:
-        with pytest.raises(MmgaError, match="only admin"):
+        with pytest.raises(MmgaError, match="only local admin"):
             accounts.remove_user(tx, "admin", actor="test")
         with pytest.raises(MmgaError, match="single sign-on"):
             accounts.new_link(tx, accounts.get_user(tx, "jane.doe"), console.site.settings.console, actor="test")
