@@ -25,7 +25,7 @@ from mmga.inference.scoring.ensemble import Ensemble
 from mmga.inference.series_selection import SeriesSelection
 from mmga.inference.stacks.source_images import on_source_images
 from mmga.inference.steps.detectors import best_boxes
-from mmga.inference.verdict import judge
+from mmga.inference.verdict import judge, with_conflict
 from mmga.weights.manifest import Bundle
 
 
@@ -69,7 +69,7 @@ class Pipeline:
         best = selection.best
         if not best:
             return replace(_without_abdomen(study, algorithm, selection.causes), series=selection.notes)
-        left, right = (selection.with_cause(on_source_images(self._best_measured(selection, side))) for side in Side)
+        left, right = (self._reported(selection, side) for side in Side)
         notes = selection.notes
         reference = _reference(study, left, right)
         assumptions = [text for examination in best.values() for text in examination.stack.assumptions]
@@ -83,11 +83,10 @@ class Pipeline:
         volume = Volume(stack, threads=self._runtime.threads)
         result = self.method.run(stack, volume, threshold)
         conflict = self.check_orientation(volume)
-        second_opinions = self._settings.second_opinions
-        sides = {
-            side: judge(side, result, stack, conflict, threshold=threshold, second_opinions=second_opinions)
-            for side in Side
-        }
+        sides = {}
+        for side in Side:
+            finding = judge(side, result, stack, threshold=threshold, second_opinions=self._settings.second_opinions)
+            sides[side] = with_conflict(finding, conflict)
         return Examination(**vars(result), stack=stack, volume=volume, sides=sides)
 
     def check_orientation(self, volume: Volume) -> str | None:
@@ -105,6 +104,11 @@ class Pipeline:
         # The gland's volume includes its lesion. One that is smaller than the lesion is wrong.
         holds_lesion = lesion.measurement and (finding.gland_ml or 0) >= lesion.measurement.volume_ml
         return replace(finding, lesion=lesion, gland_ml=finding.gland_ml if holds_lesion else None)
+
+    def _reported(self, selection: SeriesSelection[Examination], side: Side) -> SideFinding:
+        finding = on_source_images(self._best_measured(selection, side))
+        finding = with_conflict(finding, selection.orientation_conflict(side))
+        return selection.with_cause(finding)
 
     def _best_measured(self, selection: SeriesSelection[Examination], side: Side) -> SideFinding:
         """Only a density without contrast decides on an adenoma, so a plain stack that shows the lesion measures it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,22 @@ class Examined(Protocol):
     def surely_abdomen(self) -> bool: ...
 
 
+class _Conflict(NamedTuple):
+    """A stack's anatomy contradicts its header."""
+
+    phrase: str
+    frame_of_reference: str
+    low_mm: float
+    high_mm: float
+
+    def holds_for(self, other: Examined) -> bool:
+        """It holds for a stack of the same ground that is no longer, and so may have shown too little to tell."""
+        low_mm, high_mm = other.volume.z_mm[[0, -1]].tolist()
+        overlaps = low_mm <= self.high_mm and self.low_mm <= high_mm
+        is_no_longer = high_mm - low_mm <= self.high_mm - self.low_mm + _SAME_GROUND_MM
+        return bool(other.stack.frame_of_reference == self.frame_of_reference and overlaps and is_no_longer)
+
+
 AnyExamined = TypeVar("AnyExamined", bound=Examined)
 
 
@@ -66,8 +82,9 @@ class SeriesSelection(Generic[AnyExamined]):
         self._notes: dict[int, str] = {}
         self._sources: dict[Side, list[Stack]] = {}
         self._searched_mm: list[NDArray[np.float64]] = []
-        for rank in sorted({_spectral_rank(stack) for stack in study.stacks}):
-            stacks = sorted((stack for stack in study.stacks if _spectral_rank(stack) == rank), key=_order)
+        self._conflicts: list[_Conflict] = []
+        for rank in sorted({stack.spectral_rank for stack in study.stacks}):
+            stacks = sorted((stack for stack in study.stacks if stack.spectral_rank == rank), key=_order)
             for stack in stacks:
                 self._try_axial(stack)
             for blocks in joinable(stack for stack in stacks if not stack.flaw):
@@ -101,6 +118,12 @@ class SeriesSelection(Generic[AnyExamined]):
     def note_measured(self, stack: Stack) -> None:
         """Note that a lesion is measured on ``stack``, though another stack may give its verdict."""
         self._note([stack], "used to measure a lesion, which it shows without contrast")
+
+    def orientation_conflict(self, side: Side) -> str | None:
+        """Give the conflict that was found on that side's stack, or else on another that holds for it too."""
+        best = self.best[side]
+        others = (conflict.phrase for conflict in self._conflicts if conflict.holds_for(best))
+        return best.sides[side].orientation_conflict or next(others, None)
 
     def with_cause(self, finding: SideFinding) -> SideFinding:
         """Add to a reason what is wrong with the images. A gland is not called absent from a scan that is damaged."""
@@ -161,6 +184,9 @@ class SeriesSelection(Generic[AnyExamined]):
             self._note(sources, f"not used: it is of another body part, {stack.other_body_part}")
             return
         self._note(sources, "not used: another stack shows the glands as well or better")
+        conflict = examination.sides[Side.LEFT].orientation_conflict
+        if conflict:
+            self._conflicts.append(_Conflict(conflict, stack.frame_of_reference, *examination.volume.z_mm[[0, -1]]))
         if self._study.reformats and not (stack.holes or examination.volume.gaps()):
             self._searched_mm.append(_bounds_mm(stack))
         for side in Side:
@@ -191,13 +217,8 @@ def _has_only_single_images(study: Study) -> bool:
     return len(series_uids) == sum(len(stack.slices) for stack in study.stacks)
 
 
-def _spectral_rank(stack: Stack) -> int:
-    """0 for a conventional series. The more its values were changed by computation, the higher."""
-    return max(stack.contrast - ContrastTags.ENHANCED, 0)
-
-
 def _order(stack: Stack) -> tuple[int, int, bool, int, str]:
-    return _spectral_rank(stack), stack.kernel, stack.derived, -len(stack.slices), stack.series_uid
+    return stack.spectral_rank, stack.kernel, stack.derived, -len(stack.slices), stack.series_uid
 
 
 def _quality(examination: Examined, side: Side) -> tuple[int, ...]:
@@ -205,7 +226,7 @@ def _quality(examination: Examined, side: Side) -> tuple[int, ...]:
     stack = examination.stack
     is_assessed = finding.seen_whole or finding.verdict is not Verdict.NOT_ASSESSED
     is_found = finding.evidence is not None
-    return finding.seen_whole, is_assessed, is_found, -_spectral_rank(stack), -stack.kernel, bool(stack.joined_at_mm)
+    return finding.seen_whole, is_assessed, is_found, -stack.spectral_rank, -stack.kernel, bool(stack.joined_at_mm)
 
 
 def _bounds_mm(stack: Stack) -> NDArray[np.float64]:

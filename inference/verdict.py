@@ -18,7 +18,6 @@ def judge(
     side: Side,
     result: MethodResult,
     stack: Stack,
-    orientation_conflict: str | None,
     *,
     threshold: float,
     second_opinions: Collection[Scorer],
@@ -26,14 +25,11 @@ def judge(
     """Give one side's finding, before any lesion is measured.
 
     ``result`` must come from a run at the same ``threshold``. The finding shows the scores of ``second_opinions``.
-    With an ``orientation_conflict``, the side can be flagged but not called clear.
     """
     coverage = result.coverage[side]
-    reason = orientation_conflict or coverage.reason
-    finding = SideFinding(
-        Verdict.NOT_ASSESSED, reason, None, stack.series_uid, stack.kernel, orientation_conflict=orientation_conflict
-    )
-    if not orientation_conflict and coverage.seen_share != 1:  # A part is only told of where it is the reason.
+    reason = coverage.reason
+    finding = SideFinding(Verdict.NOT_ASSESSED, reason, None, stack.series_uid, stack.kernel)
+    if coverage.seen_share != 1:  # A part is only told of where it is the reason.
         finding = replace(finding, seen_share=coverage.seen_share)
     if side not in result.scores:
         return finding
@@ -42,7 +38,7 @@ def judge(
         return replace(finding, reason=reason or "the networks gave no score", seen_share=None)
 
     reason = reason or (DOUBTFUL if scores.doubtful else None)
-    finding = replace(finding, evidence=_evidence(result.detections[side], scores.score, clearable=not reason))
+    finding = replace(finding, evidence=_evidence(result.detections[side], stack, scores.score, clearable=not reason))
     verdict = decide(scores.score, clearable=not reason, threshold=threshold)
     if verdict is Verdict.NOT_ASSESSED:
         # A doubtful gland may still have been seen whole. Then no worse stack may call it clear.
@@ -64,7 +60,20 @@ def judge(
     )
 
 
-def _evidence(detections: SideDetections, score: float, *, clearable: bool) -> Evidence:
+def with_conflict(finding: SideFinding, conflict: str | None) -> SideFinding:
+    """Give the finding where the anatomy contradicts the header. A flag stays, and nothing else is assessed."""
+    if not conflict:
+        return finding
+    evidence = finding.evidence and replace(finding.evidence, clearable=False)
+    finding = replace(finding, orientation_conflict=conflict, evidence=evidence)
+    if finding.verdict is Verdict.FLAGGED:
+        return finding if finding.seen_whole else replace(finding, seen_share=None)
+    return replace(
+        finding, verdict=Verdict.NOT_ASSESSED, reason=conflict, score=None, seen_share=None, gland_ml=None, opinions={}
+    )
+
+
+def _evidence(detections: SideDetections, stack: Stack, score: float, *, clearable: bool) -> Evidence:
     by_detector = detections.lesion.confidence.T.round(3).tolist()
     return Evidence(
         score=score,
@@ -72,6 +81,7 @@ def _evidence(detections: SideDetections, score: float, *, clearable: bool) -> E
         z_mm=tuple(detections.z_mm.round(1).tolist()),
         confidence=tuple(tuple(confidences) for confidences in by_detector),
         gland_centre_mm=_gland_centre_mm(detections),
+        spectral_rank=stack.spectral_rank,
     )
 
 

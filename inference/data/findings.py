@@ -139,6 +139,8 @@ class Evidence:
     """For each detector, its confidence in a lesion at each of those heights."""
     gland_centre_mm: Point | None = None
     """Where the detectors place the gland. None in an analysis by 0.3.0."""
+    spectral_rank: int = 0
+    """0 on a conventional series. The more a spectral result's values were changed by computation, the higher."""
 
 
 @dataclass(frozen=True)
@@ -182,9 +184,15 @@ class SideFinding:
         return (self.lesion, self.lesion.second) if self.lesion.second else (self.lesion,)
 
     @property
-    def view_quality(self) -> tuple[bool, bool, int]:
-        """Higher for the images that show the gland better: coverage first, then the softer kernel."""
-        return self.seen_whole, self.seen_whole or self.verdict is not Verdict.NOT_ASSESSED, -self.kernel
+    def spectral_rank(self) -> int:
+        """That of its evidence, or 0 if no gland was found."""
+        return self.evidence.spectral_rank if self.evidence else 0
+
+    @property
+    def view_quality(self) -> tuple[bool, bool, int, int]:
+        """Higher for the images that show the gland better: coverage, then conventional, then the softer kernel."""
+        is_assessed = self.seen_whole or self.verdict is not Verdict.NOT_ASSESSED
+        return self.seen_whole, is_assessed, -self.spectral_rank, -self.kernel
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,11 @@ class Stack:
     """Its slices were computed from a reformat."""
     holes: tuple[Hole, ...] = ()
 
+    @property
+    def spectral_rank(self) -> int:
+        """0 for a conventional series. The more its values were changed by computation, the higher."""
+        return max(self.contrast - ContrastTags.ENHANCED, 0)
+
 
 @dataclass(frozen=True)
 class Study:

@@ -120,7 +120,7 @@ class StoredSideFinding:
     @property
     def is_seen_well(self) -> bool:
         """No later series is likely to show it better."""
-        return self.finding.seen_whole and self.finding.kernel is not Kernel.BONE
+        return self.finding.seen_whole and self.finding.kernel is not Kernel.BONE and not self.finding.spectral_rank
 
 
 @dataclass(frozen=True)
@@ -203,11 +203,13 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
 def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
     """Whether the two differ in the verdict, or materially in the lesion's place, side or size.
 
-    A first density without contrast is material too.
+    A first density without contrast is material too, and so is a series that ranks before a spectral result.
     """
     if not (new.place and old.place):
         return new.finding.verdict is not old.finding.verdict
     if new.has_plain_density and not old.has_plain_density:
+        return True
+    if new.finding.spectral_rank < old.finding.spectral_rank:
         return True
     if math.dist(new.place.centre_mm, old.place.centre_mm) > MOVED_MM:
         return True

@@ -179,6 +179,18 @@ def test_a_scan_whose_sides_are_swapped_clears_no_side(mmga, node, tmp_path, fee
     assert "orientation" in text_of(report)
 
 
+def test_a_conventional_series_that_comes_late_replaces_the_density_of_a_spectral_one(node, tmp_path):
+    images = changed(axial(), ContrastBolusAgent="iohexol", ContrastBolusVolume=80)
+    copy = renewed(revalued(images, lambda hu: hu - 10), SeriesInstanceUID="1.1", SeriesDescription="VNC")
+
+    (first,) = node(write(copy, tmp_path / "spectral")).reports
+    (second,) = node(write(images, tmp_path / "conventional")).reports
+
+    assert "virtual non-contrast" in text_of(first)
+    assert "virtual non-contrast" not in text_of(second)
+    assert results.boxes(second)["left"][0].ReferencedSOPInstanceUID in scans.uids_of(images)
+
+
 def test_one_instance_uid_for_all(mmga, node, tmp_path):
     paths = write(changed(axial(), SOPInstanceUID="1.2.3"), tmp_path / "ct")
 
@@ -209,6 +221,26 @@ def test_other_objects_among_the_slices(node, tmp_path):
 @pytest.fixture
 def analyze(pipeline, tmp_path):
     return partial(scans.analyze, pipeline, folder=tmp_path)
+
+
+def test_a_conflict_holds_for_a_stack_that_is_too_short_to_show_it(analyze):
+    images = [image for image in revalued(axial(), np.fliplr) if scans.z_of(image) < nodule_mm()[2] + 5]
+    slab = renewed([image for image in images if scans.z_of(image) > nodule_mm()[2] - 5], SeriesInstanceUID="1.1")
+
+    findings = analyze(slab + changed(images, ConvolutionKernel="BONE"))
+
+    assert findings.right.side_uncertain
+    assert "orientation" in findings.left.reason
+
+
+def test_a_conflict_on_a_damaged_scan_that_is_labelled_as_the_neck(analyze):
+    images = sorted(changed(revalued(axial(), np.fliplr), BodyPartExamined="CSPINE"), key=scans.z_of)
+
+    findings = analyze(scans.blanked(images[:4]) + images[4:])
+
+    assert findings.right.side_uncertain
+    assert findings.left.verdict == "not_assessed"
+    assert "orientation" in findings.left.reason
 
 
 def test_a_copy_that_is_not_hu_gives_way_to_a_sound_series(analyze):

@@ -19,6 +19,7 @@ from mmga.scp.storage.data_dir import DataFolder
 
 router = APIRouter(prefix="/api", dependencies=[BEARER], tags=["Viewer"])
 _UID = r"^[^\x00]*$"
+_NOT_AXIAL = "the viewer opens only axial CT slices, and this series has none. View a reformat in your PACS"
 
 
 @router.get("/studies/{study_id}/sides/{side}/stack")
@@ -44,9 +45,11 @@ def show_stack(
         series = max(held, key=lambda row: (row.uid == analysed_uid, row.instance_count))
         names = sorted(tx.scalars(select(InstanceRow.file).filter_by(series_id=series.id)))
     stacks = images.stacks_in(tuple(folder / name for name in names))
-    if part is None and stacks:
+    if not stacks:
+        raise HTTPException(404, _NOT_AXIAL)
+    if part is None:
         part = viewer.analysed_part(stacks, stored)
-    if part is None or part >= len(stacks):
+    if part >= len(stacks):
         raise HTTPException(404, "this series has no such stack of axial CT slices")
     site.audit_view(me, "viewed", study_id)
     stack = stacks[part]

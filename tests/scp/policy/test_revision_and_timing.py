@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmga.conf.schema import Timing
-from mmga.inference.data.findings import Side, SideFinding, Verdict
+from mmga.inference.data.findings import Evidence, Side, SideFinding, Verdict
 from mmga.inference.data.study import Kernel
 from mmga.scp.policy import timing
 from mmga.scp.policy.revision import Reported, StoredSideFinding, differs, revise
@@ -77,6 +77,17 @@ def test_what_is_material(was_mm, now, material):
         differs(StoredSideFinding.of(flagged(PATH, **now)), StoredSideFinding.of(flagged(PATH, diameter_mm=was_mm)))
         == material
     )
+
+
+@pytest.mark.parametrize("conventional", [flagged(PATH), CLEAR], ids=["flagged", "clear"])
+def test_a_conventional_series_replaces_a_spectral_result_whatever_its_kernel(conventional):
+    spectral = study_findings(PATH, replace(flagged(PATH), evidence=Evidence(0.9, True, (), (), spectral_rank=2)))
+    conventional = study_findings(PATH, replace(conventional, kernel=Kernel.BONE))
+    first = revise(spectral, None).sides
+
+    assert not first[Side.LEFT].is_seen_well
+    assert revise(conventional, Reported(first)).report == conventional
+    assert revise(spectral, Reported(revise(conventional, None).sides, purged=True)).report is None
 
 
 def test_another_reason_for_not_assessed_is_not_material():
