@@ -18,6 +18,7 @@ _CONTRAST = {
     Contrast.UNENHANCED: "unenhanced",
     Contrast.ENHANCED: "with contrast",
     Contrast.VIRTUAL: "virtual non-contrast",
+    Contrast.MATERIAL: "material map, so no density",
     Contrast.DOUBTFUL: "contrast uncertain",
     None: "contrast not judged",
 }
@@ -104,7 +105,7 @@ def measurement_lines(lesion: Lesion) -> Iterator[str]:
     density = measured.density if measured else None
     if density:
         yield f"Mean {round(density.mean_hu)} HU, SD {density.deviation_hu:.0f} HU, {density.fat_share:.0%} fat"
-    elif measured:
+    elif measured and lesion.contrast is not Contrast.MATERIAL:
         yield "Too small to give a density"
     if lesion.contrast or density:
         yield f"Scan: {_CONTRAST[lesion.contrast]}"

@@ -21,6 +21,8 @@ class Contrast(StrEnum):
     UNENHANCED = "unenhanced"
     ENHANCED = "enhanced"
     VIRTUAL = "virtual non-contrast"
+    MATERIAL = "material map"
+    """Calcium suppression or the like. Its values only look like HU, so it gives no density."""
     DOUBTFUL = "doubtful"
 
 

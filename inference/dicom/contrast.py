@@ -115,9 +115,11 @@ def classify_contrast(
     'PLAIN'
     """
     own = _plain_words(f"{image_type} {series} {comments}")
+    if _MATERIAL.search(_plain_words(f"{image_type} {series}")):
+        return ContrastTags.MATERIAL
     if _VIRTUAL.search(own):
         return ContrastTags.VIRTUAL
-    if _MATERIAL.search(_plain_words(f"{image_type} {series}")) or _MODIFIED_HU.search(f"{series} {comments}"):
+    if _MODIFIED_HU.search(f"{series} {comments}"):
         return ContrastTags.MATERIAL
     # "De" is a word in several languages. As dual energy, it leads the description or stands in the image type.
     named = re.sub(r"(?<=.) DE\b", "", _plain_words(series)) + " " + words(image_type)

@@ -40,6 +40,8 @@ def judge_contrast(tags: ContrastTags, levels: Image) -> Contrast:
     """Unenhanced only if the image shows it and no header speaks against it. ``levels`` are on the detectors' grid."""
     if tags is ContrastTags.VIRTUAL:
         return Contrast.VIRTUAL
+    if tags is ContrastTags.MATERIAL:
+        return Contrast.MATERIAL
     enhanced = looks_enhanced(levels)
     if enhanced is False:
         return Contrast.UNENHANCED if tags <= ContrastTags.SILENT else Contrast.DOUBTFUL

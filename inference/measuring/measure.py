@@ -11,7 +11,7 @@ from mmga.conf.schema import InferenceSettings
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Lesion
 from mmga.inference.data.geometry import Image
-from mmga.inference.data.measurements import Line, Measurement
+from mmga.inference.data.measurements import Contrast, Line, Measurement
 from mmga.inference.data.study import Stack
 from mmga.inference.data.volume import Volume
 from mmga.inference.measuring.axes import Axes, axes_of
@@ -147,7 +147,7 @@ def measure_outline(
         return unmeasured("it is too small")
     if is_thickening(outline):
         return replace(unmeasured("it is shaped like a thickened gland and not like a nodule"), thickening=True)
-    core = measure_core(sections, stack.thickness_mm)
+    core = None if lesion.contrast is Contrast.MATERIAL else measure_core(sections, stack.thickness_mm)
     measurement = Measurement(
         long_axis_mm=axes.long_mm,
         short_axis_mm=axes.short_mm,

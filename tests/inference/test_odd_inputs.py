@@ -18,6 +18,7 @@ from mmga.inference.data.findings import Side
 from mmga.scp.node import Node
 from mmga.scp.policy.revision import StoredSideFinding
 from mmga.sr_writer.canvas import YELLOW
+from mmga.sr_writer.wording import measurement_lines
 from mmga.training.data.body import GLAND, LESION
 from mmga.training.data.dicom_export import export_series
 from support import odd_inputs, results, scans
@@ -258,6 +259,16 @@ def test_a_conventional_bone_kernel_comes_before_a_soft_spectral_result(analyze)
     copy = renewed(images, SeriesInstanceUID="1.1", SeriesDescription="VNC")
 
     assert analyze(copy + changed(images, ConvolutionKernel="BONE")).left.series_uid == images[0].SeriesInstanceUID
+
+
+def test_a_calcium_suppressed_series_alone_gives_a_size_and_no_density(analyze):
+    images = changed(revalued(axial(), lambda hu: hu - 10), SeriesDescription="Calcium Suppression 25 Index[HU*]")
+
+    lesion = analyze(images).left.lesion
+
+    assert lesion.measurement.density is None
+    assert list(measurement_lines(lesion))[-1] == "Scan: material map, so no density"
+    assert "Too small to give a density" not in measurement_lines(lesion)
 
 
 def test_a_flag_at_the_edge_of_a_scan_labelled_as_the_neck_is_kept(analyze):

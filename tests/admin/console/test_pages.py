@@ -178,6 +178,21 @@ def test_backfill_is_marked_and_crowds_out_no_live_study(console):
     assert [words in old for words in ("keep_images_days", "An old study")] == [False, True]
 
 
+def test_the_viewer_says_why_it_does_not_open_a_reformat(tmp_path):
+    images = scan(ImageOrientationPatient=[0, 1, 0, 0, 0, -1])
+    for index, image in enumerate(images):
+        image.ImagePositionPatient = [3 * index, 0, 0]
+    rig = Rig(tmp_path, []).start()
+    try:
+        rig.send(images, then_s=1)
+        with open_console(rig.settings, clock=rig.clock) as console:
+            client = console.person()
+            assert client.get("/studies/1").status_code == 200
+            assert "View a reformat in your PACS" in client.get("/api/studies/1/sides/left/stack").json()["detail"]
+    finally:
+        rig.close()
+
+
 def test_a_corrected_study_shows_no_image_and_says_whether_its_flag_still_stands(tmp_path):
     ris = Ris()
     rig = Rig(tmp_path, [ris.destination]).start()

@@ -100,3 +100,8 @@ def test_kernel_names(kernel, names):
 )
 def test_names_of_spectral_results(tags, descriptions):
     assert {each: classify_contrast(each) for each in descriptions} == dict.fromkeys(descriptions, tags)
+
+
+def test_a_removed_material_is_iodine_unless_another_is_named():
+    kinds = [classify_contrast(series, image_type="DERIVED MAT_REMOVED") for series in ("Abdomen", "Calcium Removed")]
+    assert kinds == [ContrastTags.VIRTUAL, ContrastTags.MATERIAL]
