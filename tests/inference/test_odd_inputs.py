@@ -73,6 +73,8 @@ class Case(NamedTuple):
 CASES = {
     "windowed": Case(lambda: revalued(axial(), window(40, 400)), UNASSESSED, "not HU"),
     "intercept lost": Case(lambda: revalued(axial(), lambda hu: hu + 1024), UNASSESSED, "not HU"),
+    "intercept doubled": Case(lambda: revalued(axial(), lambda hu: hu - 1024), UNASSESSED, "not HU"),
+    "clipped": Case(lambda: revalued(axial(), lambda hu: hu.clip(-160, 240))),
     "wrapped": Case(lambda: odd_inputs.wrapped(axial()), says="read as signed"),
     "commas and padding": Case(lambda: odd_inputs.with_commas(odd_inputs.with_padding(axial(), bytes(2048)))),
     "philips": Case(axial, write=partial(write, syntax=odd_inputs.PHILIPS)),
@@ -234,6 +236,18 @@ def test_a_conflict_holds_for_a_stack_that_is_too_short_to_show_it(analyze):
     assert "orientation" in findings.left.reason
 
 
+@pytest.mark.parametrize(
+    "make",
+    [lambda: in_one_series(blocks()), lambda: odd_inputs.reformat(body(), CORONAL)],
+    ids=["blocks", "coronal"],
+)
+def test_a_conflict_is_found_in_joined_blocks_and_in_a_reformat(analyze, make):
+    findings = analyze(revalued(make(), np.fliplr))
+
+    assert findings.right.side_uncertain
+    assert "orientation" in findings.left.reason
+
+
 def test_a_conflict_on_a_damaged_scan_that_is_labelled_as_the_neck(analyze):
     images = sorted(changed(revalued(axial(), np.fliplr), BodyPartExamined="CSPINE"), key=scans.z_of)
 
@@ -344,6 +358,14 @@ def test_a_reformat_with_a_hole_at_one_gland_clears_only_the_other(analyze, spoi
 
     assert scans.verdicts(findings) == ("not_assessed", "not_flagged")
     assert ("blank image" if spoil(images[:1]) else "gap of 6.0 mm") in findings.reason
+
+
+def test_a_sagittal_reformat_of_the_spine_alone_clears_neither_gland(analyze):
+    images = odd_inputs.reformat(scans.phantom(), SAGITTAL)
+
+    findings = analyze([image for image in images if abs(image.ImagePositionPatient[0]) < 30])
+
+    assert scans.verdicts(findings) == UNASSESSED
 
 
 @pytest.mark.parametrize("degrees", [4, -30])
