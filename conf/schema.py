@@ -10,7 +10,15 @@ from pydantic import Field, PlainValidator, model_validator
 from mmga.conf.backfill import Backfill
 from mmga.conf.cluster import Cluster
 from mmga.conf.console import Console
-from mmga.conf.destinations import Destination, DimseDestination, FolderDestination, Hl7Destination, parse_destination
+from mmga.conf.destinations import (
+    Destination,
+    DicomwebDestination,
+    DimseDestination,
+    FolderDestination,
+    Hl7Destination,
+    parse_destination,
+)
+from mmga.conf.reconcile import Reconcile
 from mmga.conf.rules import Rule
 from mmga.conf.sso import SingleSignOn
 from mmga.conf.values import (
@@ -124,6 +132,7 @@ class Settings(Table):
     health: HealthLimits = HealthLimits()
     console: Console = Console()
     sso: SingleSignOn | None = None
+    reconcile: Reconcile = Reconcile()
     backfill: Backfill = Backfill()
     cluster: Cluster = Cluster()
     tls: Tls | None = None
@@ -161,6 +170,12 @@ class Settings(Table):
         peers = [each for each in self.destinations if isinstance(each, DimseDestination | Hl7Destination)]
         if self.tls is None and (self.node.tls or any(peer.tls for peer in peers)):
             raise ValueError("tls = true needs a [tls] table with certificate, private_key and trusted_certificates")
+        archives = [each.name for each in self.destinations if isinstance(each, DimseDestination | DicomwebDestination)]
+        if self.reconcile.source and self.reconcile.source not in archives:
+            raise ValueError(
+                f"reconcile.source = {self.reconcile.source!r} should be the name of a DIMSE or DICOMweb destination: "
+                f"{'there are ' + ', '.join(archives) if archives else 'add the PACS to [[destinations]]'}"
+            )
         if self.timing.wait_s < self.timing.quiet_s:
             raise ValueError(f"timing.wait_s = {self.timing.wait_s:g} is shorter than timing.quiet_s")
         return self

@@ -11,7 +11,7 @@ from mmga.common.errors import MmgaError
 from mmga.conf import DEFAULT_FILE, LOCAL_FILE
 from mmga.conf.schema import Settings
 
-__all__ = ["DEFAULT_FILE", "Settings", "load_settings"]
+__all__ = ["DEFAULT_FILE", "Settings", "config_file", "load_settings"]
 
 _SECRET = re.compile(r"pass|token|url|secret|@", re.IGNORECASE)
 """A line or a key that may hold a credential. Its value is never quoted, since errors end up in logs."""
@@ -23,14 +23,19 @@ _ADVICE = {
 """By how tomllib's message starts."""
 
 
+def config_file(path: Path | None) -> Path | None:
+    """Return the file that :func:`load_settings` reads for ``path``, or None if it gives the defaults."""
+    return path or (LOCAL_FILE if LOCAL_FILE.exists() else None)
+
+
 def load_settings(path: Path | None = None) -> Settings:
     """Return the settings in ``path``; with no path, those in ``./mmga.toml`` if there is one, else the defaults.
 
     Raises :class:`MmgaError`, with one line that names the key, if the file cannot be read or is not valid.
     """
-    if path is None and not LOCAL_FILE.exists():
+    path = config_file(path)
+    if path is None:
         return Settings()
-    path = path or LOCAL_FILE
     try:
         return Settings.model_validate(_read(path), context=path.parent)
     except ValidationError as error:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
@@ -16,24 +17,27 @@ from mmga.common import logs
 from mmga.common.errors import MmgaError
 from mmga.common.extras import extra_needed
 from mmga.conf.settings import Settings
+from mmga.conf.values import parse_operating_point
 from mmga.scp.ledger.connect import ledger_of
-from mmga.scp.ledger.database import refuse_if_behind
-from mmga.scp.ledger.node_state import SILENT, record_start
+from mmga.scp.ledger.database import Transaction, refuse_if_behind
+from mmga.scp.ledger.node_state import SILENT, last_start, record_settings, record_start
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.operations.clock_repair import ClockRepair
 from mmga.scp.operations.refusal_alert import RefusalAlert
+from mmga.scp.operations.reloader import NewConfig, Reloader
 from mmga.scp.receive.listener import Listener
 from mmga.scp.receive.store_handler import AssociationClosed, InstanceStored, ReceiveEvent, WriteFailed
+from mmga.scp.reconcile.reconciler import Reconciler, record_source
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.analyser import PipelineAnalyser
 from mmga.scp.workers.job import AnalyserFactory
-from mmga.scp.workers.pool import DRAIN_S, LocalPool, Pool, warm_workers
+from mmga.scp.workers.pool import DRAIN_S, LocalPool, Pool
 from mmga.scp.workflow import study_state
 from mmga.scp.workflow.finalise_report import finalise_report
 from mmga.scp.workflow.ingest import Ingest
 from mmga.scp.workflow.operating_point import OperatingPoints
-from mmga.scp.workflow.outbox import Outbox
+from mmga.scp.workflow.outbox import Outbox, give_up_unroutable
 from mmga.scp.workflow.retention import purge_due
 from mmga.scp.workflow.scheduler import Scheduler, post_alerts
 
@@ -48,6 +52,7 @@ class Node:
     """Ready once made: it holds the data folder and the port, and any workers of its own are warm.
 
     :meth:`run` takes steps until :meth:`stop`. ``processes`` is the multiprocessing context of the workers.
+    ``config_path`` is the file that a reload reads, and ``on_reload`` is then given the new settings.
     """
 
     def __init__(
@@ -57,8 +62,13 @@ class Node:
         analyser: AnalyserFactory = PipelineAnalyser,
         clock: Callable[[], float] = time.time,
         processes: Any = None,
+        config_path: Path | None = None,
+        on_reload: Callable[[Settings], None] = lambda settings: None,
     ) -> None:
         self._settings = settings
+        self._on_reload = on_reload
+        self._points = OperatingPoints(settings)
+        self._points.bundle.require_fit_scorer()
         self.wake = threading.Event()
         self._stopping = False
         self._gathering_until = 0.0
@@ -79,10 +89,21 @@ class Node:
             listener = Listener(settings, full_series=self._ingest.full_series, post=self._post)
             self._listener = stack.enter_context(closing(listener))
             shutil.rmtree(folder.jobs, ignore_errors=True)  # Their studies are still owed.
-            self._pool = stack.enter_context(open_pool(settings, analyser, processes, self.wake))
+            self._pool = open_pool(settings, analyser, processes, self.wake)
+            self._old_pools: list[LocalPool] = []
+            stack.callback(self._close_pools)
             self._alerts: frozenset[str] | None = None
-            self._points = OperatingPoints(settings)
             self._scheduler = Scheduler(settings, ledger, self._pool, points=self._points)
+            reloader = Reloader(
+                settings,
+                ledger,
+                path=config_path,
+                points=self._points,
+                start_pool=lambda new: LocalPool(new, analyser, processes, self.wake),
+                wake=self.wake,
+            )
+            self._reloader = stack.enter_context(closing(reloader))
+            self._reconciler = stack.enter_context(closing(Reconciler(settings, ledger, wake=self.wake)))
             self._resume()
             listener.start()
             self._resources = stack.pop_all()
@@ -97,8 +118,9 @@ class Node:
 
     @property
     def is_busy(self) -> bool:
-        """An analysis or a delivery is under way, or the listener has events that are not in the ledger yet."""
-        return self._scheduler.is_busy or self._outbox.is_busy or bool(self._ingest.events)
+        """Some work is under way, or the listener has events that are not in the ledger yet."""
+        parts = (self._scheduler, self._outbox, self._reloader, self._reconciler)
+        return any(part.is_busy for part in parts) or bool(self._ingest.events)
 
     def _post(self, event: ReceiveEvent) -> None:
         if isinstance(event, InstanceStored | WriteFailed):
@@ -113,6 +135,7 @@ class Node:
     def _resume(self) -> None:
         settings = self._settings
         with self._ledger.begin() as tx:
+            _withhold_silent_drafts(tx, settings)
             for study in tx.scalars(select(StudyRow).where(StudyRow.state.in_(PENDING_STATES))).all():
                 study.quiet_since = tx.now
                 study_state.schedule(study, settings.timing)
@@ -120,12 +143,57 @@ class Node:
             self._points.yield_to_config(tx)
             sending = SILENT if settings.node.silent else f"to {destinations}"
             record_start(tx, settings, f"operating point {self._points.in_force(tx)}; {sending}")
+            self._reloader.record_start(tx)
+            record_source(tx, settings)
+
+    def reload(self) -> None:
+        """Safe in a signal handler. The node reads its config file again within a second."""
+        self._reloader.signal()
+
+    def _record_reload(self, tx: Transaction, config: NewConfig) -> None:
+        settings = config.settings
+        _withhold_silent_drafts(tx, settings)
+        give_up_unroutable(tx, settings)
+        self._outbox.hasten(tx, settings)
+        config.points.yield_to_config(tx)
+        record_settings(tx, settings)
+        record_source(tx, settings)
+
+    def _switch_to(self, config: NewConfig) -> None:
+        settings = config.settings
+        if config.pool:
+            assert isinstance(self._pool, LocalPool), "a cluster's workers need a restart"
+            self._old_pools.append(self._pool)
+            self._pool = config.pool
+        self._settings = settings
+        self._points = config.points
+        self._clock_repair = ClockRepair(self._ledger, settings.timing)
+        self._listener.reconfigure(settings, config.listener_tls)
+        self._ingest.reconfigure(settings)
+        self._scheduler.reconfigure(settings, self._pool, points=config.points)
+        self._outbox.reconfigure(settings, config.transports)
+        self._reconciler.reconfigure(settings)
+        self._on_reload(settings)
+
+    def _close_idle_old_pools(self) -> None:
+        for pool in [pool for pool in self._old_pools if pool.is_idle]:
+            pool.close()
+            self._old_pools.remove(pool)
+
+    def _close_pools(self) -> None:
+        for pool in (*self._old_pools, self._pool):
+            pool.close()
 
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
         now = self._ledger.clock()
         self._clock_repair.step()
         self._collect()
+        config = self._reloader.step(self._record_reload)
+        if config:
+            self._switch_to(config)
+        self._close_idle_old_pools()
+        self._reconciler.step()
         held_uids = {arrival.instance.header.study_uid for arrival in self._ingest.unindexed}
         for number in study_state.due(self._ledger, StudyState.ANALYSED):
             with self._ledger.begin_logging_errors("finalise report", study=number) as tx:
@@ -185,6 +253,8 @@ class Node:
 
     def _drain(self) -> None:
         self._listener.stop_accepting()
+        self._reloader.close()
+        self._reconciler.close()
         logs.info("draining")
         deadline = time.monotonic() + DRAIN_S
         while (self._listener.is_receiving or self.is_busy) and time.monotonic() < deadline:
@@ -199,15 +269,31 @@ class Node:
         self._resources.close()
 
 
+def _withhold_silent_drafts(tx: Transaction, settings: Settings) -> None:
+    """As the node goes live with ``settings``: what it analysed in silent mode is reported now, and stays unsent."""
+    former = last_start(tx)
+    if settings.node.silent or not (former and former.silent):
+        return
+    silent = settings.model_copy(update={"node": settings.node.model_copy(update={"silent": True})})
+    for study in tx.scalars(select(StudyRow).where(StudyRow.state == StudyState.ANALYSED, ~StudyRow.backfill)).all():
+        assert study.draft, "an analysed study has a draft"
+        finalise_report(tx, study, silent, parse_operating_point(study.draft.analysis.operating_point))
+
+
 def serve(settings: Settings, *, on_listening: Callable[[], None] | None = None, **parts: Any) -> None:
-    """Run a node until SIGTERM or SIGINT, logging to standard error.
+    """Run a node until SIGTERM or SIGINT, logging to standard error. SIGHUP reloads its config file.
 
     ``on_listening`` is called once the node accepts associations. ``parts`` are the keyword arguments of :class:`Node`.
     Raises :class:`MmgaError` if the node cannot start.
     """
     logs.log_to_stderr()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Nothing is under way while the workers warm up.
+    early_reload = threading.Event()
+    signal.signal(signal.SIGHUP, lambda *_: early_reload.set())
     with closing(Node(settings, **parts)) as node:
+        signal.signal(signal.SIGHUP, lambda *_: node.reload())
+        if early_reload.is_set():
+            node.reload()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: node.stop())
         if on_listening:
@@ -229,21 +315,21 @@ def running(settings: Settings, **parts: Any) -> Iterator[Node]:
             thread.join()
 
 
-@contextmanager
-def open_pool(settings: Settings, analyser: AnalyserFactory, processes: Any, wake: threading.Event) -> Iterator[Pool]:
+def open_pool(settings: Settings, analyser: AnalyserFactory, processes: Any, wake: threading.Event) -> Pool:
     """The node's own workers, warm, or those on other machines if a broker is set. ``wake`` is set when a job ends.
 
-    Raises :class:`MmgaError` if a worker cannot start, or the cluster's settings are incomplete.
+    The caller closes it. Raises :class:`MmgaError` if a worker cannot start, or the cluster's settings are incomplete.
     """
     if not settings.cluster.broker_url:
-        with warm_workers(settings, analyser, processes) as workers, closing(LocalPool(workers, wake)) as local:
-            yield local
-        return
+        with ExitStack() as on_failure:
+            local = on_failure.enter_context(closing(LocalPool(settings, analyser, processes, wake)))
+            local.wait_until_warm()
+            on_failure.pop_all()
+        return local
     if not settings.cluster.database_url:
         raise MmgaError("cluster.broker_url needs cluster.database_url, since SQLite is not safe on shared storage")
 
     with extra_needed("cluster.broker_url"):
         from mmga.scp.cluster.remote_pool import RemotePool
 
-    with closing(RemotePool(settings, wake)) as remote:
-        yield remote
+    return RemotePool(settings, wake)

@@ -13,6 +13,9 @@ from mmga.common.errors import BundleError
 SHIPPED_BUNDLE = Path(__file__).parent
 MANIFEST_NAME = "manifest.json"
 
+LEAST_SCORER_AUC = 0.8
+"""A scorer with a lower AUC may be a second opinion, but gives no verdicts."""
+
 Probability = Annotated[float, Field(ge=0, le=1)]
 Scorer = Literal["mmga", "fusion", "forest"]
 """The graph network, the 3D embedding fused with the gland's volume, and the forest with the histogram test."""
@@ -137,8 +140,32 @@ class Bundle:
             "thresholds": calibration.thresholds,
             "curve": calibration.curve,
             "held_out": calibration.held_out,
+            "validation": self.manifest.validation | {"scan_auc": calibration.scan_auc},
         }
         return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    @property
+    def auc(self) -> float | None:
+        """Of the score, by scan: on test patients if that was measured, else on the tuning ones. None if neither."""
+        manifest = self.manifest
+        return manifest.held_out.auc.value if manifest.held_out else manifest.validation.get("scan_auc")
+
+    def require_fit_scorer(self) -> None:
+        """Raise :class:`BundleError` if the score is known to be too poor to give verdicts."""
+        if self.auc is None or self.auc >= LEAST_SCORER_AUC:
+            return
+        name = " with ".join(f'"{scorer}"' for scorer in self.manifest.blend)
+        patients = "test" if self.manifest.held_out else "tuning"
+        is_own_score = self.manifest.blend == _read_manifest(self.folder).blend
+        advice = (
+            "Use the shipped weights, or train on more cases"
+            if is_own_score
+            else f'Set scorer = "default". To still see its score, add {name} to second_opinions'
+        )
+        raise BundleError(
+            f"the scorer {name} of the bundle in {self.folder} has an AUC of {self.auc:.3f} on {patients} patients, "
+            f"and verdicts need at least {LEAST_SCORER_AUC:.2f}. {advice}"
+        )
 
     def require_scorers(self, scorers: Iterable[Scorer]) -> None:
         """Raise :class:`BundleError` unless the bundle has all of these. Every bundle has "mmga"."""

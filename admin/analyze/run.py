@@ -48,6 +48,7 @@ def analyze_paths(paths: Sequence[Path], settings: Settings, outputs: AnalyzeOut
     """
     inference = settings.inference
     bundle = Bundle.open(inference.bundle, inference.scorer)
+    bundle.require_fit_scorer()
     algorithm = Algorithm.of(bundle, inference.operating_point)
     choices = inference.model_dump(exclude={"bundle", "device", "threads"})
     method = repr((algorithm, choices, sorted(outputs.extras), outputs.masks))

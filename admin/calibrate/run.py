@@ -121,7 +121,7 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
 
 
 def _advice_lines(settings: Settings, out: Path) -> Iterator[str]:
-    yield f"Wrote {out}. To use it, set this under [inference] in the config file, and restart the node:"
+    yield f"Wrote {out}. To use it, set this under [inference] in the config file, and run `mmga reload`:"
     yield f"  bundle = {json.dumps(str(out.absolute()), ensure_ascii=False)}"
     in_force = operating_point.current(settings)
     point = settings.inference.operating_point

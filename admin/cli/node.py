@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,13 +32,37 @@ def init(config: Config = None) -> None:
 
 def serve(config: Config = None) -> None:
     """Run the node and its console until it is stopped."""
-    from mmga.admin.console.process import beside_node
-    from mmga.conf.settings import load_settings
+    from mmga.admin.console.process import ConsoleProcess
+    from mmga.conf.settings import config_file, load_settings
     from mmga.scp import node
 
     settings = load_settings(config)
-    with beside_node(settings) as start_console:
-        node.serve(settings, on_listening=start_console)
+    path = config_file(config)
+    with closing(ConsoleProcess(settings)) as console:  # A node that cannot start opens no console.
+        start_console = console.start if settings.console.enabled else None
+        node.serve(settings, on_listening=start_console, config_path=path and path.absolute(), on_reload=console.update)
+
+
+def reload(config: Config = None) -> None:
+    """Apply the changed config file to the running node."""
+    from mmga.conf.settings import config_file, load_settings
+    from mmga.scp.operations.reload import UNCHANGED, reload_node
+    from mmga.scp.operations.status import read_status
+
+    try:
+        settings = load_settings(config)
+    except MmgaError as error:
+        raise MmgaError(f"{error}. {UNCHANGED}") from None
+    changes = reload_node(settings)
+    say(f"Reloaded {changes.path}. Changed: {', '.join(changes.changed) or 'nothing'}")
+    if "node.silent" in changes.changed:
+        is_silent = read_status(settings).silent
+        say("Silent mode is on." if is_silent else "The node is live. Reports made in silent mode are not sent.")
+    named = config_file(config)
+    if named and changes.path and named.resolve() != Path(changes.path).resolve():
+        warn(f"the node reads {changes.path}, and not {named}")
+    if changes.needs_restart:
+        warn(f"these keep their old values until you restart the node: {', '.join(changes.needs_restart)}")
 
 
 def check(config: Config = None) -> None:
@@ -81,6 +107,8 @@ def status(
         say(f"Studies: {_counts(found.studies)}")
         for destination, states in found.deliveries.items():
             say(f"Deliveries to {destination}: {_counts(states)}")
+        if found.reconcile:
+            say(f"Reconcile: {found.reconcile.summary()}")
         for problem in found.problems:
             say(f"PROBLEM: {problem}")
     raise typer.Exit(bool(found.problems))
@@ -143,7 +171,7 @@ def operating_point(
     say(f"Operating point {in_force}")
     in_file = settings.inference.operating_point
     if in_force.configured != in_file:
-        say(f"The config file has come to say {in_file}, which the running node has not read.")
+        say(f"The config file has come to say {in_file}, which the running node has not read: run `mmga reload`.")
     if not history:
         manifest = points.OperatingPoints(settings).bundle.manifest
         for line in summary(manifest, in_force.threshold, settings.console.prevalence):

@@ -5,11 +5,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from mmga.admin.console.access import accounts
 from mmga.common import logs
+from mmga.common.background_thread import BackgroundThread
 from mmga.common.errors import MmgaError
 from mmga.common.terminal import say
 from mmga.conf.settings import Settings
@@ -30,6 +30,7 @@ class ConsoleProcess:
         self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
         self._announced = False
+        self._writer = BackgroundThread(threading.Event())
         self.tried = threading.Event()
         """Set once the first start has been tried, and any one-time link printed."""
 
@@ -37,10 +38,22 @@ class ConsoleProcess:
         """Start the console in the background, and start it again whenever it ends."""
         threading.Thread(target=self._keep_running, name="console", daemon=True).start()
 
+    def update(self, settings: Settings) -> None:
+        """Give the console the settings of a reload. It does not wait, so a console that hangs holds up nothing."""
+        with self._lock:
+            self._settings = _at_port(settings, self._settings.console.port)
+            self._send(self._settings)
+
+    def _send(self, message: object) -> None:
+        """Call with the lock. A console that has ended gets the settings when it starts again."""
+        if self._child and self._child.stdin:
+            self._writer.submit(partial(self._child.stdin.write, pickle.dumps(message)))
+
     def close(self) -> None:
         """Kill the console, and wait until it has ended."""
         with self._lock:
             self._closed.set()
+            self._writer.close()
             if self._child:
                 self._child.kill()  # Each of its changes is a transaction, or was never acknowledged.
                 self._child.wait()
@@ -65,19 +78,15 @@ class ConsoleProcess:
             if self._closed.is_set():
                 return "closed"
             with console_socket(self._settings.console) as listener:
-                console = self._settings.console.model_copy(update={"port": listener.getsockname()[1]})
-                self._settings = self._settings.model_copy(update={"console": console})
-                arguments = pickle.dumps((self._settings, listener.fileno(), self._logged))
+                self._settings = _at_port(self._settings, listener.getsockname()[1])
                 command = [sys.executable, "-P", "-m", "mmga.admin.console.server"]
                 child = subprocess.Popen(
                     command, bufsize=0, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], start_new_session=True
                 )
                 self._child = child
+                self._send((self._settings, listener.fileno(), self._logged))
         with child:
-            assert child.stdin
-            with suppress(BrokenPipeError):
-                child.stdin.write(arguments)
-            logs.info("console started", url=console.address, pid=child.pid)
+            logs.info("console started", url=self._settings.console.address, pid=child.pid)
             self._announce()
             self.tried.set()
             return f"its process ended with status {child.wait()}"
@@ -93,16 +102,5 @@ class ConsoleProcess:
             say(f"Console: set the password of the user admin with this one-time link: {link}")
 
 
-@contextmanager
-def beside_node(settings: Settings) -> Iterator[Callable[[], None]]:
-    """Yield the node's ``on_listening`` callback, which starts the console. The console ends with the block.
-
-    So a node that cannot start opens no console.
-    """
-    with closing(ConsoleProcess(settings)) as console:
-
-        def start_if_enabled() -> None:
-            if settings.console.enabled:
-                console.start()
-
-        yield start_if_enabled
+def _at_port(settings: Settings, port: int) -> Settings:
+    return settings.model_copy(update={"console": settings.console.model_copy(update={"port": port})})

@@ -1,4 +1,7 @@
-"""Inside the console's process. The node gives it the settings and a listening socket, on standard input."""
+"""Inside the console's process. The node gives it the settings and a listening socket, on standard input.
+
+The settings of each reload follow on the same pipe.
+"""
 
 import fcntl
 import logging
@@ -12,11 +15,15 @@ import warnings
 import uvicorn
 
 from mmga.admin.console.app import build_app
-from mmga.admin.console.web.dependencies import open_site
+from mmga.admin.console.web.dependencies import Site, open_site
 from mmga.common import logs
 from mmga.common.terminal import explain
 from mmga.conf.settings import Settings
 from mmga.scp.operations.check import console_lock
+from mmga.scp.workflow.operating_point import OperatingPoints
+
+_FROM_NODE = os.fdopen(0, "rb", closefd=False)
+"""Not ``sys.stdin``, whose lock Python wants as it exits, while a thread is waiting in it."""
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:
@@ -24,6 +31,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     name.
     """
     with console_lock(settings).open("a+") as lock, open_site(settings, node_pid=os.getppid()) as site:
+        threading.Thread(target=_follow_node, args=[site], daemon=True).start()
         fcntl.flock(lock, fcntl.LOCK_EX)
         config = uvicorn.Config(
             build_app(site),
@@ -39,15 +47,20 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _end_with_node() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+def _follow_node(site: Site) -> None:
+    """The console ends with the pipe. It also ends if it cannot take new settings, and the node starts it again."""
+    try:
+        while True:
+            settings = pickle.load(_FROM_NODE)
+            site.points = OperatingPoints(settings)
+            site.settings = settings
+    finally:
+        os._exit(0)
 
 
 def main() -> None:
     """Read the settings and the socket from standard input, and serve. Exits with 1 if the console fails."""
-    settings, descriptor, logged = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_node, daemon=True).start()
+    settings, descriptor, logged = pickle.load(_FROM_NODE)
     warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.
     logging.getLogger().addHandler(logging.NullHandler())
     logs.silence_libraries()

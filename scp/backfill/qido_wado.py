@@ -20,7 +20,6 @@ from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import FailureCause, PeerError, PeerUnreachableError
 from mmga.scp.policy import timing
 from mmga.scp.storage.data_dir import MB
-from mmga.scp.workflow.backfill_claims import SENDER
 from mmga.scp.workflow.local_import import local_import
 
 _PAGE = 100
@@ -34,7 +33,10 @@ class DicomwebArchive:
 
     method: Literal["WADO-RS"] = "WADO-RS"
 
-    def __init__(self, source: DicomwebDestination, settings: Settings, pause: Callable[[str, float], None]) -> None:
+    def __init__(
+        self, source: DicomwebDestination, settings: Settings, pause: Callable[[str, float], None], *, sender: str
+    ) -> None:
+        self._sender = sender
         self._pause = pause
         self._source = source
         self._settings = settings
@@ -101,7 +103,7 @@ class DicomwebArchive:
         count = 0
         refusal = None
         try:
-            with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as session:
+            with local_import(self._settings, sender=self._sender, origin=self._source.name, watched=False) as session:
                 for instance in self._instances(study_uid, series_uid):
                     answer = session.store(instance)
                     count += answer.status is DimseStatus.SUCCESS

@@ -24,7 +24,6 @@ from mmga.scp.net.ae import application_entity
 from mmga.scp.net.association import require_established
 from mmga.scp.net.dimse import DimseStatus
 from mmga.scp.net.errors import PeerError
-from mmga.scp.workflow.backfill_claims import SENDER
 from mmga.scp.workflow.local_import import local_import
 
 FIND = "1.2.840.10008.5.1.4.1.2.2.1"
@@ -56,7 +55,8 @@ _LOW_PRIORITY = 2
 class DimseArchive:
     """An :class:`Archive`, which describes its methods."""
 
-    def __init__(self, source: DimseDestination, settings: Settings) -> None:
+    def __init__(self, source: DimseDestination, settings: Settings, *, sender: str) -> None:
+        self._sender = sender
         self._source = source
         self._settings = settings
         self._tls = tls.context(settings, server=False) if source.tls else None
@@ -107,7 +107,7 @@ class DimseArchive:
         if self.method == "C-MOVE":
             return self._outcome(assoc.send_c_move(request, self._title, MOVE, priority=_LOW_PRIORITY))
         refusals = []
-        with local_import(self._settings, sender=SENDER, origin=self._source.name, watched=False) as session:
+        with local_import(self._settings, sender=self._sender, origin=self._source.name, watched=False) as session:
 
             def store(event: evt.Event) -> int:
                 answer = session.store(BytesIO(event.encoded_dataset()))

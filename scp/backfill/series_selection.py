@@ -14,7 +14,7 @@ from mmga.inference.dicom.kernels import read_kernel
 from mmga.inference.dicom.planes import is_axial, read_normal
 from mmga.inference.dicom.syntaxes import CT_IMAGE, SOP_CLASSES
 from mmga.inference.dicom.tags import InputError, Tags
-from mmga.scp.backfill.archive import Archive, Match, is_uid, whole_number
+from mmga.scp.backfill.archive import Archive, FindResponse, Match, is_uid, whole_number
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
 
@@ -70,13 +70,8 @@ def plan(archive: Archive, study: StudyMatch) -> Plan:
 
     Headers count before descriptions. A series of which nothing is known may be the right one, so it is kept.
     """
-    if not is_uid(study.uid):
-        raise PeerError("it lists the study under an invalid UID")
-    matches, is_cut = archive.find("SERIES", {"StudyInstanceUID": study.uid}, _OF_SERIES)
-    if not matches:
-        raise PeerError("it lists no series of the study")
-    unique = {match["SeriesInstanceUID"]: match for match in matches if match["Modality"].upper() in ("CT", "")}
-    listed = [match for uid, match in unique.items() if is_uid(uid)]
+    matches, is_cut = list_series(archive, study)
+    listed = ct_series(matches)
     likely = [match for match in listed if not _is_described_as_no_stack(match)]
     unlikely = [match for match in listed if match not in likely]
     chosen = _judge_all(archive, study, likely) or _judge_all(archive, study, unlikely)
@@ -85,12 +80,29 @@ def plan(archive: Archive, study: StudyMatch) -> Plan:
     return Plan(sorted(chosen, key=lambda series: (series.rank, series.uid)), caveat)
 
 
+def list_series(archive: Archive, study: StudyMatch) -> FindResponse:
+    """Every series of a study. Raises :class:`PeerError` if the archive lists none."""
+    if not is_uid(study.uid):
+        raise PeerError("it lists the study under an invalid UID")
+    response = archive.find("SERIES", {"StudyInstanceUID": study.uid}, _OF_SERIES)
+    if not response.matches:
+        raise PeerError("it lists no series of the study")
+    return response
+
+
+def ct_series(matches: Sequence[Match]) -> list[Match]:
+    """Those that may be of CT and can be asked for, each once."""
+    unique = {match["SeriesInstanceUID"]: match for match in matches if match["Modality"].upper() in ("CT", "")}
+    return [match for uid, match in unique.items() if is_uid(uid)]
+
+
 def _judge_all(archive: Archive, study: StudyMatch, listed: Sequence[Match]) -> list[SeriesMatch]:
-    judged = (judge(match, _sample(archive, study, match)) for match in listed)
+    judged = (judge(match, sample_images(archive, study, match)) for match in listed)
     return [series for series in judged if series]
 
 
-def _sample(archive: Archive, study: StudyMatch, series: Match) -> list[Match]:
+def sample_images(archive: Archive, study: StudyMatch, series: Match) -> list[Match]:
+    """The first few images of a series, for :func:`judge`. Empty if the archive does not list them."""
     keys = {"StudyInstanceUID": study.uid, "SeriesInstanceUID": series["SeriesInstanceUID"]}
     try:
         return archive.find("IMAGE", keys, _OF_IMAGES, limit=_SAMPLE).matches

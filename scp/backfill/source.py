@@ -10,6 +10,7 @@ from mmga.conf.destinations import DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp.backfill.archive import Archive, ArchiveDestination
 from mmga.scp.net.errors import PeerError
+from mmga.scp.workflow.backfill_claims import SENDER
 
 
 def choose_source(settings: Settings) -> ArchiveDestination:
@@ -43,7 +44,7 @@ def open_source(
 
     logs.silence_libraries()
     source = choose_source(settings)
-    archive = _client(source, settings, pause)
+    archive = archive_for(source, settings, pause=pause, sender=SENDER)
     try:
         yield source, archive
     except PeerError as error:
@@ -52,14 +53,21 @@ def open_source(
         archive.release()
 
 
-def _client(source: ArchiveDestination, settings: Settings, pause: Callable[[str, float], None]) -> Archive:
+def archive_for(
+    source: ArchiveDestination, settings: Settings, *, pause: Callable[[str, float], None], sender: str
+) -> Archive:
+    """A client whose images, unless they come by C-MOVE, enter the node under the AE title ``sender``.
+
+    It calls ``pause`` with a cause and seconds while the archive is busy. Raises :class:`MmgaError` for settings that
+    do not suit ``source``.
+    """
     if isinstance(source, DimseDestination):
         from mmga.scp.backfill.query_retrieve_scu import DimseArchive
 
-        return DimseArchive(source, settings)
+        return DimseArchive(source, settings, sender=sender)
 
     from mmga.scp.backfill.qido_wado import DicomwebArchive
 
     if settings.backfill.retrieve == "move":
         raise MmgaError(f'retrieve = "move" needs a DIMSE source, and {source.name} is DICOMweb')
-    return DicomwebArchive(source, settings, pause)
+    return DicomwebArchive(source, settings, pause, sender=sender)

@@ -23,6 +23,7 @@ _FIELDS = (
     "StudyDescription",
     "ModalitiesInStudy",
     "NumberOfStudyRelatedSeries",
+    "NumberOfStudyRelatedInstances",
     "PatientID",
     "PatientName",
     "AccessionNumber",
@@ -69,6 +70,7 @@ class StudyMatch:
     patient_name: str
     accession: str
     series_count: int | None
+    instance_count: int | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,7 @@ def _taken(matches: Sequence[Match], selection: Selection) -> dict[str, StudyMat
                 patient_name=match["PatientName"],
                 accession=match["AccessionNumber"],
                 series_count=whole_number(match["NumberOfStudyRelatedSeries"]),
+                instance_count=whole_number(match["NumberOfStudyRelatedInstances"]),
             )
     return studies
 

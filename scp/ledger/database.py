@@ -16,6 +16,8 @@ from mmga.common.errors import MmgaError
 from mmga.scp.ledger import (
     console_tables,  # noqa: F401
     data_dir_key_table,  # noqa: F401
+    reconcile_tables,  # noqa: F401
+    reload_tables,  # noqa: F401
     search_keys,  # noqa: F401
     signing_tables,  # noqa: F401
 )
@@ -23,7 +25,7 @@ from mmga.scp.ledger.erased_studies import last_study_number
 from mmga.scp.ledger.tables import EventRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
-VERSION = "12"
+VERSION = "13"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY", "secure_delete=ON")
 

@@ -20,13 +20,18 @@ _LAST_START_OR_STOP = (
 
 def record_start(tx: Transaction, settings: Settings, detail: str) -> None:
     """Keep the settings with which the node starts, and put ``detail`` in the audit trail."""
-    configured_point = str(settings.inference.operating_point)
-    tx.add(NodeStartRow(at=tx.now, silent=settings.node.silent, configured_point=configured_point))
+    record_settings(tx, settings)
     tx.record("started", None, detail)
 
 
+def record_settings(tx: Transaction, settings: Settings) -> None:
+    """Keep the settings with which the node runs from now on, after a start or a reload."""
+    configured_point = str(settings.inference.operating_point)
+    tx.add(NodeStartRow(at=tx.now, silent=settings.node.silent, configured_point=configured_point))
+
+
 def last_start(tx: Transaction) -> NodeStartRow | None:
-    """The latest start, or None if no node has started on this ledger."""
+    """The latest start or reload, or None if no node has started on this ledger."""
     return tx.scalar(select(NodeStartRow).order_by(NodeStartRow.id.desc()).limit(1))
 
 
@@ -37,7 +42,7 @@ def is_started(tx: Transaction) -> bool:
 
 
 def is_silent(tx: Transaction, settings: Settings) -> bool:
-    """Whether silent mode is on: as the running node was started or, if none is running, as ``settings`` say."""
+    """Whether silent mode is on: as the running node has it or, if none is running, as ``settings`` say."""
     start = last_start(tx)
     if start and is_started(tx) and DataFolder(settings.node.data_dir).is_locked():
         return start.silent

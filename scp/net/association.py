@@ -261,6 +261,13 @@ class Server(ThreadedAssociationServer):
         self.negotiate = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
         super().__init__(ae, address, ae.ae_title, ae.supported_contexts, tls, request_handler=_Handler)
 
+    def reconfigure(self, ae: AE, tls: ssl.SSLContext | None) -> None:
+        """Serve new connections with ``ae``'s contexts and time limits, and with ``tls``."""
+        self.ae = ae
+        self.contexts = ae.supported_contexts
+        self.ssl_context = tls
+        self.negotiate = lru_cache(_REQUESTS_REMEMBERED)(self._negotiate)
+
     def _negotiate(self, body: bytes) -> _Negotiated | None:
         """For the body of an A-ASSOCIATE-RQ. None if it is of another version of the protocol."""
         request = A_ASSOCIATE_RQ()

@@ -37,7 +37,7 @@ def resend(
     count = 0
     with open_transaction(settings, clock=clock, writing=True) as tx:
         if settings.node.silent or is_silent(tx, settings):
-            raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and restart the node")
+            raise MmgaError("silent mode is on, so nothing is sent: set node.silent = false, and run `mmga reload`")
         if is_named:
             reports = _current_reports(tx, study_uid, study_id, settings)
         else:

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,10 +14,14 @@ from mmga.common.errors import MmgaError
 from mmga.conf.console import Console
 from mmga.conf.destinations import Destination
 from mmga.conf.settings import Settings
+from mmga.scp.backfill.study_query import list_studies
 from mmga.scp.ledger.node_state import SILENT
 from mmga.scp.net.errors import PeerError
+from mmga.scp.operations.reload import unapplied
 from mmga.scp.operations.status import read_status
 from mmga.scp.receive.listener import Listener
+from mmga.scp.reconcile.one_round import recent_studies
+from mmga.scp.reconcile.source import open_reconcile_source
 from mmga.scp.send.transports import transport_for
 from mmga.scp.storage.data_dir import DataFolder, is_held, nearest_writable
 from mmga.scp.workflow import operating_point
@@ -39,14 +44,35 @@ def check(settings: Settings) -> Iterator[Check]:
     yield from _cluster(settings)
     for destination in settings.effective_destinations:
         yield check_destination(destination, settings)
+    if settings.reconcile.source:
+        yield _attempt("reconcile", partial(_reconcile, settings))
+    yield from _running_config(_before_any_move(settings), settings)
     if _is_silent(settings):
-        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false, and restart the node")
+        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false, and run `mmga reload`")
     elif settings.node.silent:
-        yield Check("mode", False, "the running node is live, and sends reports: restart it for silent = true to hold")
+        yield Check("mode", False, "the running node is live, and sends reports: run `mmga reload` to silence it")
+
+
+def _running_config(to_reach_ledger: Settings, settings: Settings) -> Iterator[Check]:
+    """A difference is no failure: this is how a file is checked before a reload."""
+    with suppress(MmgaError):  # The checks of the data folder and the weights name it.
+        changes = unapplied(settings, to_reach_ledger=to_reach_ledger)
+        if changes and changes.changed:
+            yield Check("config", True, f"it differs from what runs in {', '.join(changes.changed)}: run `mmga reload`")
+        if changes and changes.needs_restart:
+            keys = ", ".join(changes.needs_restart)
+            yield Check("config", True, f"it differs from what runs in {keys}: restart the node")
+
+
+def _reconcile(settings: Settings) -> str:
+    with open_reconcile_source(settings) as archive:
+        selection = recent_studies(settings, now=time.time())
+        count = len(list_studies(archive, selection, before_query=lambda share, found: None).studies)
+        return f"{settings.reconcile.source} lists {count} recent studies that match, and offers {archive.method}"
 
 
 def _is_silent(settings: Settings) -> bool:
-    """A running node is as it was started."""
+    """A running node is as it last read its file."""
     with suppress(MmgaError, OSError):  # The check of the data folder names it.
         return read_status(_before_any_move(settings)).silent
     return settings.node.silent
@@ -151,4 +177,6 @@ def _port(settings: Settings) -> str:
 def _weights(settings: Settings) -> str:
     bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
     bundle.verify()
+    bundle.require_fit_scorer()
+    bundle.require_scorers(settings.inference.second_opinions)
     return f"bundle {bundle.hash[:12]} is intact, at operating point {operating_point.current(settings)}"

@@ -12,8 +12,10 @@ from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.delivery_health import AWAITING_COMMITMENT, IS_FAILING, IS_GIVEN_UP
 from mmga.scp.ledger.node_state import IS_BACKFILL, is_started
+from mmga.scp.ledger.reconcile_tables import FETCHED
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, EventRow, SenderRow, StudyRow
 from mmga.scp.net.errors import FailureCause
+from mmga.scp.reconcile.status import reconcile_status
 from mmga.scp.storage.data_dir import DataFolder
 
 ALERTS = select(EventRow).filter_by(alert=True)
@@ -31,7 +33,18 @@ _REMEDIES = {
     None: "Run `mmga check` to test it",
 }
 
-ProblemKind = Literal["intake", "studies_late", "deliveries_late", "failing", "given_up", "silence", "alert", "ended"]
+ProblemKind = Literal[
+    "intake",
+    "studies_late",
+    "deliveries_late",
+    "failing",
+    "given_up",
+    "silence",
+    "alert",
+    "ended",
+    "fetched",
+    "reconcile",
+]
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class NodeProblem:
     @property
     def can_be_acknowledged(self) -> bool:
         """The others end only when their cause does."""
-        return self.kind in ("given_up", "silence", "alert")
+        return self.kind in ("given_up", "silence", "alert", "fetched")
 
 
 def find_problems(tx: Transaction, settings: Settings, *, running: bool) -> Iterator[NodeProblem]:
@@ -61,7 +74,9 @@ def find_problems(tx: Transaction, settings: Settings, *, running: bool) -> Iter
     yield from _given_up(tx, settings)
     for sender in tx.scalars(silent_senders(settings, now=tx.now)):
         yield NodeProblem("silence", f"{sender.ae_title} has sent nothing since {timestamp(sender.last_arrival_at)}")
-    for event, uid in tx.execute(ALERTS.add_columns(StudyRow.uid).outerjoin(EventRow.study).order_by(EventRow.id)):
+    yield from _reconcile(tx)
+    alerts = ALERTS.where(EventRow.action != FETCHED)
+    for event, uid in tx.execute(alerts.add_columns(StudyRow.uid).outerjoin(EventRow.study).order_by(EventRow.id)):
         about = f"study {event.study_id} ({uid}): " if event.study_id else ""
         yield NodeProblem("alert", f"{about}{event.action}: {event.detail}", study_id=event.study_id)
     if not running and is_started(tx):
@@ -93,6 +108,25 @@ def _intake(settings: Settings, *, running: bool) -> Iterator[NodeProblem]:
     minutes = settings.health.backlog_minutes
     if abs(folder.unindexed_for_s()) > minutes * 60:  # The age is negative if the clock was ahead.
         yield NodeProblem("intake", f"images have waited over {minutes:g} minutes to enter the ledger")
+
+
+def _reconcile(tx: Transaction) -> Iterator[NodeProblem]:
+    count = tx.scalar(select(func.count()).where(EventRow.alert, EventRow.action == FETCHED))
+    if count:
+        text = f"studies that the PACS did not send whole, and reconcile had to fetch: {count}. Check its routing rule"
+        yield NodeProblem("fetched", text, count=count)
+    status = reconcile_status(tx)
+    if not status:
+        return
+    if status.error:
+        text = f"reconcile with {status.source} is failing, so studies may be missed: {status.error}. Run `mmga check`"
+        yield NodeProblem("reconcile", text, destination=status.source)
+    if status.unfetched:
+        text = (
+            f"studies that reconcile could not fetch from {status.source}: {status.unfetched} ({status.fetch_error}). "
+            "It tries again. The log names them"
+        )
+        yield NodeProblem("reconcile", text, destination=status.source, count=status.unfetched)
 
 
 def _by_destination(tx: Transaction, condition: ColumnElement[bool]) -> Iterator[tuple[str, int, str | None, float]]:

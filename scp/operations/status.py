@@ -15,6 +15,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, is_silent
 from mmga.scp.ledger.tables import EventRow, StateCountRow, StudyRow
 from mmga.scp.operations.problems import NodeProblem, find_problems
+from mmga.scp.reconcile.status import ReconcileStatus, reconcile_status
 from mmga.scp.storage.data_dir import DataFolder
 
 
@@ -30,6 +31,8 @@ class NodeStatus:
     silent: bool = False
     problem_details: tuple[NodeProblem, ...] = ()
     """The same problems, in the same order."""
+    reconcile: ReconcileStatus | None = None
+    """None while it is off."""
 
 
 def read_status(settings: Settings, *, clock: Clock = time.time) -> NodeStatus:
@@ -52,7 +55,7 @@ def status_in(tx: Transaction, settings: Settings) -> NodeStatus:
     # A UID is whatever its sender made it, line breaks and terminal codes included.
     details = tuple(replace(each, text=printable(each.text)) for each in find_problems(tx, settings, running=running))
     lines = tuple(problem.text for problem in details)
-    return NodeStatus(running, studies, dict(counts), lines, is_silent(tx, settings), details)
+    return NodeStatus(running, studies, dict(counts), lines, is_silent(tx, settings), details, reconcile_status(tx))
 
 
 def read_audit(settings: Settings, *, study_uid: str | None = None) -> Iterator[dict[str, object]]:

@@ -11,6 +11,8 @@ from pathlib import Path
 from mmga.conf.rules import Rule
 from mmga.scp.storage.identifiers import read_values
 
+UNKNOWN_SENDER = "MMGA-RECONCILE"
+"""The title of images that reconcile fetched by DICOMweb. The rules take their sender for unknown."""
 _FIRST_CT = date(1971, 10, 1)
 """An earlier date is a placeholder."""
 
@@ -65,7 +67,7 @@ def _conditions(
     rule: Rule, sender: str, age_days: int | None, values: Mapping[str, Sequence[str]]
 ) -> Iterator[bool | None]:
     if rule.sender:
-        yield _matches([sender] if sender else [], rule.sender)
+        yield _matches([] if sender in ("", UNKNOWN_SENDER) else [sender], rule.sender)
     if rule.older_than_days:
         yield None if age_days is None else age_days > rule.older_than_days
     for keyword, patterns in rule.header.items():

@@ -1,9 +1,11 @@
 """The node's port: what it negotiates, and with whom. Imports no torch and decodes no pixel."""
 
+import ssl
 import threading
 from collections.abc import Callable, Container
 
 from pydicom import uid
+from pynetdicom import AE
 
 from mmga.common import logs
 from mmga.common.errors import MmgaError
@@ -38,12 +40,7 @@ class Listener:
         self._associations: set[AssociationInfo] = set()
         self._admitting = threading.Lock()
         node = settings.node
-        ae = application_entity(settings)
-        for sop_class in (VERIFICATION, *SOP_CLASSES):
-            ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
-        if settings.asks_commitment:
-            syntaxes = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
-            ae.add_supported_context(COMMITMENT, list(syntaxes), scu_role=True, scp_role=True)
+        ae = _acceptor(settings)
         context = tls.context(settings, server=True) if node.tls else None
         try:
             self._server = association.Server(ae, (node.host, node.port), policy=self, tls=context)
@@ -61,6 +58,11 @@ class Listener:
 
     def start(self) -> None:
         self._thread.start()
+
+    def reconfigure(self, settings: Settings, context: ssl.SSLContext | None) -> None:
+        """Admit new associations by ``settings``, with this TLS ``context``. The port and the open ones stay."""
+        self._server.reconfigure(_acceptor(settings), context)
+        self._settings = settings
 
     def stop_accepting(self) -> None:
         """Close the port. Associations that are open go on."""
@@ -113,3 +115,13 @@ class Listener:
         self._post(event)
         if isinstance(event, AssociationClosed):
             self._associations.discard(event.association)
+
+
+def _acceptor(settings: Settings) -> AE:
+    ae = application_entity(settings)
+    for sop_class in (VERIFICATION, *SOP_CLASSES):
+        ae.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
+    if settings.asks_commitment:
+        syntaxes = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+        ae.add_supported_context(COMMITMENT, list(syntaxes), scu_role=True, scp_role=True)
+    return ae

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -36,13 +36,27 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    """A :class:`Pool` of this machine's workers. It sets ``wake`` when a job ends."""
+    """A :class:`Pool` of this machine's workers, which it starts at once. It sets ``wake`` when a job ends.
+
+    ``processes`` is a multiprocessing context, or None.
+    """
 
     alerts: frozenset[str] = frozenset()
 
-    def __init__(self, workers: Sequence[Worker], wake: threading.Event) -> None:
-        self._threads = {worker: BackgroundThread(wake) for worker in workers}
+    def __init__(self, settings: Settings, analyser: AnalyserFactory, processes: Any, wake: threading.Event) -> None:
+        self._resources = ExitStack()
+        workers = self._resources.enter_context(_started_workers(settings, analyser, processes))
+        self._threads = {worker: self._resources.enter_context(closing(BackgroundThread(wake))) for worker in workers}
         self._latest: dict[Worker, Future[JobAnswer]] = {}
+
+    def wait_until_warm(self) -> None:
+        """Raise :class:`MmgaError` if a worker cannot load the weights."""
+        for worker in self._threads:
+            worker.wait_until_warm()
+
+    @property
+    def is_idle(self) -> bool:
+        return self.free == len(self._threads)
 
     def _idle(self) -> list[Worker]:
         return [worker for worker in self._threads if worker not in self._latest or self._latest[worker].done()]
@@ -57,8 +71,8 @@ class LocalPool:
         return self._latest[worker]
 
     def close(self) -> None:
-        for thread in self._threads.values():
-            thread.close()
+        """Kill the workers, even in the middle of a job."""
+        self._resources.close()
 
 
 @contextmanager
@@ -67,10 +81,15 @@ def warm_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) 
 
     Raises :class:`MmgaError` if one cannot load the weights.
     """
-    context = processes or multiprocessing.get_context("spawn")
-    count = settings.node.workers
-    with ExitStack() as stack:
-        workers = [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
+    with _started_workers(settings, analyser, processes) as workers:
         for worker in workers:
             worker.wait_until_warm()
         yield workers
+
+
+@contextmanager
+def _started_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) -> Iterator[list[Worker]]:
+    context = processes or multiprocessing.get_context("spawn")
+    count = settings.node.workers
+    with ExitStack() as stack:
+        yield [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]

@@ -25,7 +25,7 @@ class _LostError(Exception):
 
 
 def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # The node drains, and then stops its workers.
     end_with_parent()
     warnings.simplefilter("ignore")  # Standard error is the node's log, and a warning may quote a header.

@@ -36,6 +36,12 @@ class Ingest:
         """Those that the ledger could not take yet. Their studies must wait for them."""
         self._open: dict[AssociationInfo, set[int]] = defaultdict(set)
 
+    def reconfigure(self, settings: Settings) -> None:
+        """Use ``settings`` from the next step on."""
+        if settings.limits.series_instances > self._settings.limits.series_instances:
+            self.full_series.clear()
+        self._settings = settings
+
     def step(self) -> bool:
         """Index what has arrived since the last step. Returns whether an association has ended."""
         events = [self.events.popleft() for _ in range(len(self.events))] + self.imports.collect()

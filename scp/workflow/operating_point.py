@@ -1,7 +1,7 @@
 """The operating point in force.
 
 The latest decision holds. A point that is set here overrides the config file's, for the weights that it was set on,
-until it is undone or the node starts with another value in the file.
+until it is undone or the node starts or reloads with another value in the file.
 """
 
 import time
@@ -30,7 +30,7 @@ class InForce:
     point: OperatingPoint
     threshold: float
     configured: OperatingPoint
-    """What the config file said when the node started, or says now if none is running."""
+    """What the config file said when the node last read it, or says now if none is running."""
     set_by: str | None = None
     """None when the point is the config file's."""
     set_at: float | None = None
@@ -41,14 +41,14 @@ class InForce:
 
 
 class OperatingPoints:
-    """Of one config and its weights, within a transaction of the caller's."""
+    """Of one config and its weights, within a transaction of the caller's. A ``bundle`` stands in for the config's."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, bundle: Bundle | None = None) -> None:
         self._in_file = settings.inference.operating_point
         self._configured = self._in_file
         self._folder = DataFolder(settings.node.data_dir)
         self._not_ended = _NOT_ENDED
-        self.bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+        self.bundle = bundle or Bundle.open(settings.inference.bundle, settings.inference.scorer)
         self._hash = self.bundle.hash
 
     def follow_node(self, tx: Transaction) -> None:
@@ -102,7 +102,7 @@ class OperatingPoints:
         tx.record("operating point undone", None, f"from {row.point} to {self.in_force(tx).point}", actor=actor)
 
     def yield_to_config(self, tx: Transaction) -> None:
-        """As the node starts: a value that has changed in the file since a point was set is the later decision."""
+        """At a start or a reload: a value that has changed in the file since a point was set is the later decision."""
         for row in tx.scalars(_NOT_ENDED.where(OperatingPointRow.configured != str(self._configured))).all():
             row.ended_at = tx.now
             row.ended_by = "config file"

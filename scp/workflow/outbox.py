@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 
 from mmga.common import logs
 from mmga.common.background_thread import BackgroundThread
-from mmga.conf.destinations import DicomwebDestination, DimseDestination
+from mmga.conf.destinations import Destination, DicomwebDestination, DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.delivery_health import AWAITING_COMMITMENT
@@ -22,7 +22,7 @@ from mmga.scp.net import storage_commitment
 from mmga.scp.net.errors import FailureCause, PeerUnreachableError
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.policy import timing
-from mmga.scp.send.delivery import DeliveryAttempt, explain
+from mmga.scp.send.delivery import DeliveryAttempt, Transport, explain
 from mmga.scp.send.transports import transport_for
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import backfill_claims, hl7_retraction, report_routing, study_state
@@ -40,6 +40,7 @@ class _InFlight:
     study_id: int
     attempt: DeliveryAttempt
     future: Future[None]
+    transport: Transport
 
 
 @dataclass(frozen=True)
@@ -53,28 +54,44 @@ class _Pause:
 class Outbox:
     """Sends the pending deliveries, each destination's on its own thread, and sets ``wake`` when an attempt ends.
 
-    When it is made, it gives up the deliveries whose destination has left the config, and all of them in silent
-    mode.
+    When it is made, it calls :func:`give_up_unroutable`.
     """
 
     def __init__(self, settings: Settings, ledger: Ledger, *, wake: threading.Event) -> None:
-        self._settings = settings
         self._ledger = ledger
-        destinations = () if settings.node.silent else settings.effective_destinations
-        self._destinations = {destination.name: destination for destination in destinations}
-        self._transports = {
-            name: transport_for(destination, settings) for name, destination in self._destinations.items()
-        }
-        self._threads = {name: BackgroundThread(wake) for name in self._transports}
+        self._wake = wake
+        self._destinations: dict[str, Destination] = {}
+        self._threads: dict[str, BackgroundThread] = {}
         self._in_flight: dict[str, _InFlight] = {}
         self._paused: dict[str, _Pause] = {}
         self.commitments: deque[CommitmentResult] = deque()
         """The listener's threads append to it. One that a crash loses is asked for again."""
-        cause = "silent mode was turned on" if settings.node.silent else "the destination is no longer in the config"
+        self.reconfigure(settings, transports_of(settings))
         with ledger.begin() as tx:
-            for delivery in tx.scalars(_PENDING.where(DeliveryRow.destination.not_in(self._transports))).all():
-                delivery.error = cause
-                _expire(tx, delivery)
+            give_up_unroutable(tx, settings)
+
+    def reconfigure(self, settings: Settings, transports: dict[str, Transport]) -> None:
+        """Use ``settings``, and their :func:`transports_of`. Attempts to a changed destination are broken off."""
+        destinations = _destinations_of(settings)
+        for name, former in self._destinations.items():
+            in_flight = self._in_flight.get(name)
+            if in_flight and name not in destinations:
+                in_flight.attempt.cancelled.set()
+            if destinations.get(name) != former:
+                self._paused.pop(name, None)
+                if in_flight:
+                    in_flight.transport.close()
+        for name in destinations.keys() - self._threads.keys():
+            self._threads[name] = BackgroundThread(self._wake)
+        self._settings = settings
+        self._destinations = destinations
+        self._transports = transports
+
+    def hasten(self, tx: Transaction, settings: Settings) -> None:
+        """Before :meth:`reconfigure`: end the back-off from each destination that ``settings`` change."""
+        changed = [name for name, each in _destinations_of(settings).items() if each != self._destinations.get(name)]
+        for delivery in tx.scalars(_PENDING.where(DeliveryRow.destination.in_(changed), DeliveryRow.due_at > tx.now)):
+            delivery.due_at = tx.now
 
     @property
     def is_busy(self) -> bool:
@@ -140,7 +157,7 @@ class Outbox:
         delivery.receiver = hl7_retraction.receiver_of(destination)
         tx.commit()  # First, so that after a crash the report counts as one that may have left.
         future = self._threads[name].submit(partial(self._transports[name].deliver, attempt))
-        self._in_flight[name] = _InFlight(delivery.id, report.study_id, attempt, future)
+        self._in_flight[name] = _InFlight(delivery.id, report.study_id, attempt, future, self._transports[name])
 
     def _files(self, delivery: DeliveryRow) -> list[str]:
         return report_routing.files_for(delivery.report, self._destinations[delivery.destination])
@@ -167,7 +184,8 @@ class Outbox:
         delivery.stored = list(attempt.stored)
         delivery.plain_uid = attempt.plain_uid
         was_asked_before = delivery.error in _ONLY_UNCOMMITTED
-        delivery.error = explain(error) if error else None
+        if delivery.state is not DeliveryState.EXPIRED:  # Or a reload gave it up meanwhile, and said why.
+            delivery.error = explain(error) if error else None
         count = f"{len(attempt.paths) - len(attempt.lacking)} of {len(attempt.paths)} objects"
         if not (attempt.lacking or attempt.transaction_uid):
             _set_delivered(tx, delivery, count)
@@ -223,9 +241,27 @@ class Outbox:
 
     def close(self) -> None:
         """Break off the attempts that are under way. Their deliveries stay pending."""
-        for name, transport in self._transports.items():
-            transport.close()
-            self._threads[name].close()
+        for in_flight in self._in_flight.values():
+            in_flight.transport.close()
+        for thread in self._threads.values():
+            thread.close()
+
+
+def _destinations_of(settings: Settings) -> dict[str, Destination]:
+    return {} if settings.node.silent else {each.name: each for each in settings.effective_destinations}
+
+
+def transports_of(settings: Settings) -> dict[str, Transport]:
+    """By name, one for each destination, or none in silent mode. Raises :class:`MmgaError` for bad TLS files."""
+    return {name: transport_for(destination, settings) for name, destination in _destinations_of(settings).items()}
+
+
+def give_up_unroutable(tx: Transaction, settings: Settings) -> None:
+    """Give up the pending deliveries whose destination has left the config, and all of them in silent mode."""
+    cause = "silent mode was turned on" if settings.node.silent else "the destination is no longer in the config"
+    for delivery in tx.scalars(_PENDING.where(DeliveryRow.destination.not_in(_destinations_of(settings)))).all():
+        delivery.error = cause
+        _expire(tx, delivery)
 
 
 def _uid_sent(delivery: DeliveryRow, file: str) -> str:

@@ -35,6 +35,12 @@ class Scheduler:
     def is_busy(self) -> bool:
         return bool(self._running)
 
+    def reconfigure(self, settings: Settings, pool: Pool, *, points: OperatingPoints) -> None:
+        """Use these for the next jobs. Those under way end where they began."""
+        self._settings = settings
+        self._pool = pool
+        self._points = points
+
     def start(self, *, held_uids: Collection[str]) -> None:
         """Give each free worker a study that is due. Those of ``held_uids`` wait until their images are indexed."""
         free = self._pool.free

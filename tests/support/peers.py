@@ -45,7 +45,7 @@ def is_listening(port):
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def wait_until(condition, *, timeout_s=120, what="the condition"):
+def wait_until(condition, *, timeout_s=120, every_s=0.02, what="the condition"):
     """Return the first true value of ``condition()``. The limit is long, so that a loaded machine passes too."""
     deadline = time.monotonic() + timeout_s
     while True:
@@ -53,7 +53,7 @@ def wait_until(condition, *, timeout_s=120, what="the condition"):
         if value:
             return value
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
-        threading.Event().wait(0.02)
+        threading.Event().wait(every_s)
 
 
 def storescu(*paths, port, called="MMGA", options=(), check=True):

@@ -17,6 +17,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import OperatingPointRow
 from mmga.scp.operations import actions
 from mmga.scp.operations.check import Check, check_destination
+from mmga.scp.operations.reload import ConfigChanges, reload_node
 from mmga.scp.workflow.operating_point import InForce
 from mmga.weights.manifest import Curve, HeldOut, Thresholds
 
@@ -142,6 +143,12 @@ def acknowledge(site: SiteDep, me: AdminDep) -> CountResponse:
 def resend_given_up(site: SiteDep, me: AdminDep) -> CountResponse:
     """Try again every delivery that was given up. For admins."""
     return CountResponse(actions.resend(site.settings, actor=me.actor, clock=site.writing.clock))
+
+
+@router.post("/reload", tags=["Health"])
+def reload_config(site: SiteDep, me: AdminDep) -> ConfigChanges:
+    """Apply the node's config file, as `mmga reload` does. For admins. A bad file changes nothing, and gets 409."""
+    return reload_node(site.settings, actor=me.actor)
 
 
 @router.post("/destinations/{name:path}/test", tags=["Health"])

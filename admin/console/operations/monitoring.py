@@ -12,6 +12,7 @@ from mmga.admin.console.web.dependencies import Site, SiteDep
 from mmga.scp.ledger.tables import DeliveryState, StudyState
 from mmga.scp.operations.problems import NodeProblem
 from mmga.scp.operations.status import NodeStatus, status_in
+from mmga.scp.reconcile.status import ReconcileStatus
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -77,6 +78,8 @@ class _Gauges(Collector):
             ("week_not_assessed", "Not assessed since Monday", sum(week.not_assessed for week in this_week)),
         ):
             yield GaugeMetricFamily(f"mmga_{name}", meaning, value=value)
+        if load.status.reconcile:
+            yield from _reconcile_gauges(load.status.reconcile)
         studies = GaugeMetricFamily("mmga_studies", "Studies in the ledger", labels=["state"])
         for state in map(str, StudyState):
             studies.add_metric([state], load.status.studies.get(state, 0))
@@ -87,6 +90,16 @@ class _Gauges(Collector):
                 deliveries.add_metric([name, state], load.status.deliveries.get(name, {}).get(state, 0))
         yield from (studies, deliveries)
         yield from _failure_gauges(load.status, sorted(configured), now=site.reading.clock())
+
+
+def _reconcile_gauges(status: ReconcileStatus) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("fetched", "Studies that reconcile had to fetch in its last days", status.fetched),
+        ("unfetched", "Studies whose last fetch failed", status.unfetched),
+        ("failing", "1 if the last round failed", bool(status.error)),
+        ("listed_timestamp_seconds", "When the source last listed its studies", status.listed_at or 0),
+    ):
+        yield GaugeMetricFamily(f"mmga_reconcile_{name}", meaning, value=value)
 
 
 def _failure_gauges(status: NodeStatus, configured: list[str], *, now: float) -> Iterator[Metric]:

@@ -86,16 +86,24 @@ def mode(request: Request, me: ReaderDep) -> Response:
 
 
 @router.get("/health")
+@router.get("/health/reload")  # The page that a reload shows refreshes itself.
 def health(request: Request, site: SiteDep, me: ReaderDep) -> Response:
     """Show the node's health."""
-    return page(request, "health", health=api.show_health(site, me), tested={})
+    return page(request, "health", health=api.show_health(site, me), tested={}, reloaded=None)
 
 
 @router.post("/health")
 def try_destination(request: Request, site: SiteDep, me: AdminDep, destination: Annotated[str, Form()]) -> Response:
     """Test a destination, and show the result on the health page."""
     tested = {destination: api.try_destination(site, me, destination)}
-    return page(request, "health", health=api.show_health(site, me), tested=tested)
+    return page(request, "health", health=api.show_health(site, me), tested=tested, reloaded=None)
+
+
+@router.post("/health/reload")
+def reload_config(request: Request, site: SiteDep, me: AdminDep) -> Response:
+    """Apply the config file, and show what changed on the health page."""
+    reloaded = api.reload_config(site, me)
+    return page(request, "health", health=api.show_health(site, me), tested={}, reloaded=reloaded)
 
 
 @router.post("/health/acknowledge")

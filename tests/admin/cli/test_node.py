@@ -53,10 +53,15 @@ def test_check_gives_the_mode_of_the_running_node_and_not_of_its_file(mmga, tmp_
     with serving_node(tmp_path):
         config.write_text(config.read_text().replace("[node]\n", "[node]\nsilent = true\n"))
         live = mmga("check")
+        reloaded = mmga("reload")
+        silent = mmga("check")
     stopped = mmga("check")
 
     assert (live.returncode, stopped.returncode) == (1, 0)
     assert "the running node is live" in live.stdout
+    assert "differs from what runs in node.silent: run `mmga reload`" in live.stdout
+    assert reloaded.stdout == f"Reloaded {config}. Changed: node.silent\nSilent mode is on.\n"
+    assert (silent.returncode, "differs" in silent.stdout, "nothing is sent" in silent.stdout) == (0, False, True)
     assert "nothing is sent" not in live.stdout
     assert "nothing is sent" in stopped.stdout
 

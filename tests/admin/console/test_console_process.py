@@ -18,15 +18,16 @@ from support.peers import LOOPBACK, is_listening, program, wait_until
 
 NODE = """
 import sys
-from mmga.admin.console.process import beside_node
+from mmga.admin.console.process import ConsoleProcess
 from mmga.conf.settings import Settings
 from mmga.common import logs
 
 logs.log_to_stderr()
-with beside_node(Settings.model_validate_json(sys.argv[1])) as on_listening:
-    on_listening()
-    assert not {"fastapi", "uvicorn", "torch"} & set(sys.modules)
-    sys.stdin.read()
+console = ConsoleProcess(Settings.model_validate_json(sys.argv[1]))
+console.start()
+assert not {"fastapi", "uvicorn", "torch"} & set(sys.modules)
+for line in sys.stdin:
+    console.update(Settings.model_validate_json(line))
 """
 
 
@@ -62,6 +63,11 @@ def test_it_waits_for_its_port_serves_tls_comes_back_and_ends_with_the_node(cons
 
             assert len(stored.ReferencedSOPSequence) == 1
             assert "is running at https" in check_console(Settings(**tables)).detail
+
+            added = {"destinations": [{"name": "added", "kind": "folder", "path": str(tmp_path / "added")}]}
+            print(json.dumps(tables | added), file=node.stdin, flush=True)
+            wait_until(lambda: 'destination="added"' in session.get(f"https://{LOOPBACK}:{port}/metrics").text)
+            assert len(logged("console started")) == 2
         finally:
             node.kill()
         wait_until(lambda: not is_listening(port))
