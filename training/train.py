@@ -37,9 +37,10 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         raise MmgaError(f"the new bundle would overwrite the one it starts from, in {out}: name another --out folder")
     if recipe.age_and_sex and not any(source.boxes for source in sources):
         raise MmgaError("--age-and-sex needs DICOM studies in boxed/: simulated lesions say nothing of either")
-    if recipe.start and Bundle.open(recipe.start).manifest.recipe != "default":
+    start = Bundle.open(recipe.start) if recipe.start else None
+    if start and start.manifest.recipe != "default":
         raise MmgaError(f"{recipe.start} is a bundle of the paper's recipe: add --recipe paper")
-    claim(workspace, {**asdict(recipe), "start": recipe.start and Bundle.open(recipe.start).hash}, sources)
+    claim(workspace, {**asdict(recipe), "start": start and start.hash}, sources)
     tuning = [source for source in sources if source.role is Split.TUNING]
 
     masks = find_masks(data)
@@ -91,7 +92,8 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     report("Fitting the scorers", 1, 1)
     bundle = write_bundle(out, parts, recipe="default", simulated_lesions=True, **tuned)
     evaluation = evaluate_new_bundle(data, bundle, effort=recipe.effort, workspace=workspace, report=report)
-    write_model_card(evaluation, [each for each in sources if workspace.subject_path(each).exists()], recipe=recipe)
+    used = [each for each in sources if workspace.subject_path(each).exists()]
+    write_model_card(evaluation, used, recipe=recipe, start=start)
     return evaluation
 
 

@@ -87,6 +87,7 @@ def _lesion(
         true_long_axis_mm=long_axis_mm,
         true_hu=mean_hu,
         measurement=lesion.measurement,
+        at_least_mm=lesion.at_least_mm,
         unmeasured=lesion.unmeasured,
         benign=bool(lesion.suggestion and lesion.suggestion.category in BENIGN),
     )

@@ -10,6 +10,7 @@ from mmga.training.evaluation.outcomes import CaseResult, Dice, FlaggedLesion
 from mmga.training.simulation.lesions import Kind
 
 _DENSE_HU = 20
+_LARGE_MM = 50
 
 
 class MeasuringFigures:
@@ -80,6 +81,11 @@ class MeasuringFigures:
             ),
             "Hyperplasia given a size": sized(self._thickened),
             "Cut-off lesions given a size": sized(self._cut),
+            f"Masses over {_LARGE_MM} mm given a size or a least size": self._figure(
+                (case, bool(each.measurement or each.at_least_mm))
+                for case, each in (*self._nodules, *self._cut)
+                if each.true_long_axis_mm > _LARGE_MM
+            ),
             f"Lesions above {_DENSE_HU} HU suggested to be benign": self._figure(
                 (case, each.benign) for case, each in self._lesions if each.true_hu > _DENSE_HU
             ),

@@ -40,6 +40,7 @@ class FlaggedLesion:
     true_long_axis_mm: float
     true_hu: float
     measurement: Measurement | None
+    at_least_mm: float | None
     unmeasured: str | None
     benign: bool
     """The guideline would suggest so for an adult."""
