@@ -25,7 +25,7 @@ def outcome(dice, *, long_mm=None, hu=None, share=1, benign=False, enhanced=Fals
     size = long_mm and Measurement(long_mm, 1, 1, (), (), hu and Density(hu, 1, 0))
     truth = SideTruth(LesionPlan(Kind.DENSE, 20), share, share, (0, 1))
     side = SideOutcome(
-        Side.LEFT, truth, 1, None, None, None, 1, 0, b"", measured=FlaggedLesion(dice, 20, 30, size, None, benign)
+        Side.LEFT, truth, 1, None, None, None, 1, 0, b"", measured=FlaggedLesion(dice, 20, 30, size, None, None, benign)
     )
     return CaseResult("one", "", False, False, [side], 1, 0, 0, enhanced=enhanced, contrast=contrast)
 
