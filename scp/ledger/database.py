@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from mmga.common import logs
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger import (
+    bundle_tables,  # noqa: F401
     console_tables,  # noqa: F401
     data_dir_key_table,  # noqa: F401
     reconcile_tables,  # noqa: F401
@@ -25,7 +26,7 @@ from mmga.scp.ledger.erased_studies import last_study_number
 from mmga.scp.ledger.tables import EventRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
-VERSION = "13"
+VERSION = "14"
 """The newest migration. Naming it here spares every start the import of Alembic."""
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY", "secure_delete=ON")
 

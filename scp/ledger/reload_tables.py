@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sqlalchemy import JSON
 from sqlalchemy.orm import Mapped, mapped_column
 
 from mmga.scp.ledger.tables import Row
@@ -16,6 +17,8 @@ class RunningConfigRow(Row):
     """None if the node started with no file."""
     digests: Mapped[dict[str, Any]]
     """By key: see :func:`mmga.scp.operations.config_changes.digests_of`."""
+    bundle: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The served one, as a :class:`mmga.scp.workflow.served_bundle.BundleLabel`."""
 
 
 class ReloadRow(Row):
@@ -24,6 +27,8 @@ class ReloadRow(Row):
     __tablename__ = "reloads"
 
     actor: Mapped[str]
+    swap: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """In place of reading the file, the node is to make this :class:`mmga.scp.workflow.served_bundle.Swap`."""
     is_answered: Mapped[bool] = mapped_column(default=False, index=True)
     error: Mapped[str | None]
     """Why nothing was changed."""
