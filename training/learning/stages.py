@@ -74,7 +74,7 @@ class Recipe:
     @property
     def labelling_unet(self) -> Stage:
         """It learns from the first labels too, and then draws the second ones."""
-        schedule = Schedule(self._scaled(4500), 2e-3, cool_down=0.6, final_rate=2e-4)
+        schedule = Schedule(self._scaled(3600), 2e-3, cool_down=0.6, final_rate=2e-4)
         return Stage("labelling-unet", UNetTask, schedule, after=self._first(self.first_unet))
 
     @property
@@ -88,7 +88,7 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        schedule = Schedule(self._scaled(9000), 2.2e-3, cool_down=0.6, final_rate=_BRANCH_RATE / 2)
+        schedule = Schedule(self._scaled(8000), 2.2e-3, cool_down=0.6, final_rate=_BRANCH_RATE / 2)
         return Stage("trunk", TrunkTask, schedule, after=self._first(self.first_detector))
 
     @property
@@ -100,7 +100,7 @@ class Recipe:
     @property
     def unet(self) -> Stage:
         return Stage(
-            UNET_NAME, UNetTask, Schedule(self._scaled(8000), 1.6e-3, cool_down=0.8), after=self.labelling_unet
+            UNET_NAME, UNetTask, Schedule(self._scaled(6500), 1.6e-3, cool_down=0.8), after=self.labelling_unet
         )
 
     def cases(self, volumes: int) -> int:
