@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t mmga .
 FROM python:3.11-slim AS build
 COPY . /source
-RUN python -m venv /opt/mmga && /opt/mmga/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/mmga && /opt/mmga/bin/pip install --no-cache-dir -c /source/deploy/constraints.txt /source
 
 FROM python:3.11-slim
 RUN useradd --system --uid 10001 --home-dir /var/lib/mmga mmga \

@@ -24,12 +24,14 @@ from mmga.scp.ledger.node_state import SILENT, last_start, record_settings, reco
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.net.storage_commitment import CommitmentResult
 from mmga.scp.operations.clock_repair import ClockRepair
+from mmga.scp.operations.old_details import forget_old_studies
 from mmga.scp.operations.refusal_alert import RefusalAlert
 from mmga.scp.operations.reloader import NewConfig, Reloader
 from mmga.scp.receive.listener import Listener
 from mmga.scp.receive.store_handler import AssociationClosed, InstanceStored, ReceiveEvent, WriteFailed
 from mmga.scp.reconcile.reconciler import Reconciler, record_source
 from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.storage.pause import POLL_S, WorkLock
 from mmga.scp.workers.analyser import PipelineAnalyser
 from mmga.scp.workers.job import AnalyserFactory
 from mmga.scp.workers.pool import DRAIN_S, LocalPool, Pool
@@ -77,6 +79,7 @@ class Node:
         folder.prepare()
         with ExitStack() as stack:
             stack.enter_context(folder.locked())
+            self._work = stack.enter_context(closing(WorkLock(folder)))
             ledger = stack.enter_context(ledger_of(settings, clock=clock, moving=True))
             self._ledger = ledger
             with ledger.begin() as tx:
@@ -106,6 +109,7 @@ class Node:
             self._reconciler = stack.enter_context(closing(Reconciler(settings, ledger, wake=self.wake)))
             self._resume()
             listener.start()
+            self._work.release()
             self._resources = stack.pop_all()
         logs.info("listening", ae_title=settings.node.ae_title, host=settings.node.host, port=self.port)
         if settings.node.silent:
@@ -186,6 +190,22 @@ class Node:
 
     def step(self) -> float:
         """Do all that is due. Returns the seconds until more is, unless :attr:`wake` is set first."""
+        return self._unless_paused(self._step)
+
+    def _unless_paused(self, work: Callable[[], float | None]) -> float:
+        """Do ``work``, and return its seconds. In a pause, for a backup or an erasure, only end what is under way."""
+        try:
+            if self._work.take():
+                return work() or 0
+            if self._work.is_taken:
+                self._scheduler.collect()
+                self._outbox.collect()
+            return POLL_S
+        finally:
+            if not (self._scheduler.is_busy or self._outbox.is_busy):
+                self._work.release()
+
+    def _step(self) -> float:
         now = self._ledger.clock()
         self._clock_repair.step()
         self._collect()
@@ -204,6 +224,7 @@ class Node:
         self._outbox.start()
         self._post_alerts()
         self._refusal_alert.post()
+        forget_old_studies(self._settings, self._ledger)
         has_more = purge_due(self._settings, self._ledger) or self._ingest.imports.has_more
         return 0 if has_more else self._idle_s(now)
 
@@ -260,7 +281,7 @@ class Node:
         while (self._listener.is_receiving or self.is_busy) and time.monotonic() < deadline:
             self.wake.wait(0.1)
             self.wake.clear()
-            self._collect()
+            self._unless_paused(self._collect)
         with self._ledger.begin_logging_errors("record stop") as tx:
             tx.record("stopped", None)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mmga.admin.cli import access, backfill, calibrate, node, studies, training, worker
+from mmga.admin.cli import access, backfill, calibrate, data, node, studies, training, worker
 from mmga.common.terminal import explain, say, warn
 
 app = typer.Typer(
@@ -31,6 +31,9 @@ app.command()(node.confirm_details)
 app.command()(node.operating_point)
 app.command()(node.acknowledge)
 app.command()(node.audit)
+app.command()(data.backup)
+app.command()(data.restore)
+app.command()(data.erase)
 app.command()(backfill.backfill)
 app.command()(worker.worker)
 app.command()(training.train)

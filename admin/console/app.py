@@ -13,7 +13,7 @@ from mmga.admin.console.access import sso_pages
 from mmga.admin.console.access.auth_middleware import authenticate
 from mmga.admin.console.access.new_secrets import NewSecrets
 from mmga.admin.console.operations import api as operations_api
-from mmga.admin.console.operations import monitoring, validation
+from mmga.admin.console.operations import erasure, monitoring, validation
 from mmga.admin.console.operations import pages as operations_pages
 from mmga.admin.console.studies import api as study_api
 from mmga.admin.console.studies import pages as study_pages
@@ -31,6 +31,7 @@ ROUTE_MODULES = (
     study_api,
     viewer_api,
     operations_api,
+    erasure,
     stow,
     monitoring,
     validation,

@@ -62,6 +62,9 @@ class Ingest:
         """Enter a batch in the ledger, and move its files. Returns whether both succeeded."""
         instances = [arrival.instance for arrival in batch]
         with self._ledger.begin_logging_errors("index instances", study_uid=instances[0].header.study_uid) as tx:
+            instances = [instance for instance in instances if instance.path.exists()]  # The others were erased.
+            if not instances:
+                return True
             indexed = index_instances(tx, instances, self._folder, self._settings)
             if indexed.series:
                 self._record_arrival(tx, indexed.series, batch)
