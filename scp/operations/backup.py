@@ -30,6 +30,8 @@ from mmga.scp.storage.pause import paused
 
 _MANIFEST = "backup.json"
 _FOLDERS = ("incoming", "handed", "studies", "results")
+_Versions = dict[Path, tuple[int, int, int]]
+"""By its path within the folder, the inode, size and time of a file just before it was copied."""
 _ON_POSTGRESQL = (
     "the ledger is on PostgreSQL, which `mmga backup` does not copy. Stop the node and any backfill, run "
     "`pg_dump --format=custom --file=ledger.dump DATABASE` and `cp -a {root} DIR`, and start the node. To restore, "
@@ -87,12 +89,12 @@ def back_up(settings: Settings, target: Path, *, clock: Clock = time.time) -> Ba
 
 def _copy_out(settings: Settings, backup: DataFolder, clock: Clock) -> BackupManifest:
     folder = DataFolder(settings.node.data_dir)
-    _mirror(folder.root, backup.root)
+    copied = _mirror(folder.root, backup.root, {})
     with paused(settings):
         taken_at = clock()
         _copy_ledger(folder.ledger, backup.ledger)
-        _mirror(folder.root, backup.root)
-    names = [*_files(backup.root), Path(backup.ledger.name)]
+        copied = _mirror(folder.root, backup.root, copied)
+    names = [*copied, Path(backup.ledger.name)]
     _sync_all(backup.root, names)
     checksums = {name: _checksum(backup.root / name) for name in names}
     manifest = BackupManifest(format=1, taken_at=taken_at, checksums=checksums)
@@ -109,23 +111,24 @@ def _copy_ledger(source: Path, target: Path) -> None:
         raise MmgaError(f"cannot copy the ledger to {target}: {error}") from None
 
 
-def _mirror(source: Path, target: Path) -> None:
-    """The node never changes a file that has its final name, so only those that came or went need work."""
-    wanted = set(_files(source))
-    copied = set(_files(target))
-    for name in copied - wanted:
-        (target / name).unlink()
-    for name in wanted - copied:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
+def _mirror(source: Path, target: Path, copied: _Versions) -> _Versions:
+    """Bring ``target``, which has the ``copied`` versions of the files, up to date. Returns those that it has then."""
+    versions: _Versions = {}
+    for name in _files(source):
         with suppress(FileNotFoundError):
-            shutil.copyfile(source / name, target / name)
-    for name in wanted & copied:
-        with suppress(FileNotFoundError):
-            if (source / name).stat().st_size != (target / name).stat().st_size:  # A worker was still writing it.
+            status = (source / name).stat()
+            version = (status.st_ino, status.st_size, status.st_mtime_ns)
+            if copied.get(name) != version:
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source / name, target / name)
+            versions[name] = version
+    for name in copied.keys() - versions.keys():
+        (target / name).unlink()
+    return versions
 
 
 def _files(root: Path) -> Iterator[Path]:
+    """In the order in which an instance moves, so that one that moves meanwhile is not missed."""
     for top in _FOLDERS:
         for parent, _, names in os.walk(root / top, onerror=_raise_unless_gone):
             yield from (Path(parent, name).relative_to(root) for name in names if not name.endswith(".part"))

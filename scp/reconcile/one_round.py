@@ -17,6 +17,7 @@ from mmga.scp.backfill.archive import Archive, Match
 from mmga.scp.backfill.series_selection import ct_series, list_series
 from mmga.scp.backfill.study_query import Listing, Selection, StudyMatch, list_studies
 from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.erased_studies import was_erased
 from mmga.scp.ledger.reconcile_tables import FETCHED, ListedStudyRow, ReconcileStateRow, digest
 from mmga.scp.ledger.tables import StudyRow, StudyState
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
@@ -166,6 +167,8 @@ class Round:
         errors = []
         for series in lacking:
             self._pause(0)
+            if self._is_erased(study):
+                return
             retrieval = self._archive.retrieve(study.uid, series.uid)
             if retrieval.is_fatal:
                 row.held_before = None
@@ -183,6 +186,10 @@ class Round:
         if errors:
             row.held_before = None
             raise PeerError(errors[0])
+
+    def _is_erased(self, study: StudyMatch) -> bool:
+        with self._ledger.begin() as tx:
+            return was_erased(tx, study.uid)
 
     def _holding(self, study: StudyMatch, row: ListedStudyRow) -> Holding:
         """It also audits the gain of the last fetch, once the node has entered those images."""

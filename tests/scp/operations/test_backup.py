@@ -52,10 +52,14 @@ def test_what_the_node_does_during_the_long_copy_is_in_the_backup(rig, pacs, tmp
     rig.send(scan(1), then_s=61)
     rig.store(scan(2))
     paused = backups.paused
+    rewritten = rig.data_dir / "results/rewritten"
+    rewritten.parent.mkdir()
+    rewritten.write_text("old")
 
     def work_and_then_pause(settings):
         rig.advance(4 * 86400)
         rig.advance(61)
+        rewritten.write_text("new")
         return paused(settings)
 
     monkeypatch.setattr(backups, "paused", work_and_then_pause)
@@ -64,6 +68,7 @@ def test_what_the_node_does_during_the_long_copy_is_in_the_backup(rig, pacs, tmp
     held = {path.relative_to(rig.data_dir) for path in rig.data_dir.rglob("*.dcm")}
     assert {name for name in manifest.checksums if name.suffix == ".dcm"} == held
     assert {name.parts[:2] for name in held} == {("studies", "2")}
+    assert (tmp_path / "backup/results/rewritten").read_text() == "new"
 
 
 def test_a_damaged_backup_or_a_used_folder_changes_nothing(rig, tmp_path):

@@ -1,4 +1,6 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from io import BytesIO
 
 import pytest
@@ -10,24 +12,29 @@ from mmga.common.errors import MmgaError
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.erased_studies import was_erased
 from mmga.scp.ledger.signing_tables import FollowUpRow
-from mmga.scp.ledger.tables import BackfillClaimRow, EventRow, Row, StudyRow
+from mmga.scp.ledger.tables import BackfillClaimRow, EventRow, ReportRow, Row, StudyRow
 from mmga.scp.operations import actions
 from mmga.scp.operations.erase import erase, preview_erasure
 from mmga.scp.policy.timing import DAY_S
 from mmga.scp.storage.data_dir import is_held
 from mmga.scp.workflow.local_import import local_import
+from support.backfill import dimse, run_archive
 from support.commands import write_config
 from support.console import open_console
 from support.erasure import TRACES, beside_steps, doomed_scan, files_with
+from support.node_peers import association, store
 from support.node_toy import ROOT, Trick, scan
-from support.peers import wait_until
+from support.peers import free_port, wait_until
 from support.servers import run_postgres
+from support.shared import CHECKOUT
 
 ERASED_BY_RULES_OF_THEIR_OWN = {"events", "marks"}
 WITHOUT_PATIENT_DATA = {
     *("erased_studies", "erasure_key", "node_starts", "operating_points", "pairing", "passes", "senders", "tallies"),
     *("tokens", "users", "listed_studies", "reconcile_state", "reloads", "running_config"),
 }
+
+FOLDERS_THAT_ERASURE_SEARCHES = {"studies", "incoming", "handed", "jobs", "results"}
 
 
 def numbers(rig):
@@ -49,6 +56,13 @@ def test_every_table_goes_with_its_study_or_is_known_to_hold_no_patient_data():
 
     uncovered = {name for name, table in Row.metadata.tables.items() if not goes_with_study(table)}
     assert uncovered - WITHOUT_PATIENT_DATA == ERASED_BY_RULES_OF_THEIR_OWN
+
+
+def test_nothing_new_in_the_data_folder_lies_outside_the_folder_of_a_study():
+    """Put a new file in ``DataFolder.study(number)``, where erasure, retention and backup find it."""
+    sources = [path.read_text() for package in ("admin", "conf", "scp") for path in (CHECKOUT / package).rglob("*.py")]
+    names = set(re.findall(r'(?:data_dir|\.root) / f?"([^"/]+)', "".join(sources)))
+    assert {name for name in names if not name.startswith(("lock", "ledger."))} == FOLDERS_THAT_ERASURE_SEARCHES
 
 
 @pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
@@ -75,7 +89,7 @@ def test_an_erased_patient_is_in_no_byte_of_the_data_folder(idle_rig, is_running
         torn = file.getvalue().partition(b"GONE-77")[0]
         (rig.data_dir / f"incoming/{1:020}-torn.part").write_bytes(torn)
     before = {name.split("/")[0] for name in files_with(rig.data_dir)}
-    assert before > {"studies", "results", "incoming", "handed", "jobs"}
+    assert before > FOLDERS_THAT_ERASURE_SEARCHES
 
     erased = erase(rig.settings, " GONE-77 ", actor="ada")
 
@@ -166,6 +180,28 @@ def test_the_console_shows_what_is_held_and_then_erases_it(rig):
         program = console.program()
         answers = [program.post("/api/erasures", json={"patient_id": "SECRET-1"}) for _ in range(2)]
         assert (answers[0].json()["studies"][0]["id"], answers[1].status_code, numbers(rig)) == (2, 404, [])
+    with open_transaction(rig.settings) as tx:
+        with_rows = {name for name, table in Row.metadata.tables.items() if tx.execute(select(table)).first()}
+    assert with_rows - WITHOUT_PATIENT_DATA == {"events"}
+
+
+def test_reconcile_never_fetches_an_erased_study_again(idle_rig, tmp_path):
+    recent = {"StudyDescription": "CT Lumbar Spine", "StudyDate": f"{date.fromtimestamp(idle_rig.now):%Y%m%d}"}
+    doomed = doomed_scan(**recent)
+    port = free_port()
+    with run_archive(tmp_path / "orthanc", node_port=port) as orthanc:
+        with association(orthanc.port, called=orthanc.ae_title) as assoc:
+            assert set(store(assoc, doomed + scan(1, **recent))) == {0}
+        rig = idle_rig.start(destinations=[])
+        rig.send(doomed, then_s=61)
+        erase(rig.settings, "GONE-77")
+
+        rig.start(node={"port": port}, destinations=[dimse(orthanc)], reconcile={"source": "archive"})
+        for _ in range(4):
+            rig.advance(600)
+
+        assert (numbers(rig), files_with(rig.data_dir)) == ([2], [])
+        rig.close()
 
 
 def test_on_postgresql_the_tables_and_the_old_ledger_are_cleared(rig):
@@ -201,6 +237,9 @@ def test_old_studies_are_forgotten_unless_a_follow_up_is_open(idle_rig):
 
     with open_transaction(rig.settings, writing=True) as tx:
         tx.execute(update(FollowUpRow).values(state="done"))
+        tx.execute(update(ReportRow).values(folder="spared"))
+    (rig.data_dir / "studies/1/spared").mkdir(parents=True)
+    (rig.data_dir / "studies/1/spared/key-image.dcm").write_text("Quillfeather")
     rig.advance(1)
 
     with open_transaction(rig.settings) as tx:
