@@ -31,7 +31,7 @@ from support.shared import CHECKOUT
 ERASED_BY_RULES_OF_THEIR_OWN = {"events", "marks"}
 WITHOUT_PATIENT_DATA = {
     *("erased_studies", "erasure_key", "node_starts", "operating_points", "pairing", "passes", "senders", "tallies"),
-    *("tokens", "users", "listed_studies", "reconcile_state", "reloads", "running_config"),
+    *("tokens", "users", "listed_studies", "reconcile_state", "reloads", "running_config", "bundle_choices"),
 }
 
 FOLDERS_THAT_ERASURE_SEARCHES = {"studies", "incoming", "handed", "jobs", "results"}
