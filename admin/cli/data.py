@@ -23,7 +23,7 @@ def backup(
 
     manifest = back_up(load_settings(config), folder)
     say(f"The backup is in {folder}. Files: {len(manifest.checksums)}")
-    say("It holds patient data, and is not encrypted. The config file, certificates and your own bundle are not in it.")
+    say("It holds patient data, and is not encrypted. The config file, and the files that it names, are not in it.")
 
 
 def restore(

@@ -29,7 +29,7 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.storage.pause import paused
 
 _MANIFEST = "backup.json"
-_FOLDERS = ("incoming", "handed", "studies", "results")
+FOLDERS = ("incoming", "handed", "studies", "results", "bundles")
 _Versions = dict[Path, tuple[int, int, int]]
 """By its path within the folder, the inode, size and time of a file just before it was copied."""
 _ON_POSTGRESQL = (
@@ -129,7 +129,7 @@ def _mirror(source: Path, target: Path, copied: _Versions) -> _Versions:
 
 def _files(root: Path) -> Iterator[Path]:
     """In the order in which an instance moves, so that one that moves meanwhile is not missed."""
-    for top in _FOLDERS:
+    for top in FOLDERS:
         for parent, _, names in os.walk(root / top, onerror=_raise_unless_gone):
             yield from (Path(parent, name).relative_to(root) for name in names if not name.endswith(".part"))
 
@@ -151,7 +151,7 @@ def _sync_all(root: Path, names: list[Path]) -> None:
 
 
 def _clear(folder: DataFolder) -> None:
-    for top in _FOLDERS:
+    for top in FOLDERS:
         shutil.rmtree(folder.root / top, ignore_errors=True)
     for path in folder.root.glob(f"{folder.ledger.name}*"):
         path.unlink()
@@ -188,7 +188,7 @@ def _read_manifest(source: Path) -> BackupManifest:
         raise MmgaError(f"{source / _MANIFEST} is damaged, or is from a newer release of mmga") from None
     ledger = Path(DataFolder(source).ledger.name)
     others = manifest.checksums.keys() - {ledger}
-    is_inside = all(name.parts[:1] and name.parts[0] in _FOLDERS and ".." not in name.parts for name in others)
+    is_inside = all(name.parts[:1] and name.parts[0] in FOLDERS and ".." not in name.parts for name in others)
     if ledger not in manifest.checksums or not is_inside:
         raise MmgaError(f"{source / _MANIFEST} is damaged")
     return manifest

@@ -13,7 +13,7 @@ from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.erased_studies import was_erased
 from mmga.scp.ledger.signing_tables import FollowUpRow
 from mmga.scp.ledger.tables import BackfillClaimRow, EventRow, ReportRow, Row, StudyRow
-from mmga.scp.operations import actions
+from mmga.scp.operations import actions, backup
 from mmga.scp.operations.erase import erase, preview_erasure
 from mmga.scp.policy.timing import DAY_S
 from mmga.scp.storage.data_dir import is_held
@@ -35,6 +35,7 @@ WITHOUT_PATIENT_DATA = {
 }
 
 FOLDERS_THAT_ERASURE_SEARCHES = {"studies", "incoming", "handed", "jobs", "results"}
+FOLDERS_WITHOUT_PATIENT_DATA = {"bundles"}
 
 
 def numbers(rig):
@@ -62,7 +63,9 @@ def test_nothing_new_in_the_data_folder_lies_outside_the_folder_of_a_study():
     """Put a new file in ``DataFolder.study(number)``, where erasure, retention and backup find it."""
     sources = [path.read_text() for package in ("admin", "conf", "scp") for path in (CHECKOUT / package).rglob("*.py")]
     names = set(re.findall(r'(?:data_dir|\.root) / f?"([^"/]+)', "".join(sources)))
-    assert {name for name in names if not name.startswith(("lock", "ledger."))} == FOLDERS_THAT_ERASURE_SEARCHES
+    folders = {name for name in names if not name.startswith(("lock", "ledger."))}
+    assert folders - FOLDERS_WITHOUT_PATIENT_DATA == FOLDERS_THAT_ERASURE_SEARCHES
+    assert folders - set(backup.FOLDERS) == {"jobs"}
 
 
 @pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
