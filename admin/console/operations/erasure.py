@@ -17,7 +17,7 @@ _NOTHING = "the node holds nothing under this Patient ID. Case and leading zeros
 
 
 class ErasureRequest(BaseModel):
-    patient_id: str
+    patient_id: str = Field(description="The Patient ID, exactly as the console shows it")
     issuer: str | None = Field(None, description="Needed only if several issuers use this Patient ID")
 
 
