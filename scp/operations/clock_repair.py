@@ -57,6 +57,7 @@ def _pull_back(tx: Transaction, timing: Timing) -> int:
     updates = [
         *(update(start.class_).where(rows, start > tx.now).values({start: tx.now}) for start, rows in _STARTS_OF_WAITS),
         update(StudyRow).where(_STUDY_IS_PENDING, StudyRow.due_at > study_limit).values(due_at=study_limit),
+        update(StudyRow).where(StudyRow.stray_due_at > study_limit).values(stray_due_at=study_limit),
         update(DeliveryRow).where(_DELIVERY_IS_PENDING, DeliveryRow.due_at > delivery_limit).values(due_at=tx.now),
         update(CredentialRow)
         .where(CredentialRow.created_at > tx.now)

@@ -63,6 +63,15 @@ def test_no_stored_time_waits_for_the_wrong_date(rig, pacs, restarts):
     assert rig.images() == []
 
 
+def test_the_alert_to_a_stray_part_does_not_wait_for_the_wrong_date(rig):
+    rig.now += YEAR_S
+    rig.send(scan(), then_s=1)
+    rig.send(scan(AccessionNumber="A2")[:1])
+    rig.advance(-YEAR_S)
+    rig.advance(60)
+    assert "changed nothing" in rig.status().problems[0]
+
+
 def test_a_backfill_does_not_wait_for_the_wrong_date():
     limit = RateLimit(Backfill(studies_per_hour=1))
     limit.note_start(YEAR_S)
