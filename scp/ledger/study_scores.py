@@ -114,7 +114,7 @@ def _studies() -> Select[Any]:
 def _scores(study: Row[Any], rows: Sequence[Row[Any]], bundle_hash: str) -> StudyScores:
     """``rows`` are the sides of all its analyses."""
     if study.state is StudyState.CORRECTED:
-        raise _NoScoreError("the study was corrected since: its images came again as another patient's")
+        raise _NoScoreError("the study's images are filed under other patient details")
     if study.state in PENDING_STATES:
         raise _NoScoreError("the node has not finished the study")
     # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.

@@ -33,7 +33,7 @@ def study_to_show(tx: Transaction, study_id: int) -> StudyRow:
     """Return the study whose images are wanted. Raises a 404 if there is none, and a 410 if it was corrected."""
     study = get_study(tx, study_id)
     if study.state is StudyState.CORRECTED:
-        raise HTTPException(410, "these images came again as another patient's")
+        raise HTTPException(410, "these images are filed under other patient details")
     return study
 
 

@@ -49,7 +49,7 @@ def record_read(
     :class:`MmgaError` if the study was corrected to another patient, or has no such analysis.
     """
     if study.state is StudyState.CORRECTED:
-        raise MmgaError("the study was corrected to another patient: read the one that replaces it")
+        raise MmgaError("these images are filed under other patient details: read the study that has those")
     of_study = select(SideRow).join(AnalysisRow).where(AnalysisRow.id == analysis_id, AnalysisRow.study_id == study.id)
     seen = tx.scalar(of_study.where(SideRow.side == side))
     if not seen:

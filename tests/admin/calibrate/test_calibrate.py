@@ -168,7 +168,7 @@ def test_on_what_a_real_node_did(site, mmga, tmp_path):
         out = mmga("calibrate", "truth.csv").stdout
     finally:
         rig.close()
-    causes = ("row 3: the study was not assessed", "row 4: the node skipped", "row 5: the study was corrected")
+    causes = ("row 3: the study was not assessed", "row 4: the node skipped", "row 5: the study's images are")
     for text in (*causes, "21 abnormal, 51 normal"):
         assert text in out
     assert "secret" not in (out + Path("mmga-calibrated/MODEL_CARD.md").read_text()).lower()
