@@ -11,6 +11,7 @@ import socket
 import socketserver
 import ssl
 import struct
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -340,6 +341,22 @@ class _Dimse(DIMSEServiceProvider):
         return super().get_msg(block) if block else (None, None)
 
 
+def _serve_event_reports(assoc: Association, *, holding: threading.Lock) -> None:
+    """pynetdicom answers an N-EVENT-REPORT from a thread of its own. The lock keeps a release from overtaking that.
+
+    That thread also leaves the association's thread marked as running when it is paused, and then the next request or
+    release would wait for ever for it to pause.
+    """
+    serve = assoc._serve_request
+
+    def serve_in_turn(msg: Any, context_id: int) -> None:
+        with holding:
+            serve(msg, context_id)
+            assoc._is_paused = True
+
+    assoc._serve_request = serve_in_turn  # type: ignore[method-assign]
+
+
 def why_rejected(assoc: Association) -> str | None:
     """The peer's reason for rejecting ``assoc``, or None if it did not.
 
@@ -364,6 +381,7 @@ def associate(
     ``options`` are those of :meth:`pynetdicom.ae.ApplicationEntity.associate`.
     """
     opened: set[socket.socket] = set()
+    turn = threading.Lock()
 
     def tune(event: evt.Event) -> None:
         assert event.assoc.dul.socket and event.assoc.dul.socket.socket
@@ -371,6 +389,7 @@ def associate(
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(ae.network_timeout)  # pynetdicom would wait for ever on a peer that stops reading.
         event.assoc.dimse = _Dimse(event.assoc)
+        _serve_event_reports(event.assoc, holding=turn)
         opened.add(connection)
         connections.add(connection)
 
@@ -383,8 +402,9 @@ def associate(
             yield assoc
         finally:
             # Just after an abort pynetdicom may still count it as established, and would wait for a reply.
-            if not assoc.acse.is_aborted() and assoc.dul.state_machine.current_state == _TRANSFERRING:
-                assoc.release()
+            with turn:
+                if not assoc.acse.is_aborted() and assoc.dul.state_machine.current_state == _TRANSFERRING:
+                    assoc.release()
     finally:
         cut(opened)
         connections -= opened

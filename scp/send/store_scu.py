@@ -1,7 +1,6 @@
 """Reports by C-STORE, with storage commitment where it is wanted."""
 
 import socket
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -104,10 +103,7 @@ class StoreScu:
 
 
 def _ask_commitment(assoc: Association, request: Dataset, attempt: DeliveryAttempt) -> None:
-    answering: list[threading.Thread] = []
-
     def take_commitment(event: evt.Event) -> tuple[int, None]:
-        answering.append(threading.current_thread())
         attempt.commitments.append(storage_commitment.CommitmentResult.of(event.event_information))
         attempt.answered.set()
         return DimseStatus.SUCCESS, None
@@ -123,8 +119,6 @@ def _ask_commitment(assoc: Association, request: Dataset, attempt: DeliveryAttem
     if status != DimseStatus.SUCCESS:
         raise PeerError(f"it refused to commit, with status 0x{status:04X}", FailureCause.NOT_COMMITTED)
     attempt.answered.wait(LINGER_S)
-    for thread in answering:  # pynetdicom responds from a thread of its own, which a release must not overtake.
-        thread.join(LINGER_S)
 
 
 def _accepted(assoc: Association) -> set[str]:
