@@ -1,11 +1,16 @@
 """Set up a process: its garbage collector, and its end when its parent ends."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -35,3 +40,10 @@ def end_with_parent() -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def make_expendable() -> None:
+    """Have Linux kill this process first when memory runs out, and with its parent even while it is suspended."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # Some containers forbid it.
+        Path("/proc/self/oom_score_adj").write_text("1000")

@@ -23,6 +23,7 @@ from mmga.scp.ledger.database import Transaction, refuse_if_behind
 from mmga.scp.ledger.node_state import SILENT, last_start, record_settings, record_start
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.net.storage_commitment import CommitmentResult
+from mmga.scp.operations.bundles import points_for
 from mmga.scp.operations.clock_repair import ClockRepair
 from mmga.scp.operations.old_details import forget_old_studies
 from mmga.scp.operations.refusal_alert import RefusalAlert
@@ -38,10 +39,11 @@ from mmga.scp.workers.pool import DRAIN_S, LocalPool, Pool
 from mmga.scp.workflow import study_state
 from mmga.scp.workflow.finalise_report import finalise_report
 from mmga.scp.workflow.ingest import Ingest
-from mmga.scp.workflow.operating_point import OperatingPoints
 from mmga.scp.workflow.outbox import Outbox, give_up_unroutable
 from mmga.scp.workflow.retention import purge_due
 from mmga.scp.workflow.scheduler import Scheduler, post_alerts
+from mmga.scp.workflow.served_bundle import BundleChoices
+from mmga.scp.workflow.shadow import Shadow
 
 _LONGEST_IDLE_S = 1.0
 _SHORTEST_IDLE_S = 0.01
@@ -54,7 +56,8 @@ class Node:
     """Ready once made: it holds the data folder and the port, and any workers of its own are warm.
 
     :meth:`run` takes steps until :meth:`stop`. ``processes`` is the multiprocessing context of the workers.
-    ``config_path`` is the file that a reload reads, and ``on_reload`` is then given the new settings.
+    ``config_path`` is the file that a reload reads, and ``on_reload`` is given the settings that hold from the start
+    and after each reload. Their bundle is the served one, which may be a promoted one.
     """
 
     def __init__(
@@ -67,10 +70,8 @@ class Node:
         config_path: Path | None = None,
         on_reload: Callable[[Settings], None] = lambda settings: None,
     ) -> None:
-        self._settings = settings
         self._on_reload = on_reload
-        self._points = OperatingPoints(settings)
-        self._points.bundle.require_fit_scorer()
+        choices = BundleChoices(settings)
         self.wake = threading.Event()
         self._stopping = False
         self._gathering_until = 0.0
@@ -84,6 +85,10 @@ class Node:
             self._ledger = ledger
             with ledger.begin() as tx:
                 refuse_if_behind(tx, folder)
+                serving = choices.serving(tx)
+                self._points = points_for(tx, serving)
+            settings = serving.settings
+            self._settings = settings
             purge_due(settings, ledger)  # On a full disk, this makes the room to start in.
             self._clock_repair = ClockRepair(ledger, settings.timing)
             self._refusal_alert = RefusalAlert(ledger)
@@ -101,13 +106,16 @@ class Node:
                 settings,
                 ledger,
                 path=config_path,
+                choices=choices,
                 points=self._points,
                 start_pool=lambda new: LocalPool(new, analyser, processes, self.wake),
                 wake=self.wake,
             )
             self._reloader = stack.enter_context(closing(reloader))
             self._reconciler = stack.enter_context(closing(Reconciler(settings, ledger, wake=self.wake)))
+            self._shadow = stack.enter_context(closing(Shadow(settings, ledger, analyser, processes, wake=self.wake)))
             self._resume()
+            on_reload(settings)
             listener.start()
             self._work.release()
             self._resources = stack.pop_all()
@@ -123,7 +131,7 @@ class Node:
     @property
     def is_busy(self) -> bool:
         """Some work is under way, or the listener has events that are not in the ledger yet."""
-        parts = (self._scheduler, self._outbox, self._reloader, self._reconciler)
+        parts = (self._scheduler, self._outbox, self._reloader, self._reconciler, self._shadow)
         return any(part.is_busy for part in parts) or bool(self._ingest.events)
 
     def _post(self, event: ReceiveEvent) -> None:
@@ -177,6 +185,7 @@ class Node:
         self._scheduler.reconfigure(settings, self._pool, points=config.points)
         self._outbox.reconfigure(settings, config.transports)
         self._reconciler.reconfigure(settings)
+        self._shadow.reconfigure(settings)
         self._on_reload(settings)
 
     def _close_idle_old_pools(self) -> None:
@@ -222,6 +231,7 @@ class Node:
                     finalise_report(tx, study, self._settings, self._points.for_study(tx, study))
         self._scheduler.start(held_uids=held_uids)
         self._outbox.start()
+        self._shadow.step(must_yield=self._scheduler.is_busy)
         self._post_alerts()
         self._refusal_alert.post()
         forget_old_studies(self._settings, self._ledger)
@@ -276,6 +286,7 @@ class Node:
         self._listener.stop_accepting()
         self._reloader.close()
         self._reconciler.close()
+        self._shadow.close()
         logs.info("draining")
         deadline = time.monotonic() + DRAIN_S
         while (self._listener.is_receiving or self.is_busy) and time.monotonic() < deadline:

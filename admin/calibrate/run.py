@@ -19,6 +19,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import Entry, list_studies
 from mmga.scp.ledger.study_scores import StudyScores, current_scores
 from mmga.scp.workflow import operating_point
+from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.training.thresholds.calibration import Cases
 from mmga.training.thresholds.intervals import numbered
 from mmga.weights.manifest import Bundle, Thresholds
@@ -35,7 +36,7 @@ def calibrate(truth: Path | None, settings: Settings, *, out: Path, with_reads: 
     since it is often the cause.
     """
     table = read_truth(truth) if truth else None
-    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    bundle = Bundle.open(with_served_bundle(settings).inference.bundle, settings.inference.scorer)
     with open_transaction(settings) as tx:
         studies = list_studies(tx)
         known = _from_table(tx, table, studies, bundle) if table else {}
@@ -121,7 +122,7 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
 
 
 def _advice_lines(settings: Settings, out: Path) -> Iterator[str]:
-    yield f"Wrote {out}. To use it, set this under [inference] in the config file, and run `mmga reload`:"
+    yield f"Wrote {out}. To use it, run `mmga promote` on it, or set this under [inference] and run `mmga reload`:"
     yield f"  bundle = {json.dumps(str(out.absolute()), ensure_ascii=False)}"
     in_force = operating_point.current(settings)
     point = settings.inference.operating_point

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mmga.admin.cli import access, backfill, calibrate, data, node, studies, training, worker
+from mmga.admin.cli import access, backfill, bundles, calibrate, data, node, studies, training, worker
 from mmga.common.terminal import explain, say, warn
 
 app = typer.Typer(
@@ -40,6 +40,9 @@ app.command()(training.train)
 app.command()(training.evaluate)
 app.command()(calibrate.validate)
 app.command()(calibrate.calibrate)
+app.command()(bundles.shadow)
+app.command()(bundles.promote)
+app.command()(bundles.rollback)
 app.add_typer(access.user, name="user")
 app.add_typer(access.token, name="token")
 

@@ -159,6 +159,7 @@ def operating_point(
     from mmga.common.logs import timestamp
     from mmga.conf.settings import load_settings
     from mmga.scp.workflow import operating_point as points
+    from mmga.scp.workflow.served_bundle import with_served_bundle
 
     if undo and point is not None:
         raise typer.BadParameter("give a point or --undo, and not both")
@@ -173,7 +174,7 @@ def operating_point(
     if in_force.configured != in_file:
         say(f"The config file has come to say {in_file}, which the running node has not read: run `mmga reload`.")
     if not history:
-        manifest = points.OperatingPoints(settings).bundle.manifest
+        manifest = points.OperatingPoints(with_served_bundle(settings)).bundle.manifest
         for line in summary(manifest, in_force.threshold, settings.console.prevalence):
             say(line)
         return

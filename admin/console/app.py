@@ -13,7 +13,7 @@ from mmga.admin.console.access import sso_pages
 from mmga.admin.console.access.auth_middleware import authenticate
 from mmga.admin.console.access.new_secrets import NewSecrets
 from mmga.admin.console.operations import api as operations_api
-from mmga.admin.console.operations import erasure, monitoring, validation
+from mmga.admin.console.operations import bundles_api, bundles_page, erasure, monitoring, validation
 from mmga.admin.console.operations import pages as operations_pages
 from mmga.admin.console.studies import api as study_api
 from mmga.admin.console.studies import pages as study_pages
@@ -35,6 +35,8 @@ ROUTE_MODULES = (
     stow,
     monitoring,
     validation,
+    bundles_api,
+    bundles_page,
 )
 
 

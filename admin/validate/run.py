@@ -27,6 +27,7 @@ from mmga.scp.ledger.connect import existing_ledger
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import operating_point
+from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
 
 
@@ -94,7 +95,7 @@ def validate(
     """
     if out.exists() and not out.is_dir():  # Now, and not after hours of analysis.
         raise MmgaError(f"{out} is no folder: name another with --out")
-    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    bundle = Bundle.open(with_served_bundle(settings).inference.bundle, settings.inference.scorer)
     try:
         if table and paths:
             report = validate_files(table, paths, bundle, settings.inference, identify=identify)

@@ -25,6 +25,7 @@ from mmga.scp.reconcile.source import open_reconcile_source
 from mmga.scp.send.transports import transport_for
 from mmga.scp.storage.data_dir import DataFolder, is_held, nearest_writable
 from mmga.scp.workflow import operating_point
+from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
 
 
@@ -175,8 +176,10 @@ def _port(settings: Settings) -> str:
 
 
 def _weights(settings: Settings) -> str:
-    bundle = Bundle.open(settings.inference.bundle, settings.inference.scorer)
+    served = with_served_bundle(settings).inference
+    bundle = Bundle.open(served.bundle, served.scorer)
     bundle.verify()
     bundle.require_fit_scorer()
     bundle.require_scorers(settings.inference.second_opinions)
-    return f"bundle {bundle.hash[:12]} is intact, at operating point {operating_point.current(settings)}"
+    promoted = "" if served.bundle == settings.inference.bundle else ", which was promoted,"
+    return f"bundle {bundle.hash[:12]}{promoted} is intact, at operating point {operating_point.current(settings)}"

@@ -12,6 +12,7 @@ from mmga.scp.ledger.connect import existing_ledger, open_transaction
 from mmga.scp.ledger.reload_tables import ReloadRow, RunningConfigRow
 from mmga.scp.operations.config_changes import differing_keys, digests_of, fixed_keys
 from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow.served_bundle import BundleChoices
 from mmga.weights.manifest import Bundle
 
 UNCHANGED = "Nothing was changed"
@@ -42,6 +43,12 @@ def reload_node(settings: Settings, *, actor: str | None = None) -> ConfigChange
     request = ReloadRow(actor=actor or local_user())
     with open_transaction(settings, writing=True) as tx:
         tx.add(request)
+    return await_answer(settings, request)
+
+
+def await_answer(settings: Settings, request: ReloadRow) -> ConfigChanges:
+    """Wait until the node has answered a request that is in the ledger. Raises as :func:`reload_node` does."""
+    folder = DataFolder(settings.node.data_dir)
     deadline = time.monotonic() + _LONGEST_WAIT_S
     with existing_ledger(settings) as ledger:
         while time.monotonic() < deadline:
@@ -53,9 +60,9 @@ def reload_node(settings: Settings, *, actor: str | None = None) -> ConfigChange
                 if answer.is_answered:
                     return ConfigChanges(tx.scalar(select(RunningConfigRow.path)), answer.changed, answer.needs_restart)
             if not is_running:
-                raise MmgaError("the node stopped before it reloaded. It reads the file when it starts")
+                raise MmgaError("the node stopped before it answered. It makes the change when it starts")
             time.sleep(_POLL_S)
-    raise MmgaError("the node has not answered, and may yet reload: see its log")
+    raise MmgaError("the node has not answered, and may yet make the change: see its log")
 
 
 def unapplied(settings: Settings, *, to_reach_ledger: Settings) -> ConfigChanges | None:
@@ -69,6 +76,7 @@ def unapplied(settings: Settings, *, to_reach_ledger: Settings) -> ConfigChanges
         return None
     with open_transaction(to_reach_ledger) as tx:
         running = tx.scalar(select(RunningConfigRow))
+        settings = BundleChoices(settings).serving(tx).settings
     if not running:
         return None
     keys = differing_keys(running.digests, digests_of(settings, Bundle.open(settings.inference.bundle).manifest))

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, update
 
 from mmga.common import logs
 from mmga.common.background_thread import BackgroundThread
@@ -18,12 +18,14 @@ from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.reload_tables import ReloadRow, RunningConfigRow
 from mmga.scp.ledger.tables import EventRow
 from mmga.scp.net import tls
+from mmga.scp.operations.bundles import points_for
 from mmga.scp.operations.config_changes import WORKER_KEYS, applicable, differing_keys, digests_of
 from mmga.scp.operations.reload import UNCHANGED
 from mmga.scp.send.delivery import Transport
 from mmga.scp.workers.pool import LocalPool
 from mmga.scp.workflow.operating_point import OperatingPoints
 from mmga.scp.workflow.outbox import transports_of
+from mmga.scp.workflow.served_bundle import BundleChoices, BundleLabel, Swap
 from mmga.weights.manifest import Bundle
 
 _SIGNAL = "SIGHUP"
@@ -36,6 +38,11 @@ class NewConfig:
     """Settings, and the parts that were made from them."""
 
     settings: Settings
+    """With the served bundle."""
+    choices: BundleChoices
+    bundle: BundleLabel
+    swap: Swap | None
+    """None if the config file was read."""
     points: OperatingPoints
     transports: dict[str, Transport]
     listener_tls: ssl.SSLContext | None
@@ -57,6 +64,7 @@ class Reloader:
     """Answers the requests in the ledger, one at a time. Only the node's thread may use it, but for :meth:`signal`.
 
     ``path`` is the config file. ``start_pool`` starts workers for new settings, and does not wait for them.
+    A request to swap the bundle is a reload that leaves the file unread, since someone may be editing it.
     """
 
     def __init__(
@@ -65,6 +73,7 @@ class Reloader:
         ledger: Ledger,
         *,
         path: Path | None,
+        choices: BundleChoices,
         points: OperatingPoints,
         start_pool: Callable[[Settings], LocalPool],
         wake: threading.Event,
@@ -72,6 +81,7 @@ class Reloader:
         self._settings = settings
         self._ledger = ledger
         self._path = path
+        self._choices = choices
         self._points = points
         self._start_pool = start_pool
         self._wake = wake
@@ -86,6 +96,7 @@ class Reloader:
     def record_start(self, tx: Transaction) -> None:
         """Note the config with which the node starts."""
         self._record_running(tx, self._digests)
+        self._choices.record(tx, BundleLabel.of(self._points.bundle, self._choices.serving(tx).source))
 
     def signal(self) -> None:
         """Ask for a reload. Safe in a signal handler."""
@@ -115,6 +126,7 @@ class Reloader:
             tx.commit()
             self._under_way = None
             self._settings = config.settings
+            self._choices = config.choices
             self._points = config.points
             self._digests = config.digests
             return config
@@ -130,20 +142,25 @@ class Reloader:
                 return
             tx.commit()  # The ledger is not held while the files are read.
             try:
-                config = self._prepare()
+                config = self._prepare(tx, Swap(**request.swap) if request.swap else None)
             except Exception as error:
                 _refuse(tx, request, error)
                 return
             self._under_way = _UnderWay(request.id, config, self._warm_up(config))
 
-    def _prepare(self) -> NewConfig:
+    def _read_file(self) -> Settings:
         if not self._path:
             raise MmgaError("the node started with no config file: restart it with --config")
-        wanted = load_settings(self._path)
-        settings = applicable(wanted, self._settings)
-        points = OperatingPoints(settings)
-        points.bundle.require_fit_scorer()
-        points.bundle.require_scorers(settings.inference.second_opinions)
+        return load_settings(self._path)
+
+    def _prepare(self, tx: Transaction, swap: Swap | None) -> NewConfig:
+        in_file = None if swap else self._read_file()
+        choices = BundleChoices(applicable(in_file, self._choices.configured)) if in_file else self._choices
+        serving = choices.serving(tx, swap)
+        settings = serving.settings
+        points = points_for(tx, serving, swap)
+        wanted = BundleChoices(in_file).serving(tx).settings if in_file else settings
+        tx.commit()
         digests = digests_of(settings, Bundle.open(settings.inference.bundle).manifest)
         wanted_digests = digests_of(wanted, Bundle.open(wanted.inference.bundle).manifest)
         is_cluster = bool(settings.cluster.broker_url)
@@ -153,6 +170,9 @@ class Reloader:
         changed = differing_keys(self._digests, digests)
         return NewConfig(
             settings=settings,
+            choices=choices,
+            bundle=BundleLabel.of(points.bundle, serving.source),
+            swap=swap,
             points=points,
             transports=transports_of(settings),
             listener_tls=tls.context(settings, server=True) if settings.node.tls else None,
@@ -178,14 +198,17 @@ class Reloader:
         request.is_answered = True
         request.changed = config.changed
         request.needs_restart = config.needs_restart
+        config.choices.record(tx, config.bundle, config.swap, actor=request.actor)
+        if config.swap:
+            config.points.carry_over(tx, self._points.in_force(tx).point, actor=request.actor)
+            tx.scalars(select(RunningConfigRow)).one().digests = config.digests
+            return
         self._record_running(tx, config.digests)
         parts = [f"changed: {', '.join(config.changed) or 'nothing'}"]
         if "node.silent" in config.changed:
             parts.append(f"silent mode is {'on' if config.settings.node.silent else 'off'}")
         if "destinations" in config.changed:
             parts.append(f"destinations from {_destinations(self._settings)} to {_destinations(config.settings)}")
-        if {"inference.bundle", "inference.scorer"}.intersection(config.changed):
-            parts.append(f"bundle from {self._points.bundle.hash[:12]} to {config.points.bundle.hash[:12]}")
         parts.append(f"operating point {config.points.in_force(tx)}")
         if config.needs_restart:
             parts.append(f"needs a restart: {', '.join(config.needs_restart)}")
@@ -194,8 +217,10 @@ class Reloader:
 
     def _record_running(self, tx: Transaction, digests: dict[str, str]) -> None:
         """It also ends the alerts of earlier reloads, which this config has overtaken."""
-        tx.execute(delete(RunningConfigRow))
-        tx.add(RunningConfigRow(path=str(self._path) if self._path else None, digests=digests))
+        running = tx.scalar(select(RunningConfigRow)) or RunningConfigRow()
+        running.path = str(self._path) if self._path else None
+        running.digests = digests
+        tx.add(running)
         is_of_reload = EventRow.action.in_((_REFUSED, "reloaded"))
         tx.execute(update(EventRow).where(EventRow.alert, is_of_reload).values(alert=False))
 
@@ -210,7 +235,8 @@ def _refuse(tx: Transaction, request: ReloadRow, error: BaseException) -> None:
     """Nobody waits for the answer to a signal, so that one is an alert."""
     request.is_answered = True
     request.error = str(error) if isinstance(error, MmgaError) else logs.describe(error)
-    tx.record(_REFUSED, None, f"{request.error}. {UNCHANGED}", actor=request.actor, alert=request.actor == _SIGNAL)
+    action = "bundle refused" if request.swap else _REFUSED
+    tx.record(action, None, f"{request.error}. {UNCHANGED}", actor=request.actor, alert=request.actor == _SIGNAL)
 
 
 def _destinations(settings: Settings) -> str:

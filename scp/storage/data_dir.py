@@ -16,7 +16,8 @@ from mmga.common.files import make_folder
 MB = 1 << 20
 SPOOLED = "[0-9]" * 20 + "-*"
 """The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
-_OUR_NAMES = ("ledger.sqlite", "ledger.key", "lock", "incoming", "handed", "jobs", "studies", "results", "lost+found")
+_OUR_FOLDERS = ("incoming", "handed", "jobs", "studies", "results", "bundles")
+_OUR_NAMES = ("ledger.sqlite", "ledger.key", "lock", "lost+found", *_OUR_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class DataFolder:
     def handed(self) -> Path:
         """The same, from other processes: see :mod:`mmga.scp.workflow.local_import`."""
         return self.root / "handed"
+
+    @property
+    def bundles(self) -> Path:
+        """A copy of each bundle that was promoted or put in the shadow, by its digest."""
+        return self.root / "bundles"
 
     def study(self, number: int) -> Path:
         """A study's instances, and a folder for each of its reports."""

@@ -1,6 +1,5 @@
 """Where jobs run: in the node's own worker processes, or on other machines."""
 
-import multiprocessing
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -89,7 +88,6 @@ def warm_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) 
 
 @contextmanager
 def _started_workers(settings: Settings, analyser: AnalyserFactory, processes: Any) -> Iterator[list[Worker]]:
-    context = processes or multiprocessing.get_context("spawn")
     count = settings.node.workers
     with ExitStack() as stack:
-        yield [stack.enter_context(closing(Worker(settings, analyser, context))) for _ in range(count)]
+        yield [stack.enter_context(closing(Worker(settings, analyser, processes))) for _ in range(count)]

@@ -1,5 +1,6 @@
 """A warm worker process, from the node's side. It may crash, hang or run out of memory, and the node goes on."""
 
+import multiprocessing
 import signal
 import threading
 import time
@@ -12,7 +13,7 @@ from typing import Any
 import psutil
 
 from mmga.common.errors import MmgaError
-from mmga.common.process import end_with_parent, frozen_gc
+from mmga.common.process import end_with_parent, frozen_gc, make_expendable
 from mmga.conf.settings import Settings
 from mmga.scp.workers.job import Analyser, AnalyserFactory, Failure, Job, JobResult
 
@@ -24,7 +25,9 @@ class _LostError(Exception):
     """The process gave no answer, and is of no more use."""
 
 
-def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> None:
+def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory, is_expendable: bool) -> None:
+    if is_expendable:
+        make_expendable()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # The node drains, and then stops its workers.
     end_with_parent()
@@ -41,23 +44,30 @@ def _main(pipe: Connection, settings: Settings, factory: AnalyserFactory) -> Non
 
 
 class Worker:
-    """One thread at a time may use it, and any may close it. ``processes`` is a multiprocessing context."""
+    """One thread at a time may use it, and any may close it. ``processes`` is a multiprocessing context, or None.
 
-    def __init__(self, settings: Settings, factory: AnalyserFactory, processes: Any) -> None:
+    Only one that ``is_expendable`` may be suspended, by any thread.
+    """
+
+    def __init__(
+        self, settings: Settings, factory: AnalyserFactory, processes: Any, *, is_expendable: bool = False
+    ) -> None:
         self._settings = settings
         self._factory = factory
-        self._processes = processes
+        self._processes = processes or multiprocessing.get_context("spawn")
+        self._is_expendable = is_expendable
         self._lock = threading.Lock()
         self._closed = False
         self._launch()
 
     def _launch(self) -> None:
         self._pipe, theirs = self._processes.Pipe()
-        arguments = (theirs, self._settings, self._factory)
+        arguments = (theirs, self._settings, self._factory, self._is_expendable)
         process: BaseProcess = self._processes.Process(target=_main, args=arguments, daemon=True)
         process.start()
         self._process = process
         self._is_warm = False
+        self._is_suspended = False
         theirs.close()
 
     def wait_until_warm(self) -> None:
@@ -90,6 +100,14 @@ class Worker:
             self._restart()  # Even after a mere exception: a CUDA error, for one, spoils the whole process.
         return answer
 
+    def suspend(self, is_suspended: bool) -> None:
+        """Stop the process where it is, or let it go on. The time between does not count against its limit."""
+        with self._lock:
+            if is_suspended != self._is_suspended and not self._closed:
+                self._is_suspended = is_suspended
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(self._process.pid).send_signal(signal.SIGSTOP if is_suspended else signal.SIGCONT)
+
     def close(self) -> None:
         """Kill the process, even in the middle of a job."""
         with self._lock:
@@ -112,7 +130,9 @@ class Worker:
         limit_mb = self._settings.limits.worker_memory_mb
         try:
             while not self._pipe.poll(_WATCH_S):
-                if time.monotonic() > deadline:
+                if self._is_suspended:
+                    deadline += _WATCH_S
+                elif time.monotonic() > deadline:
                     raise _LostError(f"the analysis took more than {timeout_s:g} s")
                 if psutil.Process(self._process.pid).memory_info().rss > limit_mb << 20:
                     raise _LostError(f"the analysis needed more than {limit_mb} MB of memory")

@@ -18,6 +18,7 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, last_start
 from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
 
 _NOT_ENDED = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
@@ -92,6 +93,11 @@ class OperatingPoints:
         )
         tx.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
 
+    def carry_over(self, tx: Transaction, point: OperatingPoint, *, actor: str) -> None:
+        """As these weights replace those that were at ``point``: A, B or C goes on. A number was for those alone."""
+        if isinstance(point, str) and point != self.in_force(tx).point:
+            self.set(tx, point, actor=actor)
+
     def undo(self, tx: Transaction, *, actor: str) -> None:
         """End the latest point that was set. Raises :class:`MmgaError` if there is none."""
         row = self._latest(tx)
@@ -115,7 +121,7 @@ class OperatingPoints:
 
 def current(settings: Settings) -> InForce:
     """The point in force. Raises :class:`MmgaError` if the bundle or the ledger cannot be used."""
-    points = OperatingPoints(settings)
+    points = OperatingPoints(with_served_bundle(settings))
     if not DataFolder(settings.node.data_dir).has_ledger():
         return points.in_force(None)
     with open_transaction(settings) as tx:
@@ -132,7 +138,7 @@ def apply(settings: Settings, point: str | float, *, actor: str | None = None, c
         parsed = parse_operating_point(point)
     except ValueError as error:
         raise MmgaError(f"operating point {point!r} {error}") from None
-    points = OperatingPoints(settings)
+    points = OperatingPoints(with_served_bundle(settings))
     with open_transaction(settings, clock=clock, writing=True) as tx:
         points.follow_node(tx)
         points.set(tx, parsed, actor=actor or local_user())
@@ -144,7 +150,7 @@ def undo(settings: Settings, *, actor: str | None = None, clock: Clock = time.ti
 
     Raises :class:`MmgaError` if there is nothing to undo.
     """
-    points = OperatingPoints(settings)
+    points = OperatingPoints(with_served_bundle(settings))
     with open_transaction(settings, clock=clock, writing=True) as tx:
         points.follow_node(tx)
         points.undo(tx, actor=actor or local_user())

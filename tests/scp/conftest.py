@@ -7,6 +7,7 @@ import pytest
 from support.node import Rig
 from support.node_hl7 import Ris
 from support.node_peers import Pacs
+from support.node_with_file import FiledRig
 
 
 @pytest.fixture
@@ -40,6 +41,14 @@ def idle_rig(tmp_path, pacs, caplog):
 @pytest.fixture
 def rig(idle_rig):
     return idle_rig.start()
+
+
+@pytest.fixture
+def filed_rig(tmp_path, pacs, idle_rig):
+    """Not yet started. Its log is checked as that of ``idle_rig``."""
+    rig = FiledRig(tmp_path, [pacs.destination])
+    yield rig
+    rig.close()
 
 
 @pytest.fixture

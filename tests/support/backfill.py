@@ -35,8 +35,9 @@ def dicomweb(orthanc):
 def write_config(folder, destinations, *, port=0, **tables):
     """As ``mmga.toml`` in ``folder``. Only the room on disk differs from the defaults, for small machines."""
     ours = {"node": {"port": port, "data_dir": "data"}, "limits": {"min_free_mb": 1}, "backfill": {"reserve_mb": 1}}
+    lists = {name: tables.pop(name, []) for name in ("senders", "rules")} | {"destinations": destinations}
     sections = [(f"[{name}]", ours.get(name, {}) | tables.get(name, {})) for name in ours | tables]
-    sections += [("[[destinations]]", destination) for destination in destinations]
+    sections += [(f"[[{name}]]", entry) for name, entries in lists.items() for entry in entries]
     lines = [line for head, keys in sections for line in (head, *(f"{key} = {json.dumps(keys[key])}" for key in keys))]
     (folder / "mmga.toml").write_text("\n".join(lines))
     return load_settings(folder / "mmga.toml")
