@@ -63,6 +63,7 @@ class _DestinationTable(Table):
         "not_flagged",
         "not_assessed",
     )
+    after: Annotated[Literal["analysis", "signature"], AnyCase] = "analysis"
 
 
 class _DicomDestinationTable(_DestinationTable):

@@ -76,6 +76,7 @@ class Timing(Table):
     commitment_wait_s: Span = 600
     give_up_days: Span = 7
     keep_images_days: Amount = 3
+    keep_undecided_days: Amount = 30
     keep_details_days: Span | None = None
 
 

@@ -3,7 +3,7 @@
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.data.findings import Lesion, Side, SideFinding, Verdict
+from mmga.inference.data.findings import Decision, Lesion, Side, SideFinding, Verdict
 from mmga.inference.data.measurements import Contrast, Suggestion
 from mmga.sr_writer import wording
 from mmga.weights.manifest import Scorer
@@ -29,6 +29,8 @@ SIDE_BY_HEADER = Code("HEADER-SIDE", PRIVATE_SCHEME, "Side by the header, which 
 CATEGORY = Code("CATEGORY", PRIVATE_SCHEME, "Suggested guideline category")
 CONTRAST = Code("CONTRAST", PRIVATE_SCHEME, "Contrast enhancement of the scan")
 CONTRAST_STATES = {state: Code(state.name, PRIVATE_SCHEME, state.capitalize()) for state in Contrast}
+DECISION = Code("DECISION", PRIVATE_SCHEME, "Decision of the radiologist")
+DECISIONS = {decision: Code(decision.value, PRIVATE_SCHEME, decision.capitalize()) for decision in Decision}
 
 # Viewers label a box with its site but not its laterality, so the site names the side too.
 GLAND = {

@@ -38,6 +38,7 @@ def content_items(
 ) -> list[sr.ContentItem]:
     """Give the items under the root, in the order in which a viewer shows them."""
     items: list[sr.ContentItem] = [_text(codes.DCM.Impression, wording.impression(findings))]
+    items += [_text(codes.DCM.Comment, sentence) for sentence in wording.signature(findings)]
     if replaces:
         items.append(_text(codes.DCM.Comment, " ".join(wording.replacement(findings, replaces))))
     items += [_text(codes.DCM.Comment, assumption) for assumption in wording.assumptions(findings)]

@@ -40,6 +40,8 @@ def _flags(side: Side, finding: SideFinding) -> Iterator[sr.ContentItem]:
 
 
 def _of_gland(side: Side, finding: SideFinding) -> Iterator[sr.ContentItem]:
+    if finding.decision:
+        yield sr.CodeContentItem(concepts.DECISION, concepts.DECISIONS[finding.decision], _CONTAINS)
     if finding.seen_share is not None:
         percent = round(100 * float(finding.seen_share))
         yield sr.NumContentItem(concepts.SEEN_SHARE, percent, concepts.PERCENT, relationship_type=_CONTAINS)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from mmga.inference.data.findings import Lesion, Side, SideFinding
+from mmga.inference.data.findings import Decision, Lesion, Side, SideFinding
 from mmga.inference.data.geometry import Box
 from mmga.sr_writer import concepts, wording
 
@@ -37,7 +37,8 @@ def lesion_groups(side: Side, finding: SideFinding, lesion: Lesion, *, tracking_
     tracking = sr.TrackingIdentifier(uid=tracking_uid, identifier=wording.lesion_name(side, finding, lesion))
     sites = [finding_site(side, finding)]
     kind = concepts.finding_type(lesion)
-    score = finding.score if lesion is finding.lesion else None  # The score is the side's, and ranks its main lesion.
+    is_scored = lesion is finding.lesion and finding.decision is not Decision.ADDED
+    score = finding.score if is_scored else None  # The score is the side's, and ranks the main lesion that it flagged.
     box = sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         tracking,
         referenced_region=sr.ImageRegion("POLYLINE", corners(lesion.box_px), _key_image(lesion)),
@@ -46,6 +47,8 @@ def lesion_groups(side: Side, finding: SideFinding, lesion: Lesion, *, tracking_
         finding_sites=sites,
     )
     measurements = list(_measurements(lesion, score))
+    if not measurements:  # OHIF fails on a group without coordinates.
+        return [*box]
     numbers = sr.MeasurementsAndQualitativeEvaluations(
         tracking, finding_type=kind, finding_sites=sites, measurements=measurements
     )

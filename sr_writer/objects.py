@@ -1,5 +1,6 @@
 """The two main kinds of result object, built by highdicom: the SR, and the Secondary Capture of a key image."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset
 from pydicom.uid import Comprehensive3DSRStorage, generate_uid
 
-from mmga.inference.data.findings import StudyFindings
+from mmga.inference.data.findings import Signer, StudyFindings
 from mmga.sr_writer import wording
 from mmga.sr_writer.concepts import PRIVATE_SCHEME
 from mmga.sr_writer.content import boxed_images, content_items, root_item
@@ -47,7 +48,20 @@ def structured_report(
     report.CodingSchemeIdentificationSequence = [
         CodingSchemeIdentificationItem(PRIVATE_SCHEME, name="mmga's own codes")
     ]
+    if findings.signer and findings.is_verified:
+        _verify(report, findings.signer)
     return report
+
+
+def _verify(report: Dataset, signer: Signer) -> None:
+    """PS3.3 C.17.2. highdicom would give the time of building for that of signing."""
+    observer = Dataset()
+    observer.VerifyingObserverName = signer.name
+    observer.VerifyingObserverIdentificationCodeSequence = []
+    observer.VerifyingOrganization = signer.organization
+    observer.VerificationDateTime = datetime.fromtimestamp(signer.signed_at, UTC).strftime("%Y%m%d%H%M%S%z")
+    report.VerificationFlag = "VERIFIED"
+    report.VerifyingObserverSequence = [observer]
 
 
 def secondary_capture(

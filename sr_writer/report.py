@@ -19,7 +19,7 @@ from mmga.sr_writer.objects import secondary_capture, structured_report
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.presentation_state import presentation_states
 from mmga.sr_writer.segmentation import segmentations
-from mmga.sr_writer.source import read_identity
+from mmga.sr_writer.source import fit_name, read_identity
 
 _FIRST_SERIES_NUMBER = 9001
 
@@ -63,6 +63,8 @@ def build_report(
         result.update(identity)
         result.file_meta.ImplementationClassUID = UID(IMPLEMENTATION_CLASS_UID)
         result.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
+    if findings.signer and findings.is_verified:
+        fit_name(objects[0], findings.signer.name)
     return objects
 
 

@@ -48,6 +48,18 @@ def read_identity(path: Path) -> Dataset:
     return read_sound(path, _COPIED)
 
 
+def fit_name(result: Dataset, name: str) -> None:
+    """Change a result to UTF-8 if its character set, which is its source's, cannot hold ``name``."""
+    declared = result.get("SpecificCharacterSet")
+    if name.isascii():
+        return
+    with suppress(UnicodeError):
+        if declared and isinstance(declared, str):
+            name.encode(convert_encodings(declared)[0])
+            return
+    result.SpecificCharacterSet = "ISO_IR 192"
+
+
 def locate(image: ImageRef) -> str:
     """How a reader finds a slice in a viewer: "series 2, image 34". Empty when the source has no numbers."""
     header = read_sound(image.path, ("SeriesNumber", "InstanceNumber"))

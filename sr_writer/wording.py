@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 
-from mmga.inference.data.findings import Algorithm, Lesion, Measured, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.findings import (
+    Algorithm,
+    Decision,
+    Lesion,
+    Measured,
+    Side,
+    SideFinding,
+    StudyFindings,
+    Verdict,
+)
 from mmga.inference.data.measurements import Change, Contrast, Suggestion
 from mmga.sr_writer.predecessor import PredecessorDocument
 
@@ -27,19 +36,29 @@ _SPELT_OUT = str.maketrans({"\u2264": "<=", "\u2265": ">=", "\u2013": "-", "\u22
 
 def impression(findings: StudyFindings) -> str:
     """One sentence on both glands, the more urgent first."""
-    if findings.verdict is Verdict.NOT_FLAGGED:
+    is_decided = any(finding.decision for finding in findings.sides.values())
+    if findings.verdict is Verdict.NOT_FLAGGED and not is_decided:
         return f"Neither adrenal gland is flagged, {_NO_EXCLUSION}."
     threshold = findings.algorithm.threshold
     seen_in_part = any(unflagged_part(finding, threshold) for finding in findings.sides.values())
-    if findings.score is None and findings.left.reason == findings.right.reason and not seen_in_part:
+    if findings.score is None and findings.left.reason == findings.right.reason and not (seen_in_part or is_decided):
         return as_sentence(f"the adrenal glands were not assessed: {findings.reason}")
     sides = sorted(findings.sides.items(), key=lambda item: _URGENCY.index(item[1].verdict))
     return as_sentence("; ".join(_clause(side, finding, threshold) for side, finding in sides))
 
 
+def signature(findings: StudyFindings) -> list[str]:
+    """Give the sentence on the report's signature, if the study has one. The name is in the SR's header."""
+    if not findings.signer:
+        return []
+    if findings.is_verified:
+        return ["A radiologist has signed this report."]
+    return ["This report is not signed: it has a flag that came after the radiologist's signature."]
+
+
 def side_summary(side: Side, finding: SideFinding, algorithm: Algorithm) -> str:
     """One gland's verdict and score."""
-    score = "" if finding.score is None else f" Score {finding.score:.3f}."
+    score = "" if finding.score is None or finding.decision else f" Score {finding.score:.3f}."
     return as_sentence(_clause(side, finding, algorithm.threshold)) + score
 
 
@@ -66,16 +85,20 @@ def lesion_name(side: Side, finding: SideFinding, lesion: Lesion) -> str:
 
 def subject(side: Side, finding: SideFinding, lesion: Lesion) -> str:
     """Give what one of a finding's lesions is called within a sentence: "possible left adrenal lesion"."""
-    opening = "possible" if lesion is finding.lesion else "possible second"
+    opening = ("" if finding.decision else "possible ") + ("" if lesion is finding.lesion else "second ")
     kind = "thickening" if lesion.thickening else "lesion"
     if finding.orientation_conflict:
-        return f"{opening} adrenal {kind} of UNCERTAIN SIDE"
-    return f"{opening} {side} adrenal {kind}"
+        return f"{opening}adrenal {kind} of UNCERTAIN SIDE"
+    return f"{opening}{side} adrenal {kind}"
 
 
 def title(side: Side, finding: SideFinding, lesion: Lesion) -> str:
     """Give the heading of a lesion's images."""
-    return f"{lesion_name(side, finding, lesion).replace(side, side.upper())}: flagged for review"
+    return f"{_phrase(subject(side, finding, lesion).replace(side, side.upper()))}: {_status(finding)}"
+
+
+def _status(finding: SideFinding) -> str:
+    return f"{finding.decision} by a radiologist" if finding.decision else "flagged for review"
 
 
 def label(side: Side, finding: SideFinding, lesion: Lesion) -> str:
@@ -113,6 +136,8 @@ def measurement_lines(lesion: Lesion) -> Iterator[str]:
 
 def basis(finding: SideFinding, algorithm: Algorithm) -> str:
     """What a flag rests on."""
+    if finding.decision is Decision.ADDED:
+        return "A radiologist marked this place. Any outline and measurement are the software's."
     parts = [f"Score {finding.score:.3f}", operating_point(algorithm)]
     if finding.opinions:
         scores = ", ".join(f"{scorer} {score:.3f}" for scorer, score in finding.opinions.items())
@@ -194,12 +219,16 @@ def _clause(side: Side, finding: SideFinding, threshold: float) -> str:
     if finding.lesion:
         doubt = f" ({side_doubt(side, finding)})" if finding.orientation_conflict else ""
         main, *others = finding.lesions
-        clauses = [f"{subject(side, finding, main)}{doubt} flagged for review, {_in_brief(main)}"]
+        clauses = [f"{subject(side, finding, main)}{doubt} {_status(finding)}, {_in_brief(main)}"]
         clauses += [f"{subject(side, finding, other)}, {_in_brief(other)}" for other in others]
         return "; ".join(clauses)
     if finding.verdict is Verdict.FLAGGED:
         where = "of UNCERTAIN SIDE" if finding.side_uncertain else f"on the {side} adrenal gland"
-        return f"the earlier flag {where} STANDS: {finding.reason}"
+        decided = f", {_status(finding)}," if finding.decision else ""
+        return f"the earlier flag {where}{decided} STANDS: {finding.reason}"
+    if finding.decision is Decision.DISMISSED:
+        unassessed = f", and the gland is not assessed: {finding.reason}" if finding.reason else ""
+        return f"flag on the {side} adrenal gland {_status(finding)}{unassessed}"
     if finding.verdict is Verdict.NOT_FLAGGED:
         return f"{side} adrenal gland not flagged, {_NO_EXCLUSION}"
     part = unflagged_part(finding, threshold)

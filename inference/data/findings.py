@@ -33,6 +33,26 @@ class Verdict(StrEnum):
     """Of a study only."""
 
 
+class Decision(StrEnum):
+    """What a radiologist signed of one side."""
+
+    CONFIRMED = "confirmed"
+    DISMISSED = "dismissed"
+    ADDED = "added"
+    """A lesion that was not flagged."""
+
+
+@dataclass(frozen=True)
+class Signer:
+    """The radiologist who signed a study."""
+
+    name: str
+    """As a DICOM person name."""
+    organization: str
+    signed_at: float
+    """In seconds since 1970."""
+
+
 def decide(side_score: float | None, *, clearable: bool, threshold: float) -> Verdict:
     """Give a side's verdict. ``clearable`` says that the gland was seen whole, and that nothing puts it in doubt.
 
@@ -170,6 +190,8 @@ class SideFinding:
     """How the anatomy contradicts the header, as a phrase. The side is then never clear, and a flag's is uncertain."""
     report_sentence: str | None = None
     """Of a flag, for a radiologist to paste into a report. The node fills it in for the ledger."""
+    decision: Decision | None = None
+    """Only the node sets it, from a signature."""
 
     @property
     def side_uncertain(self) -> bool:
@@ -225,6 +247,13 @@ class StudyFindings:
     series: tuple[SeriesNote, ...] = ()
     gland_outlines: Mapping[Side, tuple[OutlinedSlice, ...]] = field(default_factory=dict)
     """Only if they were asked for. Each includes any lesion, and runs from the feet up."""
+    signer: Signer | None = None
+
+    @property
+    def is_verified(self) -> bool:
+        """It is signed, and has no flag that came after the signature."""
+        flags = (finding for finding in self.sides.values() if finding.verdict is Verdict.FLAGGED)
+        return self.signer is not None and all(finding.decision for finding in flags)
 
     @classmethod
     def unassessed(cls, study: Study, algorithm: Algorithm, *, reason: str, skipped: bool = False) -> Self:

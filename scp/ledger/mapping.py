@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from mmga.inference.data.findings import Evidence, Side, SideFinding, Verdict
+from mmga.inference.data.findings import Decision, Evidence, Side, SideFinding, Verdict
 from mmga.inference.data.study import Kernel
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.tables import AnalysisRow, ReportState, SideRow, StudyRow
@@ -52,6 +52,7 @@ def _stored_side(row: SideRow) -> StoredSideFinding:
         seen_share=row.seen_share,
         orientation_conflict=row.orientation_conflict,
         report_sentence=row.report_sentence,
+        decision=Decision(row.decision) if row.decision else None,
     )
     if row.sop_instance_uid is None:
         return StoredSideFinding(finding)

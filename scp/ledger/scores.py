@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, ScalarSelect, func, select
+from sqlalchemy import ColumnElement, ScalarSelect, case, exists, func, select
 from sqlalchemy.orm import aliased
 
 from mmga.inference.data.findings import Verdict
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, ReportRow, ReportState, StudyRow, StudyState
 
 
@@ -43,7 +44,9 @@ def current_analysis_id() -> ColumnElement[Any]:
 
 
 def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:
-    """By ledger number, whether each study is flagged. Only finished studies that this bundle assessed are included."""
-    query = select(StudyRow.id, StudyRow.flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
+    """By ledger number, whether the model flags each finished study that this bundle assessed, whatever is signed."""
+    is_signed = exists().where(SignatureRow.study_id == StudyRow.id)
+    flagged = case((is_signed, AnalysisRow.verdict == Verdict.FLAGGED), else_=StudyRow.flagged).label("flagged")
+    query = select(StudyRow.id, flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
     assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(PENDING_STATES)
     return {row.id: row.flagged for row in tx.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))}

@@ -39,6 +39,10 @@ class CodedContent:
     seen_percent: tuple[tuple[str, float], ...] = ()
     uncertain_sides: frozenset[str] = frozenset()
     """The sides, by the header, whose flags may belong to the other gland."""
+    decisions: tuple[tuple[str, tuple[str, str]], ...] = ()
+    """Each side that a radiologist decided, and the code of her decision."""
+    signer: str | None = None
+    """The DICOM name of the person who verified the SR."""
 
     @classmethod
     def of(cls, sr: Dataset) -> Self:
@@ -56,6 +60,8 @@ class CodedContent:
             sentences=tuple((_side(item), item.TextValue) for item in _named(sr, "SENTENCE")),
             seen_percent=tuple((_side(item), _number(item)) for item in _named(sr, "SEEN-SHARE")),
             uncertain_sides=frozenset(_SIDE_OF_LATERALITY[_code(item)] for item in _named(sr, "HEADER-SIDE")),
+            decisions=tuple((_side(item), _concept(item)) for item in _named(sr, "DECISION")),
+            signer=next((str(each.VerifyingObserverName) for each in sr.get("VerifyingObserverSequence", ())), None),
         )
 
 

@@ -43,6 +43,8 @@ _RETRACTED = (
     "RETRACTION of an earlier AI result. Its images were filed under this patient or order in error, and have since"
     " been corrected. Disregard that result: it says nothing of this order."
 )
+_UNSIGNED = "This is an AI result, and not the radiologist's report."
+_SIGNED = "This concerns only the adrenal glands, and is not the report of the examination."
 _ESCAPES = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"})
 
 
@@ -70,7 +72,8 @@ def message(sr: Dataset, variant: ReportVariant, *, sender: str, to: Hl7Destinat
     content = CodedContent.of(sr)
     sides = variant.citation | dict.fromkeys(content.uncertain_sides, "not_assessed")
     verdicts = variant.verdict, sides["left"], sides["right"]
-    observations = _observations(order, verdicts, [correction, *variant.sentences], replaces=earlier)
+    sentences = [correction, *variant.sentences, _SIGNED if content.signer else _UNSIGNED]
+    observations = _observations(order, verdicts, sentences, replaces=earlier)
     observations += _details(content)
     return _compose(order, observations, control_id(sr.SOPInstanceUID), sender=sender, to=to, issued_at=issued_at)
 
@@ -84,7 +87,7 @@ def retraction(
     clear. Raises as :func:`message` does.
     """
     sr_uid = variant.citation["sop_instance_uid"]
-    observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED], replaces=[sr_uid])
+    observations = _observations(order, ["not_assessed"] * 3, [_RETRACTED, _UNSIGNED], replaces=[sr_uid])
     observations = [fields | {11: _WRONG} for fields in observations]
     return _compose(order, observations, control_id(f"{sr_uid} retracted"), sender=sender, to=to, issued_at=issued_at)
 
@@ -108,7 +111,7 @@ def _compose(
     patient = {
         1: "1",
         3: f"{patient_id}^^^{issuer}".rstrip("^"),
-        5: _name(order),
+        5: _name(order["PatientName"]),
         7: _date(order, "PatientBirthDate"),
         8: sex if sex in ("F", "M", "O") else "",
     }
@@ -136,7 +139,7 @@ def _observations(
 ) -> list[dict[int, str]]:
     """``verdicts`` are the study's, the left and the right. ``replaces`` are the UIDs of SRs."""
     both, left, right = verdicts
-    text = " ".join([*sentences, "This is an AI result, and not the radiologist's report."])
+    text = " ".join(sentences)
     return [
         _verdict("ADRENAL", "Adrenal AI screening", both),
         _verdict("LEFT", "Left adrenal gland", left),
@@ -151,6 +154,10 @@ def _details(content: CodedContent) -> Iterator[dict[int, str]]:
     """OBX-4 numbers the observations that share a code, such as those of two lesions on one side."""
     if content.uncertain_sides:
         yield _verdict("UNCERTAIN", "Adrenal gland of uncertain side", "flagged")
+    if content.signer:
+        yield _observation("XPN", "SIGNED-BY", "Signed by", _name(content.signer))
+    for side, decision in content.decisions:
+        yield _of_side(side, "CE", "DECISION", "decision of the radiologist", _coded(*decision))
     for side, percent in content.seen_percent:
         if side != UNCERTAIN:
             yield _of_side(side, "NM", "SEEN", "share in the scan", f"{percent:g}") | {6: "%^%^UCUM"}
@@ -215,8 +222,8 @@ def _date(order: Mapping[str, str], keyword: str) -> str:
     return date if re.fullmatch(r"[0-9]{8}", date) else ""
 
 
-def _name(order: Mapping[str, str]) -> str:
+def _name(dicom_name: str) -> str:
     """Its first spelling. DICOM has the prefix before the suffix, and HL7 after it."""
-    spelling = next((group for group in order["PatientName"].split("=") if group.strip("^ ")), "")
+    spelling = next((group for group in dicom_name.split("=") if group.strip("^ ")), "")
     family, given, middle, prefix, suffix = [*spelling.split("^"), "", "", "", ""][:5]
     return "^".join(map(_escape, (family, given, middle, suffix, prefix))).rstrip("^")

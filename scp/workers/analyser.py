@@ -2,8 +2,9 @@
 
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
-from mmga.inference.data.findings import Algorithm, StudyFindings
-from mmga.inference.data.study import Study
+from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings, Verdict
+from mmga.inference.data.study import Stack, Study
+from mmga.scp.workers.job import WrongSideError
 from mmga.weights.manifest import Bundle
 
 
@@ -28,3 +29,27 @@ class PipelineAnalyser:
 
     def analyze(self, study: Study) -> StudyFindings:
         return self._pipeline.analyze(study, self.algorithm.operating_point)
+
+    def measure_at(self, stack: Stack, side: Side, *, index: int, xy_px: tuple[float, float]) -> SideFinding:
+        from mmga.inference.measuring.at_point import measure_at
+        from mmga.inference.measuring.contrast import judge_contrast
+
+        examination = self._pipeline.examine(stack, self.algorithm.threshold)
+        x_mm = stack.slices[index].plane.to_patient(xy_px)[0]
+        lies_on = Side.LEFT if x_mm > examination.slices.midpoint_mm[0] else Side.RIGHT
+        if lies_on is not side:
+            raise WrongSideError(f"the point lies on the patient's {lies_on}, and not on the {side}")
+        gland = examination.glands.get(side)
+        coverage = examination.coverage[side]
+        whole = coverage.reason is None or coverage.whole_with_lesion
+        contrast = judge_contrast(stack.contrast, gland.hu) if gland else None
+        measurer = self._pipeline.measurer
+        volume = examination.volume
+        return SideFinding(
+            Verdict.FLAGGED,
+            series_uid=stack.series_uid,
+            kernel=stack.kernel,
+            seen_whole=whole,
+            lesion=measure_at(measurer, stack, volume, side, index=index, xy_px=xy_px, contrast=contrast, whole=whole),
+            orientation_conflict=examination.sides[side].orientation_conflict,
+        )

@@ -10,13 +10,18 @@ from pydantic import BeforeValidator, PlainSerializer
 from mmga.conf.destinations import Extra
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
-from mmga.inference.data.findings import Algorithm, SeriesNote, Side, StudyFindings, Verdict
+from mmga.inference.data.findings import Algorithm, SeriesNote, Side, SideFinding, StudyFindings, Verdict
 from mmga.inference.data.measurements import Change
-from mmga.inference.data.study import Study
+from mmga.inference.data.study import Stack, Study
 from mmga.scp.policy.identity import Accessions
 from mmga.scp.policy.revision import Reported, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
+from mmga.scp.policy.signature import Signature
 from mmga.sr_writer.predecessor import PredecessorDocument
+
+
+class WrongSideError(Exception):
+    """A marked point lies on the patient's other side."""
 
 
 class Analyser(Protocol):
@@ -32,9 +37,22 @@ class Analyser(Protocol):
     def analyze(self, study: Study) -> StudyFindings:
         """The findings of both sides."""
 
+    def measure_at(self, stack: Stack, side: Side, *, index: int, xy_px: tuple[float, float]) -> SideFinding:
+        """That side, flagged with the lesion at a pixel of a slice. Raises :class:`WrongSideError`."""
+
 
 AnalyserFactory = Callable[[Settings], Analyser]
 """Called once in each worker process, so it must be importable."""
+
+
+@dataclass(frozen=True)
+class MarkedPoint:
+    """Where a radiologist sees a lesion."""
+
+    side: Side
+    sop_instance_uid: str
+    frame: int | None
+    xy_px: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,9 @@ class Job:
     patient: Mapping[str, str] = field(default_factory=dict)
     """By DICOM keyword, the patient's details that only some of the images may bear."""
     accessions: Accessions = field(default_factory=Accessions)
+    signature: Signature | None = None
+    point: MarkedPoint | None = None
+    """The job only measures the lesion at this point of its files."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +119,8 @@ class JobResult:
     """How many instances were left out, by series UID and rule."""
     details: Mapping[str, str] = field(default_factory=dict)
     """By DICOM keyword, the patient's details and the accession number that ``draft`` bears."""
+    verified: bool = False
+    """``draft`` says just what was signed."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ from mmga.scp.policy.routing_rules import route
 from mmga.scp.storage.identifiers import HeaderError
 from mmga.scp.storage.spool import Instance, read_instance
 from mmga.scp.workers.job import Analyser, AnalyserFactory, Draft, Failure, Job, JobResult
+from mmga.scp.workers.point_job import run_point_job
+from mmga.scp.workers.signed_report import revise_with_signature
 from mmga.sr_writer import wording
 from mmga.sr_writer.predecessor import PredecessorDocument
 from mmga.sr_writer.report import build_report, warm_up
@@ -52,7 +54,7 @@ def serve_jobs(pipe: Connection, settings: Settings, factory: AnalyserFactory) -
 
 def _attempt(job: Job, analyser: Analyser) -> JobResult | Failure:
     try:
-        return run_job(job, analyser)
+        return run_point_job(job, job.point, analyser) if job.point else run_job(job, analyser)
     except _WriteError as error:
         return Failure(f"the report cannot be written ({error})", by_study=False)
     except Exception as error:
@@ -69,7 +71,10 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
     findings = _with_rules(findings, ruled_out)
     findings = _with_changes(findings, job.earlier_sizes)
     findings = _with_sentences(findings)
-    revision = revise(findings, job.reported, job.accessions)
+    if job.signature and job.reported:
+        revision = revise_with_signature(findings, job, job.reported, job.signature)
+    else:
+        revision = revise(findings, job.reported, job.accessions)
     details = {**job.patient, "AccessionNumber": revision.accession}
     draft, other_variants = _write_report(revision, job, details)
     return JobResult(
@@ -84,6 +89,7 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
         assumptions=findings.assumptions,
         ruled_out=ruled_out,
         details=details,
+        verified=revision.report is not None and revision.report.is_verified,
     )
 
 
@@ -176,7 +182,7 @@ def _write_report(revision: Revision, job: Job, details: Mapping[str, str]) -> t
         _save({name: _encode(result) for name, result in named.items()}, folder)
         document = PredecessorDocument.of(report, objects, replaces=replaces)
         corrections = wording.replacement(report, replaces) if replaces else []
-        sentences = (wording.impression(report), *corrections, report.algorithm.notice)
+        sentences = (wording.impression(report), *wording.signature(report), *corrections, report.algorithm.notice)
         return Draft({name: KIND[result.SOPClassUID] for name, result in named.items()}, document, sentences)
 
     predecessors = [job.replaces]  # A list, since they cannot be hashed.

@@ -15,9 +15,11 @@ from mmga.common import logs
 from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
-from mmga.inference.data.findings import Side, Verdict
+from mmga.inference.data.findings import Side, Signer, Verdict
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.mapping import stored_sides
+from mmga.scp.ledger.signatures import signature_of, signed_sides
+from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import (
     AnalysisRow,
     InstanceRow,
@@ -32,6 +34,7 @@ from mmga.scp.policy import timing
 from mmga.scp.policy.report_variant import ReportVariant
 from mmga.scp.policy.revision import Reported, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
+from mmga.scp.policy.signature import Signature
 from mmga.scp.policy.timing import RETRY_S
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.storage.identifiers import HeaderError
@@ -52,6 +55,7 @@ class JobContext:
     replaces_id: int | None
     held_ids: Mapping[str, int | None]
     """The latest report that each destination may hold."""
+    signature_id: int | None = None
 
 
 def make_job_context(
@@ -74,11 +78,13 @@ def make_job_context(
     query = select(InstanceRow.file, InstanceRow.series_id).where(InstanceRow.series_id.in_(held))
     series_of = {row.file: held[row.series_id] for row in tx.execute(query.order_by(InstanceRow.file))}
 
+    signature = signature_of(tx, study)
+    signature_id = signature.id if signature else None
     job = Job(
         files=tuple(folder / file for file, series in series_of.items() if series.id in tried),
         reference=_newest_readable([folder / file for file in series_of]),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
-        reported=_reported(study, settings),
+        reported=_reported(study, settings, signature_id),
         replaces=replaces,
         folder=None if is_trial else folder / f"report-{secrets.token_hex(8)}",
         operating_point=operating_point,
@@ -88,8 +94,13 @@ def make_job_context(
         earlier_sizes=earlier_sizes(tx, study),
         patient={"PatientName": study.patient_name, "IssuerOfPatientID": study.patient.issuer},
         accessions=corrections.accessions_of(study),
+        signature=_signature(signature, settings) if signature else None,
     )
-    return JobContext(job, study.id, study.revision, tuple(tried), held_ids[most_up_to_date], held_ids)
+    return JobContext(job, study.id, study.revision, tuple(tried), held_ids[most_up_to_date], held_ids, signature_id)
+
+
+def _signature(row: SignatureRow, settings: Settings) -> Signature:
+    return Signature(Signer(row.name, f"mmga node {settings.node.ae_title}", row.at), signed_sides(row))
 
 
 def _newest_readable(paths: Sequence[Path]) -> Path:
@@ -100,7 +111,7 @@ def _newest_readable(paths: Sequence[Path]) -> Path:
     return paths[-1]
 
 
-def _reported(study: StudyRow, settings: Settings) -> Reported | None:
+def _reported(study: StudyRow, settings: Settings, signature_id: int | None) -> Reported | None:
     report = study.issued
     if not report:
         return None
@@ -109,10 +120,11 @@ def _reported(study: StudyRow, settings: Settings) -> Reported | None:
     if analysis.verdict != str(Verdict.FLAGGED):  # It drew no flag, which 0.3.0 did not note by side.
         sides = {side: stored.without_images() for side, stored in sides.items()}
     whole = (series for series in study.series if series.instance_count >= series.purged_count)
+    is_outdated = report.state is ReportState.MISFILED or report.signature_id != signature_id
     return Reported(
         sides,
         purged=study.purged_at is not None,
-        owed=report.state is ReportState.MISFILED or study.reissue or _never_left(report, settings),
+        owed=is_outdated or study.reissue or _never_left(report, settings),
         accession=study.accession,
         judged_by=(analysis.bundle_hash, analysis.threshold),
         whole_series=tuple(series.uid for series in whole if not series.set_aside),
@@ -161,7 +173,8 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
     has_current_report = study.issued and study.issued.state is ReportState.CURRENT
     if not has_current_report:
         study_state.show_verdict(study, analysis)
-    if result.draft is None or (has_current_report and result.verdict is Verdict.SKIPPED):
+    is_skipped = result.verdict is Verdict.SKIPPED and not context.signature_id
+    if result.draft is None or (has_current_report and is_skipped):
         study_state.conclude(tx, study)
         return
     variants = {name: _variant(each, context.held_ids[name]) for name, each in result.other_variants.items()}
@@ -172,6 +185,8 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
         folder=context.job.folder.name,
         editions=variants,
         details=dict(result.details),
+        signature_id=context.signature_id,
+        verified=result.verified,
         kinds={name: kind for each in drafts for name, kind in each.files.items()},
         **_variant(result.draft, context.replaces_id),
     )
@@ -252,5 +267,6 @@ def _side_row(side: Side, stored: StoredSideFinding) -> SideRow:
         seen_share=_plain(finding.seen_share),
         orientation_conflict=finding.orientation_conflict,
         report_sentence=finding.report_sentence,
+        decision=finding.decision and str(finding.decision),
         **(_plain(stored.place) or {}),
     )

@@ -12,7 +12,7 @@ from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.tables import DeliveryRow, EventRow, InstanceRow, ReportState, SeriesRow, StudyRow, StudyState
 from mmga.scp.policy.identity import Accessions, Copy, SeriesImages, overruled, share_images
 from mmga.scp.policy.revision import source_series
-from mmga.scp.workflow import hl7_retraction, study_state
+from mmga.scp.workflow import hl7_retraction, signing, study_state
 
 _STRAY = "details differ"
 _SHARED = "UID shared"
@@ -85,6 +85,7 @@ def _close(tx: Transaction, study: StudyRow) -> None:
     study_state.drop_draft(study)
     study.revision += 1
     study.set_verdict(None)
+    signing.make_void(tx, study)
     study_state.conclude(tx, study, StudyState.CORRECTED)
 
 

@@ -32,7 +32,10 @@ def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operat
     study.reissue = False
     study_state.show_verdict(study, draft.analysis)
     replacing = f", replacing report {draft.replaces_id}" if draft.replaces_id else ""
-    tx.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}")
+    verified = f", verified by signature {draft.signature_id}" if draft.verified else ""
+    tx.record("reported", study, f"report {draft.id}, SR {draft.citation['sop_instance_uid']}{replacing}{verified}")
+    if draft.signature_id and not draft.verified:
+        tx.record("flag after signature", study, f"report {draft.id} has a new flag, so it is not verified")
     if settings.node.silent:
         advice = ". It replaces one that was sent: resend this study after going live" if draft.replaces_id else ""
         tx.record("withheld", study, f"report {draft.id}, in silent mode{advice}", alert=bool(advice))

@@ -1,6 +1,6 @@
-"""The patient's earlier measurements, for the change in a lesion's size."""
+"""The patient's other studies, for the change in a lesion's size."""
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from mmga.inference.data.findings import Side
 from mmga.inference.data.measurements import Change
@@ -13,19 +13,8 @@ from mmga.scp.policy.routing_rules import parse_date
 
 def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
     """For each side, the latest earlier study that measured a lesion there from its outline."""
-    patient = study.patient
-    if not (patient.id and patient.name_key and parse_date(study.study_date)):
-        return {}
-    query = select(StudyRow).where(
-        StudyRow.patient == patient,
-        StudyRow.uid != study.uid,
-        StudyRow.study_date < study.study_date,
-        StudyRow.state != StudyState.CORRECTED,
-    )
     sizes: dict[Side, Change] = {}
-    for prior in tx.scalars(query.order_by(StudyRow.study_date.desc(), StudyRow.id.desc())).all():
-        if not (parse_date(prior.study_date) and _born_alike(study, prior)) or _is_in_doubt(tx, prior):
-            continue
+    for prior in _same_patient(tx, study, StudyRow.study_date < study.study_date):
         analysis = current_analysis(tx, prior)
         if analysis is None:
             continue
@@ -34,6 +23,26 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
             if measured and not stored.finding.orientation_conflict:
                 sizes.setdefault(side, Change(prior.uid, prior.study_date, measured.long_axis_mm))
     return sizes
+
+
+def later_studies(tx: Transaction, study: StudyRow) -> list[StudyRow]:
+    """The patient's studies with a later Study Date that have a report, the newest first."""
+    return [later for later in _same_patient(tx, study, StudyRow.study_date > study.study_date) if later.issued]
+
+
+def _same_patient(tx: Transaction, study: StudyRow, when: ColumnElement[bool]) -> list[StudyRow]:
+    """The other studies that are surely this patient's, the newest first."""
+    patient = study.patient
+    if not (patient.id and patient.name_key and parse_date(study.study_date)):
+        return []
+    query = select(StudyRow).where(
+        StudyRow.patient == patient, StudyRow.uid != study.uid, when, StudyRow.state != StudyState.CORRECTED
+    )
+    return [
+        other
+        for other in tx.scalars(query.order_by(StudyRow.study_date.desc(), StudyRow.id.desc())).all()
+        if parse_date(other.study_date) and _born_alike(study, other) and not _is_in_doubt(tx, other)
+    ]
 
 
 def _born_alike(study: StudyRow, prior: StudyRow) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from mmga.conf.destinations import Destination, Extra, Hl7Destination
 from mmga.inference.data.findings import Side, Verdict
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, ReportState, StudyRow
+from mmga.scp.policy.report_variant import ReportVariant
 from mmga.sr_writer.predecessor import PredecessorDocument
 
 _EXTRAS: tuple[Extra, ...] = ("gsps", "kos", "seg")
@@ -37,9 +38,23 @@ def takes(destination: Destination, report: ReportRow) -> bool:
 
 
 def wants(destination: Destination, report: ReportRow) -> bool:
-    """Whether the destination's own ``verdicts`` and ``objects`` ask for ``report``."""
+    """Whether the destination's own ``after``, ``verdicts`` and ``objects`` ask for ``report``."""
     variant = report.variant(destination.name)
-    return bool((variant.verdict in destination.verdicts or variant.replaces_id) and files_for(report, destination))
+    if destination.after == "signature" and not (report.verified or _withdraws_unsigned(report, variant)):
+        return False
+    is_wanted = wants_verdict(destination, variant.verdict) or variant.replaces_id
+    return bool(is_wanted and files_for(report, destination))
+
+
+def wants_verdict(destination: Destination, verdict: str) -> bool:
+    """Whether a first report with this verdict goes there. One that waits for a signature takes only a lesion."""
+    return (destination.after != "signature" or verdict == Verdict.FLAGGED) and verdict in destination.verdicts
+
+
+def _withdraws_unsigned(report: ReportRow, variant: ReportVariant) -> bool:
+    """It has no flag, and replaces a report that went there before the destination waited for signatures."""
+    replaced = (each for each in report.study.all_reports if each.id == variant.replaces_id)
+    return variant.verdict != Verdict.FLAGGED and any(not each.verified for each in replaced)
 
 
 def is_open_to(destination: Destination, study: StudyRow) -> bool:

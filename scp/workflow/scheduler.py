@@ -16,6 +16,7 @@ from mmga.scp.workers.pool import JobAnswer, Pool
 from mmga.scp.workflow import corrections, study_state
 from mmga.scp.workflow.analyses import JobContext, make_job_context, take_failure, take_result
 from mmga.scp.workflow.operating_point import OperatingPoints
+from mmga.scp.workflow.points import PointScheduler
 
 _WORKER_ALERT = "workers"
 
@@ -27,13 +28,14 @@ class Scheduler:
         self._pool = pool
         self._points = points
         self._data = DataFolder(settings.node.data_dir)
+        self._marked = PointScheduler(ledger, self._data)
         self._running: dict[Future[JobAnswer], JobContext] = {}
         self._put_off: dict[int, float] = {}
         """Until when, for a study whose last step failed. Tried again at once, it would hold up all the others."""
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._running)
+        return bool(self._running) or self._marked.is_busy
 
     def reconfigure(self, settings: Settings, pool: Pool, *, points: OperatingPoints) -> None:
         """Use these for the next jobs. Those under way end where they began."""
@@ -43,6 +45,7 @@ class Scheduler:
 
     def start(self, *, held_uids: Collection[str]) -> None:
         """Give each free worker a study that is due. Those of ``held_uids`` wait until their images are indexed."""
+        self._marked.start(self._pool, self._points)
         free = self._pool.free
         now = self._ledger.clock()
         self._put_off = {number: until for number, until in self._put_off.items() if now < until <= now + RETRY_S}
@@ -64,6 +67,7 @@ class Scheduler:
 
     def collect(self) -> None:
         """Record the answers of the jobs that have ended."""
+        self._marked.collect()
         for future in [future for future in self._running if future.done()]:
             context = self._running.pop(future)
             self._put_off[context.study_id] = self._ledger.clock() + RETRY_S

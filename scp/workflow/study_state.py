@@ -19,6 +19,7 @@ from mmga.scp.ledger.tables import (
     StudyState,
 )
 from mmga.scp.policy.timing import analysis_delay_s, report_delay_s
+from mmga.scp.workflow import flag_queue
 
 _PARTIAL = "correction may be partial"
 
@@ -78,6 +79,7 @@ def conclude(tx: Transaction, study: StudyRow, state: StudyState | None = None) 
     study.rerun = False
     if study.corrects and study.state is not StudyState.CORRECTED:
         _warn_of_partial_correction(tx, study)
+    flag_queue.refresh(tx, study)
     settle(tx, study)
 
 

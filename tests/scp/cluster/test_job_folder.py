@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 from mmga.conf.rules import Rule
-from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict
+from mmga.inference.data.findings import Decision, Evidence, SeriesNote, Side, SideFinding, Signer, Verdict
 from mmga.inference.data.measurements import Change, Contrast, Density, Measurement, Suggestion
 from mmga.inference.data.study import Kernel
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.cluster.job_folder import JobFolder, JobReply
 from mmga.scp.policy.revision import Reported, SliceReference, StoredLesion, StoredSideFinding
 from mmga.scp.policy.routing_rules import Routing
+from mmga.scp.policy.signature import Signature
 from mmga.scp.storage.data_dir import DataFolder
-from mmga.scp.workers.job import Draft, Failure, Job, JobResult
+from mmga.scp.workers.job import Draft, Failure, Job, JobResult, MarkedPoint
 from mmga.sr_writer.predecessor import PredecessorDocument
 from support.node_toy import ToyAnalyser
 
@@ -39,6 +40,7 @@ SIDES = {
     Side.LEFT: StoredSideFinding(FLAG, LESION),
     Side.RIGHT: StoredSideFinding(SideFinding(Verdict.NOT_ASSESSED, "cut off")),
 }
+CONFIRMED = StoredSideFinding(replace(FLAG, decision=Decision.CONFIRMED), LESION)
 KEY_SLICE = {"series_uid": "1.2", "sop_class_uid": "1", "sop_instance_uid": "1.2.3", "frame": None, "rows": 512}
 KEY_SLICE |= {"columns": 512, "row_spacing_mm": 0.7, "column_spacing_mm": 0.7, "slope": 1.5, "intercept": -1024}
 EARLIER = PredecessorDocument(
@@ -77,6 +79,8 @@ def job_in(root):
         extras=("gsps",),
         routing=Routing((rule,), date(2024, 2, 29), {"1.2": ["CT"]}),
         earlier_sizes={Side.LEFT: CHANGE},
+        signature=Signature(Signer("Röntgen^Anna", "mmga node MMGA", 1.5), SIDES | {Side.LEFT: CONFIRMED}),
+        point=MarkedPoint(Side.RIGHT, "1.2.3", None, (4.5, 6.5)),
     )
 
 

@@ -1,0 +1,97 @@
+"""What a radiologist's signature does to a study's report. Pure functions.
+
+A signature covers both sides. A side that was decided stays as it was signed, whatever is analysed later. The other
+stays too, unless it gets a flag: then the next report has that flag, and is not verified until someone signs again.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mmga.inference.data.findings import Decision, Side, SideFinding, Signer, StudyFindings, Verdict
+from mmga.inference.data.study import Slice
+from mmga.scp.policy.identity import Accessions
+from mmga.scp.policy.revision import (
+    MOVED_MM,
+    Reported,
+    Revision,
+    StoredLesion,
+    StoredSideFinding,
+    differs,
+    revise,
+    source_series,
+)
+from mmga.scp.policy.stored_lesions import on_slices
+
+_SEEN_IN_PART = "the scan shows only a part of it"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Who signed, and both sides as they were signed."""
+
+    signer: Signer
+    sides: Mapping[Side, StoredSideFinding]
+
+
+def confirmed(flag: StoredSideFinding) -> StoredSideFinding:
+    """Give the side once its flag is confirmed. A lesion that was added stays one."""
+    return replace(flag, finding=replace(flag.finding, decision=flag.finding.decision or Decision.CONFIRMED))
+
+
+def dismissed(flag: StoredSideFinding) -> StoredSideFinding:
+    """Give the side once its flag is dismissed. That does not clear a gland that was not seen whole."""
+    finding = replace(flag.finding, decision=Decision.DISMISSED, gland_ml=None, report_sentence=None)
+    reason = finding.orientation_conflict or (None if finding.seen_whole else _SEEN_IN_PART)
+    if reason:
+        return StoredSideFinding(replace(finding, verdict=Verdict.NOT_ASSESSED, reason=reason, score=None))
+    return StoredSideFinding(replace(finding, verdict=Verdict.NOT_FLAGGED, reason=None))
+
+
+def added(marked: StoredSideFinding, to: StoredSideFinding) -> StoredSideFinding:
+    """Give the side ``to`` with the lesion that was ``marked``. It keeps the score that the model gave it."""
+    by_model = to.finding
+    finding = replace(marked.finding, decision=Decision.ADDED, score=by_model.score, evidence=by_model.evidence)
+    return replace(marked, finding=finding)
+
+
+def shown_on(stored: StoredSideFinding, slices: Iterable[Slice]) -> SideFinding:
+    """Give a signed side as a report shows it: with its lesion if that lies on ``slices``, or else as standing."""
+    lesion = on_slices(stored.place, slices) if stored.place else None
+    return replace(stored.finding, lesion=lesion, reason=None) if lesion else stored.without_images().finding
+
+
+def revise_signed(
+    findings: StudyFindings, reported: Reported, accessions: Accessions, signature: Signature, slices: Sequence[Slice]
+) -> Revision:
+    """As :func:`revise`, for a study that is signed. ``slices`` are all that are held.
+
+    If no report is needed, the sides are the model's own, so that its scores and any other flag are still stored.
+    """
+    unsigned = revise(findings, replace(reported, owed=True), accessions)
+    assert unsigned.report, "a report that is owed is made"
+    sides = dict(unsigned.sides)
+    by_model = dict(unsigned.sides)
+    shown = unsigned.report.sides
+    changed = False
+    for side, signed in signature.sides.items():
+        old = reported.sides[side]
+        new = unsigned.sides[side]
+        if new.is_flagged and not signed.finding.decision:
+            changed |= differs(new, old) or (old.is_undrawn and not new.is_undrawn)
+            continue
+        changed |= old.is_flagged != signed.is_flagged
+        shown[side] = shown_on(signed, slices)
+        sides[side] = StoredSideFinding(replace(shown[side], lesion=None), signed.place)
+        by_model[side] = StoredSideFinding.of(findings.sides[side])
+    accession = accessions.for_report(source_series(sides))
+    if not (changed or reported.owed or accession != reported.accession):
+        return Revision(by_model, None, accession)
+    report = replace(unsigned.report, left=shown[Side.LEFT], right=shown[Side.RIGHT], signer=signature.signer)
+    return Revision(sides, report, accession)
+
+
+def is_elsewhere(flag: StoredLesion, seen_mm: Iterable[Sequence[float]]) -> bool:
+    """Tell whether a flag lies apart from each of the places that a signer has seen."""
+    reach_mm = max(MOVED_MM, flag.long_axis_mm or flag.at_least_mm or 0)
+    return all(math.dist(flag.centre_mm, place_mm) > reach_mm for place_mm in seen_mm)
