@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 user = typer.Typer(help="Manage the console's users.", no_args_is_help=True, rich_markup_mode=None)
 token = typer.Typer(help="Manage the API's tokens.", no_args_is_help=True, rich_markup_mode=None)
-UserRole = Literal["admin", "reader"]
+UserRole = Literal["admin", "radiologist", "reader"]
 
 
 @contextmanager
@@ -66,13 +66,23 @@ def link(name: str, config: Config = None) -> None:
 
 @user.command("role")
 def set_role(name: str, role: Annotated[UserRole, typer.Argument()], config: Config = None) -> None:
-    """Make a user an admin or a reader."""
+    """Make a user an admin, a radiologist or a reader."""
     from mmga.admin.console.access import accounts
     from mmga.common.roles import Role
 
     with _open_ledger(config) as (tx, _, actor):
         accounts.set_role(tx, name, Role(role), actor=actor)
     say(f"The role of {name} is {role}.")
+
+
+@user.command("name")
+def set_full_name(name: str, full_name: str, config: Config = None) -> None:
+    """Set the name under which a radiologist signs, as "Family, Given"."""
+    from mmga.admin.console.access import accounts
+
+    with _open_ledger(config) as (tx, _, actor):
+        accounts.set_full_name(tx, name, full_name, actor=actor)
+    say(f"{name} signs as {full_name}.")
 
 
 @user.command("remove")

@@ -12,9 +12,13 @@ from mmga.admin.console.access import pages as access_pages
 from mmga.admin.console.access import sso_pages
 from mmga.admin.console.access.auth_middleware import authenticate
 from mmga.admin.console.access.new_secrets import NewSecrets
+from mmga.admin.console.follow_ups import api as follow_up_api
+from mmga.admin.console.follow_ups import pages as follow_up_pages
 from mmga.admin.console.operations import api as operations_api
 from mmga.admin.console.operations import bundles_api, bundles_page, erasure, monitoring, validation
 from mmga.admin.console.operations import pages as operations_pages
+from mmga.admin.console.signing import api as signing_api
+from mmga.admin.console.signing import pages as signing_pages
 from mmga.admin.console.studies import api as study_api
 from mmga.admin.console.studies import pages as study_pages
 from mmga.admin.console.studies import stow, viewer_api
@@ -25,11 +29,15 @@ from mmga.common.errors import MmgaError
 
 ROUTE_MODULES = (
     study_pages,
+    signing_pages,
+    follow_up_pages,
     operations_pages,
     access_pages,
     sso_pages,
     study_api,
     viewer_api,
+    signing_api,
+    follow_up_api,
     operations_api,
     erasure,
     stow,

@@ -30,22 +30,22 @@ def records(stdout):
     return [json.loads(line) for line in stdout.splitlines()]
 
 
-def write_config(folder, *, port, pacs=None):
-    """The defaults, but for the ports, the data folder and the PACS."""
+def write_config(folder, *, port, pacs=None, more=""):
+    """The defaults, but for the ports, the data folder, the PACS and ``more`` tables."""
     text = f'[node]\nport = {port}\ndata_dir = "data"\n[console]\nport = 0\n'
     if pacs:
         text += f'[[destinations]]\nae_title = "{pacs.ae_title}"\nhost = "{LOOPBACK}"\nport = {pacs.port}\n'
     path = folder / "mmga.toml"
-    path.write_text(text)
+    path.write_text(text + more)
     return path
 
 
 @contextmanager
-def serving_node(folder, *, pacs=None, executable=MMGA, env=None):
+def serving_node(folder, *, pacs=None, more="", executable=MMGA, env=None):
     """``mmga serve`` in ``folder`` until the block ends, when it must stop cleanly. Gives its port."""
     port = free_port()
     log = folder / "node.log"
-    command = [executable, "serve", "--config", write_config(folder, port=port, pacs=pacs)]
+    command = [executable, "serve", "--config", write_config(folder, port=port, pacs=pacs, more=more)]
     with (
         log.open("w") as errors,
         (folder / "node.out").open("w") as output,

@@ -85,6 +85,15 @@ class ToyAnalyser:
         ]
         return StudyFindings(study.uid, study.reference, self.algorithm, *sides)
 
+    def measure_at(self, stack, side, *, index, xy_px):
+        """The bare point."""
+        key = stack.slices[index]
+        x, y = xy_px
+        lesion = Lesion(
+            key, Box(x - 1, y - 1, x + 1, y + 1), (), (), key.plane.centre_mm, None, unmeasured="it is a toy"
+        )
+        return SideFinding(Verdict.FLAGGED, lesion=lesion, series_uid=stack.series_uid, kernel=stack.kernel)
+
     def misbehave(self, trick):
         if trick == Trick.CRASH:
             os.kill(os.getpid(), signal.SIGKILL)

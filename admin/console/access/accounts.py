@@ -115,6 +115,16 @@ def _give_role(tx: Transaction, user: UserRow, role: Role, *, actor: str) -> Non
         tx.record("role changed", None, f"{user.name}, to {role}", actor=actor)
 
 
+def set_full_name(tx: Transaction, name: str, full_name: str, *, actor: str) -> None:
+    """Set the name under which a user signs. Raises :class:`MmgaError` for an unknown user, or an invalid name."""
+    user = get_user(tx, name)
+    full_name = unicodedata.normalize("NFC", " ".join(full_name.split()))
+    if not (re.fullmatch(r"[^\\^=,][^\\^=]*", full_name) and full_name.isprintable() and len(full_name.encode()) <= 64):
+        raise MmgaError('give a full name as "Family, Given", in up to 64 bytes and without \\ ^ =')
+    user.full_name = full_name
+    tx.record("full name set", None, f"{user.name}, to {full_name}", actor=actor)
+
+
 def remove_user(tx: Transaction, name: str, *, actor: str) -> None:
     """Remove a user. Raises :class:`MmgaError` for an unknown user, or the only local admin.
 
@@ -222,9 +232,11 @@ def add_token(tx: Transaction, name: str, role: Role, *, actor: str) -> str:
     """Add a token and return its secret, which cannot be shown again. Its name serves as the AE title of what it
     sends.
 
-    Raises :class:`MmgaError` if the name is invalid or taken.
+    Raises :class:`MmgaError` if the name is invalid or taken, or the role is only for users.
     """
     name = name.strip()
+    if role is Role.RADIOLOGIST:
+        raise MmgaError("only a user can be a radiologist, since a signature is a person's")
     if not re.fullmatch(r"\w[\w.-]{0,15}", name, re.ASCII):
         raise MmgaError("a token's name takes up to 16 ASCII letters, digits and . _ -")
     if tx.scalar(select(TokenRow).filter_by(name=name)):

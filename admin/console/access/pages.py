@@ -208,11 +208,14 @@ def change_access(
     change: Annotated[AccessChange, Form()],
     name: FormText = "",
     role: Annotated[Role, Form()] = Role.READER,
+    full_name: FormText = "",
 ) -> Response:
     """Add, change or remove a user or a token, and redirect to the page that shows the result."""
     try:
         with site.writing.begin() as tx:
             secret = _change(tx, site, me, change, name, role)
+            if change == "add user" and full_name.strip():
+                accounts.set_full_name(tx, name, full_name, actor=me.actor)
     except MmgaError as error:
         return _access(request, site, me, error=str(error))
     if secret:

@@ -9,7 +9,9 @@ from functools import lru_cache
 import psutil
 from sqlalchemy import func, select
 
+from mmga.admin.console.follow_ups.listing import FollowUpCounts, count_follow_ups
 from mmga.admin.console.studies.listing import scanner_name
+from mmga.admin.console.studies.queue import count_entries
 from mmga.admin.console.web.dependencies import Site
 from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
 from mmga.scp.operations.status import NodeStatus, status_in
@@ -41,6 +43,9 @@ class Load:
     mean_analysis_s: float | None
     """Of the latest hundred."""
     last_analysis_at: float | None
+    undecided: int
+    """The studies in the radiologists' queue."""
+    follow_ups: FollowUpCounts
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ def read_load(site: Site) -> Load:
         )
         mean_s, last_at = tx.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
         status = status_in(tx, site.settings)
+        undecided = count_entries(tx)
+        follow_ups = count_follow_ups(tx)
     disk = shutil.disk_usage(site.settings.node.data_dir)
     return Load(
         status=status,
@@ -78,6 +85,8 @@ def read_load(site: Site) -> Load:
         workers=_workers(site.node_pid),
         mean_analysis_s=mean_s,
         last_analysis_at=last_at,
+        undecided=undecided,
+        follow_ups=follow_ups,
     )
 
 

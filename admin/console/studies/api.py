@@ -50,21 +50,21 @@ def list_studies(site: SiteDep, me: ReaderDep, search: Annotated[StudySearch, Qu
 def export_studies(site: SiteDep, me: ReaderDep, search: Annotated[StudySearch, Query()]) -> Response:
     """Every study that matches, as CSV."""
     site.audit(me, "studies exported", detail="those of a search" if search.narrows else "all")
-    return _csv(exports.studies_csv(site.reading, search), "mmga-studies.csv")
+    return csv_download(exports.studies_csv(site.reading, search), "mmga-studies.csv")
 
 
 @router.get("/labels.csv", tags=["Studies"], response_class=StreamingResponse)
 def export_labels(site: SiteDep, me: ReaderDep) -> Response:
     """The radiologists' reads, as training labels."""
     site.audit(me, "labels exported")
-    return _csv(exports.labels_csv(site.reading), "mmga-labels.csv")
+    return csv_download(exports.labels_csv(site.reading), "mmga-labels.csv")
 
 
 @router.get("/studies/{study_id}", tags=["Studies"])
 def show_study(site: SiteDep, me: ReaderDep, study_id: PathNumber) -> StudyDetail:
     """A study's series, findings, reads, reports, deliveries and history."""
     with site.reading.begin() as tx:
-        found = describe(tx, get_study(tx, study_id))
+        found = describe(tx, get_study(tx, study_id), me.actor)
     site.audit_view(me, "viewed", study_id)
     return found
 
@@ -155,7 +155,8 @@ def _content(path: Path) -> bytes:
         raise HTTPException(410, "the report's objects are no longer kept") from None
 
 
-def _csv(lines: Iterator[str], name: str) -> Response:
+def csv_download(lines: Iterator[str], name: str) -> Response:
+    """Return a response that a browser saves as the file ``name``."""
     return StreamingResponse(lines, media_type="text/csv", headers=_named(name))
 
 

@@ -9,7 +9,8 @@ from sqlalchemy import select
 from mmga.admin.console.studies.images import image_count
 from mmga.admin.console.studies.listing import StudySummary, summarise
 from mmga.admin.console.studies.reads import BY_PERSON
-from mmga.inference.data.findings import Evidence, Side, Verdict
+from mmga.admin.console.studies.signing_state import SigningState, signing_state
+from mmga.inference.data.findings import Decision, Evidence, Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.mapping import current_analysis, stored_sides
@@ -41,6 +42,7 @@ class SideDetail:
     seen_share: float | None
     orientation_conflict: str | None
     report_sentence: str | None
+    decision: Decision | None
     gland_ml: float | None
     opinions: dict[str, float]
     evidence: Evidence | None
@@ -91,6 +93,7 @@ class ReportDetail:
     state: str
     issued_at: float | None
     operating_point: str
+    verified: bool
     sentences: list[str]
     objects: dict[str, str]
     """The kind of each file that is still kept."""
@@ -118,10 +121,11 @@ class StudyDetail:
     series: list[Series]
     reports: list[ReportDetail]
     events: list[Event]
+    signing: SigningState
 
 
-def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
-    """Return everything that the API shows of a study, with its current analysis and its newest events."""
+def describe(tx: Transaction, study: StudyRow, actor: str) -> StudyDetail:
+    """Return everything that the API shows ``actor`` of a study, with its current analysis and its newest events."""
     (summary,) = summarise(tx, [study])
     analysis = current_analysis(tx, study)
     events = select(EventRow).filter_by(study_id=study.id).order_by(EventRow.id.desc()).limit(_EVENTS)
@@ -137,6 +141,7 @@ def describe(tx: Transaction, study: StudyRow) -> StudyDetail:
         series=[_series(row, analysis) for row in study.series],
         reports=[_report(report) for report in reversed(study.reports)],
         events=[_view(Event, event) for event in tx.scalars(events)],
+        signing=signing_state(tx, study, actor),
     )
 
 

@@ -28,32 +28,34 @@ _SIDE_DETAILS = (
     "thickening",
     "seen_share",
     "orientation_conflict",
+    "decision",
 )
 """They come last, so that the columns of 0.3.0 keep their places."""
 
 
-def _lines(rows: Iterable[Sequence[object]]) -> str:
+def csv_lines(rows: Iterable[Sequence[object]]) -> str:
+    """Return rows as CSV text."""
     buffer = io.StringIO()
     safe = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(buffer).writerows(safe)
     return buffer.getvalue()
 
 
-def _header(*names: str) -> str:
-    """With the mark by which Excel knows UTF-8."""
-    return f"\ufeff{_lines([names])}"
+def csv_header(*names: str) -> str:
+    """Return the first line, with the mark by which Excel knows UTF-8."""
+    return f"\ufeff{csv_lines([names])}"
 
 
 def studies_csv(ledger: Ledger, search: StudySearch) -> Iterator[str]:
     """Yield the CSV text for every study that matches the search, whatever its page and limit."""
     sides = (f"{side}_{key}" for side in Side for key in _SIDE)
     details = (f"{side}_{key}" for side in Side for key in _SIDE_DETAILS)
-    yield _header(*_STUDY, "arrived", "verdict", "score", *sides, "read", *details)
+    yield csv_header(*_STUDY, "arrived", "verdict", "score", *sides, "read", *details)
     after = None
     while True:
         with ledger.begin() as tx:
             found = find_studies(tx, search.model_copy(update={"after": after, "limit": _PAGE}))
-        yield _lines(map(_study_cells, found.studies))
+        yield csv_lines(map(_study_cells, found.studies))
         after = found.next
         if not after:
             return
@@ -74,7 +76,7 @@ def labels_csv(ledger: Ledger) -> Iterator[str]:
     """
     place = ("series_uid", "sop_instance_uid", "frame")
     about = ("study_uid", "accession", "side", "side_label", "verdict", "score")
-    yield _header(*about, *place, "x0", "y0", "x1", "y1", "reader", "time")
+    yield csv_header(*about, *place, "x0", "y0", "x1", "y1", "reader", "time")
     seen = (SideRow.analysis_id == ReadRow.analysis_id) & (SideRow.side == ReadRow.side)
     query = select(ReadRow, StudyRow, SideRow).join(StudyRow, StudyRow.id == ReadRow.study_id).join(SideRow, seen)
     query = query.where(StudyRow.state != StudyState.CORRECTED, ReadRow.verdict != "not_assessed", BY_PERSON)
@@ -85,7 +87,7 @@ def labels_csv(ledger: Ledger) -> Iterator[str]:
         if not rows:
             return
         last = rows[-1][0].id
-        yield _lines(_label_cells(read, study, side) for read, study, side in rows)
+        yield csv_lines(_label_cells(read, study, side) for read, study, side in rows)
 
 
 def _label_cells(read: ReadRow, study: StudyRow, side: SideRow) -> list[object]:

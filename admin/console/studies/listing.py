@@ -79,6 +79,10 @@ class SideSummary:
     thickening: bool
     seen_share: float | None
     orientation_conflict: str | None
+    is_measured: bool
+    """The long axis is that of an outline, and no estimate from a box."""
+    decision: str | None
+    """What a radiologist signed: confirmed, dismissed or added."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +224,8 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
         SideRow.thickening,
         SideRow.seen_share,
         SideRow.orientation_conflict,
+        SideRow.measurement.is_not(None).label("is_measured"),
+        SideRow.decision,
     )
     query = select(StudyRow.id, SideRow.side, *columns)
     query = query.join(SideRow, SideRow.analysis_id == current_analysis_id()).where(StudyRow.id.in_(numbers))

@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from mmga.admin.console.studies import api
 from mmga.admin.console.studies.listing import StudySearch
+from mmga.admin.console.studies.queue import InQueue
 from mmga.admin.console.studies.reads import MEANINGS
 from mmga.admin.console.web.dependencies import LARGEST_NUMBER, AdminDep, PathNumber, ReaderDep, SiteDep
 from mmga.admin.console.web.rendering import after, page
@@ -24,12 +25,14 @@ def studies(request: Request, site: SiteDep, me: ReaderDep, search: Annotated[St
 
 
 @router.get("/studies/{study_id}")
-def study(request: Request, site: SiteDep, me: ReaderDep, study_id: PathNumber) -> Response:
+def study(
+    request: Request, site: SiteDep, me: ReaderDep, study_id: PathNumber, place: Annotated[InQueue, Query()]
+) -> Response:
     """Show one study."""
     found = api.show_study(site, me, study_id)
     bundle = site.points.bundle
     simulated = bundle.manifest.simulated_lesions and found.analysis and found.analysis.bundle_hash == bundle.hash
-    return page(request, "study", it=found, simulated=simulated, meanings=MEANINGS)
+    return page(request, "study", it=found, simulated=simulated, meanings=MEANINGS, place=place)
 
 
 @router.post("/studies/{study_id}/sides/{side}/read")

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from sqlalchemy import select
 
 from mmga.admin.console.studies import images, viewer
+from mmga.admin.console.studies.signing_state import marked_sides
 from mmga.admin.console.web.dependencies import PathNumber, ReaderDep, SiteDep
 from mmga.admin.console.web.openapi import BEARER
 from mmga.inference.data.findings import Side
@@ -37,6 +38,7 @@ def show_stack(
         study = images.study_to_show(tx, study_id)
         analysis = current_analysis(tx, study)
         sides = stored_sides(analysis) if analysis else {}
+        sides |= marked_sides(tx, study, me.actor)
         stored = sides.get(side)
         analysed_uid = stored.finding.series_uid if stored else None
         held = [row for row in study.series if row.instance_count and series_uid in (None, row.uid)]

@@ -2,7 +2,7 @@
 
 import hmac
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -36,6 +36,10 @@ class Caller:
     @property
     def is_admin(self) -> bool:
         return self.role is Role.ADMIN
+
+    @property
+    def may_sign(self) -> bool:
+        return self.role is Role.RADIOLOGIST and self.session is not None
 
     @property
     def csrf(self) -> str:
@@ -94,6 +98,10 @@ async def _site(request: Request) -> Site:
     return site
 
 
+async def _form_fields(request: Request) -> Mapping[str, object]:
+    return await request.form()
+
+
 def _with_role(*roles: Role) -> object:
     async def caller(request: Request) -> Caller:
         found: Caller = request.state.caller
@@ -105,7 +113,10 @@ def _with_role(*roles: Role) -> object:
 
 
 SiteDep = Annotated[Site, Depends(_site)]
-ReaderDep = Annotated[Caller, _with_role(Role.READER, Role.ADMIN)]
+FormFields = Annotated[Mapping[str, object], Depends(_form_fields)]
+ReaderDep = Annotated[Caller, _with_role(Role.READER, Role.RADIOLOGIST, Role.ADMIN)]
+RadiologistDep = Annotated[Caller, _with_role(Role.RADIOLOGIST)]
+RadiologistOrAdminDep = Annotated[Caller, _with_role(Role.RADIOLOGIST, Role.ADMIN)]
 AdminDep = Annotated[Caller, _with_role(Role.ADMIN)]
 SenderDep = Annotated[Caller, _with_role(Role.SENDER, Role.ADMIN)]
 PathNumber = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]

@@ -24,6 +24,8 @@ _DONE = {
     "unacknowledged": "Nothing was cleared. A problem that is listed ends only when its cause is repaired.",
     "unretried": "Nothing was queued. If deliveries are still listed as given up, their line says what they need.",
     "password": "Your password is set, and your other sessions have ended.",
+    "signed": "You have signed. The node makes the new report, and lists its deliveries below.",
+    "queue_end": "You have reached the end of the queue. Any study that you passed over is listed here.",
     "changed": "The change is made.",
 }
 

@@ -1,0 +1,1 @@
+"""The follow-ups of signed lesions: their list, plans and key images."""

@@ -1,0 +1,1 @@
+"""Signing a study, and marking a lesion that was missed."""
