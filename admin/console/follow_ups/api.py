@@ -27,7 +27,7 @@ class SeenVersion(BaseModel):
 
 
 class PlanChange(SeenVersion):
-    plan: PlanRequest
+    plan: PlanRequest = Field(description="With `what`, `due_on`, `owner` and `note`")
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,8 @@ _Pixel = Annotated[FiniteFloat, Field(ge=0)]
 
 
 class PointMark(BaseModel):
-    series_uid: _Uid
-    sop_instance_uid: _Uid
+    series_uid: _Uid = Field(description="Of an axial series that the node holds")
+    sop_instance_uid: _Uid = Field(description="The image in which the point lies")
     frame: int | None = Field(None, ge=1, le=2**31, description="From 1, in a multi-frame instance")
     x: _Pixel = Field(description="The column, where 0.5 is the centre of the first")
     y: _Pixel = Field(description="The row")
