@@ -85,7 +85,14 @@ def _evaluations(findings: StudyFindings, tracking_uids: TrackingUids) -> sr.Con
     verdicts = []
     for side, finding in findings.sides.items():
         verdicts += side_items(side, finding, findings.algorithm, tracking_uids=tracking_uids[side])
-    return _container(concepts.QUALITATIVE_EVALUATIONS, [*verdicts, *_algorithm(findings.algorithm)])
+    return _container(concepts.QUALITATIVE_EVALUATIONS, [*verdicts, *_algorithm(findings.algorithm), *_aucs(findings)])
+
+
+def _aucs(findings: StudyFindings) -> list[sr.ContentItem]:
+    """How good each second opinion is."""
+    shown = {scorer for finding in findings.sides.values() for scorer in finding.opinions}
+    aucs = findings.algorithm.scorer_aucs.items()
+    return [_text(codes.DCM.Comment, f"Second opinion {scorer}: {auc}.") for scorer, auc in aucs if scorer in shown]
 
 
 def _algorithm(algorithm: Algorithm) -> sr.AlgorithmIdentification:

@@ -140,8 +140,7 @@ def basis(finding: SideFinding, algorithm: Algorithm) -> str:
         return "A radiologist marked this place. Any outline and measurement are the software's."
     parts = [f"Score {finding.score:.3f}", operating_point(algorithm)]
     if finding.opinions:
-        scores = ", ".join(f"{scorer} {score:.3f}" for scorer, score in finding.opinions.items())
-        parts.append(f"Second opinions, on their own scales: {scores}")
+        parts.append(f"Second opinions, on their own scales: {algorithm.opinions_in_words(finding.opinions)}")
     if finding.gland_ml is not None:
         parts.append(f"Gland with lesion {_millilitres(finding.gland_ml)}")
     return " ".join(map(as_sentence, parts))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from mmga.inference.data.findings import Lesion, Side, SideFinding, StudyFindings
+from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings
 from mmga.inference.files.search import FoundStudy
 from mmga.sr_writer.wording import impression, measurement_lines, suggestion
 
@@ -55,23 +55,24 @@ def as_record(findings: StudyFindings) -> dict[str, object]:
 
 def as_lines(findings: StudyFindings) -> list[str]:
     """Return the lines that a person reads for a study."""
+    algorithm = findings.algorithm
     score = "" if findings.score is None else f", score {findings.score:.3f}"
     return [
         f"{findings.verdict.replace('_', ' ')}{score}",
         f"  {impression(findings)}",
-        *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding)),
+        *(f"  {line}" for side, finding in findings.sides.items() for line in _side_lines(side, finding, algorithm)),
         f"  Study {findings.study_uid}",
     ]
 
 
-def _side_lines(side: Side, finding: SideFinding) -> Iterator[str]:
+def _side_lines(side: Side, finding: SideFinding, algorithm: Algorithm) -> Iterator[str]:
     name = f"Side uncertain ({side} by the header)" if finding.side_uncertain else side.capitalize()
     lesion = finding.lesion
     facts = list(measurement_lines(lesion)) if lesion and lesion.measurement else []
     if finding.gland_ml is not None:
         facts.append(f"Gland{' with lesion' if lesion else ''} {finding.gland_ml:.1f} ml")
     if finding.opinions:
-        facts.append("Second opinions: " + ", ".join(f"{name} {score:.3f}" for name, score in finding.opinions.items()))
+        facts.append(f"Second opinions: {algorithm.opinions_in_words(finding.opinions)}")
     if facts:
         yield f"{name}: {'. '.join(facts)}."
     if lesion and lesion.suggestion:

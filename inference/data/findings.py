@@ -13,7 +13,7 @@ from mmga.conf.values import OperatingPoint
 from mmga.inference.data.geometry import Box, Point
 from mmga.inference.data.measurements import Change, Contrast, CoronalSection, Measurement, OutlinedSlice, Suggestion
 from mmga.inference.data.study import ImageRef, Kernel, Slice, Study
-from mmga.weights.manifest import Bundle, Scorer
+from mmga.weights.manifest import Bundle, Scorer, ScorerCalibration
 
 
 class Side(StrEnum):
@@ -74,6 +74,8 @@ class Algorithm:
     simulated_lesions: bool
     operating_point: OperatingPoint
     threshold: float
+    scorer_aucs: Mapping[Scorer, str] = field(default_factory=dict, compare=False)
+    """Each scorer's AUC and what it was measured on, as a phrase. A second opinion is shown with it."""
 
     @classmethod
     def of(cls, bundle: Bundle, operating_point: OperatingPoint) -> Self:
@@ -83,13 +85,26 @@ class Algorithm:
             threshold = getattr(manifest.thresholds, operating_point)
         else:
             threshold = float(operating_point)
-        return cls(version("mmga"), bundle.hash, manifest.simulated_lesions, operating_point, threshold)
+        aucs = {scorer: _auc_phrase(calibration) for scorer, calibration in manifest.scorers.items()}
+        return cls(version("mmga"), bundle.hash, manifest.simulated_lesions, operating_point, threshold, aucs)
+
+    def opinions_in_words(self, opinions: Mapping[Scorer, float]) -> str:
+        """List second opinions, each with its AUC if that is known."""
+        notes = {scorer: f" ({phrase})" for scorer, phrase in self.scorer_aucs.items()}
+        return ", ".join(f"{scorer} {score:.3f}{notes.get(scorer, '')}" for scorer, score in opinions.items())
 
     @property
     def notice(self) -> str:
         """The words that every result carries."""
         simulated = " These weights learnt from simulated lesions." if self.simulated_lesions else ""
         return f"Research software, not a medical device.{simulated}"
+
+
+def _auc_phrase(calibration: ScorerCalibration) -> str:
+    held_out = calibration.held_out
+    if held_out:
+        return f"test AUC {held_out.auc.value:.2f} on {held_out.source}"
+    return f"tuning AUC {calibration.scan_auc:.2f} on {calibration.curve.source}"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mmga.admin.console.studies.queue import InQueue
 from mmga.admin.console.studies.reads import MEANINGS
 from mmga.admin.console.web.dependencies import LARGEST_NUMBER, AdminDep, PathNumber, ReaderDep, SiteDep
 from mmga.admin.console.web.rendering import after, page
-from mmga.inference.data.findings import Side
+from mmga.inference.data.findings import Algorithm, Side
 
 router = APIRouter(include_in_schema=False)
 
@@ -31,8 +31,10 @@ def study(
     """Show one study."""
     found = api.show_study(site, me, study_id)
     bundle = site.points.bundle
-    simulated = bundle.manifest.simulated_lesions and found.analysis and found.analysis.bundle_hash == bundle.hash
-    return page(request, "study", it=found, simulated=simulated, meanings=MEANINGS, place=place)
+    is_of_served = found.analysis and found.analysis.bundle_hash == bundle.hash
+    simulated = bundle.manifest.simulated_lesions and is_of_served
+    aucs = Algorithm.of(bundle, "A").scorer_aucs if is_of_served else {}
+    return page(request, "study", it=found, simulated=simulated, aucs=aucs, meanings=MEANINGS, place=place)
 
 
 @router.post("/studies/{study_id}/sides/{side}/read")
