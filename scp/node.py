@@ -42,7 +42,7 @@ from mmga.scp.workflow.ingest import Ingest
 from mmga.scp.workflow.outbox import Outbox, give_up_unroutable
 from mmga.scp.workflow.retention import purge_due
 from mmga.scp.workflow.scheduler import Scheduler, post_alerts
-from mmga.scp.workflow.served_bundle import BundleChoices
+from mmga.scp.workflow.served_bundle import BundleChoices, with_fixed_bundle
 from mmga.scp.workflow.shadow import Shadow
 
 _LONGEST_IDLE_S = 1.0
@@ -108,7 +108,7 @@ class Node:
                 path=config_path,
                 choices=choices,
                 points=self._points,
-                start_pool=lambda new: LocalPool(new, analyser, processes, self.wake),
+                start_pool=lambda new: LocalPool(with_fixed_bundle(new), analyser, processes, self.wake),
                 wake=self.wake,
             )
             self._reloader = stack.enter_context(closing(reloader))
@@ -354,7 +354,7 @@ def open_pool(settings: Settings, analyser: AnalyserFactory, processes: Any, wak
     """
     if not settings.cluster.broker_url:
         with ExitStack() as on_failure:
-            local = on_failure.enter_context(closing(LocalPool(settings, analyser, processes, wake)))
+            local = on_failure.enter_context(closing(LocalPool(with_fixed_bundle(settings), analyser, processes, wake)))
             local.wait_until_warm()
             on_failure.pop_all()
         return local

@@ -31,6 +31,8 @@ def keep_copy(source: Path, data: DataFolder) -> str:
         files[copy / MANIFEST_NAME] = bundle.manifest.model_dump_json().encode()  # Last, so that a part does not open.
         make_folder(copy)
         for path, content in files.items():
+            if path.exists() and path.read_bytes() == content:  # So a start needs no room on the disk.
+                continue
             with write_then_rename(path, durable=True) as temporary:
                 temporary.write_bytes(content)
     except OSError as error:

@@ -16,7 +16,7 @@ from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.reload_tables import RunningConfigRow
 from mmga.scp.ledger.tables import AnalysisRow
-from mmga.scp.storage.bundle_copies import digest_of
+from mmga.scp.storage.bundle_copies import digest_of, keep_copy
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.weights.manifest import Bundle
 
@@ -136,6 +136,19 @@ def with_copy(settings: Settings, digest: str) -> Settings:
     """``settings``, with one of the data folder's copies as the bundle."""
     folder = DataFolder(settings.node.data_dir).bundles / digest
     return settings.model_copy(update={"inference": settings.inference.model_copy(update={"bundle": folder})})
+
+
+def with_fixed_bundle(settings: Settings) -> Settings:
+    """``settings`` for the node's workers, with a copy of the config file's bundle.
+
+    A worker that starts again after a crash would otherwise serve whatever has been written into that folder since.
+    Raises :class:`MmgaError` if the bundle is damaged, or cannot be copied.
+    """
+    folder = settings.inference.bundle
+    data = DataFolder(settings.node.data_dir)
+    if not folder or folder.parent == data.bundles:
+        return settings
+    return with_copy(settings, keep_copy(folder, data))
 
 
 def with_served_bundle(settings: Settings) -> Settings:

@@ -28,7 +28,7 @@ from mmga.scp.workflow.served_bundle import chosen, served_label, with_copy
 _NOT_REPORTED = [state for state in StudyState if state is not StudyState.REPORTED]
 
 
-def awaiting_shadow(digest: str, *, served_hash: str) -> Select[Any]:
+def awaiting_shadow(digest: str, *, served_hash: str) -> "Select[StudyRow, AnalysisRow]":
     """A query for each study that the shadow has yet to analyse, with the served bundle's analysis of it.
 
     That is the latest analysis that holds no radiologist's decision. The study must still have all its images.

@@ -151,6 +151,14 @@ def test_the_audit_trail_names_both_bundles_of_every_other_swap(rig, pacs, new, 
     assert swaps(rig) == list(zip(actions, details, strict=True))
 
 
+def test_new_files_in_the_served_folder_are_not_served_by_a_worker_that_starts_again(rig, pacs, tmp_path):
+    toy_bundle(tmp_path / "old", least_mm=10)
+    (worker,) = rig.node._pool._threads
+    worker._stop()
+
+    assert not flags_15_mm(rig, pacs)
+
+
 def test_what_must_not_be_served_is_refused(rig, new, tmp_path):
     rig.start(BundleAnalyser, inference={"bundle": "old", "operating_point": 0.3}).close()
     poor = toy_bundle(tmp_path / "poor", least_mm=5, held_out=None, validation={"scan_auc": 0.79})
