@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from mmga.admin.console.operations.health import Load, Scanner, read_load, read_scanners
 from mmga.admin.console.operations.operating_point import Preview, preview
+from mmga.admin.console.operations.rate_shifts import RateShift, current_shifts
 from mmga.admin.console.web.dependencies import AdminDep, ReaderDep, Site, SiteDep
 from mmga.admin.console.web.openapi import BEARER, CountResponse
 from mmga.common.errors import MmgaError
@@ -62,6 +63,7 @@ class OperatingPointDetail:
 class Health:
     load: Load
     scanners: list[Scanner]
+    shifts: list[RateShift]
 
 
 @router.get("/operating-point", tags=["Operating point"])
@@ -129,8 +131,8 @@ def undo_point(site: SiteDep, me: AdminDep, seen: Seen = None) -> InForce:
 
 @router.get("/health", tags=["Health"])
 def show_health(site: SiteDep, me: ReaderDep) -> Health:
-    """The queue, problems, disk and workers, and each scanner's verdicts by week."""
-    return Health(read_load(site), read_scanners(site))
+    """The queue, problems, disk and workers, each scanner's verdicts by week, and any real shift in them."""
+    return Health(read_load(site), read_scanners(site), current_shifts(site))
 
 
 @router.post("/health/acknowledge", tags=["Health"])

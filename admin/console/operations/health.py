@@ -13,8 +13,10 @@ from mmga.admin.console.follow_ups.listing import FollowUpCounts, count_follow_u
 from mmga.admin.console.studies.listing import scanner_name
 from mmga.admin.console.studies.queue import count_entries
 from mmga.admin.console.web.dependencies import Site
+from mmga.scp.ledger.bundle_tables import BundleRole
 from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
 from mmga.scp.operations.status import NodeStatus, status_in
+from mmga.scp.workflow.served_bundle import chosen
 
 WEEKS = 13
 WEEK_S = 7 * 86400
@@ -39,7 +41,8 @@ class Load:
     disk_free_bytes: int
     disk_total_bytes: int
     workers: list[WorkerProcess]
-    """On this machine."""
+    """On this machine. That of a shadow bundle is among them."""
+    has_shadow: bool
     mean_analysis_s: float | None
     """Of the latest hundred."""
     last_analysis_at: float | None
@@ -74,6 +77,7 @@ def read_load(site: Site) -> Load:
         )
         mean_s, last_at = tx.execute(select(func.avg(latest.c.seconds), func.max(latest.c.finished_at))).one()
         status = status_in(tx, site.settings)
+        has_shadow = bool(chosen(tx, BundleRole.SHADOW))
         undecided = count_entries(tx)
         follow_ups = count_follow_ups(tx)
     disk = shutil.disk_usage(site.settings.node.data_dir)
@@ -83,6 +87,7 @@ def read_load(site: Site) -> Load:
         disk_free_bytes=disk.free,
         disk_total_bytes=disk.total,
         workers=_workers(site.node_pid),
+        has_shadow=has_shadow,
         mean_analysis_s=mean_s,
         last_analysis_at=last_at,
         undecided=undecided,

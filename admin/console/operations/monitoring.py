@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from mmga.admin.console.operations.health import read_load, read_scanners
+from mmga.admin.console.operations.rate_shifts import current_shifts
 from mmga.admin.console.web.dependencies import Site, SiteDep
 from mmga.scp.ledger.tables import DeliveryState, StudyState
 from mmga.scp.operations.problems import NodeProblem
@@ -68,6 +69,7 @@ class _Gauges(Collector):
             ("up", "1 while the node runs", load.status.running),
             ("silent", "1 in silent mode", load.status.silent),
             ("problems", "How many problems mmga status lists", len(load.status.problems)),
+            ("rate_shifts", "How many rates of scanners Health shows as shifted", len(current_shifts(site))),
             ("threshold", "That of the operating point in force", threshold),
             ("workers", "Worker processes on this machine", len(load.workers)),
             ("oldest_owed_seconds", "The longest wait of a study that has no report yet", load.oldest_owed_s or 0),

@@ -1,4 +1,4 @@
-"""The comparison of a shadow with the served bundle, and the switch, by page, API and command."""
+"""The comparison of a shadow with the served bundle, the switch and a reload, by page, API and command."""
 
 import json
 
@@ -92,3 +92,17 @@ def test_one_action_promotes_or_rolls_back_but_not_from_a_page_that_is_out_of_da
     assert served() == "old"
     actors = [actor for actor, action, _ in console.events() if action.startswith("bundle")]
     assert actors[:2] == ["console ada", "token admin"]
+
+
+def test_the_health_page_reloads_the_config_and_names_what_needs_a_restart(site):
+    console, rig = site
+    admin = console.person()
+    assert "Reload the config" in admin.get("/health").text
+    rig.configure(node={"silent": True, "ae_title": "NEW"}, inference={"bundle": "old"})
+
+    page = rig.beside(admin.post, "/health/reload").text
+
+    assert "Changed: node.silent." in page and "restart the node: node.ae_title." in page
+    rig.path.write_text("[node")
+    refusal = rig.beside(console.program().post, "/api/reload")
+    assert (refusal.status_code, "is not valid TOML" in refusal.json()["detail"]) == (409, True)
