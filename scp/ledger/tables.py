@@ -123,7 +123,9 @@ class StudyRow(Row):
     backfill: Mapped[bool] = mapped_column(default=False)
     """It is an old study that a backfill fetched: it waits behind live ones, and is sent only where that asked."""
     reissue: Mapped[bool] = mapped_column(default=False)
-    """A new report is owed whatever the verdicts, since a backfill's did not go where one is now wanted."""
+    """A new report is owed whatever the verdicts: a backfill's did not go where one is now wanted, or one that was
+    sent under another patient must be replaced.
+    """
     corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
     corrected_away: Mapped[bool] = mapped_column(default=False)
     """Its patient details return only on an admin's word."""
@@ -251,6 +253,8 @@ class InstanceRow(Row):
     file: Mapped[str]
     accessions: Mapped[list[str]] = mapped_column(default=list)
     """All under which it came. None is blank."""
+    came_live: Mapped[bool] = mapped_column(default=False)
+    """Silent mode was off when it last came."""
 
     series: Mapped[SeriesRow] = relationship()
 

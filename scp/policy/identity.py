@@ -53,21 +53,25 @@ class Copy:
 def overruled(copies: Sequence[Copy]) -> dict[int, int | None]:
     """By number, the copies that do not hold: each with the copy that corrects it, or None if no copy does.
 
-    A copy holds unless it was corrected, or is a stray part of one that holds. Copies with no image in common all hold.
+    A copy holds unless it was corrected, or is a stray part of one that holds. It stays a stray when that one is
+    corrected. Copies with no image in common all hold.
     """
-    losers: dict[int, int | None] = {copy.number: None for copy in copies if copy.corrected_away}
+    former = [copy for copy in copies if copy.corrected_away]
+    losers: dict[int, int | None] = {copy.number: None for copy in former}
     holders: list[Copy] = []
     for copy in sorted(copies, key=lambda copy: (not copy.is_reported, not copy.is_current, copy.number)):
         if copy.corrected_away:
             continue
         corrector = next((holder for holder in holders if corrects(holder, copy)), None)
         corrected = [holder for holder in holders if corrects(copy, holder)]
+        origins = holders if copy.is_current else holders + former
         if corrector:
             losers[copy.number] = corrector.number
-        elif not (corrected or copy.is_reported) and any(_is_stray(copy, of=holder) for holder in holders):
+        elif not (corrected or copy.is_reported) and any(_is_stray(copy, of=origin) for origin in origins):
             losers[copy.number] = None
         else:
             losers |= {holder.number: copy.number for holder in corrected}
+            former += corrected
             holders = [*(holder for holder in holders if holder not in corrected), copy]
     return losers
 
@@ -86,17 +90,23 @@ def _repeats(new: Copy, old: Copy) -> bool:
     """``new`` has the whole of a series that ``old`` was judged on, or else of all its series.
 
     Details under which a series came first need more images than later ones have, so a resend undoes nothing.
+    A patient ID needs no more than a blank one has, whichever came first.
     """
     whole = {uid for uid, images in old.series.items() if new.series.get(uid, SeriesImages()).includes(images)}
     deciding = whole if len(whole) == len(old.series) else whole.intersection(old.used_series or ())
     is_later = all(new.series[uid].arrival > old.series[uid].arrival for uid in whole)
-    return any(is_later or new.series[uid].count > old.series[uid].count for uid in deciding)
+    wins_tie = is_later or (old.is_anonymous and not new.is_anonymous)
+    return any(wins_tie or new.series[uid].count > old.series[uid].count for uid in deciding)
 
 
 def _is_stray(copy: Copy, *, of: Copy) -> bool:
-    """It has no series of its own, or has a part of one that the other's verdicts come from."""
+    """It has no series of its own, or has a part of one that the other's verdicts come from.
+
+    A whole copy with more images than the other is no stray, even with no patient ID: a flag may be in those alone.
+    """
     shared = share_images(copy, of)
-    if _repeats(copy, of) or not shared:
+    has_more = any(images.count > of.series.get(uid, SeriesImages()).count for uid, images in copy.series.items())
+    if not shared or (has_more and _repeats(copy, of)):
         return False
     return len(shared) == len(copy.series) or of.used_series is None or not shared.isdisjoint(of.used_series)
 

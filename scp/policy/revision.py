@@ -132,6 +132,8 @@ class Reported:
     """Images of the study were deleted, so those that are here now may be a remnant."""
     owed: bool = False
     """A new report is owed whatever the verdicts, as when this one was misfiled or never left."""
+    lost: bool = False
+    """It never left and its files are gone, so what later images show by themselves is reported."""
     accession: str = ""
     judged_by: tuple[str, float] | None = None
     """The hash of its weights, and its threshold."""
@@ -164,7 +166,8 @@ def revise(findings: StudyFindings, reported: Reported | None, accessions: Acces
             sides[side] = old.without_images()
             shown[side] = sides[side].finding
     accession = accessions.for_report(source_series(sides))
-    is_needed = changed or reported.owed or accession != reported.accession
+    stands_alone = any(new.is_flagged for new in fresh.values()) or all(new.is_seen_well for new in fresh.values())
+    is_needed = changed or reported.owed or (reported.lost and stands_alone) or accession != reported.accession
     report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
     return Revision(sides, report if is_needed else None, accession)
 

@@ -84,7 +84,7 @@ def make_job_context(
         files=tuple(folder / file for file, series in series_of.items() if series.id in tried),
         reference=_newest_readable([folder / file for file in series_of]),
         set_aside=next((series.set_aside for series in held.values() if series.set_aside), None),
-        reported=_reported(study, settings, signature_id),
+        reported=_reported(tx, study, settings, signature_id),
         replaces=replaces,
         folder=None if is_trial else folder / f"report-{secrets.token_hex(8)}",
         operating_point=operating_point,
@@ -111,7 +111,7 @@ def _newest_readable(paths: Sequence[Path]) -> Path:
     return paths[-1]
 
 
-def _reported(study: StudyRow, settings: Settings, signature_id: int | None) -> Reported | None:
+def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id: int | None) -> Reported | None:
     report = study.issued
     if not report:
         return None
@@ -124,21 +124,27 @@ def _reported(study: StudyRow, settings: Settings, signature_id: int | None) -> 
     return Reported(
         sides,
         purged=study.purged_at is not None,
-        owed=is_outdated or study.reissue or _never_left(report, settings),
+        owed=is_outdated or study.reissue or _is_owed_again(tx, report, settings),
+        lost=report.folder is None and not (report.may_have_left or study.backfill),
         accession=study.accession,
         judged_by=(analysis.bundle_hash, analysis.threshold),
         whole_series=tuple(series.uid for series in whole if not series.set_aside),
     )
 
 
-def _never_left(report: ReportRow, settings: Settings) -> bool:
-    """Nobody has it, and nobody will: it has lost its files, or images came again after silent mode withheld it."""
+def _is_owed_again(tx: Transaction, report: ReportRow, settings: Settings) -> bool:
+    """It never left, as it lost its files or silent mode withheld it, and a series of it has come again whole."""
     study = report.study
     if report.may_have_left or study.backfill:
         return False
+    used = corrections.reported_series(study)
+    whole = [series for series in study.series if series.uid in used and series.instance_count >= series.purged_count]
     if report.folder is None:
-        return True
+        return bool(whole)
     if report.deliveries or study.rerun or settings.node.silent:
+        return False
+    came_silent = select(InstanceRow.id).filter_by(came_live=False).limit(1)
+    if all(tx.scalar(came_silent.filter_by(series_id=series.id)) for series in whole):
         return False
     return any(
         report_routing.takes(destination, report) and not report_routing.obstacle(destination, study)

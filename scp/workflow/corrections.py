@@ -31,12 +31,12 @@ def decide_patients(tx: Transaction, study_uid: str, settings: Settings) -> None
         study = studies[number]
         if study.state is StudyState.CORRECTED:
             continue
-        if corrector is None:
+        if corrector is None or (corrector < number and not study.all_reports):  # There is nothing to correct.
             _close(tx, study)
             expect_rest(tx, study, settings)
         else:
             _correct_patient(tx, study, studies[corrector], settings)
-    holders = [study for number, study in studies.items() if number not in losers]
+    holders = [study for study in studies.values() if study.state is not StudyState.CORRECTED]
     for study in holders[1:]:
         if not tx.scalar(select(EventRow.id).filter_by(study_id=study.id, action=_SHARED).limit(1)):
             warn_of_shared_uid(tx, study, holders[0])
@@ -74,8 +74,8 @@ def _sop_uids(tx: Transaction, series: SeriesRow) -> frozenset[str]:
 
 
 def _hold(tx: Transaction, study: StudyRow, settings: Settings) -> None:
-    """Open a study again that was overruled."""
-    if study.state is StudyState.CORRECTED:
+    """Open a study again that was overruled, if it has images to analyse."""
+    if study.state is StudyState.CORRECTED and any(series.instance_count for series in study.series):
         _end_stray_alerts(tx, study)
         study_state.reopen(tx, study)
         study_state.schedule(study, settings.timing)
@@ -90,6 +90,10 @@ def _close(tx: Transaction, study: StudyRow) -> None:
 
 
 def _correct_patient(tx: Transaction, wrong: StudyRow, right: StudyRow, settings: Settings) -> None:
+    if wrong.published and right.issued:  # Or a retraction would be the last word on an order that they share.
+        right.reissue = True
+        study_state.reopen(tx, right)
+        study_state.schedule(right, settings.timing)
     _link(tx, wrong, right)
     wrong.corrected_away = wrong.issued is not None
     set_misfiled(tx, wrong, f"its images are another patient's, and are now study {right.id}", settings)
@@ -118,7 +122,7 @@ def decide_accession(tx: Transaction, series: SeriesRow, settings: Settings) -> 
     """Decide, from the images that are held, which of the accession numbers under which ``series`` came holds."""
     study = series.study
     before = series.accession
-    is_reported = bool(before) and before == study.accession and series.uid in _reported_series(study)
+    is_reported = bool(before) and before == study.accession and series.uid in reported_series(study)
     numbers = [number for number in series.accessions if number not in study.former_accessions]
     if len(numbers) > 1:
         losers = overruled(_accession_copies(tx, series, numbers, is_reported=is_reported))
@@ -149,8 +153,8 @@ def _accession_copies(tx: Transaction, series: SeriesRow, numbers: Sequence[str]
     return copies
 
 
-def _reported_series(study: StudyRow) -> list[str]:
-    """Those that its report was made from. One that assessed nothing speaks for them all."""
+def reported_series(study: StudyRow) -> list[str]:
+    """The UIDs of the series that the study's report was made from. One that assessed nothing speaks for them all."""
     if not study.issued:
         return []
     return source_series(stored_sides(study.issued.analysis)) or [series.uid for series in study.series]

@@ -92,7 +92,8 @@ def index_instances(
     _describe(series, sender, next(iter(paths.values())))
     resent = [row for row in known if row.series is series and row.uid in paths]
     indexed.series = series
-    indexed.replaced = _enter(tx, series, paths, resent, accession=header.accession, data=data)
+    is_live = not settings.node.silent
+    indexed.replaced = _enter(tx, series, paths, resent, accession=header.accession, is_live=is_live, data=data)
     indexed.moves |= dict.fromkeys(paths.values(), study.id)
     study.quiet_since = tx.now
     study.released = False
@@ -215,6 +216,7 @@ def _enter(
     resent: Sequence[InstanceRow],
     *,
     accession: str,
+    is_live: bool,
     data: DataFolder,
 ) -> list[str]:
     """Returns the files that are not needed any more. A damaged copy replaces no sound one."""
@@ -224,6 +226,7 @@ def _enter(
     for row in resent:
         path = new.pop(row.uid)
         row.accessions = _with(row.accessions, accession)
+        row.came_live = is_live
         if _is_worse(path, than=data.study(series.study_id) / row.file):
             damaged.append(path.name)
         else:
@@ -233,7 +236,7 @@ def _enter(
         detail = f"{len(damaged)} instances of series {series.uid} came again damaged: the sound ones are kept"
         tx.record("copy dropped", series.study, detail)
     if new:
-        shared = {"series_id": series.id, "accessions": _with([], accession)}
+        shared = {"series_id": series.id, "accessions": _with([], accession), "came_live": is_live}
         tx.execute(insert(InstanceRow), [{"uid": uid, "file": path.name, **shared} for uid, path in new.items()])
     series.instance_count += len(new)
     return replaced + damaged

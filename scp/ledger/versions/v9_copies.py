@@ -11,6 +11,8 @@ down_revision = "8"
 
 _SERIES = sa.table("series", sa.column("id"), sa.column("accession"), sa.column("instance_count"))
 _INSTANCES = sa.table("instances", sa.column("series_id"), sa.column("accessions", sa.JSON()))
+_STUDIES = sa.table("studies", sa.column("id"), sa.column("purged_at"))
+_ANALYSES = sa.table("analyses", sa.column("study_id"), sa.column("series", sa.JSON()))
 _RECEIVED_BEFORE_PURGE = sa.text(
     "SELECT study_id, detail FROM events JOIN studies ON studies.id = study_id"
     " WHERE action = 'received' AND events.at <= purged_at"
@@ -27,6 +29,7 @@ def upgrade() -> None:
     number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     op.add_column("series", sa.Column("purged_count", number, nullable=False, server_default="0"))
     op.add_column("instances", sa.Column("accessions", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("instances", sa.Column("came_live", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("reports", sa.Column("details", sa.JSON(none_as_null=True), nullable=True))
 
     op.execute("UPDATE studies SET corrected_away = TRUE WHERE state = 'corrected'")
@@ -41,14 +44,32 @@ def _note_accessions() -> None:
 
 
 def _count_purged_images() -> None:
-    """From the audit trail. An image that came twice counts twice, so a part is never taken for the whole."""
+    """The audit trail counts an image again each time that it came, and an analysis counts each frame of a file.
+
+    So the lesser count is taken.
+    """
     connection = op.get_bind()
     counts: Counter[tuple[int, str]] = Counter()
     for study_id, detail in connection.execute(_RECEIVED_BEFORE_PURGE):
         received = _RECEIVED.fullmatch(detail)
         if received:
             counts[study_id, received[2]] += int(received[1])
+    for series, slices in _most_slices().items():
+        counts[series] = min(counts[series], slices)
     update = sa.text("UPDATE series SET purged_count = :count WHERE study_id = :study_id AND uid = :uid")
     rows = [{"study_id": study_id, "uid": uid, "count": count} for (study_id, uid), count in counts.items()]
     if rows:
         connection.execute(update, rows)
+
+
+def _most_slices() -> Counter[tuple[int, str]]:
+    """By purged study and series UID, the most slices that one analysis found in all of the series' stacks."""
+    purged = sa.select(_STUDIES.c.id).where(_STUDIES.c.purged_at.is_not(None))
+    most: Counter[tuple[int, str]] = Counter()
+    for study_id, stacks in op.get_bind().execute(sa.select(_ANALYSES).where(_ANALYSES.c.study_id.in_(purged))):
+        slices: Counter[tuple[int, str]] = Counter()
+        for stack in stacks:
+            slices[study_id, stack["series_uid"]] += stack["slices"]
+        for series, count in slices.items():
+            most[series] = max(most[series], count)
+    return most

@@ -119,10 +119,10 @@ class Traffic(RuleBasedStateMachine):
     @precondition(lambda self: self.is_silent)
     @rule(route=ROUTES)
     def go_live(self, route):
-        """What was withheld is sent when an image comes again."""
+        """What was withheld is sent when its series comes again."""
         self.is_silent = False
         self.restart()
-        self.copy({3}, route, 0)
+        self.copy(ALL, route, 0)
 
     def teardown(self):
         if self.is_silent:
@@ -136,8 +136,9 @@ class Traffic(RuleBasedStateMachine):
         assert sr_view(self.site.last_sr(uid)) == expected
         assert console_views(self.site.client, uid) == {expected}
         messages = [each for each in self.site.ris.messages if observations(each)["MMGA-STUDY"] == uid]
+        assert [view for view in map(hl7_view, messages) if view[1] == self.truth.AccessionNumber][-1] == expected
         last_by_order = {hl7_view(message)[:2]: message for message in messages}
-        assert hl7_view(last_by_order.pop(order)) == expected
+        del last_by_order[order]
         assert all("RETRACTION" in observations(message)["MMGA-IMPRESSION"] for message in last_by_order.values())
 
 

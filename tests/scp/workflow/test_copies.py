@@ -94,6 +94,32 @@ def test_a_study_of_silent_mode_is_reported_when_it_is_sent_again_after_going_li
     assert "Possible left" in text_of(pacs.reports[0])
 
 
+@pytest.mark.parametrize("after_s", [0, 4 * DAY_S], ids=["held", "purged"])
+def test_a_study_of_silent_mode_stays_unsent_until_its_whole_series_has_come_again(rig, pacs, ris, after_s):
+    rig.start(node={"silent": True}).send(scan(left=20), then_s=1)
+    rig.advance(after_s)
+    rig.start().send(scan(**SCOUT)[:1], then_s=60)
+    for _ in range(2):
+        rig.send(scan(left=20)[4:], then_s=60)
+    assert sent(pacs, ris) == []
+    rig.send(scan(left=20)[:4], then_s=60)
+    assert sent(pacs, ris) == [FLAGGED]
+
+
+def test_a_flag_that_was_withheld_and_purged_is_sent_when_another_series_shows_it(rig, pacs, ris):
+    rig.start(node={"silent": True}).send(scan(left=20), then_s=1)
+    rig.advance(4 * DAY_S)
+    rig.start().send(scan(series=2, left=20), then_s=60)
+    assert sent(pacs, ris) == [FLAGGED]
+
+
+def test_a_retraction_is_not_the_last_word_on_an_order_whose_own_report_has_not_changed(rig, pacs, ris):
+    rig.send(scan(left=20, PatientID="SECRET-X")[:1], then_s=60)
+    rig.send(scan(left=20)[1:], then_s=60)
+    rig.send(scan(left=20)[:1], then_s=60)
+    assert {sr_view(pacs.reports[-1]), hl7_view(ris.messages[-1])} == shown(rig) == {FLAGGED}
+
+
 @pytest.mark.parametrize("content", [None, b"", b"no DICOM"], ids=["missing", "empty", "garbled"])
 def test_an_unreadable_newest_file_in_another_series_costs_no_report(rig, pacs, ris, content):
     rig.store(scan(left=20) + scan(**SCOUT)[:1])

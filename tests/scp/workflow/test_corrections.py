@@ -5,6 +5,8 @@ from pydicom import dcmread
 
 from mmga.common.errors import MmgaError
 from mmga.scp.operations.actions import acknowledge, confirm_details
+from mmga.scp.operations.status import read_audit
+from support.console import open_console
 from support.node_peers import cited_by, text_of
 from support.node_toy import ROOT, scan
 
@@ -45,18 +47,42 @@ def test_a_correction_cancels_what_is_unsent(rig, pacs, details):
     assert (cited_by(report), rig.status().problems) == (None, ())
 
 
-def test_a_copy_with_a_blanked_id_does_not_cancel_the_patients_report(rig, pacs):
-    pacs.stop()
-    rig.send(scan(left=20), then_s=1)
-    rig.send(scan(left=20, PatientID="", PatientName=""), then_s=1)
-    pacs.start()
-    rig.advance(100)
-    assert {report.PatientID: "Possible left" in text_of(report) for report in pacs.reports} == {
-        "SECRET-1": True,
-        "": True,
-    }
+@pytest.mark.parametrize("after_s", [0, 1, 4 * 86400], ids=["draft", "reported", "purged"])
+def test_a_copy_with_a_blanked_id_gets_no_report_beside_the_patients(rig, pacs, after_s):
+    rig.send(scan(left=20), then_s=min(after_s, 1))
+    rig.advance(after_s)
+    rig.send(scan(left=20, PatientID="", PatientName=""), then_s=60)
+    assert [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports] == [("SECRET-1", True)]
     (alert,) = rig.status().problems
-    assert "UID shared: study 1 " in alert
+    assert "changed nothing" in alert
+
+
+def test_a_flag_that_only_a_copy_with_a_blanked_id_shows_is_reported_until_the_patients_rest_comes(rig, pacs):
+    rig.send(scan(left=20)[4:])
+    rig.send(scan(left=20, PatientID=""), then_s=60)
+    flags = {report.PatientID: "Possible left" in text_of(report) for report in pacs.reports}
+    assert flags == {"SECRET-1": False, "": True}
+    rig.send(scan(left=20)[:4], then_s=60)
+    assert (pacs.reports[-1].PatientID, "Possible left" in text_of(pacs.reports[-1])) == ("SECRET-1", True)
+    assert rig.status().studies == {"reported": 1, "corrected": 1}
+
+
+def test_a_stray_part_is_not_recorded_as_a_correction(rig):
+    rig.send(scan(left=20), then_s=1)
+    rig.send(scan(left=20, PatientID="SECRET-2")[:2], then_s=60)
+    assert "identity corrected" not in [event["action"] for event in read_audit(rig.settings)]
+    with open_console(rig.settings) as console:
+        assert console.program().get("/api/studies/1").json()["corrects_id"] is None
+
+
+@pytest.mark.parametrize("after_s", [60, 4 * 86400], ids=["held", "purged"])
+def test_a_stray_part_stays_one_when_the_study_that_it_strayed_from_is_corrected(rig, pacs, after_s):
+    rig.send(scan(series=1, left=20) + scan(series=2, ConvolutionKernel="BONE"), then_s=1)
+    rig.send(scan(series=2, ConvolutionKernel="BONE", PatientID="SECRET-STRAY")[:2], then_s=after_s)
+    rig.send(scan(left=20, PatientID="SECRET-2"), then_s=1)
+    rig.send(scan(left=20, PatientID="SECRET-2")[:1], then_s=60)
+    assert [report.PatientID for report in pacs.reports] == ["SECRET-1", "SECRET-2"]
+    assert rig.status().studies == {"reported": 1, "corrected": 2}
 
 
 def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, pacs):
