@@ -134,6 +134,8 @@ class Reported:
     """A new report is owed whatever the verdicts, as when this one was misfiled or never left."""
     lost: bool = False
     """It never left and its files are gone, so what later images show by themselves is reported."""
+    resent_series: tuple[str, ...] = ()
+    """Those that came whole since silent mode withheld it. A report that is made from one of them is sent."""
     accession: str = ""
     judged_by: tuple[str, float] | None = None
     """The hash of its weights, and its threshold."""
@@ -167,7 +169,10 @@ def revise(findings: StudyFindings, reported: Reported | None, accessions: Acces
             shown[side] = sides[side].finding
     accession = accessions.for_report(source_series(sides))
     stands_alone = any(new.is_flagged for new in fresh.values()) or all(new.is_seen_well for new in fresh.values())
-    is_needed = changed or reported.owed or (reported.lost and stands_alone) or accession != reported.accession
+    is_resent = any(uid in reported.resent_series for uid in source_series(fresh))
+    is_needed = (
+        changed or reported.owed or is_resent or (reported.lost and stands_alone) or accession != reported.accession
+    )
     report = replace(findings, left=shown[Side.LEFT], right=shown[Side.RIGHT], skipped=False)
     return Revision(sides, report if is_needed else None, accession)
 

@@ -121,10 +121,13 @@ def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id
         sides = {side: stored.without_images() for side, stored in sides.items()}
     whole = (series for series in study.series if series.instance_count >= series.purged_count)
     is_outdated = report.state is ReportState.MISFILED or report.signature_id != signature_id
+    resent = _resent_series(tx, report, settings)
+    is_resent = not set(resent).isdisjoint(corrections.reported_series(study))
     return Reported(
         sides,
         purged=study.purged_at is not None,
-        owed=is_outdated or study.reissue or _is_owed_again(tx, report, settings),
+        owed=is_outdated or study.reissue or is_resent,
+        resent_series=() if report.folder is None else resent,
         lost=report.folder is None and not (report.may_have_left or study.backfill),
         accession=study.accession,
         judged_by=(analysis.bundle_hash, analysis.threshold),
@@ -132,24 +135,22 @@ def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id
     )
 
 
-def _is_owed_again(tx: Transaction, report: ReportRow, settings: Settings) -> bool:
-    """It never left, as it lost its files or silent mode withheld it, and a series of it has come again whole."""
+def _resent_series(tx: Transaction, report: ReportRow, settings: Settings) -> tuple[str, ...]:
+    """The series that came whole since a report that never left lost its files, or since silent mode withheld it."""
     study = report.study
     if report.may_have_left or study.backfill:
-        return False
-    used = corrections.reported_series(study)
-    whole = [series for series in study.series if series.uid in used and series.instance_count >= series.purged_count]
+        return ()
+    whole = [series for series in study.series if series.instance_count >= series.purged_count]
     if report.folder is None:
-        return bool(whole)
-    if report.deliveries or study.rerun or settings.node.silent:
-        return False
-    came_silent = select(InstanceRow.id).filter_by(came_live=False).limit(1)
-    if all(tx.scalar(came_silent.filter_by(series_id=series.id)) for series in whole):
-        return False
-    return any(
+        return tuple(series.uid for series in whole)
+    is_wanted = any(
         report_routing.takes(destination, report) and not report_routing.obstacle(destination, study)
         for destination in settings.effective_destinations
     )
+    if report.deliveries or study.rerun or settings.node.silent or not is_wanted:
+        return ()
+    came_silent = select(InstanceRow.id).filter_by(came_live=False).limit(1)
+    return tuple(series.uid for series in whole if not tx.scalar(came_silent.filter_by(series_id=series.id)))
 
 
 def _routing(study: StudyRow, rules: tuple[Rule, ...]) -> Routing | None:
