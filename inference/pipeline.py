@@ -10,7 +10,7 @@ from mmga.conf.schema import InferenceSettings
 from mmga.conf.values import OperatingPoint
 from mmga.inference.backend.runtime import CORES, Runtime
 from mmga.inference.coverage.orientation import find_conflict
-from mmga.inference.data.findings import Algorithm, Side, SideFinding, StudyFindings
+from mmga.inference.data.findings import Algorithm, Lesion, Side, SideFinding, StudyFindings
 from mmga.inference.data.grid import GLAND_GRID
 from mmga.inference.data.measurements import Contrast, OutlinedSlice
 from mmga.inference.data.study import ImageRef, Stack, Study
@@ -18,6 +18,7 @@ from mmga.inference.data.volume import Volume
 from mmga.inference.default_method import DefaultMethod
 from mmga.inference.measuring.gland_outline import outline_gland
 from mmga.inference.measuring.measure import Measurer
+from mmga.inference.measuring.same_lesion import is_same_lesion
 from mmga.inference.method import Method, MethodResult
 from mmga.inference.networks import Networks
 from mmga.inference.paper.method import PaperMethod
@@ -117,10 +118,20 @@ class Pipeline:
             return best
         for examination in selection.maybe_plain(side):
             plain = self.measured(examination, side)
-            if plain.lesion and plain.lesion.has_plain_density and not plain.orientation_conflict:
+            lesion = plain.lesion or self._find_unflagged(best.lesion, examination, side)
+            if lesion and lesion.has_plain_density and not plain.orientation_conflict:
                 selection.note_measured(examination.stack)
-                return plain if plain.view_quality >= best.view_quality else replace(best, lesion=plain.lesion)
+                is_as_good = plain.lesion and plain.view_quality >= best.view_quality
+                return plain if is_as_good else replace(best, lesion=lesion)
         return best
+
+    def _find_unflagged(self, flagged: Lesion, examination: Examination, side: Side) -> Lesion | None:
+        """The same lesion, measured on a stack that scores below the threshold. None if it is not surely the same."""
+        if not (flagged.measurement and side in examination.scores):
+            return None
+        lesion = self.measured(self.examine(examination.stack, threshold=0), side).lesion
+        # A second lesion that only this stack outlines was never flagged.
+        return replace(lesion, second=flagged.second) if lesion and is_same_lesion(lesion, flagged) else None
 
     def _load_method(self) -> Method:
         self.bundle.require_scorers(self._settings.second_opinions)

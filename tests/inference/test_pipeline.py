@@ -52,13 +52,33 @@ def test_each_nodule_is_flagged_and_boxed_on_its_own_side(pipeline, sides):
             assert heights[0] > heights[1] > lesion.key_slice.plane.origin_mm[2] > heights[2] > heights[3]
 
 
-def test_a_lesion_is_measured_on_the_plain_series_though_another_ranks_higher(pipeline):
-    body = phantom(left=25)
+def enhanced_stack(body):
     added_hu = np.zeros(256, np.float32)
     added_hu[[Organ.AORTA, Organ.LIVER, LESION[Side.LEFT]]] = 150, 50, 45
-    enhanced = stack_of(replace(body, hu=body.hu + added_hu[body.labels]), uid="1", contrast=ContrastTags.ENHANCED)
+    return stack_of(replace(body, hu=body.hu + added_hu[body.labels]), uid="1", contrast=ContrastTags.ENHANCED)
 
-    findings = pipeline.analyze(study_of(enhanced, stack_of(body, uid="2")), "A")
+
+@pytest.mark.parametrize(("plain_mm", "measured_on"), [(25, "2"), (15, "1"), (0, "1")])
+def test_a_plain_series_that_is_not_flagged_measures_only_the_same_lesion(pipeline, monkeypatch, plain_mm, measured_on):
+    score = pipeline.method.ensemble.score
+
+    def low_on_the_plain_series(gland, stack):
+        scores = score(gland, stack)
+        return replace(scores, score=0.001) if stack.series_uid == "2" else scores
+
+    monkeypatch.setattr(pipeline.method.ensemble, "score", low_on_the_plain_series)
+    plain = stack_of(phantom(left=plain_mm) if plain_mm else phantom(), uid="2")
+
+    left = pipeline.analyze(study_of(enhanced_stack(phantom(left=25)), plain), "A").left
+
+    assert (left.verdict, left.series_uid) == (Verdict.FLAGGED, measured_on)
+    assert (left.lesion.key_slice.image.series_uid, left.lesion.has_plain_density) == (measured_on, measured_on == "2")
+
+
+def test_a_lesion_is_measured_on_the_plain_series_though_another_ranks_higher(pipeline):
+    body = phantom(left=25)
+
+    findings = pipeline.analyze(study_of(enhanced_stack(body), stack_of(body, uid="2")), "A")
 
     lesion = findings.left.lesion
     assert (findings.left.series_uid, findings.reference.series_uid, findings.right.series_uid) == ("2", "2", "1")

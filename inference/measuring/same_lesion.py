@@ -1,0 +1,22 @@
+"""Whether two series of a study show one lesion."""
+
+import math
+
+from mmga.inference.data.findings import Lesion
+
+BREATH_MM = 20
+"""How far a lesion may move between two breath-holds."""
+SIZE_MM = 3
+SIZE_SHARE = 0.2
+
+
+def is_same_lesion(one: Lesion, other: Lesion) -> bool:
+    """Whether both have a trusted outline, at about one place and of about one size.
+
+    The density of other tissue could pass for an adenoma's, so any doubt gives False.
+    """
+    if not (one.measurement and other.measurement):
+        return False
+    sizes_mm = one.measurement.long_axis_mm, other.measurement.long_axis_mm
+    is_alike = max(sizes_mm) - min(sizes_mm) <= max(SIZE_MM, SIZE_SHARE * max(sizes_mm))
+    return is_alike and math.dist(one.centre_mm, other.centre_mm) <= BREATH_MM
