@@ -84,9 +84,11 @@ def conclude(tx: Transaction, study: StudyRow, state: StudyState | None = None) 
 
 
 def _warn_of_partial_correction(tx: Transaction, study: StudyRow) -> None:
-    """Only what came again under the right patient was analysed, so a flag on the rest would vanish unseen."""
-    if tx.scalar(select(EventRow.id).filter_by(study_id=study.id, action=_PARTIAL).limit(1)):
-        return
+    """Only what came again under the right patient was analysed, so a flag on the rest would vanish unseen.
+
+    The admin is alerted once, and the alert ends when the rest has come.
+    """
+    warning = tx.scalar(select(EventRow).filter_by(study_id=study.id, action=_PARTIAL).limit(1))
     has = sum(series.image_count for series in study.series)
     for wrong in study.lineage[1:]:
         had = sum(series.image_count for series in wrong.series)
@@ -94,8 +96,11 @@ def _warn_of_partial_correction(tx: Transaction, study: StudyRow) -> None:
         if had > has or (was_flagged and not study.flagged):
             lost = f"had {had} images, and {has} came again" if had > has else "was flagged, and this one is not"
             advice = f"study {wrong.id}, which it corrects, {lost}: send the whole study again"
-            tx.record(_PARTIAL, study, advice, alert=not study.backfill or wrong.published is not None)
+            if not warning:
+                tx.record(_PARTIAL, study, advice, alert=not study.backfill or wrong.published is not None)
             return
+    if warning:
+        warning.alert = False
 
 
 def settle(tx: Transaction, study: StudyRow) -> None:

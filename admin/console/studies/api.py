@@ -38,6 +38,10 @@ class ReadRequest(BaseModel):
     agrees: bool | None = Field(description="null withdraws the read")
 
 
+class ConfirmRequest(BaseModel):
+    accession: str | None = Field(None, description="The number that is right. null confirms the patient details")
+
+
 @router.get("/studies", tags=["Studies"])
 def list_studies(site: SiteDep, me: ReaderDep, search: Annotated[StudySearch, Query()]) -> StudyPage:
     """A page of studies, the flagged first."""
@@ -135,6 +139,16 @@ def reanalyze(site: SiteDep, me: AdminDep, study_id: PathNumber) -> CountRespons
 def resend(site: SiteDep, me: AdminDep, study_id: PathNumber) -> CountResponse:
     """Send a study's current report again. For admins."""
     return CountResponse(actions.resend(site.settings, study_id=study_id, actor=me.actor, clock=site.writing.clock))
+
+
+@router.post("/studies/{study_id}/confirm-details", tags=["Studies"], status_code=204)
+def confirm_details(site: SiteDep, me: AdminDep, study_id: PathNumber, details: ConfirmRequest) -> None:
+    """Say that a study's patient details, or an accession number that it came with, are right. For admins.
+
+    What was reported of its images under other details is corrected.
+    """
+    clock = site.writing.clock
+    actions.confirm_details(site.settings, study_id, accession=details.accession, actor=me.actor, clock=clock)
 
 
 def _objects(site: Site, study_id: int, report_id: int) -> dict[str, Path]:

@@ -115,6 +115,8 @@ class StudyDetail:
     purged_at: float | None
     corrects_id: int | None
     corrected_by_id: int | None
+    other_accessions: list[str]
+    """Numbers that its images came with, and that their series do not bear."""
     analysis: Analysis | None
     sides: dict[Side, SideDetail]
     """The more urgent first."""
@@ -136,6 +138,7 @@ def describe(tx: Transaction, study: StudyRow, actor: str) -> StudyDetail:
         purged_at=study.purged_at,
         corrects_id=study.corrects_id,
         corrected_by_id=tx.scalar(successor),
+        other_accessions=_other_accessions(study),
         analysis=_view(Analysis, analysis) if analysis else None,
         sides=_sides(tx, study, analysis) if analysis and summary.sides else {},
         series=[_series(row, analysis) for row in study.series],
@@ -143,6 +146,11 @@ def describe(tx: Transaction, study: StudyRow, actor: str) -> StudyDetail:
         events=[_view(Event, event) for event in tx.scalars(events)],
         signing=signing_state(tx, study, actor),
     )
+
+
+def _other_accessions(study: StudyRow) -> list[str]:
+    numbers = {number for series in study.series for number in series.accessions if number != series.accession}
+    return sorted(numbers - {study.accession})
 
 
 def _sides(tx: Transaction, study: StudyRow, analysis: AnalysisRow) -> dict[Side, SideDetail]:

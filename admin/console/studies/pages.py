@@ -64,3 +64,12 @@ def resend(site: SiteDep, me: AdminDep, study_id: PathNumber) -> Response:
     """Queue the study's current report again."""
     queued = api.resend(site, me, study_id).count
     return after(f"/studies/{study_id}", "resent" if queued else "unsent")
+
+
+@router.post("/studies/{study_id}/confirm-details")
+def confirm_details(
+    site: SiteDep, me: AdminDep, study_id: PathNumber, accession: Annotated[str | None, Form()] = None
+) -> Response:
+    """Confirm the study's patient details, or an accession number."""
+    api.confirm_details(site, me, study_id, api.ConfirmRequest(accession=accession))
+    return after(f"/studies/{study_id}", "confirmed")

@@ -14,6 +14,7 @@ from mmga.admin.console.web import charts, wording
 _LOCAL_PAGE = re.compile(r"(/|(/[\w-]+)+)(\?[\w=&%.+*~-]*)?", re.ASCII)
 _DONE = {
     "queued": "You asked for a new analysis. It makes a new report only if something changes.",
+    "confirmed": "You confirmed these details. The study is queued for a new analysis under them.",
     "resent": "You asked to send the report again. Its deliveries are listed below.",
     "unsent": "No destination takes this report, so nothing was queued.",
     "retried": "You asked to try again the deliveries that were given up.",

@@ -90,6 +90,8 @@ def test_series_that_a_correction_leaves_behind_are_not_dropped_in_silence(rig, 
     rig.send(scan(left=20, PatientID="SECRET-2"), then_s=1)
     assert [(report.PatientID, "Possible left" in text_of(report)) for report in pacs.reports] == [("SECRET-2", True)]
     assert "had 16 images, and 8 came again: send the whole study again" in rig.status().problems[0]
+    rig.send(scan(series=2, ConvolutionKernel="BONE", PatientID="SECRET-2"), then_s=60)
+    assert rig.status().problems == ()
 
 
 def test_another_series_under_another_patient_corrects_nothing(rig, pacs):
