@@ -18,7 +18,7 @@ from mmga.inference.data.volume import Volume
 from mmga.inference.default_method import DefaultMethod
 from mmga.inference.measuring.gland_outline import outline_gland
 from mmga.inference.measuring.measure import Measurer
-from mmga.inference.measuring.same_lesion import is_same_lesion
+from mmga.inference.measuring.same_lesion import is_other_lesion, is_same_lesion
 from mmga.inference.method import Method, MethodResult
 from mmga.inference.networks import Networks
 from mmga.inference.paper.method import PaperMethod
@@ -119,7 +119,9 @@ class Pipeline:
         for examination in selection.maybe_plain(side):
             plain = self.measured(examination, side)
             lesion = plain.lesion or self._find_unflagged(best.lesion, examination, side)
-            if lesion and lesion.has_plain_density and not plain.orientation_conflict:
+            if lesion is None or is_other_lesion(lesion, best.lesion):
+                continue
+            if lesion.has_plain_density and not plain.orientation_conflict:
                 selection.note_measured(examination.stack)
                 is_as_good = plain.lesion and plain.view_quality >= best.view_quality
                 return plain if is_as_good else replace(best, lesion=lesion)

@@ -75,6 +75,16 @@ def test_a_plain_series_that_is_not_flagged_measures_only_the_same_lesion(pipeli
     assert (left.lesion.key_slice.image.series_uid, left.lesion.has_plain_density) == (measured_on, measured_on == "2")
 
 
+def test_another_lesion_on_the_plain_series_does_not_replace_the_flagged_one(pipeline):
+    small = phantom(left=16)
+    elsewhere = replace(small, origin_mm=tuple(np.add(small.origin_mm, (0, 0, 40))))
+
+    left = pipeline.analyze(study_of(enhanced_stack(phantom(left=30)), stack_of(elsewhere, uid="2")), "A").left
+
+    assert left.lesion.key_slice.image.series_uid == "1"
+    assert left.lesion.long_axis_mm == pytest.approx(30, abs=4)
+
+
 def test_a_lesion_is_measured_on_the_plain_series_though_another_ranks_higher(pipeline):
     body = phantom(left=25)
 
