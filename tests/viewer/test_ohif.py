@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mmga.inference.data.findings import Decision, Signer
+from mmga.inference.measuring.at_point import NOT_OUTLINED
 from mmga.sr_writer.canvas import YELLOW
 from mmga.sr_writer.comprehensive_sr import as_comprehensive
 from mmga.sr_writer.report import build_report
@@ -44,10 +46,10 @@ def viewer(site, tmp_path):
 def open_report(site, viewer, tmp_path):
     """Store a scan with its report on ``sides(stack)``, and open the SR."""
 
-    def run(sides, *, images=None, plain=False):
+    def run(sides, *, images=None, plain=False, signer=None):
         scans.save(scans.changed(images or ball_scan(pixel_mm=SQUARE_MM), PatientID=tmp_path.name), tmp_path / "sent")
         study = scans.read_study(tmp_path / "sent")
-        findings = findings_on(study, *sides(study.stacks[0]))
+        findings = replace(findings_on(study, *sides(study.stacks[0])), signer=signer)
         report, *others = build_report(findings, extras=("gsps", "kos", "seg"))
         scans.save([as_comprehensive(report) if plain else report, *others], tmp_path / "sent")
         storescu(tmp_path / "sent", port=site[0].port, called=site[0].ae_title)
@@ -120,3 +122,18 @@ def test_a_cut_off_mass_of_uncertain_side_with_a_second_lesion_is_drawn(open_rep
 
     label = assert_boxed(viewer, findings.left.lesion, words="24")
     assert "left" not in " ".join(label).lower()
+
+
+def test_a_signed_report_shows_a_confirmed_lesion_and_one_that_was_added_with_no_size(open_report, viewer):
+    def sides(stack):
+        left = replace(measured(flagged_on(stack, offset=1)), decision=Decision.CONFIRMED)
+        right = flagged_on(stack, x_mm=-40, offset=-1)
+        right = with_lesion(right, long_axis_mm=None, outline=(), unmeasured=NOT_OUTLINED)
+        return left, replace(right, decision=Decision.ADDED)
+
+    findings, _ = open_report(sides, signer=Signer("Röntgen^Anna", "mmga node MMGA", 1.8e9))
+
+    assert findings.is_verified
+    assert_boxed(viewer, findings.left.lesion, words="Long axis: 24.30 mm")
+    viewer.page.locator("[data-cy=viewport-action-arrows-right]").click()
+    assert_boxed(viewer, findings.right.lesion, words="Right adrenal gland")

@@ -212,7 +212,7 @@ def test_dismiss_then_add_by_a_click(site):
 
     report = newest_report(site, "small", count=3)
     assert (report.VerificationFlag, set(boxes(report)), dciodvfy(report)) == ("VERIFIED", {"left", "right"}, [])
-    assert long_axis_mm(report) == [pytest.approx(lesion["long_axis_mm"], abs=3)]
+    assert long_axis_mm(report) == [pytest.approx(lesion["long_axis_mm"], rel=0.3)]
     message = newest_message(site, "small", count=1)
     assert [message[f"MMGA-{side.name}-DECISION"][:5] for side in Side] == ["added", "added"]
     assert ("MMGA-LEFT-LONG" in message, "MMGA-RIGHT-LONG" in message) == (True, False)
