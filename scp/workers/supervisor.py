@@ -54,7 +54,7 @@ class Worker:
     ) -> None:
         self._settings = settings
         self._factory = factory
-        self._processes = processes or multiprocessing.get_context("spawn")
+        self._processes: Any = processes or multiprocessing.get_context("spawn")
         self._is_expendable = is_expendable
         self._lock = threading.Lock()
         self._closed = False
