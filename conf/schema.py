@@ -18,6 +18,7 @@ from mmga.conf.destinations import (
     Hl7Destination,
     parse_destination,
 )
+from mmga.conf.learning import Learning
 from mmga.conf.reconcile import Reconcile
 from mmga.conf.rules import Rule
 from mmga.conf.sso import SingleSignOn
@@ -134,6 +135,7 @@ class Settings(Table):
     console: Console = Console()
     sso: SingleSignOn | None = None
     reconcile: Reconcile = Reconcile()
+    learning: Learning = Learning()
     backfill: Backfill = Backfill()
     cluster: Cluster = Cluster()
     tls: Tls | None = None

@@ -83,11 +83,25 @@ class ScorerCalibration(_Record):
     held_out: HeldOut | None = None
 
 
+class SiteLearning(_Record):
+    """What the U-Net learnt from in ``mmga train --from-reads``. The counts are of glands that radiologists judged."""
+
+    start: str
+    """The hash of the bundle that it went on from, whose other networks, scorers and thresholds it keeps."""
+    patients: int
+    lesions: int
+    outlined: int
+    """Those of the lesions that had an outline."""
+    normal: int
+    objections: tuple[str, ...]
+    """Why it is not recommended in place of that bundle. With none, it is."""
+
+
 class Manifest(_Record):
     """The content of ``manifest.json``."""
 
     format_version: Literal[2, 3]
-    """Format 3 adds ``held_out``, and the networks for orientation and the seen share."""
+    """Format 3 adds ``held_out``, ``site_learning``, and the networks for orientation and the seen share."""
     recipe: Literal["default", "paper"]
     simulated_lesions: bool
     sha256: dict[NetworkName, str]
@@ -102,6 +116,7 @@ class Manifest(_Record):
     scorers: dict[Scorer, ScorerCalibration] = {}
     most_doubt: float | None = None
     """A side whose lesion map has a higher ``entropy_ml`` than this is never called clear."""
+    site_learning: SiteLearning | None = None
 
 
 @dataclass(frozen=True)

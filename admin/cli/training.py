@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from mmga.training.evaluation.evaluate import Evaluation
     from mmga.training.learning.jobs import Report
 
-Data = Annotated[Path, typer.Argument(help="A folder with labelled/ volumes or boxed/ studies, and any unlabelled/.")]
+_DATA_HELP = "A folder with labelled/ volumes or boxed/ studies, and any unlabelled/."
 
 
 def train(
-    data: Data,
+    data: Annotated[Path | None, typer.Argument(help=_DATA_HELP)] = None,
+    from_reads: Annotated[
+        bool, typer.Option("--from-reads", help="Learn from the node's reads, with no DATA.")
+    ] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the bundle goes.")] = Path("mmga-bundle"),
     work: Annotated[Path, typer.Option(metavar="DIR", help="Checkpoints, to resume from.")] = Path("mmga-training"),
     start: Annotated[str | None, typer.Option(metavar="BUNDLE", help='Go on from this folder, or "shipped".')] = None,
@@ -32,9 +35,13 @@ def train(
     yolo: Annotated[Path | None, typer.Option(metavar="FILE", help="For paper: YOLOv3 weights to start from.")] = None,
     config: Config = None,
 ) -> None:
-    """Train a bundle on simulated lesions, and any real ones. Run it again to resume."""
+    """Train a bundle on volumes, or from your reads. Run it again to resume."""
     from mmga.common.errors import MmgaError
 
+    if from_reads == bool(data):
+        raise typer.BadParameter("give a DATA folder or --from-reads, and not both")
+    if from_reads and (start or recipe == "paper" or background != "none" or age_and_sex):
+        raise MmgaError("--from-reads goes on from the served bundle: it takes only --out, --work, --seed and --effort")
     if recipe != "paper" and (image_px is not None or vgg or yolo):
         raise MmgaError("--image-px, --vgg and --yolo need --recipe paper")
     if recipe == "paper" and (background != "none" or age_and_sex):
@@ -47,8 +54,16 @@ def train(
     bundle = Path(start) if start else None
     if start == "shipped":
         bundle = SHIPPED_BUNDLE
-    workspace = Workspace(work, load_settings(config).inference.device)
+    settings = load_settings(config)
+    workspace = Workspace(work, settings.inference.device)
     workspace.runtime()  # A device that cannot be used is refused before any volume is read.
+    if data is None:
+        from mmga.admin.learn import run
+
+        with _bars() as report:
+            learnt = run.learn(settings, out=out, workspace=workspace, seed=seed, effort=effort, report=report)
+        run.summarise(learnt)
+        return
     with _bars() as report:
         if recipe == "paper":
             from mmga.inference.paper.images import PUBLISHED_PX
@@ -69,7 +84,7 @@ def train(
 
 
 def evaluate(
-    data: Data,
+    data: Annotated[Path, typer.Argument(help=_DATA_HELP)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("mmga-evaluation"),
     patients: Annotated[Literal["test", "tuning"], typer.Option(help="Look for errors among the tuning set.")] = "test",
     cases: Annotated[int | None, typer.Option(min=4, help="For each volume. By default 50.")] = None,

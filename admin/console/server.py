@@ -15,6 +15,7 @@ import warnings
 import uvicorn
 
 from mmga.admin.console.app import build_app
+from mmga.admin.console.teaching.case_keeper import CaseKeeper
 from mmga.admin.console.web.dependencies import Site, open_site
 from mmga.common import logs
 from mmga.common.terminal import explain
@@ -33,6 +34,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     with console_lock(settings).open("a+") as lock, open_site(settings, node_pid=os.getppid()) as site:
         threading.Thread(target=_follow_node, args=[site], daemon=True).start()
         fcntl.flock(lock, fcntl.LOCK_EX)
+        threading.Thread(target=CaseKeeper(site).run, daemon=True).start()
         config = uvicorn.Config(
             build_app(site),
             log_config=None,

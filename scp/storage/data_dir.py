@@ -14,6 +14,7 @@ from mmga.common.errors import MmgaError
 from mmga.common.files import make_folder
 
 MB = 1 << 20
+TEACHING = "teaching"
 SPOOLED = "[0-9]" * 20 + "-*"
 """The names that the node gives to instances. Whatever else someone puts in the incoming folder is left alone."""
 _OUR_FOLDERS = ("incoming", "handed", "jobs", "studies", "results", "bundles")
@@ -62,6 +63,15 @@ class DataFolder:
     def study(self, number: int) -> Path:
         """A study's instances, and a folder for each of its reports."""
         return self.root / "studies" / str(number)
+
+    def teaching(self, number: int) -> Path:
+        """A study's teaching cases, which outlive its instances."""
+        return self.study(number) / TEACHING
+
+    def studies_that_teach(self) -> list[int]:
+        """The numbers of the studies that have such a folder."""
+        names = (path.parent.name for path in self.study(0).parent.glob(f"*/{TEACHING}"))
+        return [int(name) for name in names if name.isdecimal()]
 
     def has_ledger(self) -> bool:
         """Whether a node has run here. Raises :class:`MmgaError` if the folder cannot be read."""

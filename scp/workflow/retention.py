@@ -12,7 +12,7 @@ from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.signing_tables import QueueRow
 from mmga.scp.ledger.tables import OPEN, BackfillClaimRow, DeliveryState, InstanceRow, StudyRow
 from mmga.scp.policy.timing import DAY_S
-from mmga.scp.storage.data_dir import DataFolder
+from mmga.scp.storage.data_dir import TEACHING, DataFolder
 from mmga.scp.workflow import backfill_claims, flag_queue, follow_ups
 
 _STUDIES_A_STEP = 8
@@ -66,7 +66,7 @@ def _purge(tx: Transaction, study: StudyRow, data: DataFolder) -> None:
     if follow_ups.standing(tx, study):
         kept |= {report.folder for report in study.reports if report.verified and report.folder}
         why_kept = why_kept or "but for its signed reports, which hold the key images"
-    _delete(data.study(study.id), but_for=kept)
+    _delete(data.study(study.id), but_for=kept | {TEACHING})
     for report in study.reports:
         if report.folder not in kept:
             report.folder = None
@@ -86,5 +86,5 @@ def _delete(folder: Path, *, but_for: set[str | None]) -> None:
             path.unlink()
         elif path.name not in but_for:
             shutil.rmtree(path)
-    if folder.exists() and not but_for:
+    if folder.exists() and not any(folder.iterdir()):
         folder.rmdir()

@@ -15,7 +15,7 @@ from mmga.common.files import write_then_rename
 from mmga.inference.data.findings import Side
 from mmga.inference.data.geometry import Image, Point
 from mmga.training.data.body import GLAND, LESION, Body, Organ
-from mmga.training.data.tissues import blur, find_bone, remove_contrast, restore_air
+from mmga.training.data.tissues import blur, find_bone, noise_in, remove_contrast, restore_air
 
 SPACING_MM = (1.1, 1.1, 2.5)
 _SEXES: tuple[Literal["F", "M"] | None, ...] = (None, "F", "M")
@@ -55,8 +55,7 @@ class Subject:
         hu = restore_air(body.hu)
         smooth = blur(hu, 1.0)
         labels = np.where(find_bone(smooth, body.labels), np.uint8(Organ.BONE), body.labels)
-        tissue = (smooth > 20) & (smooth < 200) & (np.abs(blur(hu, 2.5) - smooth) < 10)
-        noise_hu = 1.9 * float(np.median(np.abs(hu - smooth)[tissue]))
+        noise_hu = noise_in(hu, smooth)
         # A model's organ masks end where its view did, which would leave a step in density.
         trusted = labels if organs_known else labels * (labels >= Organ.RIGHT_GLAND.value)
         plain_hu = hu if unenhanced else remove_contrast(hu, smooth, trusted)

@@ -30,6 +30,12 @@ def blur(volume: Image, sigma_px: float) -> Image:
     return np.stack([cv2.GaussianBlur(each, (0, 0), sigma_px) for each in volume]).astype(np.float32, copy=False)
 
 
+def noise_in(hu: Image, smooth: Image) -> float:
+    """The deviation of the noise in even soft tissue. ``smooth`` is ``hu``, blurred by one pixel."""
+    tissue = (smooth > 20) & (smooth < 200) & (np.abs(blur(hu, 2.5) - smooth) < 10)
+    return 1.9 * float(np.median(np.abs(hu - smooth)[tissue])) if tissue.any() else 0.0
+
+
 def _morph(mask: NDArray[np.bool_], operation: int, radius_px: int) -> NDArray[np.bool_]:
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius_px + 1,) * 2)
     return np.stack([cv2.morphologyEx(each, operation, disc) for each in mask.view(np.uint8)]).view(np.bool_)

@@ -59,6 +59,8 @@ def basis_of(curve: Curve | HeldOut) -> Basis:
         )
     if is_simulated:
         statement += " Real lesions may give other figures."
+    elif isinstance(curve, HeldOut):
+        statement += " These are studies that a site's radiologists read, which may not stand for all studies."
     return Basis(isinstance(curve, HeldOut), curve.source, statement)
 
 

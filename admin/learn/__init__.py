@@ -1,0 +1,1 @@
+"""``mmga train --from-reads``: from the node's teaching cases to a bundle."""
