@@ -26,6 +26,8 @@ _HISTOGRAM_HU = (-125, 225)
 _SOFT_TISSUE_HU = (0, 200)
 _NARROWEST_HU = 3.0
 _SMOOTHING_VOXELS = 0.7
+_MAJORITY = 0.5
+"""The least vote in a bundle that stores none."""
 
 
 def fit_gaussian(hu: Image) -> Gaussians:
@@ -55,16 +57,22 @@ class VoxelForest:
 
     forest: Forest
     features: Features
+    least_vote: float = _MAJORITY
+    """A voxel with more of the vote than this counts as gland."""
 
     def __post_init__(self) -> None:
         fits = within_reach(self.features) and self.forest.feature.max() < len(self.features)
-        if not fits or self.forest.shares.shape[1] != len(LABEL) + 1:
+        if not fits or not 0 < self.least_vote < 1 or self.forest.shares.shape[1] != len(LABEL) + 1:
             raise ValueError("this forest does not label voxels")
 
-    def find(self, region: Region, side: Side) -> Mask:
-        """The largest piece that most of the vote gives to this side's gland, or lesion, on ``region.hu``."""
+    def votes(self, region: Region, side: Side) -> Image:
+        """Give the share of the vote for this side's gland, or lesion, on ``region.hu``. It is smoothed."""
         shares = self.forest.walk(region.voxels, region.reader(self.features))[:, LABEL[side]]
-        gland = ndimage.gaussian_filter(shares.reshape(region.hu.shape), _SMOOTHING_VOXELS) > 0.5
+        return np.asarray(ndimage.gaussian_filter(shares.reshape(region.hu.shape), _SMOOTHING_VOXELS))
+
+    def gland(self, votes: Image) -> Mask:
+        """Give the largest piece that has enough of the vote."""
+        gland = votes > self.least_vote
         pieces, count = ndimage.label(gland)
         return np.asarray(pieces == np.bincount(pieces[gland]).argmax() if count else gland)
 
@@ -87,12 +95,14 @@ class HistogramTest:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         """Raises ``KeyError`` for an array that is missing, and ``ValueError`` for one that is damaged."""
-        return cls(VoxelForest(Forest.from_arrays(arrays), arrays["boxes"]), arrays["phases"], arrays["curves"])
+        least_vote = np.asarray(arrays.get("least_vote", _MAJORITY)).item()
+        voxel_forest = VoxelForest(Forest.from_arrays(arrays), arrays["boxes"], least_vote)
+        return cls(voxel_forest, arrays["phases"], arrays["curves"])
 
     def arrays(self) -> Arrays:
         """Give what :meth:`from_arrays` takes."""
         own: Arrays = {"boxes": self.voxel_forest.features, "phases": self.phases, "curves": self.curves}
-        return self.voxel_forest.forest.arrays() | own
+        return self.voxel_forest.forest.arrays() | own | {"least_vote": np.array([self.voxel_forest.least_vote])}
 
     def outline(self, detections: SideDetections) -> Mask:
         """(levels, rows, columns), on ``seen.grid``."""
@@ -101,7 +111,10 @@ class HistogramTest:
 
     def score(self, detections: SideDetections) -> float:
         """Above 0.5 if the gland's curve is nearer the abnormal one. With no outline it leans neither way."""
-        voxels_hu, mask = self._find(detections)
+        return self.score_outline(*self._find(detections))
+
+    def score_outline(self, voxels_hu: Image, mask: Mask) -> float:
+        """Give the score of any outline on the voxels, such as a true one."""
         if not mask.any():
             return 0.5
         phase = kl_distance(soft_tissue_curve(voxels_hu), self.phases).argmin()
@@ -112,7 +125,6 @@ class HistogramTest:
         voxels_hu = to_voxels(detections.hu)
         height_mm = detections.z_mm - np.average(detections.z_mm, weights=detections.level_probability + 1e-9)
         mask = np.zeros(voxels_hu.shape, np.bool_)
-        mask[searched(detections.side)] = self.voxel_forest.find(
-            Region(voxels_hu, detections.side, height_mm), detections.side
-        )
+        votes = self.voxel_forest.votes(Region(voxels_hu, detections.side, height_mm), detections.side)
+        mask[searched(detections.side)] = self.voxel_forest.gland(votes)
         return voxels_hu, mask

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -29,7 +29,7 @@ from mmga.training.data.subject import Subject
 from mmga.training.learning.samples import degrade
 from mmga.training.simulation import imaging
 from mmga.training.simulation.cases import SMALLEST_LESION_MM
-from mmga.training.simulation.patients import LesionPlan, simulate
+from mmga.training.simulation.patients import LesionPlan, contrast_in, simulate
 
 _BODIES = 140
 _FEWEST_BODIES = 4
@@ -41,6 +41,10 @@ _GLAND_VOXELS = 40
 _NEAR_VOXELS = 50
 _OTHER_VOXELS = 110
 """Drawn from each side. The background near the gland is the hard part, and an even draw would hardly meet it."""
+_FOUND_SHARE = 0.74
+"""Of a gland's voxels, on the scans that the forest learnt from. Those are harder than most, so it finds more later."""
+_LEAST_VOTES = np.arange(50, 19, -2) / 100
+_CLEAR_CONTRAST = 0.15
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,19 @@ class _Example:
 def fit_histogram_test(subjects: Sequence[Subject], *, effort: float, rng: Generator) -> HistogramTest:
     """The subjects must be the detectors' patients."""
     examples = list(_simulate(subjects, max(math.ceil(_BODIES * effort), _FEWEST_BODIES), rng))
-    return _fit_curves(_fit_forest(examples, rng), examples)
+    voxel_forest = _fit_forest(examples, rng)
+    votes = [voxel_forest.votes(each.region(), each.side) for each in examples]
+    voxel_forest = _with_least_vote(voxel_forest, examples, votes)
+    return _fit_curves(voxel_forest, examples, [voxel_forest.gland(each) for each in votes])
 
 
 def _simulate(subjects: Sequence[Subject], bodies: int, rng: Generator) -> Iterator[_Example]:
     """Each body has a lesion on one side. Any four in a row show both sides, with and without contrast."""
+    with_contrast = [subject for subject in subjects if contrast_in(subject) >= _CLEAR_CONTRAST] or subjects
     for number in range(bodies):
-        subject, *donors = (subjects[index] for index in rng.integers(len(subjects), size=3))
         enhanced = number % 2 == 1
+        among = with_contrast if enhanced else subjects
+        subject, *donors = (among[index] for index in rng.integers(len(among), size=3))
         diseased = list(Side)[number // 2 % 2]
         lesions = {diseased: LesionPlan.draw(rng, smallest_mm=SMALLEST_LESION_MM)}
         near = subject.crop(subject.midpoint_mm, (115, 95, 70))
@@ -139,22 +148,31 @@ def _sample(example: _Example, features: Features, rng: Generator) -> tuple[Imag
     return values, truth.ravel()[drawn] * LABEL[example.side]
 
 
-def _fit_curves(voxel_forest: VoxelForest, examples: Sequence[_Example]) -> HistogramTest:
+def _with_least_vote(voxel_forest: VoxelForest, examples: Sequence[_Example], votes: Sequence[Image]) -> VoxelForest:
+    """The highest at which it finds enough. A majority would miss a gland's thin limbs, and most of a mass."""
+    shown = [(each.truth, its_votes) for each, its_votes in zip(examples, votes, strict=True) if each.truth.any()]
+    for least_vote in _LEAST_VOTES.tolist():
+        voxel_forest = replace(voxel_forest, least_vote=least_vote)
+        if np.mean([voxel_forest.gland(its_votes)[truth].mean() for truth, its_votes in shown]) >= _FOUND_SHARE:
+            break
+    return voxel_forest
+
+
+def _fit_curves(voxel_forest: VoxelForest, examples: Sequence[_Example], outlines: Sequence[Mask]) -> HistogramTest:
     """From the forest's outlines, since they hold more fat than true ones. A true one stands in where it has none."""
     phases: list[list[Gaussians]] = [[], []]
     curves: list[list[list[Gaussians]]] = [[[], []], [[], []]]
-    for each in examples:
-        region = each.region()
-        found = voxel_forest.find(region, each.side)
+    for each, found in zip(examples, outlines, strict=True):
         phases[each.enhanced].append(soft_tissue_curve(each.voxels_hu))
         mask = found if found.any() else each.truth
         if mask.any():
-            curves[each.enhanced][each.abnormal].append(fit_gaussian(region.hu[mask]))
-    mixed = [[_mix(glands) for glands in phase] for phase in curves]
-    return HistogramTest(voxel_forest, np.array([_mix(phase) for phase in phases]), np.array(mixed))
+            curves[each.enhanced][each.abnormal].append(fit_gaussian(each.voxels_hu[searched(each.side)][mask]))
+    # A mass makes a gland's curve narrower. A mixture would hide that, since masses differ so much in their mean.
+    typical = [[np.mean(glands, axis=0) for glands in phase] for phase in curves]
+    return HistogramTest(voxel_forest, np.array([mix_curves(phase) for phase in phases]), np.array(typical))
 
 
-def _mix(curves: Sequence[Gaussians]) -> Gaussians:
+def mix_curves(curves: Sequence[Gaussians]) -> Gaussians:
     """The Gaussian that fits their mixture. Each counts alike, or one large mass would outweigh a hundred nodules."""
     means, deviations = np.transpose(curves)
     return np.array([means.mean(), np.sqrt(means.var() + np.square(deviations).mean())])

@@ -51,6 +51,16 @@ def test_it_outlines_the_gland_of_another_phantom(fitted, unseen, side):
     assert 2 * (outline & truth).sum() / (outline.sum() + truth.sum()) > 0.4
 
 
+def test_a_forest_that_stores_no_least_vote_takes_the_majority_and_finds_less(fitted, unseen):
+    arrays = fitted.arrays()
+    generous = HistogramTest.from_arrays(arrays | {"least_vote": np.array([0.3])})
+    del arrays["least_vote"]
+    earlier = HistogramTest.from_arrays(arrays)
+    seen, truth = unseen[Side.LEFT]
+    assert earlier.voxel_forest.least_vote == 0.5
+    assert earlier.outline(seen)[truth].mean() < generous.outline(seen)[truth].mean()
+
+
 def test_the_side_with_the_nodule_scores_higher(fitted, unseen):
     assert 0 < fitted.score(unseen[Side.RIGHT][0]) < fitted.score(unseen[Side.LEFT][0]) < 1
 
@@ -84,6 +94,7 @@ def test_it_survives_safetensors(fitted, unseen):
         ("boxes", lambda boxes: boxes[:3]),
         ("shares", lambda shares: shares[:, :2]),
         ("curves", np.zeros_like),
+        ("least_vote", np.zeros_like),
         ("phases", lambda phases: phases * np.nan),
     ],
 )
