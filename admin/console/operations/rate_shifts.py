@@ -80,10 +80,11 @@ def read_shifts(tx: Transaction) -> list[RateShift]:
     query = select(*(StudyRow.__table__.columns[name] for name in names)).select_from(StudyRow)
     query = query.add_columns(AnalysisRow.verdict, AnalysisRow.bundle_hash, AnalysisRow.threshold)
     query = query.join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
-    query = query.where(StudyRow.first_arrival_at >= since, StudyRow.verdict.is_not(None), ~StudyRow.backfill)
+    query = query.where(StudyRow.first_arrival_at >= since, StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
+    rows = tx.execute(query.where(AnalysisRow.verdict.in_(JUDGED)))  # An ORDER BY would walk past all the backfill.
     arrivals: dict[str, list[Arrival]] = defaultdict(list)
     newest: dict[str, tuple[str, float]] = {}
-    for row in tx.execute(query.where(AnalysisRow.verdict.in_(JUDGED)).order_by(StudyRow.first_arrival_at.desc())):
+    for row in sorted(rows, key=lambda row: row.first_arrival_at, reverse=True):
         scanner = scanner_name(row.manufacturer, row.model, row.station)
         judged_by = (row.bundle_hash, row.threshold)
         if newest.setdefault(scanner, judged_by) == judged_by:

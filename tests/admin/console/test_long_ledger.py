@@ -83,7 +83,7 @@ def test_no_statement_walks_the_ledger(live, monkeypatch):
     for number, backfill, apart_s in ((3, False, 3 * 86400), (5, True, 1)):
         fill(console.site, MANY, apart_s=apart_s)
         with console.site.writing.begin() as tx:
-            tx.execute(update(StudyRow).where(StudyRow.id > MANY + 200).values(backfill=backfill))
+            tx.execute(update(StudyRow).where(StudyRow.id > MANY + 140).values(backfill=backfill))
         with counting_steps() as many:
             work(console, rig, number)
         assert len(many) > 50
