@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from sqlalchemy import Connection, ForeignKey, delete, event, insert, inspect
+from sqlalchemy import Connection, ForeignKey, Text, delete, event, insert, inspect
 from sqlalchemy.orm import Mapped, mapped_column
 
 from mmga.scp.ledger.tables import Row, StudyRow
@@ -18,7 +18,8 @@ class SearchKeyRow(Row):
     __tablename__ = "search_keys"
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), index=True)
-    key: Mapped[str] = mapped_column(index=True)
+    key: Mapped[str] = mapped_column(Text().with_variant(Text(collation="C"), "postgresql"), index=True)
+    """A search is a range of keys, so they sort by code point, whatever the database's language."""
 
 
 def fold(text: str) -> str:

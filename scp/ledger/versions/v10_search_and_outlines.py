@@ -20,7 +20,7 @@ def upgrade() -> None:
         "search_keys",
         sa.Column("id", _ID, nullable=False),
         sa.Column("study_id", _ID, nullable=False),
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_search_keys")),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f("fk_search_keys_study_id"), ondelete="CASCADE"),
     )
