@@ -15,6 +15,7 @@ from mmga.common.errors import MmgaError
 from mmga.common.files import sync
 from mmga.scp.ledger.data_dir_key_table import PairingRow
 from mmga.scp.ledger.database import Ledger, Transaction, open_ledger, refuse_if_behind
+from mmga.scp.ledger.erased_studies import last_study_number
 from mmga.scp.storage.data_dir import DataFolder
 
 _ROWS_A_PAGE = 2000
@@ -62,6 +63,8 @@ def pair(ledger: Ledger, folder: DataFolder, name: str) -> None:
 def _take_history(tx: Transaction, path: Path) -> None:
     with open_ledger(path) as old, old.engine.begin() as source:
         count = copy_tables(source, tx.connection())
+    after_erased = func.setval(func.pg_get_serial_sequence("studies", "id"), last_study_number() + 1, False)
+    tx.execute(select(after_erased))  # The newest study may be erased, and its number is never given again.
     tx.record("ledger moved", None, f"{count} rows, from SQLite to PostgreSQL")
 
 

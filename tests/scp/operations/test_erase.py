@@ -207,12 +207,14 @@ def test_reconcile_never_fetches_an_erased_study_again(idle_rig, tmp_path):
         rig.close()
 
 
-def test_on_postgresql_the_tables_and_the_old_ledger_are_cleared(rig):
+def test_on_postgresql_the_tables_and_the_old_ledger_are_cleared_and_no_erased_number_returns(rig):
     rig.send(doomed_scan(left=20), then_s=61)
     rig.send(scan(1), then_s=61)
+    rig.send(scan(2), then_s=61)
+    erase(rig.settings, "SECRET-2")
     with run_postgres() as server:
         rig.cluster = {"database_url": server.new_database()}
-        rig.start()
+        rig.start().send(scan(3), then_s=61)
         server.ask("ANALYZE", "ledger0")
         server.ask("CHECKPOINT")
         [(oid,)] = server.ask("SELECT oid FROM pg_database WHERE datname = 'ledger0'")
@@ -222,7 +224,8 @@ def test_on_postgresql_the_tables_and_the_old_ledger_are_cleared(rig):
         erase(rig.settings, "GONE-77")
 
         server.ask("CHECKPOINT")
-        assert (files_with(rig.data_dir), files_with(tables), numbers(rig)) == ([], [], [2])
+        assert (files_with(rig.data_dir), files_with(tables), numbers(rig)) == ([], [], [2, 4])
+        assert {path.parent.name for path in rig.images()} == {"2", "4"}
         rig.close()
 
 
