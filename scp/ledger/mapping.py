@@ -25,9 +25,9 @@ def current_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
 
 
 def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
-    """The study's newest analysis, or None before the first.
+    """The study's newest analysis, or None before the first. It holds no radiologist's decision.
 
-    It is newer than the report's when images came again and changed nothing.
+    It is newer than the report's when the report is signed, or when images came again and changed nothing.
     """
     return tx.scalar(select(AnalysisRow).filter_by(study_id=study.id).order_by(AnalysisRow.id.desc()).limit(1))
 

@@ -11,6 +11,8 @@ from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, ReportRow, ReportState, StudyRow, StudyState
 
+_IS_SIGNED = exists().where(SignatureRow.study_id == StudyRow.id).correlate(StudyRow)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -43,10 +45,24 @@ def current_analysis_id() -> ColumnElement[Any]:
     return func.coalesce(current, latest_analysis_id())
 
 
+def unsigned_analysis_id() -> ColumnElement[Any]:
+    """As :func:`current_analysis_id`, but of a signed study the latest analysis, which is the model's own."""
+    return case((_IS_SIGNED, latest_analysis_id()), else_=current_analysis_id())
+
+
+def unsigned_verdict() -> ColumnElement[Any]:
+    """The verdict of each study in the query around it: of a signed one, the model's own."""
+    each = aliased(AnalysisRow)
+    of_study = select(each.verdict).where(each.study_id == StudyRow.id).correlate(StudyRow)
+    return case((_IS_SIGNED, of_study.order_by(each.id.desc()).limit(1).scalar_subquery()), else_=StudyRow.verdict)
+
+
 def scored_studies(tx: Transaction, bundle_hash: str) -> dict[int, bool]:
     """By ledger number, whether the model flags each finished study that this bundle assessed, whatever is signed."""
-    is_signed = exists().where(SignatureRow.study_id == StudyRow.id)
-    flagged = case((is_signed, AnalysisRow.verdict == Verdict.FLAGGED), else_=StudyRow.flagged).label("flagged")
-    query = select(StudyRow.id, flagged).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
-    assessed = StudyRow.verdict.in_((Verdict.FLAGGED, Verdict.NOT_FLAGGED)), StudyRow.state.not_in(PENDING_STATES)
-    return {row.id: row.flagged for row in tx.execute(query.where(*assessed, AnalysisRow.bundle_hash == bundle_hash))}
+    query = select(StudyRow.id, unsigned_verdict()).join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
+    query = query.where(StudyRow.verdict.is_not(None), StudyRow.state.not_in(PENDING_STATES))
+    return {
+        number: verdict == Verdict.FLAGGED
+        for number, verdict in tx.execute(query.where(AnalysisRow.bundle_hash == bundle_hash))
+        if verdict in (Verdict.FLAGGED, Verdict.NOT_FLAGGED)
+    }

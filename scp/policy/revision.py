@@ -149,6 +149,8 @@ class Revision:
     report: StudyFindings | None
     """What to report, if anything."""
     accession: str
+    model_sides: Mapping[Side, StoredSideFinding] | None = None
+    """What the model found, if the report gives what was signed instead."""
 
 
 def revise(findings: StudyFindings, reported: Reported | None, accessions: Accessions | None = None) -> Revision:

@@ -66,7 +66,7 @@ def revise_signed(
 ) -> Revision:
     """As :func:`revise`, for a study that is signed. ``slices`` are all that are held.
 
-    If no report is needed, the sides are the model's own, so that its scores and any other flag are still stored.
+    The model's own sides are always given too, so that its scores and any other flag are still stored.
     """
     unsigned = revise(findings, replace(reported, owed=True), accessions)
     assert unsigned.report, "a report that is owed is made"
@@ -88,10 +88,12 @@ def revise_signed(
     if not (changed or reported.owed or accession != reported.accession):
         return Revision(by_model, None, accession)
     report = replace(unsigned.report, left=shown[Side.LEFT], right=shown[Side.RIGHT], signer=signature.signer)
-    return Revision(sides, report, accession)
+    return Revision(sides, report, accession, model_sides=by_model)
 
 
-def is_elsewhere(flag: StoredLesion, seen_mm: Iterable[Sequence[float]]) -> bool:
-    """Tell whether a flag lies apart from each of the places that a signer has seen."""
+def is_elsewhere(flag: StoredLesion, seen_mm: Sequence[Sequence[float]]) -> bool:
+    """Tell whether a flag, or its second lesion, lies apart from each of the places that a signer has seen."""
+    if flag.second and is_elsewhere(flag.second, seen_mm):
+        return True
     reach_mm = max(MOVED_MM, flag.long_axis_mm or flag.at_least_mm or 0)
     return all(math.dist(flag.centre_mm, place_mm) > reach_mm for place_mm in seen_mm)

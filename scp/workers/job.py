@@ -121,6 +121,8 @@ class JobResult:
     """By DICOM keyword, the patient's details and the accession number that ``draft`` bears."""
     verified: bool = False
     """``draft`` says just what was signed."""
+    model_sides: Mapping[Side, StoredSideFinding] | None = None
+    """What the model found, if ``sides`` are those that were signed."""
 
 
 @dataclass(frozen=True)

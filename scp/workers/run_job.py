@@ -90,6 +90,7 @@ def run_job(job: Job, analyser: Analyser) -> JobResult:
         ruled_out=ruled_out,
         details=details,
         verified=revision.report is not None and revision.report.is_verified,
+        model_sides=revision.model_sides,
     )
 
 

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -172,6 +172,9 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
         return
     analysis = analysis_row(result, study_id=study.id, now=tx.now)
     tx.add(analysis)
+    if result.model_sides:  # The latest analysis is always the model's own.
+        tx.flush()
+        tx.add(analysis_row(replace(result, sides=result.model_sides), study_id=study.id, now=tx.now))
     for (series_uid, rule), count in result.ruled_out.items():
         tx.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
     tx.record("analysed", study, f"{result.verdict} in {result.seconds:.2f} s")

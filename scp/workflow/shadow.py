@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Select, delete, exists, func, select
-from sqlalchemy.orm import aliased
+from sqlalchemy import Select, delete, exists, select
 
 from mmga.common.background_thread import BackgroundThread
 from mmga.common.errors import MmgaError
@@ -18,7 +17,8 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import parse_operating_point
 from mmga.scp.ledger.bundle_tables import BundleChoiceRow, BundleRole, ShadowResultRow
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, StudyState
+from mmga.scp.ledger.scores import latest_analysis_id
+from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
 from mmga.scp.workers.job import AnalyserFactory, Failure, JobResult
 from mmga.scp.workers.supervisor import Worker
 from mmga.scp.workflow.analyses import make_job_context
@@ -29,18 +29,14 @@ _NOT_REPORTED = [state for state in StudyState if state is not StudyState.REPORT
 
 
 def awaiting_shadow(digest: str, *, served_hash: str) -> "Select[StudyRow, AnalysisRow]":
-    """A query for each study that the shadow has yet to analyse, with the served bundle's analysis of it.
+    """A query for each study that the shadow has yet to analyse, with the served bundle's latest analysis of it.
 
-    That is the latest analysis that holds no radiologist's decision. The study must still have all its images.
-    Backfill is left out, since only its flagged studies keep theirs.
+    The study must still have all its images. Backfill is left out, since only its flagged studies keep theirs.
     """
-    each = aliased(AnalysisRow)
-    is_decided = exists().where(SideRow.analysis_id == each.id, SideRow.decision.is_not(None))
-    by_model = select(func.max(each.id)).where(each.study_id == StudyRow.id, ~is_decided).correlate(StudyRow)
     is_done = exists().where(ShadowResultRow.analysis_id == AnalysisRow.id, ShadowResultRow.digest == digest)
     # NOT IN keeps the database off the index of states, in which nearly every study is "reported".
     is_held = (StudyRow.settled_at > 0, StudyRow.purged_at.is_(None), StudyRow.state.not_in(_NOT_REPORTED))
-    query = select(StudyRow, AnalysisRow).join_from(StudyRow, AnalysisRow, AnalysisRow.id == by_model.scalar_subquery())
+    query = select(StudyRow, AnalysisRow).join_from(StudyRow, AnalysisRow, AnalysisRow.id == latest_analysis_id())
     return query.where(*is_held, ~StudyRow.backfill, AnalysisRow.bundle_hash == served_hash, ~is_done)
 
 

@@ -14,6 +14,7 @@ from mmga.admin.console.studies.listing import scanner_name
 from mmga.admin.console.studies.queue import count_entries
 from mmga.admin.console.web.dependencies import Site
 from mmga.scp.ledger.bundle_tables import BundleRole
+from mmga.scp.ledger.scores import unsigned_verdict
 from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
 from mmga.scp.operations.status import NodeStatus, status_in
 from mmga.scp.workflow.served_bundle import chosen
@@ -107,8 +108,9 @@ def _workers(node_pid: int | None) -> list[WorkerProcess]:
 
 
 def read_scanners(site: Site) -> list[Scanner]:
-    """Return each scanner's verdicts by week of arrival, the busiest first. Skipped studies and backfill do not
-    count.
+    """Return each scanner's verdicts by week of arrival, the busiest first.
+
+    They are the model's own, whatever was signed. Skipped studies and backfill do not count.
     """
     now = site.reading.clock()
     this_week = int((now - _MONDAY_S) // WEEK_S)
@@ -139,11 +141,12 @@ def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
 def _counts(site: Site, weeks: range) -> _Counts:
     arrived = StudyRow.first_arrival_at
     counts = _Counts()
-    keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, StudyRow.verdict
-    live = select(*keys, func.count()).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill).group_by(*keys)
+    keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, unsigned_verdict().label("by_model")
+    live = select(*keys).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
     with site.reading.begin() as tx:
         for week in weeks:
-            query = live.where(arrived >= _start(week), arrived < _start(week + 1))
+            of_week = live.where(arrived >= _start(week), arrived < _start(week + 1)).subquery()
+            query = select(of_week, func.count()).where(of_week.c.by_model.in_(JUDGED)).group_by(*of_week.c)
             for manufacturer, model, station, verdict, count in tx.execute(query):
                 counts[scanner_name(manufacturer, model, station), week, str(verdict)] += count
     return counts

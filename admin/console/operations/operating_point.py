@@ -12,7 +12,7 @@ from mmga.common.verdict import joint_verdict
 from mmga.conf.values import OperatingPoint
 from mmga.inference.data.findings import Algorithm, Verdict, decide
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.scores import current_analysis_id
+from mmga.scp.ledger.scores import unsigned_analysis_id
 from mmga.scp.ledger.tables import JUDGED, AnalysisRow, SideRow, StudyRow
 from mmga.weights.manifest import Bundle
 
@@ -45,7 +45,7 @@ class Preview:
     recent: int
     """Of the latest live studies with a verdict, those that these weights scored."""
     flagged_now: int
-    """By the verdicts that they have, at whichever point each was judged."""
+    """By the model's verdicts, at whichever point each was judged."""
     flagged_then: int
     shifts: list[Shift]
 
@@ -101,7 +101,7 @@ def _recent(tx: Transaction, bundle_hash: str) -> list[list[Any]]:
     query = (
         select(*of_study, SideRow.side, SideRow.verdict, SideRow.score, SideRow.seen_whole, *evidence)
         .select_from(StudyRow)
-        .join(AnalysisRow, AnalysisRow.id == current_analysis_id())
+        .join(AnalysisRow, AnalysisRow.id == unsigned_analysis_id())
         .join(SideRow, SideRow.analysis_id == AnalysisRow.id)
         .where(StudyRow.id.in_(latest), AnalysisRow.bundle_hash == bundle_hash)
         .order_by(*NEWEST_FIRST, SideRow.side)

@@ -4,8 +4,12 @@ import csv
 from datetime import date, timedelta
 
 import pytest
+from sqlalchemy import update
 
+from mmga.scp.ledger.scores import list_studies, scored_studies
 from mmga.scp.ledger.signing_tables import FollowUpRow, SignatureRow
+from mmga.scp.ledger.study_scores import current_scores
+from mmga.scp.ledger.tables import AnalysisRow
 from mmga.scp.operations.erase import erase
 from support.erasure import TRACES, doomed_scan, files_with
 from support.node_toy import ROOT, scan
@@ -95,6 +99,31 @@ def test_only_a_radiologist_signs_and_neither_a_read_nor_a_preview_sends(live):
 
     assert delivery["what"].endswith("withdraws the flag on the left")
     assert (len(pacs.reports), len(anna.get("/api/queue").json()["entries"])) == (1, 1)
+
+
+def test_the_figures_on_the_model_count_its_own_flags_whatever_is_signed(live):
+    console, rig, _ = live
+    rig.send(scan(1, left=20), then_s=1)
+    rig.send(scan(2, left=20)[2:], then_s=60)  # Once dismissed, this gland is not assessed.
+    anna = console.person("anna", "radiologist")
+    for number in (1, 2):
+        wanted = request(anna, number, actions={"left": "dismiss"})
+        anna.post(f"/api/studies/{number}/signature", json=wanted).raise_for_status()
+    rig.advance(0)
+    rig.advance(60)
+    bundle_hash = console.site.points.bundle.hash
+    with console.site.writing.begin() as tx:
+        tx.execute(update(AnalysisRow).values(bundle_hash=bundle_hash))
+        scores, _ = current_scores(tx, list_studies(tx), bundle_hash=bundle_hash)
+        assert [(each.score, each.why_unassessed) for each in scores.values()] == [(0.9, None)] * 2
+        assert scored_studies(tx, bundle_hash) == {1: True, 2: True}
+
+    admin = console.person()
+    assert [each["verdict"] for each in admin.get("/api/studies").json()["studies"]] == ["not_assessed", "not_flagged"]
+    (scanner,) = admin.get("/api/health").json()["scanners"]
+    assert (scanner["weeks"][-1]["flagged"], scanner["weeks"][-1]["not_assessed"]) == (2, 0)
+    preview = admin.get("/api/operating-point/preview", params={"point": 0.5}).json()
+    assert (preview["flagged_now"], preview["shifts"]) == (2, [])
 
 
 def test_follow_ups_fall_due_are_counted_and_keep_their_key_images(live):

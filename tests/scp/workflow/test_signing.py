@@ -89,18 +89,31 @@ def test_a_later_flag_on_the_other_side_is_reported_unverified_and_keeps_her_dec
     assert (sent(pacs)[-1], queue(rig)) == (("VERIFIED", "Absent", "Present"), [])
 
 
+def moved_scan(**options):
+    """Its lesions lie 5 cm from those of ``scan``."""
+    images = scan(**options)
+    for image in images:
+        image.ImagePositionPatient[0] = 50
+    return images
+
+
 def test_a_flag_at_another_place_on_a_dismissed_side_is_queued_and_not_sent(rig, pacs):
     rig.send(scan(left=20), then_s=1)
     sign(rig, seen(rig, left="dismiss"))
-    moved = scan(left=20)
-    for image in moved:
-        image.ImagePositionPatient[0] = 50
+    moved = moved_scan(left=20)
     rig.send(moved, then_s=60)
     assert (len(pacs.reports), queue(rig)) == (2, [(1, "other_place")])
 
     sign(rig, seen(rig))
     rig.send(moved, then_s=60)
     assert queue(rig) == []
+
+
+def test_a_flag_at_another_place_stays_queued_when_a_report_is_made_meanwhile(rig, pacs):
+    rig.send(scan(left=20), then_s=1)
+    sign(rig, seen(rig, left="dismiss"))
+    rig.send(moved_scan(left=20, AccessionNumber="A2"), then_s=60)
+    assert (pacs.reports[-1].AccessionNumber, queue(rig)) == ("A2", [(1, "other_place")])
 
 
 def test_a_dismissed_flag_does_not_clear_a_gland_that_was_cut_off(rig, pacs):
