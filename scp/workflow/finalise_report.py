@@ -43,6 +43,9 @@ def finalise_report(tx: Transaction, study: StudyRow, settings: Settings, operat
         for destination in destinations:
             if report_routing.takes(destination, draft):
                 queue_delivery(tx, draft, destination)
+            elif report_routing.misses_signed(destination, draft, destinations):
+                why = "it gets what was signed only when a radiologist has decided the new flag too"
+                tx.record("not sent", study, f"report {draft.id} to {destination.name}: {why}", alert=True)
     study_state.conclude(tx, study)
 
 

@@ -125,9 +125,10 @@ class Outbox:
             variant = report.variant(name)
         if not variant:
             hl7_retraction.warn_if_too_old(tx, [report], destination)
-            delivery.state = DeliveryState.CANCELLED
-            tx.record("delivery cancelled", report.study, f"{_name(delivery)}: there is nothing to retract")
-            study_state.settle(tx, report.study)
+            _cancel(tx, delivery, "there is nothing to retract")
+            return
+        if not delivery.retracts and report_routing.awaits_signature(destination, report):
+            _cancel(tx, delivery, "it now waits for a signature")
             return
         files = self._files(delivery)
         if not files:
@@ -283,6 +284,12 @@ def _next_due(tx: Transaction, destination: str) -> DeliveryRow | None:
 def _name(delivery: DeliveryRow) -> str:
     what = "retraction of report" if delivery.retracts else "report"
     return f"{what} {delivery.report_id} to {delivery.destination}"
+
+
+def _cancel(tx: Transaction, delivery: DeliveryRow, why: str) -> None:
+    delivery.state = DeliveryState.CANCELLED
+    tx.record("delivery cancelled", delivery.report.study, f"{_name(delivery)}: {why}")
+    study_state.settle(tx, delivery.report.study)
 
 
 def _set_delivered(tx: Transaction, delivery: DeliveryRow, detail: str) -> None:

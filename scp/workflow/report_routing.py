@@ -39,9 +39,9 @@ def takes(destination: Destination, report: ReportRow) -> bool:
 
 def wants(destination: Destination, report: ReportRow) -> bool:
     """Whether the destination's own ``after``, ``verdicts`` and ``objects`` ask for ``report``."""
-    variant = report.variant(destination.name)
-    if destination.after == "signature" and not (report.verified or _withdraws_unsigned(report, variant)):
+    if awaits_signature(destination, report):
         return False
+    variant = report.variant(destination.name)
     is_wanted = wants_verdict(destination, variant.verdict) or variant.replaces_id
     return bool(is_wanted and files_for(report, destination))
 
@@ -49,6 +49,22 @@ def wants(destination: Destination, report: ReportRow) -> bool:
 def wants_verdict(destination: Destination, verdict: str) -> bool:
     """Whether a first report with this verdict goes there. One that waits for a signature takes only a lesion."""
     return (destination.after != "signature" or verdict == Verdict.FLAGGED) and verdict in destination.verdicts
+
+
+def awaits_signature(destination: Destination, report: ReportRow) -> bool:
+    """Whether ``report`` is kept from the destination because it is not verified."""
+    variant = report.variant(destination.name)
+    return destination.after == "signature" and not (report.verified or _withdraws_unsigned(report, variant))
+
+
+def misses_signed(destination: Destination, report: ReportRow, destinations: Sequence[Destination]) -> bool:
+    """Whether a new flag in ``report`` keeps a signed lesion, or a withdrawal, from a destination that is owed it."""
+    if not (report.signature_id and awaits_signature(destination, report) and is_open_to(destination, report.study)):
+        return False
+    held = held_by(report.study, destination, destinations)
+    if held:
+        return held[0].report.signature_id != report.signature_id or held[0].state is not DeliveryState.DELIVERED
+    return any(side.decision and side.verdict == Verdict.FLAGGED for side in report.analysis.sides)
 
 
 def _withdraws_unsigned(report: ReportRow, variant: ReportVariant) -> bool:

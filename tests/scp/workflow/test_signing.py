@@ -180,6 +180,31 @@ def test_a_destination_that_waits_gets_only_signed_lesions_and_their_withdrawal(
     assert follow_ups(rig) == [(1, "left", "cancelled")]
 
 
+def test_an_unsigned_flag_that_is_still_pending_is_not_sent_once_its_destination_waits(rig, pacs):
+    pacs.stop()
+    rig.send(scan(left=20), then_s=1)
+    pacs.start()
+    rig.start(destinations=[pacs.destination | {"after": "signature"}]).advance(600)
+    assert (pacs.reports, rig.status().problems) == ([], ())
+
+    sign(rig, seen(rig, left="confirm"))
+    assert sent(pacs) == [("VERIFIED", "Present", "Absent")]
+
+
+def test_the_admin_is_told_when_a_new_flag_keeps_a_withdrawal_from_a_destination_that_waits(idle_rig, pacs):
+    rig = idle_rig.start(destinations=[pacs.destination | {"after": "signature"}])
+    for number in (1, 2):
+        rig.send(scan(number, left=20), then_s=1)
+        sign(rig, seen(rig, number, left="confirm"), number=number)
+    pacs.stop()
+    sign(rig, seen(rig, left="dismiss"))
+    for number in (1, 2):
+        rig.send(scan(number, left=20, right=15), then_s=60)
+
+    (problem,) = rig.status().problems
+    assert problem.startswith("study 1 ") and "decided the new flag" in problem
+
+
 @pytest.mark.parametrize("name", ["Müller^Zoë", "Łukasiewicz^Ágnes"])
 def test_her_name_and_the_patients_both_survive_a_character_set(rig, pacs, name):
     rig.send(scan(left=20, SpecificCharacterSet="ISO_IR 100", PatientName="Secret^Jürgen"), then_s=1)
