@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from mmga.common.errors import MmgaError
 from mmga.common.os_user import local_user
+from mmga.common.patient import Patient
 from mmga.conf.destinations import FolderDestination
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.connect import ledger_of
@@ -66,6 +67,12 @@ class _Wanted:
     def is_patient(self, patient_id: str, issuer: str) -> bool:
         """With no issuer named, any will do."""
         return patient_id == self.patient_id and self.issuer in (None, issuer)
+
+    def require_one_person(self, found: Iterable[Patient]) -> None:
+        """Raise :class:`MmgaError` if no issuer is named, and several among ``found`` use the ID."""
+        issuers = sorted({patient.issuer for patient in found if patient.id == self.patient_id} - {""})
+        if self.issuer is None and len(issuers) > 1:
+            raise MmgaError(f"this Patient ID has several issuers, so it may be several people. Name one of {issuers}")
 
 
 def preview_erasure(settings: Settings, patient_id: str, *, issuer: str | None = None) -> Erasure:
@@ -131,9 +138,7 @@ def _ledger(settings: Settings, clock: Clock, *, writing: bool) -> Iterator[Ledg
 def _studies_of(tx: Transaction, wanted: _Wanted) -> list[StudyRow]:
     """The studies under the patient's ID, and those that hold the patient's images under wrong details."""
     with_id = tx.scalars(select(StudyRow).filter_by(patient_id=wanted.patient_id)).all()
-    issuers = sorted({study.patient.issuer for study in with_id} - {""})
-    if wanted.issuer is None and len(issuers) > 1:
-        raise MmgaError(f"this Patient ID has several issuers, so it may be several people. Name one of {issuers}")
+    wanted.require_one_person(study.patient for study in with_id)
     own = [study for study in with_id if wanted.is_patient(study.patient.id, study.patient.issuer)]
     found = set(own)
     for study in own:
@@ -157,10 +162,13 @@ def _other_files(settings: Settings, wanted: _Wanted, studies: Sequence[StudyRow
     for results in _result_folders(settings):
         groups += [list(report.iterdir()) for report in results.glob("study-*/report-*/")]
     found: dict[Path, str] = {}
+    patients = {study.patient for study in studies}
     for paths in groups:
         header = next(filter(None, map(_header, paths)), None)
         if header and is_wanted(header):
             found |= dict.fromkeys(paths, header.study_uid)
+            patients.add(header.patient)
+    wanted.require_one_person(patients)
     return found
 
 

@@ -145,7 +145,11 @@ def test_after_a_correction_the_images_go_with_the_patient_whose_they_are(rig, p
 
 def test_one_id_from_two_issuers_is_two_people(rig):
     rig.send(scan(1, PatientID="77", IssuerOfPatientID="NORTH"), then_s=61)
-    rig.send(scan(2, PatientID="77", IssuerOfPatientID="SOUTH"), then_s=61)
+    rig.store(scan(2, PatientID="77", IssuerOfPatientID="SOUTH"))
+    with pytest.raises(MmgaError, match=r"NORTH.*SOUTH"):  # One of them is only in the spool.
+        erase(rig.settings, "77")
+    rig.advance(0)
+    rig.advance(61)
     rig.send(scan(3, PatientID=""), then_s=61)
     for patient_id, why in (("77", "NORTH.*SOUTH"), (" ", "give the Patient ID")):
         with pytest.raises(MmgaError, match=why):
