@@ -26,7 +26,12 @@ def earlier_sizes(tx: Transaction, study: StudyRow) -> dict[Side, Change]:
 
 
 def later_studies(tx: Transaction, study: StudyRow) -> list[StudyRow]:
-    """The patient's studies with a later Study Date that have a report, the newest first."""
+    """The patient's studies with a later Study Date that have a report, the newest first.
+
+    There are none while it is in doubt whose ``study`` is.
+    """
+    if _is_in_doubt(tx, study):
+        return []
     return [later for later in _same_patient(tx, study, StudyRow.study_date > study.study_date) if later.issued]
 
 

@@ -64,7 +64,7 @@ def _purge(tx: Transaction, study: StudyRow, data: DataFolder) -> None:
     kept = {delivery.report.folder for delivery in deliveries if delivery.state is DeliveryState.EXPIRED}
     why_kept = "but for a report that was not delivered" if kept else ""
     if follow_ups.standing(tx, study):
-        kept |= {report.folder for report in study.reports if report.verified and report.folder}
+        kept |= {report.folder for report in study.reports if report.signature_id and report.folder}
         why_kept = why_kept or "but for its signed reports, which hold the key images"
     _delete(data.study(study.id), but_for=kept | {TEACHING})
     for report in study.reports:

@@ -18,11 +18,14 @@ class KeptImage:
 
 
 def kept_images(row: FollowUpRow, data: DataFolder) -> list[KeptImage]:
-    """Return the side's images from the newest verified report that has any, the key image first."""
+    """Return the side's images from the newest report that has any and was made with a signature, the key image first.
+
+    That report is not verified if the other side got a flag meanwhile.
+    """
     if row.state is FollowUpState.CANCELLED:
         return []
     for report in reversed(row.study.reports):
-        if report.verified and report.folder:
+        if report.signature_id and report.folder:
             folder = data.study(row.study_id) / report.folder
             paths = (folder / name for name in report.files if report.kinds[name] == "sc")
             images = [KeptImage(_caption(path), path) for path in paths if path.exists()]

@@ -39,6 +39,7 @@ class LaterStudy:
     study_date: str
     accession: str
     side: SideSummary | None
+    """None if the side of the signed lesion is uncertain."""
     change_mm: int | None
     """Of the long axis, in the whole millimetres that are shown. None unless both lesions were measured."""
 
@@ -140,10 +141,15 @@ def _status(row: FollowUpRow, day: date) -> Status:
 
 
 def _later(later: StudySummary, signed: StudySummary, side: str) -> LaterStudy:
-    now_mm = _comparable_mm(later.sides.get(side))
+    same_gland = None if _is_uncertain(signed, side) else later.sides.get(side)
+    now_mm = _comparable_mm(same_gland)
     then_mm = _comparable_mm(signed.sides.get(side))
     change_mm = round(now_mm) - round(then_mm) if now_mm and then_mm else None
-    return LaterStudy(later.id, later.study_date, later.accession, later.sides.get(side), change_mm)
+    return LaterStudy(later.id, later.study_date, later.accession, same_gland, change_mm)
+
+
+def _is_uncertain(study: StudySummary, side: str) -> bool:
+    return side in study.sides and bool(study.sides[side].orientation_conflict)
 
 
 def _comparable_mm(side: SideSummary | None) -> float | None:
@@ -170,7 +176,7 @@ def _cells(each: FollowUp) -> list[object]:
     study = each.study
     cells: list[object] = [each.id, each.status, each.due_on, each.what, each.owner, each.note]
     cells += [person(study.patient_name), study.patient_id, study.accession, study.study_uid, study.study_date]
-    cells += [each.side, _tenths_mm(study.sides.get(each.side))]
+    cells += ["uncertain" if _is_uncertain(study, each.side) else each.side, _tenths_mm(study.sides.get(each.side))]
     if not each.later_studies:
         return cells + [None] * 5
     later = each.later_studies[0]

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from mmga.scp.ledger.scores import list_studies, scored_studies
 from mmga.scp.ledger.signing_tables import FollowUpRow, SignatureRow
 from mmga.scp.ledger.study_scores import current_scores
-from mmga.scp.ledger.tables import AnalysisRow
+from mmga.scp.ledger.tables import AnalysisRow, SideRow
 from mmga.scp.operations.erase import erase
 from support.erasure import TRACES, doomed_scan, files_with
 from support.node_toy import ROOT, scan
@@ -172,6 +172,39 @@ def test_follow_ups_fall_due_are_counted_and_keep_their_key_images(live):
     actions = {action for actor, action, _ in console.events() if actor == "console anna"}
     assert {"signed", "follow-up planned", "follow-up changed", "follow-up done", "follow-ups exported"} <= actions
     assert "secret" not in str(console.events()).lower()
+
+
+def test_key_images_are_kept_even_if_a_new_flag_left_the_signed_report_unverified(live):
+    console, rig, pacs = live
+    rig.send(scan(left=20), then_s=1)
+    anna = console.person("anna", "radiologist")
+    wanted = request(anna, 1, actions={"left": "confirm"}, plans={"left": plan(rig, in_days=90)})
+    anna.post("/api/studies/1/signature", json=wanted).raise_for_status()
+    rig.send(scan(left=20, right=15), then_s=60)
+    rig.advance(40 * DAY_S)
+
+    assert ({report.VerificationFlag for report in pacs.reports}, rig.images()) == ({"UNVERIFIED"}, [])
+    assert console.person().get("/api/follow-ups/1/images/0").status_code == 200
+
+
+def test_a_follow_up_is_compared_with_nothing_while_its_side_or_its_patient_is_in_doubt(live):
+    console, rig, _ = live
+    rig.send(scan(1, left=20, StudyDate="20260105"), then_s=1)
+    anna = console.person("anna", "radiologist")
+    confirm(anna, rig, 1, plan(rig, in_days=90))
+    rig.send(scan(2, PatientID="SECRET-1", StudyDate="20270105"), then_s=1)
+
+    def exported():
+        (row,) = csv.DictReader(anna.get("/api/follow-ups.csv").content.decode("utf-8-sig").splitlines())
+        return row["side"], row["later_study_date"], row["later_verdict"]
+
+    assert exported() == ("left", "20270105", "not_flagged")
+    with console.site.writing.begin() as tx:
+        tx.execute(update(SideRow).filter_by(decision="confirmed").values(orientation_conflict="it looks mirrored"))
+    assert exported() == ("uncertain", "20270105", "")
+    assert "not compared" in anna.get("/follow-ups/1").text
+    rig.send(scan(1, left=20, StudyInstanceUID=f"{ROOT}.9", PatientID="SECRET-9"), then_s=1)
+    assert exported() == ("uncertain", "", "")
 
 
 @pytest.mark.parametrize(
