@@ -141,12 +141,13 @@ def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
 def _counts(site: Site, weeks: range) -> _Counts:
     arrived = StudyRow.first_arrival_at
     counts = _Counts()
-    keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, unsigned_verdict().label("by_model")
+    keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, unsigned_verdict().label("verdict")
     live = select(*keys).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
     with site.reading.begin() as tx:
         for week in weeks:
             of_week = live.where(arrived >= _start(week), arrived < _start(week + 1)).subquery()
-            query = select(of_week, func.count()).where(of_week.c.by_model.in_(JUDGED)).group_by(*of_week.c)
+            query = select(of_week, func.count()).group_by(*of_week.c)
             for manufacturer, model, station, verdict, count in tx.execute(query):
-                counts[scanner_name(manufacturer, model, station), week, str(verdict)] += count
+                if verdict in JUDGED:
+                    counts[scanner_name(manufacturer, model, station), week, verdict] += count
     return counts
