@@ -179,17 +179,23 @@ def set_accession(tx: Transaction, study: StudyRow, accession: str, settings: Se
 def set_misfiled(tx: Transaction, study: StudyRow, why: str, settings: Settings) -> None:
     """Cancel the study's unsent reports, retract its HL7 messages, and alert the admin to what was delivered."""
     reports = [report for report in study.reports if report.state in (ReportState.CURRENT, ReportState.REPLACED)]
-    sent = [
-        f"SR {_sr_uid(delivery)} at {delivery.destination}"
-        for report in reports
-        for delivery in report.deliveries
-        if delivery.sends
-    ]
-    remedy = f". Remove what was filed under the old details, with its images: {', '.join(sent)}" if sent else ""
-    tx.record("identity corrected", study, why + remedy, alert=bool(sent))
+    sent = [delivery for report in reports for delivery in report.deliveries if delivery.sends]
+    tx.record("identity corrected", study, ". ".join([why, *_remedies(sent)]), alert=bool(sent))
     for report in reports:
         study_state.supersede(tx, report, ReportState.MISFILED)
     hl7_retraction.queue(tx, study, reports, settings.effective_destinations)
+
+
+def _remedies(misfiled: Sequence[DeliveryRow]) -> list[str]:
+    """What the admin must do about these deliveries. An HL7 receiver got a message, and has no SR to remove."""
+    stored = [f"SR {_sr_uid(each)} at {each.destination}" for each in misfiled if not each.receiver]
+    hl7_names = sorted({each.destination for each in misfiled if each.receiver})
+    remedies = []
+    if stored:
+        remedies.append(f"Remove what was filed under the old details, with its images: {', '.join(stored)}")
+    if hl7_names:
+        remedies.append(f"Check that the HL7 result under the old details no longer shows at {', '.join(hl7_names)}")
+    return remedies
 
 
 def _sr_uid(delivery: DeliveryRow) -> str:

@@ -33,6 +33,9 @@ def test_the_old_order_is_told_first(rig, ris, details, right, after_s):
     assert (told["MMGA-IMPRESSION"][:10], told["MMGA-REPLACES"]) == ("RETRACTION", flag["MSH.10"])
     assert (retraction["OBX.8"], retraction["OBR.25"], retraction["PID.5"]) == ("", "P", "Secret")
     assert len({message["MSH.10"] for message in ris.messages}) == 3
+    alert = rig.status().problems[-1]
+    assert alert.endswith("the HL7 result under the old details no longer shows at ris")
+    assert "Remove" not in alert
 
 
 def test_a_retraction_that_was_given_up_is_resent_and_the_wrong_flag_is_not(rig, ris):
