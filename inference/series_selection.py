@@ -205,7 +205,8 @@ class SeriesSelection(Generic[AnyExamined]):
 
     def _add_cause(self, stack: Stack, flaw: str) -> None:
         if not stack.other_body_part:
-            self.causes.append(f"series {quoted(stack.series_uid)} {flaw}")
+            name = quoted(stack.series_uid) if stack.series_number is None else f"{stack.series_number:.0f}"
+            self.causes.append(f"series {name} {flaw}")
 
     def _note(self, stacks: list[Stack], note: str) -> None:
         self._notes |= dict.fromkeys(map(id, stacks), note)

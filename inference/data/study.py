@@ -98,6 +98,8 @@ class Stack:
     resliced: bool = False
     """Its slices were computed from a reformat."""
     holes: tuple[Hole, ...] = ()
+    series_number: float | None = None
+    """By which a radiologist finds the series."""
 
     @property
     def spectral_rank(self) -> int:

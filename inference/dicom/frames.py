@@ -76,6 +76,7 @@ def read_frames(header: Header, image: ImageRef) -> tuple[list[DicomSlice], list
             plane=read_plane(tags, rows=form.rows, columns=form.columns),
             thickness_mm=_thickness_mm(tags),
             reconstruction=_shared(_reconstruction(tags, rescale)),
+            series_number=tags.optional_number("SeriesNumber"),
             instance_number=tags.optional_number("InstanceNumber") or 0,
             source=header.source,
             span=span,

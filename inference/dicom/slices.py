@@ -35,6 +35,7 @@ class DicomSlice:
     plane: Plane
     thickness_mm: float | None
     reconstruction: Reconstruction
+    series_number: float | None
     instance_number: float
     source: ByteSource
     span: ByteRange | None

@@ -171,4 +171,5 @@ def _stack(series_uid: str, slices: tuple[DicomSlice, ...], assumptions: tuple[s
         thickness_mm=max((each.thickness_mm for each in slices if each.thickness_mm), default=None),
         derived=all(each.derived for each in reconstructions),
         frame_of_reference=slices[0].reconstruction.frame_of_reference,
+        series_number=slices[0].series_number,
     )

@@ -71,7 +71,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "windowed": Case(lambda: revalued(axial(), window(40, 400)), UNASSESSED, "not HU"),
+    "windowed": Case(lambda: revalued(axial(), window(40, 400)), UNASSESSED, "series 1 has values that are not HU"),
     "intercept lost": Case(lambda: revalued(axial(), lambda hu: hu + 1024), UNASSESSED, "not HU"),
     "intercept doubled": Case(lambda: revalued(axial(), lambda hu: hu - 1024), UNASSESSED, "not HU"),
     "clipped": Case(lambda: revalued(axial(), lambda hu: hu.clip(-160, 240))),
