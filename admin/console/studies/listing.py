@@ -14,9 +14,10 @@ from mmga.admin.console.studies.delivery_trouble import DeliveryFilter, Delivery
 from mmga.admin.console.studies.reads import BY_PERSON, ReadState, read_state
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.reconcile_tables import FETCHED
 from mmga.scp.ledger.scores import current_analysis_id
 from mmga.scp.ledger.search_keys import SearchKeyRow, fold
-from mmga.scp.ledger.tables import PENDING_STATES, SideRow, StudyRow
+from mmga.scp.ledger.tables import PENDING_STATES, EventRow, SideRow, StudyRow
 
 NEWEST_FIRST = (StudyRow.first_arrival_at.desc(), StudyRow.id.desc())
 _FEW = 5000
@@ -38,6 +39,7 @@ class StudySearch(BaseModel):
         None, description="With `delivery`: only the deliveries to this destination"
     )
     unreported: bool = Field(False, description="Only studies that wait for their analysis or their report")
+    fetched: bool = Field(False, description="Only studies that reconcile had to fetch")
     since: date | None = Field(None, description="The first Study Date, as YYYY-MM-DD")
     until: date | None = Field(None, description="The last Study Date")
     order: Literal["flagged", "newest"] = Field("flagged", description="What comes first: flagged or newest")
@@ -62,8 +64,8 @@ class StudySearch(BaseModel):
     @property
     def narrows(self) -> bool:
         """Whether the search has any filter."""
-        return bool(
-            self.q or self.verdict or self.origin or self.since or self.until or self.delivery or self.unreported
+        return any(
+            (self.q, self.verdict, self.origin, self.since, self.until, self.delivery, self.unreported, self.fetched)
         )
 
 
@@ -161,6 +163,8 @@ def _conditions(tx: Transaction, search: StudySearch) -> tuple[list[_Condition],
         few.append(StudyRow.id.in_(studies_with(search.delivery, search.destination)))
     if search.unreported:
         few.append(StudyRow.state.in_(PENDING_STATES))
+    if search.fetched:
+        few.append(StudyRow.id.in_(select(EventRow.study_id).filter_by(action=FETCHED)))
     for ways in (_by_text(search), _by_date(search)):
         if not ways:
             continue

@@ -1,4 +1,5 @@
 import csv
+import html
 import io
 import re
 import zipfile
@@ -14,6 +15,7 @@ from sqlalchemy import update
 from mmga.admin.console.studies import exports, listing
 from mmga.admin.truth.table import read_truth
 from mmga.common.errors import MmgaError
+from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import ReportRow, StudyRow
 from mmga.sr_writer.canvas import YELLOW
 from support.console import fill, open_console
@@ -176,6 +178,15 @@ def test_backfill_is_marked_and_crowds_out_no_live_study(console):
     live, old = (client.get(f"/studies/{number}").text for number in (10, 11))
     assert [words in live for words in ("keep_images_days", "An old study")] == [True, False]
     assert [words in old for words in ("keep_images_days", "An old study")] == [False, True]
+
+
+def test_health_links_to_the_studies_that_reconcile_had_to_fetch(console):
+    fill(console.site, 3)
+    with open_transaction(console.site.settings, writing=True) as tx:
+        tx.record("fetched", tx.get(StudyRow, 2), "from pacs, as it never came", alert=True)
+    client = console.person()
+    link = re.search(r'href="([^"]+)">Show the fetched studies', client.get("/health").text)[1]
+    assert re.findall(r'href="/studies/(\d+)"', client.get(html.unescape(link)).text) == ["2"]
 
 
 def test_the_viewer_says_why_it_does_not_open_a_reformat(tmp_path):
