@@ -27,11 +27,6 @@ def standing(tx: Transaction, study: StudyRow) -> dict[Side, FollowUpRow]:
     return {side: row for side, row in of_study(tx, study).items() if row.state is not FollowUpState.CANCELLED}
 
 
-def plan_of(row: FollowUpRow) -> Plan:
-    """The plan that a follow-up holds."""
-    return Plan(row.what, row.due_on, row.owner, row.note)
-
-
 def set_plan(tx: Transaction, study: StudyRow, side: Side, plan: Plan, *, actor: str) -> None:
     """Give a side this plan, which opens its follow-up again if it was closed.
 
