@@ -78,6 +78,7 @@ def _create(name: str, *parts: sa.schema.SchemaItem) -> None:
         *parts,
         sa.PrimaryKeyConstraint("id", name=op.f(f"pk_{name}")),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], name=op.f(f"fk_{name}_study_id"), ondelete="CASCADE"),
+        sqlite_autoincrement=True,  # An old link must not open another patient's row after an erasure.
     )
 
 

@@ -270,3 +270,7 @@ def test_an_erasure_takes_the_signature_the_follow_up_and_its_key_images(live):
     with console.site.reading.begin() as tx:
         assert (tx.query(SignatureRow).count(), tx.query(FollowUpRow).count()) == (0, 0)
     assert (list(rig.data_dir.glob("studies/*")), files_with(rig.data_dir, [*TRACES, b"secret note"])) == ([], [])
+
+    rig.send(scan(left=20), then_s=1)
+    confirm(console.person("berta", "radiologist"), rig, 2, plan(rig, in_days=90))
+    assert [console.person().get(f"/api/follow-ups/{number}").status_code for number in (1, 2)] == [404, 200]
