@@ -255,7 +255,11 @@ def summarise(tx: Transaction, studies: Sequence[StudyRow]) -> list[StudySummary
             verdict=study.verdict,
             score=study.score,
             sides=sides[study.id],
-            read=read_state(reads[study.id], {name: side.verdict for name, side in sides[study.id].items()}),
+            read=read_state(
+                reads[study.id],
+                {name: side.verdict for name, side in sides[study.id].items()},
+                decided=[name for name, side in sides[study.id].items() if side.decision],
+            ),
             undelivered=troubles.get(study.id, []),
         )
         for study in studies

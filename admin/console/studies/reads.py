@@ -1,7 +1,7 @@
 """What radiologists say of the verdicts that they were shown, and what that makes a study's truth."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,12 +24,17 @@ BY_PERSON = ~ReadRow.reader.startswith("token ")
 ReadState = Literal["conflicting", "flag_unread", "disagreed", "verdict_changed", "agreed"]
 
 
-def read_state(reads: Sequence[ReadRow], verdicts: Mapping[str, str]) -> ReadState | None:
-    """Return what a study's reads say of the ``verdicts`` that its sides have now, or None if it has no read."""
+def read_state(
+    reads: Sequence[ReadRow], verdicts: Mapping[str, str], *, decided: Collection[str] = ()
+) -> ReadState | None:
+    """Return what a study's reads say of the ``verdicts`` that its sides have now, or None if it has no read.
+
+    On a side that a radiologist has ``decided``, the verdict follows from her read, so it outdates no read.
+    """
     if not reads:
         return None
-    current = [read for read in reads if read.verdict == verdicts.get(read.side)]
-    answers = {(read.side, read.agrees) for read in current}
+    current = [read for read in reads if read.side in decided or read.verdict == verdicts.get(read.side)]
+    answers = {(read.side, read.agrees if read.lesion is None else read.lesion) for read in current}
     read_sides = {read.side for read in current}
     if len(answers) > len(read_sides):
         return "conflicting"

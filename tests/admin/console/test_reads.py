@@ -24,6 +24,12 @@ def test_the_list_says_what_the_reads_say_of_todays_verdicts(reads, state):
     assert read_state(rows, {"left": "flagged", "right": "not_flagged"}) == state
 
 
+@pytest.mark.parametrize(("seen", "signed"), [("not_flagged", "flagged"), ("flagged", "not_flagged")])
+def test_an_added_lesion_and_a_dismissed_flag_disagree_with_the_model(seen, signed):
+    hers = ReadRow(side="left", verdict=seen, agrees=False)
+    assert read_state([hers], {"left": signed, "right": "not_flagged"}, decided=["left"]) == "disagreed"
+
+
 def test_a_token_gives_no_read_and_those_that_it_gave_count_for_nothing(console):
     fill(console.site, 1)
     path = "/api/studies/1/sides/left/read"
