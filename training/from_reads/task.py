@@ -1,6 +1,6 @@
 """What the U-Net learns: the served U-Net's own outputs, corrected where a radiologist said otherwise.
 
-Half of a batch is real cases. The rest is rehearsal: the site's normal glands with simulated lesions and other
+Most of a batch is real cases. The rest is rehearsal: the site's normal glands with simulated lesions and other
 contrast, on which the served outputs are the target. So the outputs keep the scale that the scorers and thresholds were
 fitted to.
 """
@@ -29,9 +29,9 @@ from mmga.training.learning.specimens import Specimen
 from mmga.training.learning.unet_samples import UNetSample, cut_block, place_on_gland
 from mmga.training.simulation.lesions import clouds
 
-_LESIONS = 2
+_LESIONS = 3
 _NORMAL = 2
-_REHEARSED = 4
+_REHEARSED = 3
 """The blocks of a batch."""
 _WHOLE_BLOCK = (LEVELS, PIXELS, PIXELS)
 _SMALL_BLOCK = (20, 40, 40)

@@ -34,7 +34,7 @@ from mmga.weights.manifest import LEAST_SCORER_AUC, MANIFEST_NAME, Bundle, HeldO
 _STAGE = "unet-from-reads"
 _STEPS_A_CASE = 4
 _STEPS = (240, 1200)
-_LEARNING_RATE = 4e-4
+_LEARNING_RATE = 6e-4
 _SIMULATIONS = 60
 
 
