@@ -30,7 +30,9 @@ _RANDOM_NEIGHBOURS = 16
 _HIDDEN = 32
 _EPOCHS = 200
 _LEARNING_RATE = 0.01
-_DIVERSITY = 0.05
+_OWN_WEIGHT = 8.0
+"""Of a voxel's edge to itself. At the usual 1, two layers blur it into its 22 neighbours, and the edge wears away."""
+_DIVERSITY = 0.01
 _INTENSITY_SCALE = 0.15
 _DISTANCE_MM = 3.0
 """With wider scales, the 16 random edges outweigh the 6 neighbours, and a thin gland is lost."""
@@ -81,6 +83,9 @@ def refine(outline: LesionMask) -> LesionMask:
     edges = connect(nodes)
     places_mm = np.argwhere(nodes).astype(np.float64) * (roi.grid.step_mm, roi.grid.pixel_mm, roi.grid.pixel_mm)
     weights = _weigh(edges, features[:, 0], expectation[nodes].astype(np.float64), places_mm)
+    own = np.arange(len(features))
+    edges = np.hstack([edges, np.stack([own, own])])
+    weights = np.append(weights, np.full(len(own), _OWN_WEIGHT))
     probability = outline.field.copy()
     probability[nodes] = _relabel(features, edges, weights, sure, inside)
     piece = largest_piece(probability > 0.5)
@@ -135,10 +140,13 @@ def _relabel(
     graph = torch.from_numpy(features).float(), torch.from_numpy(edges).contiguous(), torch.from_numpy(weights).float()
     labelled = torch.from_numpy(np.flatnonzero(sure))
     labels = torch.from_numpy(inside[sure]).float()
+    # Both classes count alike. Most sure voxels lie outside, and would draw the unsure ones with them.
+    balance = 0.5 / torch.where(labels > 0, labels.mean(), 1 - labels.mean())
     network = _Gcn()
     optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, fused=True)
     for _ in range(_EPOCHS):
         optimiser.zero_grad()
-        functional.binary_cross_entropy_with_logits(network(*graph)[labelled], labels).backward()  # type: ignore[no-untyped-call, unused-ignore]
+        loss = functional.binary_cross_entropy_with_logits(network(*graph)[labelled], labels, balance)
+        loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
         optimiser.step()
     return np.asarray(network(*graph).detach().sigmoid().numpy())

@@ -14,7 +14,7 @@ from mmga.inference.steps.graph import NoCodegenEdgeConv, join_edges, scan_edges
 FEATURES = 8
 _HIDDEN = 64
 _DROPOUT = 0.75
-_NEIGHBOURS = 30
+NEIGHBOURS = 30
 _ROWS_AT_ONCE = 512
 
 
@@ -60,6 +60,6 @@ def _layers(*widths: int) -> nn.Module:
 
 def _nearest(nodes: Tensor) -> Tensor:
     """Edges to each node from its neighbours. A scan of thin slices has too many nodes for one table of distances."""
-    count = min(_NEIGHBOURS, len(nodes))
+    count = min(NEIGHBOURS, len(nodes))
     rows = [torch.cdist(part, nodes).topk(count, largest=False).indices for part in nodes.split(_ROWS_AT_ONCE)]
     return torch.stack([torch.cat(rows).flatten(), torch.arange(len(nodes)).repeat_interleave(count)])

@@ -16,7 +16,7 @@ from mmga.inference.backend.loading import for_inference
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.volume import Volume
 from mmga.inference.paper.detectors import build_yolov3, detect_boxes
-from mmga.inference.paper.graph import Dgcnn, node_features
+from mmga.inference.paper.graph import NEIGHBOURS, Dgcnn, node_features
 from mmga.inference.paper.method import DGCNN_NAME, VGG_NAME, YOLO_NAMES
 from mmga.inference.paper.slices_of_interest import Vgg16, select_slices
 from mmga.training.data.dataset import Source
@@ -92,18 +92,29 @@ def fit_graph(examples: Sequence[ScanGraph], name: str, workspace: Workspace, re
     """Give a DGCNN fitted on the examples. ``name`` names its checkpoint and its log."""
     torch.manual_seed(recipe.seed)
     network = Dgcnn()
+    graphs = [without_long_gaps(example.features) for example in examples]
 
     def loss_at(step: int) -> Tensor:
         rng = recipe.rng(name, step)
         torch.manual_seed(rng.integers(2**31))  # for the dropout
-        batch = [examples[index] for index in rng.integers(len(examples), size=_BATCH)]
-        logits = network([each.features for each in batch])
-        return functional.binary_cross_entropy_with_logits(
-            logits, logits.new_tensor([example.abnormal for example in batch])
-        )
+        batch = rng.integers(len(examples), size=_BATCH)
+        logits = network([graphs[index] for index in batch])
+        targets = logits.new_tensor([examples[index].abnormal for index in batch])
+        return functional.binary_cross_entropy_with_logits(logits, targets)
 
     fit(network, loss_at, recipe.graph_schedule, checkpoint=workspace.checkpoint(name), log=workspace.log(name))
     return network.eval()
+
+
+def without_long_gaps(features: Tensor) -> Tensor:
+    """Leave out most slices that have no box and adjoin none.
+
+    Their nodes are all alike, and enough stay to fill any node's neighbours, so a fitted network gives the same score.
+    Without them it learns faster, and they do not swamp the statistics of its batch norms.
+    """
+    boxed = (features >= 0).flatten(1).any(dim=1)
+    near = functional.max_pool1d(boxed[None].float(), 3, stride=1, padding=1)[0] > 0
+    return features[near | ((~near).cumsum(dim=0) * features.shape[1] < NEIGHBOURS + features.shape[1])]
 
 
 def held_out_scores(examples: Sequence[ScanGraph], workspace: Workspace, recipe: PaperRecipe) -> list[float]:

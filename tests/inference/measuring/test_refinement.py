@@ -31,6 +31,17 @@ def test_a_doubtful_spill_into_fat_shrinks_the_same_way_each_time():
     assert np.array_equal(refinement.refine(outline).field, refined.field)
 
 
+def test_a_doubtful_part_with_the_density_of_the_nodule_is_taken_in():
+    volume, truth = true_outline()
+    part = outliner(volume, Ellipsoid((12, 12, 12), centre_mm=(47, -7.6, 100.4)))(truth.roi) > 0.5
+    expectation = np.where(part, truth.expectation.clip(max=0.45), truth.expectation)
+    outline = LesionMask.of(truth.roi, expectation, expectation, expectation > 0.5)
+
+    refined = refinement.refine(outline)
+
+    assert np.count_nonzero(refined.mask ^ truth.mask) < 0.8 * np.count_nonzero(outline.mask ^ truth.mask)
+
+
 def test_a_large_mass_keeps_its_graph_small_and_its_inside(monkeypatch):
     sizes = []
     connect = refinement.connect
