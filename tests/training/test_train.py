@@ -97,17 +97,18 @@ def test_too_few_patients_are_refused(tmp_path, mmga):
 
 
 def test_evaluation_agrees_with_the_model_card(tmp_path, mmga):
-    """On the first quarter of the card's cases, whose lesions are simulated. So few leave a standard error of 0.04."""
+    """On the first eight of the card's cases for each patient, whose lesions are simulated."""
     card = (Bundle.open().folder / "MODEL_CARD.md").read_text()
     stated = float(re.search(r"\| Served score \| ([\d.]+) ", card)[1])
     assert stated >= 0.869  # the paper's
-    result = mmga("evaluate", shared_path("ct"), "--cases", 20)
+    result = mmga("evaluate", shared_path("ct"), "--cases", 8)
     assert (result.returncode, result.stderr) == (0, "")
     folder = tmp_path / "mmga-evaluation"
     summary = json.loads((folder / "evaluation.json").read_text())
-    assert (len(summary["patients"]), summary["cases"]) == (6, 120)
+    assert (len(summary["patients"]), summary["cases"]) == (14, 14 * (1 + 8))
     assert summary["figures"]["Scan AUC"]["Served score"]["value"] == pytest.approx(stated, abs=0.06)
     assert summary["figures"]["Coverage, at point A"]["Glands outside the scan called not_flagged"]["value"] == 0
+    assert [volume["verdict"] for volume in summary["real_volumes"]] == ["flagged"] * 3
     assert summary["real_slices"]["count"] == 9
     assert f"centred on the\nlesion in {summary['real_slices']['boxed']}," in card
     assert "Every lesion on this page is simulated" in (folder / "evaluation.html").read_text()
