@@ -27,6 +27,7 @@ VOTERS: dict[str, Callable[[NDArray[np.bool_]], NDArray[np.bool_]]] = {
 }
 _Sides = Sequence[tuple[CaseResult, SideOutcome]]
 _SIZES_MM = ((10, 15), (15, 20), (20, 30), (30, 50), (50, 120))
+_SPARE_MM = 10
 SERVED = "Served score"
 SCORERS: dict[Scorer, str] = {"mmga": "Graph network", "fusion": "Embedding fusion", "forest": "Forest and histogram"}
 
@@ -226,6 +227,9 @@ class Measures:
             "Glands up to a tenth cut off called not_flagged": share(clear, lambda side: 0.9 <= side.truth.share < 1),
             "Masses over 50 mm called not_flagged": share(clear, large),
             "Whole glands not_assessed": share(Verdict.NOT_ASSESSED, lambda side: side.truth.share == 1),
+            f"The same, if the scan goes on for {_SPARE_MM} mm past the gland": share(
+                Verdict.NOT_ASSESSED, lambda side: side.truth.share == 1 and side.truth.room_mm >= _SPARE_MM
+            ),
             "Normal glands flagged, when cut off or outside": share(
                 Verdict.FLAGGED, lambda side: side.truth.share < 1 and not side.truth.lesion
             ),

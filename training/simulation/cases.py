@@ -69,6 +69,8 @@ class SideTruth:
     """Of the gland and its lesion together."""
     range_mm: tuple[float, float]
     """The heights between which they lie."""
+    room_mm: float = np.inf
+    """From them to the nearer end of the scan."""
 
     @property
     def shown(self) -> Shown:
@@ -149,6 +151,7 @@ def truth_of(scan: Scan, subject: Subject, lesions: dict[Side, LesionPlan]) -> d
             float(scan.shows(lesion_mm).mean()) if len(lesion_mm) else 0,
             min(float(scan.shows(all_mm).mean()), _CUT_OFF_SHARE if side in subject.cut_off else 1),
             (float(heights.min()), float(heights.max())),
+            float(min(heights.min() - scan.z_mm[0], scan.z_mm[-1] - heights.max())),
         )
     return truth
 
