@@ -34,7 +34,7 @@ from mmga.inference.data.volume import Volume
 from mmga.inference.networks import UNET_NAME
 from mmga.inference.segmentation.unet import UNet
 from mmga.training.data.dataset import Split
-from mmga.training.from_reads.comparison import Change, Pair, TwoUNets, count, errors
+from mmga.training.from_reads.comparison import Pair, PairedCount, TwoUNets, count, errors
 from mmga.training.from_reads.read_sides import is_held_out
 from mmga.training.learning.workspace import Workspace
 from mmga.training.simulation.cases import Shown, make_case
@@ -75,7 +75,7 @@ SIZES = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """Each :class:`Change` is from the shipped bundle to the new one."""
+    """Each :class:`PairedCount` is from the shipped bundle to the new one."""
 
     signed_studies: int
     first_errors: int
@@ -85,9 +85,9 @@ class Outcome:
     shadow_disagreements: int
     bundles: tuple[str, str]
     """The hashes that the two validations on the other patients name."""
-    site_errors: Change
-    public_errors: Change
-    public_unseen_called_clear: Change
+    site_errors: PairedCount
+    public_errors: PairedCount
+    public_unseen_called_clear: PairedCount
 
     @property
     def is_met(self) -> bool:
@@ -186,7 +186,9 @@ def site_studies(
     return studies
 
 
-def on_public_patients(data: Path, new: Bundle, size: Size, workspace: Workspace, seed: int) -> tuple[Change, Change]:
+def on_public_patients(
+    data: Path, new: Bundle, size: Size, workspace: Workspace, seed: int
+) -> tuple[PairedCount, PairedCount]:
     """On cases as `mmga evaluate` makes them: errors on whole glands, and cut or absent ones called clear."""
     shipped = Bundle.open()
     both = TwoUNets(shipped, load_network(UNet(), new, UNET_NAME), workspace.runtime())
@@ -248,7 +250,7 @@ def run(data: Path, size: Size, folder: Path, *, patients: Path, seed: int = 0) 
         learning.objections,
         shadowed["disagreements"],
         (served_hash, promoted_hash),
-        Change(before, after, len(others)),
+        PairedCount(before, after, len(others)),
         *on_public_patients(data, new, size, workspace, seed),
     )
 

@@ -57,7 +57,7 @@ class SeriesMatch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FetchPlan:
     """The series of a study to fetch, and a note if some may be missing."""
 
     series: list[SeriesMatch]
@@ -65,7 +65,7 @@ class Plan:
     caveat: str = ""
 
 
-def plan(archive: Archive, study: StudyMatch) -> Plan:
+def plan(archive: Archive, study: StudyMatch) -> FetchPlan:
     """Ask the archive for a study's series, and rank them. Raises :class:`PeerError` if it lists none.
 
     Headers count before descriptions. A series of which nothing is known may be the right one, so it is kept.
@@ -77,7 +77,7 @@ def plan(archive: Archive, study: StudyMatch) -> Plan:
     chosen = _judge_all(archive, study, likely) or _judge_all(archive, study, unlikely)
     is_short = is_cut or len(matches) < (study.series_count or 0)
     caveat = f"the archive listed only {len(matches)} of its series" if is_short else ""
-    return Plan(sorted(chosen, key=lambda series: (series.rank, series.uid)), caveat)
+    return FetchPlan(sorted(chosen, key=lambda series: (series.rank, series.uid)), caveat)
 
 
 def list_series(archive: Archive, study: StudyMatch) -> FindResponse:

@@ -131,7 +131,7 @@ def list_studies(archive: Archive, selection: Selection, *, before_query: Callab
     days = range(selection.first.toordinal(), selection.last.toordinal() + 1)
     done = 0
     span = _DAYS_A_QUERY
-    search = _Search(archive, selection, lambda found: before_query(done / len(days), found))
+    search = _ArchiveSearch(archive, selection, lambda found: before_query(done / len(days), found))
     while done < len(days):
         part = days[done : done + span]
         seen = search.cover(_Query(part), is_part=False)
@@ -179,7 +179,7 @@ def _taken(matches: Sequence[Match], selection: Selection) -> dict[str, StudyMat
     return studies
 
 
-class _Search:
+class _ArchiveSearch:
     def __init__(self, archive: Archive, selection: Selection, before_query: Callable[[int], None]) -> None:
         self._archive = archive
         self._selection = selection

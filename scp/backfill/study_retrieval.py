@@ -13,7 +13,7 @@ from mmga.conf.destinations import Destination, DimseDestination
 from mmga.conf.settings import Settings
 from mmga.scp.backfill import results
 from mmga.scp.backfill.archive import Archive, ArchiveDestination, Retrieval, is_uid
-from mmga.scp.backfill.series_selection import Plan, SeriesMatch, plan
+from mmga.scp.backfill.series_selection import FetchPlan, SeriesMatch, plan
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import OPEN, BackfillClaimRow, BackfillClaimState
@@ -62,7 +62,7 @@ class StudyRetrieval:
         self.phase = phase
         self._context = context
         self._is_recent = is_recent
-        self._plan: Plan | None = None
+        self._plan: FetchPlan | None = None
         self._tried: set[str] = set()
         self._errors: list[str] = []
         self._last: _Fetch | None = None
@@ -98,7 +98,7 @@ class StudyRetrieval:
         except PeerUnreachableError:
             raise
         except PeerError as error:
-            planned = Plan([])
+            planned = FetchPlan([])
             errors.append(f"{source.name}: {error}")
         if not planned.series:
             self._raise_if_down()

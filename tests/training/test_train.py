@@ -66,7 +66,7 @@ def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, 
     assert first.stat().st_mtime_ns == trained_at
     bundle = Bundle.open(tmp_path / "mmga-bundle")
     assert all(
-        digest != Bundle.open().manifest.sha256[name]
+        digest != Bundle.open().manifest.sha256.get(name)
         for name, digest in bundle.manifest.sha256.items()
         if name != "labeller"
     )

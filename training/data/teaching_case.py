@@ -30,7 +30,7 @@ _POINT_MM = 4.0
 """So much around a marked point is taken to be lesion."""
 
 
-class Mark(StrEnum):
+class LesionMark(StrEnum):
     """How the lesion that was shown to the reader is known."""
 
     OUTLINE = "outline"
@@ -46,7 +46,7 @@ class TeachingCase:
     hu: Image
     marked: Mask
     """What was flagged or marked. Only the reads say whether it is a lesion."""
-    mark: Mark
+    mark: LesionMark
     gland_mm: Point
 
     @classmethod
@@ -63,9 +63,9 @@ class TeachingCase:
         lesions = [each for each in (lesion, lesion and lesion.second) if each]
         for each in lesions:
             marked |= _outline(each, volume, grid, z_mm) if each.outline else _point(each, volume, grid, z_mm)
-        mark = Mark.OUTLINE if all(each.outline for each in lesions) else Mark.POINT
+        mark = LesionMark.OUTLINE if all(each.outline for each in lesions) else LesionMark.POINT
         first_x, first_y = grid.to_mm((0.5, 0.5)).tolist()
-        return cls(side, hu, marked, mark if marked.any() else Mark.NONE, (x - first_x, y - first_y, z - z_mm[0]))
+        return cls(side, hu, marked, mark if marked.any() else LesionMark.NONE, (x - first_x, y - first_y, z - z_mm[0]))
 
     def encode(self) -> bytes:
         """Give the content of its file, which NumPy reads as ``.npz``."""
@@ -87,7 +87,7 @@ class TeachingCase:
             with path.open("rb") as file, np.load(file) as arrays:
                 x, y, z = arrays["gland_mm"].tolist()
                 hu = arrays["hu"].astype(np.float32)
-                return cls(Side(str(arrays["side"])), hu, arrays["marked"], Mark(str(arrays["mark"])), (x, y, z))
+                return cls(Side(str(arrays["side"])), hu, arrays["marked"], LesionMark(str(arrays["mark"])), (x, y, z))
         except FileNotFoundError:
             raise MmgaError("a teaching case was erased or changed meanwhile: run the command again") from None
         except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):

@@ -6,11 +6,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mmga.inference.data.findings import Algorithm, Verdict
 from mmga.training.evaluation.pages import CARD_NAME
-from mmga.training.from_reads.comparison import Change, Comparison
+from mmga.training.from_reads.comparison import HeldOutComparison, PairedCount
 from mmga.weights.manifest import Bundle
 
 
-def figures_of(comparison: Comparison) -> dict[str, Change]:
+def figures_of(comparison: HeldOutComparison) -> dict[str, PairedCount]:
     """Give the counts by which the two bundles are compared, each under its name."""
     return {
         "Errors on real glands": comparison.real_errors,
@@ -23,7 +23,7 @@ def figures_of(comparison: Comparison) -> dict[str, Change]:
     }
 
 
-def write_card(bundle: Bundle, served: Bundle, comparison: Comparison, *, seed: int, effort: float) -> None:
+def write_card(bundle: Bundle, served: Bundle, comparison: HeldOutComparison, *, seed: int, effort: float) -> None:
     """Write the card into ``bundle``. That of ``served`` follows it, for the earlier data and their credits."""
     earlier = served.folder / CARD_NAME
     templates = FileSystemLoader(Path(__file__).with_name("templates"))

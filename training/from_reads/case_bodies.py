@@ -18,7 +18,7 @@ from mmga.inference.segmentation.roi import Roi, segment
 from mmga.inference.segmentation.unet import UNet
 from mmga.training.data.body import GLAND, LESION, Body, Organ
 from mmga.training.data.subject import Subject
-from mmga.training.data.teaching_case import SPACING_MM, Mark, TeachingCase
+from mmga.training.data.teaching_case import SPACING_MM, LesionMark, TeachingCase
 from mmga.training.data.tissues import blur, find_bone, noise_in
 from mmga.training.learning.specimens import Specimen
 from mmga.training.simulation.patients import LesionPlan, simulate
@@ -32,7 +32,7 @@ _SMALLEST_SIMULATED_MM = 10
 
 
 @dataclass(frozen=True)
-class _Level:
+class _BodyLevel:
     body: Body
     index: int
 
@@ -53,7 +53,7 @@ class CaseVolume(Volume):
     """It was resampled when it was cut. A second time would blur it, so a grid moves to its nearest voxels."""
 
     def __init__(self, body: Body, *, threads: Executor) -> None:
-        self.stack = Stack("teaching case", tuple(_Level(body, index) for index in range(len(body.hu))))
+        self.stack = Stack("teaching case", tuple(_BodyLevel(body, index) for index in range(len(body.hu))))
         super().__init__(self.stack, threads=threads)
 
     def slabs(self, grid: Grid, z_mm: Heights) -> Image:
@@ -69,7 +69,7 @@ class OutlinedCase:
     side: Side
     body: Body
     """Where a lesion has no mark, its label is the place in which it must lie."""
-    mark: Mark
+    mark: LesionMark
     served_is_right: bool
     """The U-Net alone agrees with the reader."""
 
@@ -84,7 +84,7 @@ class OutlinedCase:
         voxels = body.to_voxels(np.vstack([points_mm, case.gland_mm])).round().astype(int)
         x, y, z = voxels.clip(0, np.array(case.hu.shape[::-1]) - 1).T
         body.labels[z, y, x] = GLAND[case.side]
-        if lesion and case.mark is Mark.NONE:
+        if lesion and case.mark is LesionMark.NONE:
             body.labels[ndimage.binary_dilation(body.labels, iterations=_NEAR_GLAND_VOXELS)] = LESION[case.side]
         elif lesion:
             body.labels[case.marked] = LESION[case.side]

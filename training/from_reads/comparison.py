@@ -55,7 +55,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Change:
+class PairedCount:
     """A count under the served bundle and under the new one, of so many cases."""
 
     served: int
@@ -92,21 +92,21 @@ class TwoUNets:
         return answers
 
 
-def count(pairs: Sequence[Pair], threshold: float, *verdicts: Verdict) -> Change:
+def count(pairs: Sequence[Pair], threshold: float, *verdicts: Verdict) -> PairedCount:
     """Count the sides that get one of these verdicts."""
     served = sum(pair.served.verdict(threshold) in verdicts for pair in pairs)
-    return Change(served, sum(pair.new.verdict(threshold) in verdicts for pair in pairs), len(pairs))
+    return PairedCount(served, sum(pair.new.verdict(threshold) in verdicts for pair in pairs), len(pairs))
 
 
-def errors(pairs: Sequence[Pair], threshold: float) -> Change:
+def errors(pairs: Sequence[Pair], threshold: float) -> PairedCount:
     """Count the lesions that are not flagged, and the normal glands that are not called clear."""
     missed = count([pair for pair in pairs if pair.lesion], threshold, Verdict.NOT_FLAGGED, Verdict.NOT_ASSESSED)
     uncleared = count([pair for pair in pairs if not pair.lesion], threshold, Verdict.FLAGGED, Verdict.NOT_ASSESSED)
-    return Change(missed.served + uncleared.served, missed.new + uncleared.new, len(pairs))
+    return PairedCount(missed.served + uncleared.served, missed.new + uncleared.new, len(pairs))
 
 
 @dataclass(frozen=True)
-class Comparison:
+class HeldOutComparison:
     """Both bundles at one threshold, on the held-out patients."""
 
     threshold: float
@@ -116,20 +116,20 @@ class Comparison:
     cut: list[Pair] = field(default_factory=list)
     """Their normal glands, in a scan that ends half way through."""
 
-    def of_real(self, *, lesion: bool, verdict: Verdict) -> Change:
+    def of_real(self, *, lesion: bool, verdict: Verdict) -> PairedCount:
         """Count the real sides with this truth that get this verdict."""
         return count([pair for pair in self.real.values() if pair.lesion == lesion], self.threshold, verdict)
 
     @property
-    def real_errors(self) -> Change:
+    def real_errors(self) -> PairedCount:
         return errors(list(self.real.values()), self.threshold)
 
     @property
-    def simulated_errors(self) -> Change:
+    def simulated_errors(self) -> PairedCount:
         return errors(self.simulated, self.threshold)
 
     @property
-    def cut_called_clear(self) -> Change:
+    def cut_called_clear(self) -> PairedCount:
         return count(self.cut, self.threshold, Verdict.NOT_FLAGGED)
 
     @property
@@ -164,14 +164,14 @@ class Comparison:
 
 def compare(
     held_out: Sequence[ReadSide], both: TwoUNets, *, threshold: float, simulations: int, seed: int, report: Report
-) -> Comparison:
+) -> HeldOutComparison:
     """Run both bundles on each held-out case, and on so many ``simulations`` of the normal ones."""
     rng = np.random.default_rng(seed)
     normal = [side for side in held_out if not side.lesion]
     numbers_of = {
         normal[index]: range(at, simulations, len(normal)) for at, index in enumerate(rng.permutation(len(normal)))
     }
-    comparison = Comparison(threshold)
+    comparison = HeldOutComparison(threshold)
 
     def pair(body: Body, side: Side, *, lesion: bool) -> Pair:
         volume = CaseVolume(body, threads=both.runtime.threads)

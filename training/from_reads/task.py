@@ -22,7 +22,7 @@ from mmga.inference.segmentation.roi import LEVELS, PIXELS
 from mmga.inference.segmentation.unet import UNet, peak
 from mmga.training.data.body import Organ
 from mmga.training.data.subject import Subject
-from mmga.training.data.teaching_case import Mark
+from mmga.training.data.teaching_case import LesionMark
 from mmga.training.data.tissues import blur, remove_contrast
 from mmga.training.from_reads.case_bodies import OutlinedCase, simulated
 from mmga.training.learning.specimens import Specimen
@@ -61,7 +61,7 @@ class Trainee(nn.Module):
 @dataclass(frozen=True)
 class _Real:
     specimen: Specimen
-    mark: Mark
+    mark: LesionMark
     served_is_right: bool
 
 
@@ -172,14 +172,14 @@ def _without_lesion(served: _Outputs) -> _Outputs:
     return served._replace(masks=masks, logit=served.logit.clamp(max=_NORMAL_LOGIT))
 
 
-def _lesion_loss(own: _Outputs, served: _Outputs, lesion: Tensor, mark: Mark) -> Tensor:
+def _lesion_loss(own: _Outputs, served: _Outputs, lesion: Tensor, mark: LesionMark) -> Tensor:
     """The lesion must hold a peak. Without an outline, nothing is taught of where it ends."""
     own_peak, served_peak = (peak(each.masks[1:].masked_fill(~lesion, -20)) for each in (own, served))
     loss = 0.5 * functional.smooth_l1_loss(own_peak, served_peak.clamp(min=_LESION_LOGIT))
     loss = loss + 0.15 * functional.smooth_l1_loss(own.logit, served.logit.clamp(min=_LESION_LOGIT))
-    if mark is not Mark.NONE:
+    if mark is not LesionMark.NONE:
         loss = loss + functional.softplus(-own.masks[:, lesion]).mean()
-    if mark is Mark.OUTLINE:
+    if mark is LesionMark.OUTLINE:
         target = torch.stack([torch.maximum(served.masks[0].sigmoid(), lesion), lesion.float()])
         loss = loss + _voxel_loss(own.masks, target)
     return loss

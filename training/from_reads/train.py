@@ -18,10 +18,10 @@ from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.networks import UNET_NAME, Networks
 from mmga.inference.segmentation.unet import UNet
-from mmga.training.data.teaching_case import Mark, TeachingCase
+from mmga.training.data.teaching_case import LesionMark, TeachingCase
 from mmga.training.from_reads.card import write_card
 from mmga.training.from_reads.case_bodies import OutlinedCase
-from mmga.training.from_reads.comparison import Answer, Comparison, TwoUNets, compare
+from mmga.training.from_reads.comparison import Answer, HeldOutComparison, TwoUNets, compare
 from mmga.training.from_reads.read_sides import ReadSide, split
 from mmga.training.from_reads.task import ReadsTask
 from mmga.training.learning.bundling import encode, write_bundle
@@ -44,7 +44,7 @@ class Learnt:
 
     bundle: Bundle
     learning: SiteLearning
-    comparison: Comparison
+    comparison: HeldOutComparison
 
 
 def train_from_reads(
@@ -100,7 +100,7 @@ def train_from_reads(
         start=served.hash,
         patients=len({side.patient for side in parts.learning}),
         lesions=len(marks),
-        outlined=marks.count(Mark.OUTLINE),
+        outlined=marks.count(LesionMark.OUTLINE),
         normal=len(cases) - len(marks),
         objections=tuple(objections),
     )
@@ -160,7 +160,9 @@ def _learn(
     return encode(task.network.unet)
 
 
-def _curve(comparison: Comparison, score_of: Callable[[Answer], float | None], thresholds: Thresholds) -> HeldOut:
+def _curve(
+    comparison: HeldOutComparison, score_of: Callable[[Answer], float | None], thresholds: Thresholds
+) -> HeldOut:
     """The new bundle's, by study. A side whose gland was not found scores 0."""
     by_study = defaultdict(list)
     for side in comparison.real:
@@ -172,7 +174,12 @@ def _curve(comparison: Comparison, score_of: Callable[[Answer], float | None], t
 
 
 def _write(
-    out: Path, served: Bundle, unet_file: bytes, comparison: Comparison, held_out: HeldOut, learning: SiteLearning
+    out: Path,
+    served: Bundle,
+    unet_file: bytes,
+    comparison: HeldOutComparison,
+    held_out: HeldOut,
+    learning: SiteLearning,
 ) -> Bundle:
     """The figures that the old U-Net had a part in are replaced or dropped."""
     manifest = served.manifest

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from mmga.admin.console.follow_ups import key_images, listing
-from mmga.admin.console.follow_ups.listing import FollowUp, FollowUpPage, FollowUpSearch, Shown
+from mmga.admin.console.follow_ups.listing import FollowUp, FollowUpFilter, FollowUpPage, FollowUpSearch
 from mmga.admin.console.follow_ups.plan_request import PlanRequest
 from mmga.admin.console.studies.api import csv_download
 from mmga.admin.console.web.dependencies import PathNumber, RadiologistDep, RadiologistOrAdminDep, ReaderDep, SiteDep
@@ -46,7 +46,7 @@ def list_follow_ups(site: SiteDep, me: ReaderDep, search: Annotated[FollowUpSear
 
 
 @router.get("/follow-ups.csv", response_class=StreamingResponse)
-def export_follow_ups(site: SiteDep, me: ReaderDep, show: Shown = "open") -> Response:
+def export_follow_ups(site: SiteDep, me: ReaderDep, show: FollowUpFilter = "open") -> Response:
     """One list of follow-ups, whole, as CSV."""
     site.audit(me, "follow-ups exported", detail=show)
     return csv_download(listing.follow_ups_csv(site.reading, show), f"mmga-follow-ups-{show}.csv")

@@ -18,13 +18,13 @@ from mmga.scp.policy.follow_up_plan import DUE_DAYS
 from mmga.scp.workflow.follow_ups import today
 from mmga.scp.workflow.priors import later_studies
 
-Shown = Literal["open", "due", "overdue", "done", "not_needed"]
+FollowUpFilter = Literal["open", "due", "overdue", "done", "not_needed"]
 Status = Literal["open", "due", "overdue", "done", "not_needed", "cancelled"]
 _PAGE = 500
 
 
 class FollowUpSearch(BaseModel):
-    show: Shown = Field("open", description="open includes those that are due (within 30 days) and overdue")
+    show: FollowUpFilter = Field("open", description="open includes those that are due (within 30 days) and overdue")
     after: str | None = Field(
         default=None, pattern=r"^[0-9]{1,7}_[0-9]{1,18}$", description="The `next` of the page before"
     )
@@ -93,13 +93,13 @@ def find_follow_ups(tx: Transaction, search: FollowUpSearch) -> FollowUpPage:
 def count_follow_ups(tx: Transaction) -> FollowUpCounts:
     """Count the follow-ups that are open."""
 
-    def count(show: Shown) -> int:
+    def count(show: FollowUpFilter) -> int:
         return tx.scalar(select(func.count()).where(*_conditions(show, today(tx)))) or 0
 
     return FollowUpCounts(count("open"), count("due"), count("overdue"))
 
 
-def _conditions(show: Shown, day: date) -> list[ColumnElement[bool]]:
+def _conditions(show: FollowUpFilter, day: date) -> list[ColumnElement[bool]]:
     if show == "due":
         return [*_conditions("open", day), FollowUpRow.due_on.between(day, day + timedelta(DUE_DAYS))]
     if show == "overdue":
@@ -157,7 +157,7 @@ def _comparable_mm(side: SideSummary | None) -> float | None:
     return side.long_axis_mm if side and side.is_measured and not side.orientation_conflict else None
 
 
-def follow_ups_csv(ledger: Ledger, show: Shown) -> Iterator[str]:
+def follow_ups_csv(ledger: Ledger, show: FollowUpFilter) -> Iterator[str]:
     """Yield the CSV text for all the follow-ups of one list. Each has the patient's newest later study."""
     about = ("id", "status", "due_on", "what", "owner", "note", "patient_name", "patient_id", "accession", "study_uid")
     later = ("later_study_date", "later_accession", "later_verdict", "later_long_axis_mm", "change_mm")

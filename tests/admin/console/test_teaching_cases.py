@@ -7,7 +7,7 @@ import pytest
 from mmga.admin.console.teaching.case_keeper import CaseKeeper
 from mmga.admin.learn.cases import gather_cases
 from mmga.scp.operations.erase import erase
-from mmga.training.data.teaching_case import Mark, TeachingCase
+from mmga.training.data.teaching_case import LesionMark, TeachingCase
 from support.console import open_console
 from support.erasure import TRACES, doomed_scan
 from support.node import Rig
@@ -68,23 +68,23 @@ def test_a_case_is_kept_only_when_asked_for_and_follows_the_reads_after_the_imag
     assert hospital.cases() == []
 
     hospital.keep_cases(True)
-    assert hospital.cases() == [("left", True, Mark.OUTLINE)]
+    assert hospital.cases() == [("left", True, LesionMark.OUTLINE)]
     hospital.read("right", False)
-    assert hospital.cases() == [("left", True, Mark.OUTLINE), ("right", True, Mark.NONE)]
+    assert hospital.cases() == [("left", True, LesionMark.OUTLINE), ("right", True, LesionMark.NONE)]
 
     hospital.rig.advance(40 * DAY_S)
     assert not hospital.rig.images()
     hospital.read("left", False)
-    assert hospital.cases() == [("left", False, Mark.OUTLINE), ("right", True, Mark.NONE)]
+    assert hospital.cases() == [("left", False, LesionMark.OUTLINE), ("right", True, LesionMark.NONE)]
 
     hospital.read("left", True, reader="ben")
-    assert hospital.cases(disputed=1) == [("right", True, Mark.NONE)]
+    assert hospital.cases(disputed=1) == [("right", True, LesionMark.NONE)]
     hospital.read("left", None, reader="ben")
-    assert hospital.cases() == [("left", False, Mark.OUTLINE), ("right", True, Mark.NONE)]
+    assert hospital.cases() == [("left", False, LesionMark.OUTLINE), ("right", True, LesionMark.NONE)]
 
     hospital.keep_cases(False)
     hospital.read("right", None)
-    assert hospital.cases() == [("left", False, Mark.OUTLINE)]
+    assert hospital.cases() == [("left", False, LesionMark.OUTLINE)]
 
     hospital.rig.advance(101 * DAY_S)
     assert hospital.files() == []
@@ -97,13 +97,13 @@ def test_a_signature_gives_both_sides_and_settles_the_reads_before_it(hospital):
     hospital.read("left", True, reader="ben")
     hospital.rig.advance(1)
     hospital.sign(actions={"left": "dismiss"})
-    assert hospital.cases() == [("left", False, Mark.NONE), ("right", False, Mark.NONE)]
+    assert hospital.cases() == [("left", False, LesionMark.NONE), ("right", False, LesionMark.NONE)]
 
     point = {"series_uid": images[5].SeriesInstanceUID, "sop_instance_uid": images[5].SOPInstanceUID, "x": 3, "y": 6}
     marked = hospital.console.person("anna", "radiologist").put("/api/studies/1/sides/right/point", json=point).json()
     hospital.rig.advance(1)
     hospital.sign(actions={"right": "add"}, point_ids={"right": marked["id"]}, plans={"right": {}})
-    assert hospital.cases() == [("left", False, Mark.NONE), ("right", True, Mark.POINT)]
+    assert hospital.cases() == [("left", False, LesionMark.NONE), ("right", True, LesionMark.POINT)]
 
 
 def test_a_case_names_nobody_and_goes_with_its_patient(hospital):
@@ -112,7 +112,7 @@ def test_a_case_names_nobody_and_goes_with_its_patient(hospital):
     hospital.rig.send(scan(2, left=20, PatientID=""), then_s=61)
     hospital.read("left", True)
     hospital.read("left", True, number=2)
-    assert hospital.cases() == [("left", True, Mark.OUTLINE)]
+    assert hospital.cases() == [("left", True, LesionMark.OUTLINE)]
     [path] = hospital.files()
     with zipfile.ZipFile(path) as archive:
         content = b"".join(map(archive.read, archive.namelist())).replace(b"\0", b"").lower()

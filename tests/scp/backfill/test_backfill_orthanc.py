@@ -13,7 +13,7 @@ from pydicom.uid import RLELossless, SecondaryCaptureImageStorage
 from sqlalchemy import select
 
 from mmga.scp.backfill.run import run_backfill
-from mmga.scp.backfill.series_selection import Plan
+from mmga.scp.backfill.series_selection import FetchPlan
 from mmga.scp.backfill.study_query import Selection
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.tables import EventRow, SeriesRow, StudyRow
@@ -177,7 +177,7 @@ def test_it_keeps_to_its_hours_its_rate_and_the_room_on_disk(archive, tmp_path):
     with (
         running_node(settings),
         mock.patch("mmga.scp.backfill.scheduler.is_short_of_room", lambda settings: now[0] < room_at),
-        mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=Plan([])),
+        mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=FetchPlan([])),
     ):
         selection = Selection(date(2019, 12, 31), date(2020, 1, 2))
         run_backfill(settings, selection, csv=tmp_path / "a.csv", watcher=watcher, clock=lambda: now[0], sleep=sleep)
@@ -196,7 +196,10 @@ def test_it_asks_for_nothing_while_a_live_study_is_new_and_owed(archive, tmp_pat
     def sleep(seconds):
         now[0] += 1
 
-    with running_node(settings) as node, mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=Plan([])):
+    with (
+        running_node(settings) as node,
+        mock.patch("mmga.scp.backfill.study_retrieval.plan", return_value=FetchPlan([])),
+    ):
         with association(node.port) as assoc:
             store(assoc, old_scan(40)[:4])
         wait_until(lambda: read_status(settings).studies)

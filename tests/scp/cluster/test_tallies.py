@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import delete, select, update
 
-from mmga.scp.ledger import database
 from mmga.scp.ledger.connect import ledger_of
 from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, StudyRow, StudyState
 from mmga.scp.operations.status import status_in
@@ -17,7 +16,7 @@ from support.console import fill
 
 
 @pytest.mark.parametrize(("before", "after"), [("SQLite",) * 2, ("PostgreSQL",) * 2, ("SQLite", "PostgreSQL")])
-def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request, monkeypatch, before, after):
+def test_the_counts_stay_right_through_any_change_and_a_move(idle_rig, request, before, after):
     clusters = {"SQLite": {}}
     rng = random.Random(0)
     if after == "PostgreSQL":
@@ -48,11 +47,9 @@ def test_a_ledger_of_version_5_is_counted_rightly_from_then_on(idle_rig, request
             status = status_in(transaction, idle_rig.settings)
         return status.studies, status.deliveries
 
-    with monkeypatch.context() as patch:
-        patch.setattr(database, "VERSION", "5")
-        with ledger_of(idle_rig.configure(cluster=clusters[before])) as ledger:
-            churn(ledger)
-            held = counted(ledger)
+    with ledger_of(idle_rig.configure(cluster=clusters[before])) as ledger:
+        churn(ledger)
+        held = counted(ledger)
     with ledger_of(idle_rig.configure(cluster=clusters[after]), moving=True) as ledger:
         assert told(ledger) == counted(ledger) == held
         churn(ledger)

@@ -157,7 +157,7 @@ def test_a_requested_association_is_tuned(listener):
 
 @pytest.mark.parametrize(
     ("ours", "own"),
-    [(Server, {"_negotiate"}), (_Dimse, set())],
+    [(Server, {"_negotiate", "reconfigure"}), (_Dimse, set())],
 )
 def test_every_override_still_overrides_something(ours, own):
     """One whose name has changed would simply never be called."""

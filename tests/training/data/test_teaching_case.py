@@ -9,7 +9,7 @@ from mmga.inference.data.geometry import Box
 from mmga.inference.data.measurements import OutlinedSlice
 from mmga.inference.data.volume import Volume
 from mmga.training.data.body import Body
-from mmga.training.data.teaching_case import SPACING_MM, Mark, TeachingCase
+from mmga.training.data.teaching_case import SPACING_MM, LesionMark, TeachingCase
 from mmga.training.from_reads.case_bodies import CaseVolume
 
 CENTRE_MM = (-40.0, 130.0, -470.0)
@@ -25,9 +25,9 @@ def volume():
         yield Volume(CaseVolume(body, threads=threads).stack, threads=threads)
 
 
-@pytest.mark.parametrize(("mark", "volume_ml"), [(Mark.OUTLINE, 4.2), (Mark.POINT, 0.27)])
+@pytest.mark.parametrize(("mark", "volume_ml"), [(LesionMark.OUTLINE, 4.2), (LesionMark.POINT, 0.27)])
 def test_the_mark_and_the_gland_lie_on_the_lesion_in_a_saved_case(volume, tmp_path, mark, volume_ml):
-    outline = tuple(OutlinedSlice(each, each.hu() > 0) for each in volume.slices if mark is Mark.OUTLINE)
+    outline = tuple(OutlinedSlice(each, each.hu() > 0) for each in volume.slices if mark is LesionMark.OUTLINE)
     lesion = Lesion(volume.slices[15], Box(120, 95, 131, 106), (), (), CENTRE_MM, None, outline=outline)
     path = tmp_path / "case.npz"
     path.write_bytes(TeachingCase.cut(volume, Side.LEFT, CENTRE_MM, lesion).encode())

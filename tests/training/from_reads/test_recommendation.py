@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from mmga.common.errors import MmgaError
-from mmga.training.from_reads.comparison import Answer, Comparison, Pair
+from mmga.training.from_reads.comparison import Answer, HeldOutComparison, Pair
 from mmga.training.from_reads.read_sides import ReadSide, split
 
 FLAG = Answer(0.9)
@@ -17,7 +17,7 @@ KEPT = Pair(True, FLAG, FLAG)
 
 def objections(*pairs, patients="abcdefgh", **simulated):
     real = {ReadSide(Path(), n, patients[n], pair.lesion): pair for n, pair in enumerate(pairs)}
-    return "; ".join(Comparison(0.5, real, **simulated).objections())
+    return "; ".join(HeldOutComparison(0.5, real, **simulated).objections())
 
 
 def test_three_patients_who_gain_are_enough_but_one_with_three_studies_is_not():
