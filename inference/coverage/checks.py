@@ -18,6 +18,8 @@ NOT_IN_SCAN = "the gland was not found in the scan"
 _INDISTINCT = "the gland could not be made out along its whole length"
 _ROOM_MM = 5.0
 """The scan must go on this far past the gland on every side: the networks can miss its thin tips."""
+_FIELD_ROOM_MM = 8.0
+"""The same at the edge of the field of view, along which a limb can run unseen."""
 _WHOLE_SHARE = 0.9
 """A gland whose estimated share is lower counts as cut off, whatever room it seems to have."""
 _MOST_OF_A_CUT_GLAND = 0.95
@@ -113,7 +115,7 @@ def _nearest_edge(boxes: Boxes, outline_mm: NDArray[np.float64], detections: Sid
     room_mm = distance_to_blank_mm(xy_mm, detections.hu, detections.grid)
     if volume.resliced:
         edges += _edges_of_reformat(xy_mm, (low_mm - _ROOM_MM, high_mm + _ROOM_MM), detections, volume)
-    edges.append(_Edge(room_mm, "the gland is cut off by the field of view"))
+    edges.append(_Edge(room_mm - (_FIELD_ROOM_MM - _ROOM_MM), "the gland is cut off by the field of view"))
     return min(edges, key=lambda edge: max(edge.room_mm, 0))
 
 

@@ -238,7 +238,7 @@ def test_an_outline_alone_never_makes_a_gland_clear(left_gland):
     assert "whole length" in check_coverage(in_part, segmentation, volume).reason
 
 
-@pytest.mark.parametrize(("room_mm", "is_gas", "clear"), [(12, False, True), (2, False, False), (2, True, True)])
+@pytest.mark.parametrize(("room_mm", "is_gas", "clear"), [(14, False, True), (7, False, False), (2, True, True)])
 def test_a_gland_needs_room_to_the_blank_but_not_to_gas(left_gland, room_mm, is_gas, clear):
     detections, segmentation, volume = left_gland
     x_mm = detections.grid.to_mm([(column + 0.5, 0) for column in range(detections.grid.columns)])[:, 0]
