@@ -93,9 +93,10 @@ def test_a_first_version_ledger_opens_whole_and_its_debts_are_paid(rig, pacs, tm
         old.execute("UPDATE main.reports SET citation = json_remove(citation, '$.key_slices')")
         rows = {query: old.execute(query).fetchall() for query in rows}
 
-    rig.status()
+    counted = rig.status().studies
 
     with closing(sqlite3.connect(path)) as upgraded, closing(sqlite3.connect(newer)) as native:
+        assert counted == dict(upgraded.execute("SELECT state, count(*) FROM studies GROUP BY state"))
         assert {query: upgraded.execute(query).fetchall() for query in rows} == rows
         assert [*upgraded.execute("SELECT purged_count FROM series WHERE purged_count")] == [(3,)]
         added = "verdict, score, flagged FROM studies", "kinds FROM reports", "senders FROM series"
