@@ -34,7 +34,7 @@ class SideScores:
     """Their blend, which is set against the threshold."""
     segmentation: RoiSegmentation
     doubtful: bool = False
-    """Never to be called clear: too much tissue may be a lesion."""
+    """Never to be called clear: too much tissue may be a lesion, or one scorer of a blend is sure that there is one."""
 
 
 class Ensemble:
@@ -48,6 +48,8 @@ class Ensemble:
         self._graph = graph_network
         self._weights = manifest.blend
         self._entropy_limit_ml = manifest.most_doubt
+        blended = manifest.blend if len(manifest.blend) > 1 else {}
+        self._sure_from = {name: scorer.thresholds.B for name, scorer in manifest.scorers.items() if name in blended}
 
         needed = {*manifest.blend, *second_opinions}
         bundle.require_scorers(needed)
@@ -62,7 +64,8 @@ class Ensemble:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(gland.segmentation, stack))
         if self._forest:
             scores["forest"] = self._forest.score(gland.detections)
-        doubtful = is_uncertain(gland.segmentation, self._entropy_limit_ml)
+        one_is_sure = any(scores[name] >= threshold for name, threshold in self._sure_from.items())
+        doubtful = is_uncertain(gland.segmentation, self._entropy_limit_ml) or one_is_sure
         return SideScores(scores, blend(scores, self._weights), gland.segmentation, doubtful)
 
 

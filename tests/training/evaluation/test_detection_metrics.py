@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,12 @@ def test_at_worst_an_abstention_on_a_lesion_ranks_below_every_normal_scan():
     outcomes = [CaseResult("one", "", False, False, [a(Side.LEFT), b(Side.RIGHT)], 1, 0, 0) for a, b in cases]
     aucs = Measures(outcomes, Thresholds(A=0.5, B=0.5, C=0.5), {}).sections()["Scan AUC"]
     assert aucs["Served score, with every not_assessed as the worst error"].value == 0
+
+
+@pytest.mark.parametrize(("disputed", "alone"), [(True, "not_flagged"), (False, "not_assessed")])
+def test_a_scorer_alone_is_not_overruled_by_another(disputed, alone):
+    gland = replace(side(0.4)(Side.LEFT), scores={"mmga": 0.1, "fusion": 0.9}, doubtful=True, disputed=disputed)
+    assert (gland.verdict(0.5), gland.verdict(0.5, "mmga")) == ("not_assessed", alone)
 
 
 def test_intervals_resample_whole_patients(measures):
