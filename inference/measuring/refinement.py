@@ -3,8 +3,6 @@
 The voxels that the U-Net is sure of label a graph. A GCN learns from those, for this one case, and relabels all.
 """
 
-import warnings
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,14 +11,11 @@ from scipy.special import entr, logit
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmga.inference.backend.geometric_import import GCNConv, SGConv
 from mmga.inference.data.geometry import Mask
 from mmga.inference.data.grid import window
 from mmga.inference.measuring.outlines import LesionMask
 from mmga.inference.segmentation.roi import largest_piece
-from mmga.inference.steps.graph import NoCodegen
-
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
-    from torch_geometric.nn import GCNConv, SGConv
 
 UNSURE_BITS = 0.8
 MOST_NODES = 5000
@@ -39,20 +34,12 @@ _DISTANCE_MM = 3.0
 _SUREST = 0.01
 
 
-class _SGConv(NoCodegen, SGConv):  # type: ignore[misc]
-    pass
-
-
-class _GCNConv(NoCodegen, GCNConv):  # type: ignore[misc]
-    pass
-
-
 class _Gcn(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # One hop of SGConv is a GCN layer that keeps its propagated input, which is the same at every epoch.
-        self.first = _SGConv(3, _HIDDEN, K=1, cached=True)
-        self.second = _GCNConv(_HIDDEN, 1, cached=True)
+        self.first = SGConv(3, _HIDDEN, K=1, cached=True)
+        self.second = GCNConv(_HIDDEN, 1, cached=True)
         seeded = torch.Generator().manual_seed(0)
         for weights in self.parameters():
             if weights.ndim == 2:

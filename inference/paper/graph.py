@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mmga.inference.backend.geometric_import import EdgeConv
 from mmga.inference.paper.detectors import FOUND
-from mmga.inference.steps.graph import NoCodegenEdgeConv, join_edges, scan_edges
+from mmga.inference.steps.graph import join_edges, scan_edges
 
 FEATURES = 8
 _HIDDEN = 64
@@ -33,8 +34,8 @@ class Dgcnn(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = NoCodegenEdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
-        self.among_similar = NoCodegenEdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = EdgeConv(_layers(2 * FEATURES, _HIDDEN, _HIDDEN))
+        self.among_similar = EdgeConv(_layers(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Linear(2 * _HIDDEN, 4 * _HIDDEN)
         self.classify = nn.Sequential(_layers(4 * _HIDDEN, _HIDDEN), nn.Dropout(_DROPOUT), nn.Linear(_HIDDEN, 1))
 

@@ -1,6 +1,5 @@
 """Step 3: a dynamic graph CNN turns one side's boxes, from all slices and detectors, into that side's score."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mmga.inference.backend.geometric_import import EdgeConv, global_max_pool
 from mmga.inference.steps.detectors import SideDetections
-
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its own use of torch.jit
-    from torch_geometric.nn import EdgeConv, global_max_pool
 
 FEATURES = 10
 _HIDDEN = 32
@@ -61,17 +58,6 @@ def _contact(detections: SideDetections) -> NDArray[np.float64]:
     return np.asarray((np.exp(-distance_mm / 8) * strength).max(axis=2) / max(strength.max(), 0.2))
 
 
-class NoCodegen:
-    """A first base for a torch-geometric layer, which would write generated code to the temp folder and leave it."""
-
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """The library has no setting for this. Its layers do the same without that code."""
-
-
-class NoCodegenEdgeConv(NoCodegen, EdgeConv):  # type: ignore[misc]
-    """torch-geometric's EdgeConv, which leaves no file behind."""
-
-
 class GraphNetwork(nn.Module):
     """Two EdgeConv layers, joined, pooled and classified. The first follows the scan; the second, the features.
 
@@ -81,8 +67,8 @@ class GraphNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.along_scan = NoCodegenEdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
-        self.among_similar = NoCodegenEdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
+        self.along_scan = EdgeConv(_perceptron(2 * FEATURES, _HIDDEN))
+        self.among_similar = EdgeConv(_perceptron(2 * _HIDDEN, _HIDDEN))
         self.join = nn.Sequential(nn.Linear(2 * _HIDDEN, 2 * _HIDDEN), nn.ReLU())
         self.classify = nn.Sequential(nn.Dropout(0.2), _perceptron(2 * _HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, 1))
         self.leave_out = nn.Dropout(0.6)

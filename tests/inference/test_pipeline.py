@@ -12,6 +12,7 @@ from mmga.common.errors import MmgaError
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.coverage.checks import Coverage, check_coverage
+from mmga.inference.coverage.glands import DetectedGland
 from mmga.inference.coverage.levels import gland_levels
 from mmga.inference.data.findings import Side, Verdict, decide
 from mmga.inference.data.geometry import Box
@@ -206,6 +207,15 @@ def left_gland(pipeline):
     return examination.glands[Side.LEFT], examination.scores[Side.LEFT].segmentation, examination.volume
 
 
+def test_a_mass_that_only_the_detectors_see_keeps_a_side_from_being_clear(pipeline, left_gland):
+    """As when a large mass pushes the gland aside, and the U-Net's region holds the gland alone."""
+    normal, segmentation, _ = left_gland
+    stack = stack_of(phantom(left=40))
+    mass = pipeline.examine(stack, threshold=0.5).detections[Side.LEFT]
+    scores = [pipeline.method.ensemble.score(DetectedGland(each, segmentation), stack) for each in (normal, mass)]
+    assert [each.doubtful for each in scores] == [False, True]
+
+
 def test_a_gland_needs_room_to_each_end_and_gap(left_gland):
     detections, segmentation, volume = left_gland
     check = partial(check_coverage, detections, segmentation)
@@ -297,6 +307,18 @@ assert before == (PIL.Image.open, torch.save, os.environ.get("OMP_NUM_THREADS"))
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_pipeline_loads_no_compiler_and_leaves_it_importable():
+    script = """
+import sys, torch, mmga.inference.pipeline
+assert "torch._dynamo" not in sys.modules
+import torch_geometric
+assert torch_geometric.is_torch_instance(torch.nn.ReLU(), torch.nn.ReLU)
+assert sys.modules["torch._dynamo"].__file__
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_every_detector_boxes_the_same_place_whatever_its_view(pipeline):
