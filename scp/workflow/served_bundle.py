@@ -31,10 +31,14 @@ class BundleLabel:
     hash: str
     source: str
     thresholds: dict[str, float]
+    objections: str = ""
+    """Why learning from reads did not recommend it."""
 
     @classmethod
     def of(cls, bundle: Bundle, source: str) -> Self:
-        return cls(bundle.hash, source, dict(bundle.manifest.thresholds))
+        learning = bundle.manifest.site_learning
+        objections = "; ".join(learning.objections) if learning else ""
+        return cls(bundle.hash, source, dict(bundle.manifest.thresholds), objections)
 
     def is_same(self, other: "BundleLabel") -> bool:
         """Whether the two give the same verdicts, wherever they came from."""
@@ -42,7 +46,8 @@ class BundleLabel:
 
     def __str__(self) -> str:
         points = ", ".join(f"{name} {threshold:.3f}" for name, threshold in self.thresholds.items())
-        return f"{self.hash[:12]} ({self.source}; {points})"
+        warning = f"; not recommended, since {self.objections}" if self.objections else ""
+        return f"{self.hash[:12]} ({self.source}; {points}{warning})"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mmga.scp.operations.erase import erase
 from mmga.scp.operations.reload import reload_node, unapplied
 from mmga.scp.operations.status import read_audit
 from mmga.scp.workflow import operating_point
-from mmga.weights.manifest import Bundle, Thresholds
+from mmga.weights.manifest import Bundle, SiteLearning, Thresholds
 from support.node_bundles import BundleAnalyser, toy_bundle
 from support.node_peers import text_of
 from support.node_toy import Trick, scan
@@ -56,6 +56,14 @@ def swaps(rig):
 
 def named(folder, thresholds="A 0.500, B 0.600, C 0.400"):
     return f"{Bundle.open(folder).hash[:12]} ({folder}; {thresholds})"
+
+
+def test_a_bundle_that_its_training_did_not_recommend_is_named_with_the_reasons(rig, tmp_path):
+    learning = SiteLearning(start="0", patients=3, lesions=3, outlined=3, normal=3, objections=("it has forgotten",))
+    worse = toy_bundle(tmp_path / "worse", least_mm=30, site_learning=learning)
+    assert "not recommended, since it has forgotten" in str(bundles.start_shadow(rig.settings, worse).shadow.bundle)
+    bundles.promote(rig.settings)
+    assert "not recommended, since it has forgotten" in swaps(rig)[-1][1]
 
 
 def test_a_shadow_analyses_held_and_new_studies_sends_nothing_and_is_erased_with_them(rig, pacs, new):
