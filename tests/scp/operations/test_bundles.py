@@ -62,7 +62,7 @@ def test_a_bundle_that_its_training_did_not_recommend_is_named_with_the_reasons(
     learning = SiteLearning(start="0", patients=3, lesions=3, outlined=3, normal=3, objections=("it has forgotten",))
     worse = toy_bundle(tmp_path / "worse", least_mm=30, site_learning=learning)
     assert "not recommended, since it has forgotten" in str(bundles.start_shadow(rig.settings, worse).shadow.bundle)
-    bundles.promote(rig.settings)
+    rig.beside(bundles.promote, rig.settings)
     assert "not recommended, since it has forgotten" in swaps(rig)[-1][1]
 
 
