@@ -1,11 +1,12 @@
 """Read and write what was signed."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from mmga.inference.data.findings import Side
+from mmga.inference.data.findings import Side, Verdict
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import StudyRow
@@ -30,6 +31,16 @@ def void_signature(tx: Transaction, study: StudyRow) -> SignatureRow | None:
 def signed_sides(signature: SignatureRow) -> dict[Side, StoredSideFinding]:
     """Both sides as they were signed."""
     return {Side(side): side_from_json(value) for side, value in signature.sides.items()}
+
+
+def signed_lesions(sides: Mapping[str, Any]) -> dict[str, bool]:
+    """From a signature's ``sides``, whether each has a lesion. One that nobody assessed or decided is left out."""
+    findings = {side: stored["finding"] for side, stored in sides.items()}
+    return {
+        side: finding["verdict"] == Verdict.FLAGGED
+        for side, finding in findings.items()
+        if finding["verdict"] != Verdict.NOT_ASSESSED or finding.get("decision")
+    }
 
 
 def has_lesion(signature: SignatureRow) -> bool:

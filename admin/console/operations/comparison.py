@@ -13,6 +13,7 @@ from mmga.admin.console.studies.reads import BY_PERSON
 from mmga.scp.ledger.bundle_tables import ShadowResultRow
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.signatures import signed_lesions
 from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, StudyState
 from mmga.scp.operations.bundles import Bundles
@@ -166,10 +167,7 @@ def _lesions(tx: Transaction, study_ids: Select[Any]) -> dict[tuple[int, str], b
     lesions = {key: True in said for key, said in answers.items() if len(said) == 1}
     signed = select(SignatureRow.study_id, SignatureRow.sides).where(SignatureRow.study_id.in_(study_ids))
     for study_id, sides in tx.execute(signed.where(~SignatureRow.is_void).order_by(SignatureRow.id)):
-        for side, stored in sides.items():
-            finding = stored["finding"]
-            if finding["verdict"] != "not_assessed" or finding.get("decision"):
-                lesions[study_id, side] = finding["verdict"] == "flagged"
+        lesions |= {(study_id, side): lesion for side, lesion in signed_lesions(sides).items()}
     return lesions
 
 

@@ -11,6 +11,8 @@ from mmga.common.errors import MmgaError
 from mmga.inference.data.findings import Side, Verdict
 from mmga.scp.ledger.console_tables import ReadRow
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.signatures import signed_lesions
+from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, StudyState
 
 MEANINGS: dict[str, dict[bool, str]] = {
@@ -86,9 +88,10 @@ class ReadTruths:
 
 
 def read_truths(tx: Transaction) -> ReadTruths:
-    """Return the truth of each study that the reads decide, and why the others are left out.
+    """Return the truth of each study that the reads and signatures decide, and why the others are left out.
 
-    A study counts once each of its flagged sides is read. An unread side that was not flagged counts as normal.
+    A signature is a read of both sides, and settles the reads before it. A study counts once each of its flagged sides
+    is read. An unread side that was not flagged counts as normal.
 
     Asking for that side too, but only where no lesion was confirmed, would keep true flags and drop false ones.
     """
@@ -100,19 +103,31 @@ def read_truths(tx: Transaction) -> ReadTruths:
     seen = select(SideRow.analysis_id, SideRow.side).where(SideRow.analysis_id.in_(select(ReadRow.analysis_id)))
     for analysis_id, side in tx.execute(seen.where(SideRow.verdict == Verdict.FLAGGED)):
         flags[analysis_id].add(side)
+    signed = _signed(tx)
     truths = ReadTruths()
-    for study_id, reads in by_study.items():
-        reason = _objection(reads, flagged_sides=flags[reads[-1].analysis_id])
+    for study_id in sorted(by_study.keys() | signed.keys()):
+        reads = by_study[study_id]
+        signed_at, lesions = signed.get(study_id, (0, {}))
+        unsettled = (read for read in reads if read.side not in lesions or read.at > signed_at)
+        answers = {*lesions.items(), *((read.side, bool(read.lesion)) for read in unsettled)}
+        reason = _objection(answers, flagged_sides=flags[reads[-1].analysis_id] if reads else set())
         if reason:
             truths.left_out[reason] += 1
-        else:
-            truths.abnormal[study_id] = any(read.lesion for read in reads)
-            truths.seen_flagged[study_id] = bool(flags[reads[0].analysis_id])
+        elif answers:
+            truths.abnormal[study_id] = any(lesion for _, lesion in answers)
+            truths.seen_flagged[study_id] = bool(reads and flags[reads[0].analysis_id])  # To sign a flag is to read it.
     return truths
 
 
-def _objection(reads: Sequence[ReadRow], *, flagged_sides: set[str]) -> str | None:
-    read_sides = {read.side for read in reads}
-    if len({(read.side, read.lesion) for read in reads}) > len(read_sides):
+def _signed(tx: Transaction) -> dict[int, tuple[float, dict[str, bool]]]:
+    """By study, the time of the signature that holds, and what it says of each side."""
+    query = select(SignatureRow.study_id, SignatureRow.at, SignatureRow.sides).where(~SignatureRow.is_void)
+    return {row.study_id: (row.at, signed_lesions(row.sides)) for row in tx.execute(query.order_by(SignatureRow.id))}
+
+
+def _objection(answers: set[tuple[str, bool]], *, flagged_sides: set[str]) -> str | None:
+    """Each answer is a side, and whether someone saw a lesion there."""
+    read_sides = {side for side, _ in answers}
+    if len(answers) > len(read_sides):
         return "readers disagree on a side"
     return "a flagged side is not read" if flagged_sides - read_sides else None

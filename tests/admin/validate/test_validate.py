@@ -13,7 +13,11 @@ from mmga.common.patient import Patient
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Evidence, SeriesNote, Side, SideFinding, Verdict, decide
 from mmga.scp.ledger.database import open_ledger
+from mmga.scp.ledger.mapping import stored_sides
+from mmga.scp.ledger.signatures import side_as_json
+from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
+from mmga.scp.policy import signature as policy
 from mmga.scp.policy.revision import StoredSideFinding
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import JobResult
@@ -54,11 +58,25 @@ def enter(tx, name, left, right=0.01, *, whole=True, sex="F", patient=None, bund
         reason, reported = (CUT, None) if verdict is Verdict.NOT_ASSESSED else (None, score)
         evidence = Evidence(score, clearable, (0,), ((0,),))
         sides[side] = StoredSideFinding(SideFinding(verdict, reason, reported, "1", evidence=evidence))
-    result = JobResult(Verdict.FLAGGED, replace(ToyAnalyser.algorithm, bundle_hash=bundle), sides, None, 0)
+    verdict = Verdict(joint_verdict(side.finding.verdict for side in sides.values()))
+    result = JobResult(verdict, replace(ToyAnalyser.algorithm, bundle_hash=bundle), sides, None, 0)
     note = SeriesNote("1", 9, "soft", "used", sex=sex, contrast="none stated")
     analysis = analysis_row(replace(result, series=(note,)), study_id=study.id, now=0)
     tx.add(analysis)
-    study.set_verdict(joint_verdict(side.verdict for side in analysis.sides))
+    study.set_verdict(analysis.verdict)
+
+
+def sign(tx, number, action=None):
+    """As the API does: a decision on the left gland is a read too, and a side with no decision is not."""
+    sides = stored_sides(tx.get(AnalysisRow, number))
+    if action:
+        marked = StoredSideFinding(SideFinding(Verdict.FLAGGED))
+        decided = {"confirm": policy.confirmed, "dismiss": policy.dismissed, "add": lambda it: policy.added(marked, it)}
+        sides[Side.LEFT] = decided[action](sides[Side.LEFT])
+        study = tx.get(StudyRow, number)
+        record_read(tx, study, Side.LEFT, analysis_id=number, agrees=action == "confirm", reader="anna")
+    signed = {str(side): side_as_json(stored) for side, stored in sides.items()}
+    tx.add(SignatureRow(study_id=number, at=tx.now, actor="anna", name="Anna", sides=signed, flags_seen_mm={}))
 
 
 @pytest.fixture
@@ -181,6 +199,24 @@ def test_reads_are_weighted_and_never_mixed_with_the_table(site, mmga):
     assert [(error["kind"], error["study"]) for error in found["errors"]] == [("miss", 20)]
     assert (beside["studies"], beside["sensitivity"]["value"], beside["reads"]["rows_disputed"]) == (2, 1, [3])
     assert beside["reads"]["performance"]["sensitivity"] == found["sensitivity"]
+
+
+def test_a_study_that_is_signed_as_normal_counts_as_much_as_one_with_an_added_lesion(site, mmga):
+    with site.begin() as tx:
+        for number in range(1, 31):
+            enter(tx, f"N{number}", 0.9 if number <= 10 else 0.1)
+        record_read(tx, tx.get(StudyRow, 10), Side.LEFT, analysis_id=10, agrees=True, reader="before the signature")
+    with site.begin() as tx:
+        for number, action in enumerate([*["confirm"] * 9, "dismiss", "add", *[None] * 19], 1):
+            sign(tx, number, action)
+
+    found, _ = validate(mmga, [])
+    with site.begin() as tx:
+        record_read(tx, tx.get(StudyRow, 30), Side.LEFT, analysis_id=30, agrees=False, reader="after the signature")
+        tx.execute(update(SignatureRow).filter_by(study_id=29).values(is_void=True))
+
+    assert (found["sensitivity"], found["specificity"]) == (exact(9, 10), exact(19, 20))
+    assert validate(mmga, [])[0]["studies"] == 28
 
 
 def test_the_queries_do_not_grow_with_each_study(site, mmga):
