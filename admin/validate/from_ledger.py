@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from sqlalchemy import select
 
@@ -22,6 +23,19 @@ from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
 
+class TruthOfReads(Protocol):
+    """By study: whether the reads say that it has a lesion, on which sides, and whether its first reader saw a flag."""
+
+    @property
+    def abnormal(self) -> Mapping[int, bool]: ...
+
+    @property
+    def lesion_sides(self) -> Mapping[int, frozenset[Side]]: ...
+
+    @property
+    def seen_flagged(self) -> Mapping[int, bool]: ...
+
+
 @dataclass(frozen=True)
 class LedgerCases:
     """Reads a ledger, in short transactions, and changes nothing."""
@@ -39,24 +53,23 @@ class LedgerCases:
         cases = [_case(study, scores[study.id], row) for study, row in matched.items() if study.id in scores]
         return CaseSample(cases, self._draw, left_out)
 
-    def of_reads(self, abnormal: Mapping[int, bool], seen_flagged: Mapping[int, bool]) -> CaseSample:
-        """Return weighted cases, given each read study's truth and whether its first reader saw a flag.
+    def of_reads(self, reads: TruthOfReads) -> CaseSample:
+        """Return a weighted case for each study that the reads decide.
 
         Raises :class:`MmgaError` if the reads cannot stand for all the studies.
         """
         with self.ledger.begin() as tx:
             studies: Sequence[Entry] = list_studies(tx)
-            read = [study for study in studies if study.id in abnormal]
+            read = [study for study in studies if study.id in reads.abnormal]
             scores, _ = current_scores(tx, read, bundle_hash=self.bundle_hash)
             known = [number for number, each in scores.items() if each.why_unassessed is None]
             if not known:
                 raise MmgaError("no study that these weights scored has a read that can be used")
-            weights, notes = weigh_reads(tx, known, studies, seen_flagged=seen_flagged, bundle_hash=self.bundle_hash)
-        cases = [
-            _case(study, scores[study.id], TruthRow(0, "", "", abnormal[study.id]), weights[study.id])
-            for study in read
-            if study.id in weights
-        ]
+            weights, notes = weigh_reads(
+                tx, known, studies, seen_flagged=reads.seen_flagged, bundle_hash=self.bundle_hash
+            )
+        truths = {number: TruthRow(0, "", "", reads.abnormal[number], reads.lesion_sides[number]) for number in weights}
+        cases = [_case(each, scores[each.id], truths[each.id], weights[each.id]) for each in read if each.id in weights]
         return CaseSample(cases, self._draw, notes=notes)
 
     def _draw(self, case: ValidationCase, side: Side) -> bytes | None:

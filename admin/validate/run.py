@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 from mmga.admin.analyze.batch import found_studies
 from mmga.admin.truth.row_numbers import left_out_lines
 from mmga.admin.truth.table import TruthTable
 from mmga.admin.validate.cases import CaseSample
 from mmga.admin.validate.from_files import cases_from_files
-from mmga.admin.validate.from_ledger import LedgerCases
+from mmga.admin.validate.from_ledger import LedgerCases, TruthOfReads
 from mmga.admin.validate.page import render_page
 from mmga.admin.validate.performance import Performance, by_study
 from mmga.admin.validate.validation import ReadsBeside, Validation, evaluate_sample
@@ -29,16 +28,6 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import operating_point
 from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
-
-
-class TruthOfReads(Protocol):
-    """By study: whether the reads say that it has a lesion, and whether its first reader saw a flag."""
-
-    @property
-    def abnormal(self) -> Mapping[int, bool]: ...
-
-    @property
-    def seen_flagged(self) -> Mapping[int, bool]: ...
 
 
 class NoCaseError(MmgaError):
@@ -143,7 +132,7 @@ def validate_ledger(
         sample = _usable(ledger.of_table(table), table)
         beside = _reads_beside(sample, reads, ledger, Algorithm.of(bundle, point).threshold) if reads.abnormal else None
     else:
-        sample = ledger.of_reads(reads.abnormal, reads.seen_flagged)
+        sample = ledger.of_reads(reads)
         beside = None
     validation = evaluate_sample(
         sample, bundle, point, scores_from="ledger", now=time.time(), identify=identify, reads=beside
@@ -161,7 +150,7 @@ def _reads_beside(sample: CaseSample, reads: TruthOfReads, ledger: LedgerCases, 
     both = [case for case in sample.cases if case.study_id in reads.abnormal]
     disputed = sorted(case.truth.number for case in both if case.truth.abnormal != reads.abnormal[case.study_id])
     try:
-        read = ledger.of_reads(reads.abnormal, reads.seen_flagged)
+        read = ledger.of_reads(reads)
     except MmgaError as error:
         return ReadsBeside([f"The reads give no figures: {error}."], None, len(both), disputed)
     performance = Performance.of(by_study(read.cases, threshold), heaviest=max(case.weight for case in read.cases))

@@ -81,6 +81,7 @@ def record_read(
 class ReadTruths:
     abnormal: dict[int, bool] = field(default_factory=dict)
     """By study."""
+    lesion_sides: dict[int, frozenset[Side]] = field(default_factory=dict)
     seen_flagged: dict[int, bool] = field(default_factory=dict)
     """Whether the study was flagged when it was first read, which is what made it likely to be read."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -114,7 +115,8 @@ def read_truths(tx: Transaction) -> ReadTruths:
         if reason:
             truths.left_out[reason] += 1
         elif answers:
-            truths.abnormal[study_id] = any(lesion for _, lesion in answers)
+            truths.lesion_sides[study_id] = frozenset(Side(side) for side, lesion in answers if lesion)
+            truths.abnormal[study_id] = bool(truths.lesion_sides[study_id])
             truths.seen_flagged[study_id] = bool(reads and flags[reads[0].analysis_id])  # To sign a flag is to read it.
     return truths
 

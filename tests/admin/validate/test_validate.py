@@ -219,6 +219,22 @@ def test_a_study_that_is_signed_as_normal_counts_as_much_as_one_with_an_added_le
     assert validate(mmga, [])[0]["studies"] == 28
 
 
+def test_reads_say_which_side_has_the_lesion(site, mmga):
+    with site.begin() as tx:
+        enter(tx, "CROSSED", 0.9)
+        enter(tx, "MISS", 0.1)
+        for number, side in ((1, Side.LEFT), (1, Side.RIGHT), (2, Side.RIGHT)):
+            record_read(tx, tx.get(StudyRow, number), side, analysis_id=number, agrees=False, reader="one")
+
+    found, _ = validate(mmga, [])
+
+    assert [(error["kind"], error["sides"]) for error in found["errors"]] == [
+        ("miss", ["right"]),
+        ("wrong side", ["left"]),
+    ]
+    assert [counts(found["sides"][side]) for side in Side] == [[0, 0, 1, 1, 0], [0, 2, 0, 0, 0]]
+
+
 def test_the_queries_do_not_grow_with_each_study(site, mmga):
     with site.begin() as tx:
         for number in range(120):
