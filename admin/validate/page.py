@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mmga.admin.truth.row_numbers import name_rows
 from mmga.admin.validate.cases import CaseSample
 from mmga.admin.validate.performance import by_study
-from mmga.admin.validate.validation import Validation, scored_columns, wrong_verdicts
+from mmga.admin.validate.validation import Validation, scored_columns, wrong_sides, wrong_verdicts
 from mmga.training.thresholds.roc_plot import roc_svg
 
 PAGE_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; form-action 'none'; base-uri 'none'"
@@ -18,7 +18,7 @@ def render_page(validation: Validation, sample: CaseSample) -> str:
     """Return the page for a validation of ``sample``, with a picture of each error whose images can be read."""
     trials = by_study(sample.cases, validation.threshold)
     pictures = []
-    for case, error in wrong_verdicts(trials, validation.threshold):
+    for case, error in wrong_verdicts(trials, validation.threshold) + wrong_sides(trials, validation.threshold):
         drawn = {side: sample.draw(case, side) for side in error.sides}
         pictures.append({side: _data_url("image/jpeg", jpeg) for side, jpeg in drawn.items() if jpeg})
     curve = None
@@ -34,7 +34,7 @@ def render_page(validation: Validation, sample: CaseSample) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"percent": _percent, "rows": name_rows}
-    errors = list(zip(validation.errors, pictures, strict=True))
+    errors = list(zip(validation.errors + validation.side_errors, pictures, strict=True))
     return templates.get_template("validation.html").render(
         v=validation, errors=errors, curve=curve, policy=PAGE_POLICY
     )

@@ -1,11 +1,12 @@
 """All that a validation found. Its fields are the keys of ``validation.json``."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self, get_args
 
 from mmga.admin.truth.row_numbers import by_reason
 from mmga.admin.validate.cases import CaseSample, ValidationCase
@@ -17,13 +18,16 @@ from mmga.training.thresholds.intervals import numbered
 from mmga.training.thresholds.rates import Rate, auc_rate, cases_for_width
 from mmga.weights.manifest import Bundle
 
+ErrorKind = Literal["miss", "wrong side", "false flag", "missed side", "falsely flagged side"]
+"""In the order of the page."""
+
 _WIDTHS = (0.2, 0.1, 0.05, 0.02)
 _CITED_IMAGE = re.compile(r"(?:frame \d+ of )?(instance|series) (?:'.*?'|\".*?\"|[\d.]+)(?= |$|,)|slice \d+")
 
 
 @dataclass(frozen=True)
 class WrongVerdict:
-    kind: Literal["miss", "false flag", "wrong side"]
+    kind: ErrorKind
     """A flag on the wrong side counts as right for the study, and as wrong for both sides."""
     row: int | None
     """In the table."""
@@ -34,6 +38,20 @@ class WrongVerdict:
     scores: dict[Side, float | None]
     size_mm: float | None
     identifiers: Mapping[str, str] | None
+
+    @classmethod
+    def of(cls, case: ValidationCase, kind: ErrorKind, sides: list[Side], threshold: float, *, identify: bool) -> Self:
+        """Describe an error in ``case``. It names the patient only with ``identify``."""
+        truth = case.truth
+        return cls(
+            kind=kind,
+            row=truth.number or None,
+            study=None if truth.number else case.study_id,
+            sides=sides,
+            scores={side: case.sides[side].score_at(threshold) for side in Side},
+            size_mm=truth.size_mm if truth.abnormal else None,
+            identifiers=case.identifiers if identify else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +107,8 @@ class Validation:
     groups: dict[str, dict[str, Performance]]
     not_assessed: list[UnassessedGroup]
     errors: list[WrongVerdict]
+    side_errors: list[WrongVerdict]
+    """Of one gland, in a study that is rightly flagged or is not assessed."""
     more_cases: list[MoreCases]
     left_out: dict[str, list[int]]
     notes: list[str]
@@ -146,6 +166,7 @@ def evaluate_sample(
         groups={trait: performances(groups) for trait, groups in by_trait(trials).items()},
         not_assessed=_unassessed(trials, algorithm.threshold),
         errors=[error for _, error in wrong_verdicts(trials, algorithm.threshold, identify=identify)],
+        side_errors=[error for _, error in wrong_sides(trials, algorithm.threshold, identify=identify)],
         more_cases=list(_more_cases(in_use, studies=len(cases))) if heaviest == 1 else [],
         left_out=by_reason(sample.left_out),
         notes=sample.notes,
@@ -172,7 +193,7 @@ def wrong_verdicts(
     for case, verdict, abnormal in trials:
         truth = case.truth
         sides = [side for side in Side if case.sides[side].verdict_at(threshold) is Verdict.FLAGGED]
-        kind: Literal["miss", "false flag", "wrong side"]
+        kind: ErrorKind
         if abnormal and verdict == Verdict.NOT_FLAGGED:
             kind = "miss"
             sides = sorted(truth.sides or Side)
@@ -182,17 +203,23 @@ def wrong_verdicts(
             kind = "wrong side"
         else:
             continue
-        error = WrongVerdict(
-            kind=kind,
-            row=truth.number or None,
-            study=None if truth.number else case.study_id,
-            sides=sides,
-            scores={side: case.sides[side].score_at(threshold) for side in Side},
-            size_mm=truth.size_mm if abnormal else None,
-            identifiers=case.identifiers if identify else None,
-        )
-        found.append((case, error))
-    return sorted(found, key=lambda pair: ("miss", "wrong side", "false flag").index(pair[1].kind))
+        found.append((case, WrongVerdict.of(case, kind, sides, threshold, identify=identify)))
+    return sorted(found, key=lambda pair: get_args(ErrorKind).index(pair[1].kind))
+
+
+def wrong_sides(
+    trials: Sequence[Trial], threshold: float, *, identify: bool = False
+) -> list[tuple[ValidationCase, WrongVerdict]]:
+    """Return the missed glands, then the falsely flagged ones, of the studies that :func:`wrong_verdicts` passes."""
+    listed = {case.study_id for case, _ in wrong_verdicts(trials, threshold)}
+    cases = [case for case, _, abnormal in trials if abnormal and case.truth.sides and case.study_id not in listed]
+    found = []
+    for case, side in itertools.product(cases, Side):
+        has_lesion = side in case.truth.sides
+        if case.sides[side].verdict_at(threshold) is (Verdict.NOT_FLAGGED if has_lesion else Verdict.FLAGGED):
+            kind: ErrorKind = "missed side" if has_lesion else "falsely flagged side"
+            found.append((case, WrongVerdict.of(case, kind, [side], threshold, identify=identify)))
+    return sorted(found, key=lambda pair: get_args(ErrorKind).index(pair[1].kind))
 
 
 def _unassessed(trials: Sequence[Trial], threshold: float) -> list[UnassessedGroup]:

@@ -235,6 +235,23 @@ def test_reads_say_which_side_has_the_lesion(site, mmga):
     assert [counts(found["sides"][side]) for side in Side] == [[0, 0, 1, 1, 0], [0, 2, 0, 0, 0]]
 
 
+def test_a_wrong_gland_is_shown_even_where_its_study_is_no_error(site, mmga):
+    with site.begin() as tx:
+        enter(tx, "ONE_OF_TWO", 0.9)
+        enter(tx, "ONE_TOO_MANY", 0.9, 0.9)
+        enter(tx, "CLEARED", 0.1, whole=False)
+        enter(tx, "NO_SIDE", 0.9, 0.9)
+
+    found, page = validate(mmga, ["ONE_OF_TWO,1,both", "ONE_TOO_MANY,1,right", "CLEARED,1,right", "NO_SIDE,1"])
+
+    assert (found["errors"], "There is none" in page, "<b>Missed side</b>, row 4" in page) == ([], False, True)
+    assert [(error["kind"], error["row"], error["sides"]) for error in found["side_errors"]] == [
+        ("missed side", 2, ["right"]),
+        ("missed side", 4, ["right"]),
+        ("falsely flagged side", 3, ["left"]),
+    ]
+
+
 def test_the_queries_do_not_grow_with_each_study(site, mmga):
     with site.begin() as tx:
         for number in range(120):
