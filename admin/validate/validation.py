@@ -148,6 +148,7 @@ def evaluate_sample(
             "scorers": list(manifest.blend),
             "simulated_lesions": manifest.simulated_lesions,
             "thresholds_from": manifest.curve and manifest.curve.source,
+            "site_learning": manifest.site_learning and manifest.site_learning.model_dump(),
         },
         notice=algorithm.notice,
         scores_from=scores_from,

@@ -23,7 +23,7 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import JobResult
 from mmga.scp.workflow.analyses import analysis_row
 from mmga.training.data.dicom_export import export_series
-from mmga.weights.manifest import Bundle, Manifest, Thresholds
+from mmga.weights.manifest import Bundle, Manifest, SiteLearning, Thresholds
 from support.commands import save_series
 from support.node import Rig
 from support.node_toy import ToyAnalyser, scan
@@ -250,6 +250,18 @@ def test_a_wrong_gland_is_shown_even_where_its_study_is_no_error(site, mmga):
         ("missed side", 4, ["right"]),
         ("falsely flagged side", 3, ["left"]),
     ]
+
+
+def test_the_page_warns_that_a_bundle_learnt_from_the_site_and_was_not_recommended(site, mmga):
+    with site.begin() as tx:
+        enter(tx, "ONE", 0.9)
+    assert "learnt from the reads" not in validate(mmga, ["ONE,1"])[1]
+    learning = SiteLearning(start="ab", patients=7, lesions=4, outlined=4, normal=9, objections=("it has forgotten",))
+    Path("bundle/manifest.json").write_text(MANIFEST.model_copy(update={"site_learning": learning}).model_dump_json())
+
+    _, page = validate(mmga, ["ONE,1"])
+
+    assert "learnt from the reads of 7 patients" in page and "not recommended, since it has forgotten" in page
 
 
 def test_the_queries_do_not_grow_with_each_study(site, mmga):
