@@ -85,15 +85,16 @@ def validate(
     if out.exists() and not out.is_dir():  # Now, and not after hours of analysis.
         raise MmgaError(f"{out} is no folder: name another with --out")
     bundle = Bundle.open(with_served_bundle(settings).inference.bundle, settings.inference.scorer)
+    point = operating_point.current(settings).point
     try:
         if table and paths:
-            report = validate_files(table, paths, bundle, settings.inference, identify=identify)
+            inference = settings.inference.model_copy(update={"operating_point": point})
+            report = validate_files(table, paths, bundle, inference, identify=identify)
         else:
             with existing_ledger(settings) as ledger:
                 with ledger.begin() as tx:
                     reads = read_truths(tx)
                 cases = LedgerCases(ledger, DataFolder(settings.node.data_dir), bundle.hash)
-                point = operating_point.current(settings).point
                 report = validate_ledger(table, reads, cases, bundle, point, identify=identify)
     except NoCaseError as error:
         for line in error.lines:

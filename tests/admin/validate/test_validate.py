@@ -316,3 +316,13 @@ def test_files_are_analysed_and_every_error_has_its_picture(mmga, tmp_path):
         ["female"],
     ]
     assert "not analysed: 1" in found["notes"][0]
+
+
+def test_files_are_judged_at_the_operating_point_that_the_node_uses(site, mmga, tmp_path):
+    Path("mmga.toml").write_text('[node]\ndata_dir = "data"\n')
+    save_series(export_series(phantom(), accession_number="ONE")[:1], tmp_path / "in")
+    assert mmga("operating-point", "C").returncode == 0
+
+    found, _ = validate(mmga, ["ONE,1"], "in")
+
+    assert (found["operating_point"], found["threshold"]) == ("C", Bundle.open().manifest.thresholds.C)
