@@ -51,6 +51,7 @@ def analyze(
     named = [Path(path) for path in paths]
     settings = _settings(operating_point=operating_point, device=device, threads=threads)
     opened = Bundle.open(Path(bundle) if bundle else None)
+    opened.require_fit_scorer()
     with search(named) as found:
         report_problems(found.problems, named, has_study=bool(found.studies), tell=_warn)
         results = []

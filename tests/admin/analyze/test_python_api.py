@@ -9,6 +9,7 @@ import torch
 
 import mmga as package
 from mmga.inference.pipeline import Pipeline
+from mmga.weights.manifest import Bundle
 from support.commands import records
 from support.shared import CHECKOUT
 
@@ -43,6 +44,13 @@ def test_wrong_arguments_name_their_cause(phantom_folder):
         package.analyze(phantom_folder, operating_point="D")
     with pytest.raises(package.MmgaError, match="absent cannot be read"):
         package.analyze("absent")
+
+
+def test_a_bundle_that_the_command_refuses_gives_no_verdicts(tmp_path):
+    poor = Bundle.open().manifest.model_copy(update={"held_out": None, "validation": {"scan_auc": 0.6}})
+    (tmp_path / "manifest.json").write_text(poor.model_dump_json())
+    with pytest.raises(package.MmgaError, match=r"AUC of 0\.600"):
+        package.analyze(tmp_path / "scans", bundle=tmp_path)
 
 
 def test_the_examples_in_the_docs(tmp_path, phantom_folder, monkeypatch, capsys):
