@@ -12,7 +12,10 @@ from mmga.training.data.body import GLAND, Organ
 from support import scans
 from support.shared import dicom_archive
 
-PLAIN, ENHANCED, VIRTUAL, DOUBTFUL = Contrast
+PLAIN = Contrast.UNENHANCED
+ENHANCED = Contrast.ENHANCED
+VIRTUAL = Contrast.VIRTUAL
+DOUBTFUL = Contrast.DOUBTFUL
 
 
 @cache
