@@ -6,7 +6,7 @@ from functools import partial
 from statistics import median
 
 import pydicom
-from bench import Bench, Record, check_phantom, take_turns
+from bench import Bench, Record, check_nodule, take_turns
 from studies import Study
 from table import Comparison, Target
 
@@ -16,7 +16,7 @@ class Batch:
     name: str
     studies: Sequence[Study]
     target: Target | None = None
-    check: Callable[[Record], None] = check_phantom
+    check: Callable[[Record], None] = check_nodule
     peer_reads: int | None = None
     """How many of the studies pydicom decodes in a try. By default all."""
     plugin: str = ""
@@ -24,12 +24,12 @@ class Batch:
 
 
 def beside_pydicom(bench: Bench, batches: Sequence[Batch], *, tries: int) -> Iterator[Comparison]:
-    """Each run starts with the same phantom, and the time for that alone is taken off. That leaves out the start-up."""
-    first = bench.study()
+    """Each run starts with the same study, and the time for that alone is taken off. That leaves out the start-up."""
+    first = bench.study(bench.scan_at(5))
 
     def analyze(batch: Batch) -> None:
         record, *further = bench.analyze([first, *batch.studies])
-        check_phantom(record)
+        check_nodule(record)
         for record in further:
             batch.check(record)
 

@@ -1,4 +1,4 @@
-"""What the rows share: the phantom, a node, scratch space, and the ways of running and timing a command."""
+"""What the rows share: a scan, a node, scratch space, and the ways of running and timing a command."""
 
 import os
 import subprocess
@@ -13,12 +13,10 @@ from typing import Any
 
 from live_node import LiveNode, live_node
 from pydicom import Dataset
-from studies import Study, copy_study, save_study
+from studies import LENGTH_MM, Study, copy_study, real_anatomy, save_study
 
-from mmga.inference.data.findings import Side
 from mmga.training.data.body import Body
 from mmga.training.data.dicom_export import export_series
-from mmga.training.phantom import FIELD_MM, make_phantom
 from support.commands import MMGA, records
 
 Record = dict[str, Any]
@@ -47,15 +45,16 @@ class Bench:
         return smoke if self.sizes.smoke else full
 
     @cached_property
-    def phantom(self) -> Body:
-        counts = self.sizes.size_px, self.sizes.size_px, self.sizes.slices
-        x, y, z = (field / count for field, count in zip(FIELD_MM, counts, strict=True))
-        return make_phantom(nodules={Side.LEFT: 25}, spacing_mm=(x, y, z))
+    def body(self) -> Body:
+        return real_anatomy(self.sizes.slices, self.sizes.size_px)
 
     @cached_property
     def scan(self) -> Study:
-        """The phantom's."""
-        return save_study(export_series(self.phantom), Path(tempfile.mkdtemp(dir=self.root)))
+        return save_study(export_series(self.body), Path(tempfile.mkdtemp(dir=self.root)))
+
+    def scan_at(self, slice_mm: float) -> Study:
+        """The same anatomy in other slices."""
+        return self.save(export_series(real_anatomy(round(LENGTH_MM / slice_mm), self.sizes.size_px)))
 
     @cached_property
     def node(self) -> LiveNode:
@@ -72,10 +71,13 @@ class Bench:
             try:
                 yield
             except Exception:
-                vars(self).pop("node", None)
-                with self.servers:
-                    raise
+                self.stop_node()
+                raise
         self.sync()
+
+    def stop_node(self) -> None:
+        vars(self).pop("node", None)
+        self.servers.close()
 
     def sync(self) -> None:
         """So that no timing waits for earlier writes. A smoke run need not wait for the whole machine's."""
@@ -89,7 +91,7 @@ class Bench:
         return save_study(images, self.new_folder())
 
     def studies(self, count: int, original: Study | None = None) -> list[Study]:
-        """Copies, by default of the phantom."""
+        """Copies, by default of :attr:`scan`."""
         studies = [copy_study(original or self.scan, self.new_folder()) for _ in range(count)]
         self.sync()
         return studies
@@ -122,7 +124,7 @@ def verdicts(record: Record) -> tuple[str, str]:
     return record["sides"]["left"]["verdict"], record["sides"]["right"]["verdict"]
 
 
-def check_phantom(record: Record) -> None:
+def check_nodule(record: Record) -> None:
     assert verdicts(record) == ("flagged", "not_flagged"), record
 
 

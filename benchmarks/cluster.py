@@ -99,7 +99,7 @@ class Meter:
 def send_backlog(bench, port, count, meter):
     """The seconds and bytes of each study."""
     for _ in range(count):
-        scan = save_series(export_series(bench.phantom), bench.root / "scan")
+        scan = save_series(export_series(bench.body), bench.root / "scan")
         with meter:
             seconds = timed(storescu, scan, port=port)
         yield seconds, sum(path.stat().st_size for path in scan.iterdir())

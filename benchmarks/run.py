@@ -11,6 +11,8 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from avx2 import held_to_avx2
 from bench import FULL, SMOKE, Bench
 from table import HEADING, Comparison, no_figure
 
@@ -35,13 +38,15 @@ ROWS = (
     "senders",
     "associations",
     "real",
-    "avx2",
     # These load torch and ultralytics here, which changes the environment that later commands would inherit.
     "measuring",
+    "all_along",
     "evaluation",
     "training",
 )
 """Modules of ``rows``, in the order in which they run."""
+ALSO_ON_AVX2 = ("report", "analyze", "compressed", "cold")
+"""The rows whose time is mostly the networks'. They run a second time, without bfloat16."""
 
 
 def main() -> int:
@@ -69,14 +74,14 @@ def print_table(bench: Bench, names: list[str]) -> bool:
     took = []
     succeeded = True
     try:
-        for name in names:
+        for name, on_avx2 in _runs(names):
             started = time.perf_counter()
             try:
-                with bench.row():
+                with _on_cpu(bench, avx2=on_avx2), bench.row():
                     for result in importlib.import_module(f"rows.{name}").measure(bench):
                         if isinstance(result, Comparison):
-                            print(result, flush=True)
-                        else:
+                            print(replace(result, path=result.path + ", on AVX2" * on_avx2), flush=True)
+                        elif not on_avx2:
                             notes.append(result)
             except pytest.skip.Exception as absent:
                 print(no_figure(name, f"left out: it {absent}"), flush=True)
@@ -89,6 +94,27 @@ def print_table(bench: Bench, names: list[str]) -> bool:
         print("".join(f"\n- {note}" for note in notes), flush=True)
         print(f"The rows took: {', '.join(took)}", file=sys.stderr)
     return succeeded
+
+
+def _runs(names: list[str]) -> Iterator[tuple[str, bool]]:
+    for name in names:
+        yield name, False
+        if name in ALSO_ON_AVX2:
+            yield name, True
+
+
+@contextmanager
+def _on_cpu(bench: Bench, *, avx2: bool) -> Iterator[None]:
+    """A node keeps the instructions that it started with, so none lives across the change."""
+    if not avx2:
+        yield
+        return
+    bench.stop_node()
+    try:
+        with held_to_avx2():
+            yield
+    finally:
+        bench.stop_node()
 
 
 def _machine() -> str:

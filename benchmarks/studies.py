@@ -5,14 +5,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pydicom
 from pydicom import Dataset
 
+from mmga.inference.data.findings import Side
 from mmga.training.data.body import Body
+from mmga.training.simulation.lesions import insert_nodule
+from support.scans import read_study
 from support.shared import dicom_archive
 
 REAL_ARCHIVES = ("kits-00000-plain", "crlm-1004-contrast")
+LENGTH_MM = 255
+"""Of the real anatomy: the lumbar spine, up to the top of the scan."""
+GLANDS_MM = (-745, -705)
+"""The heights between which its glands lie."""
+_NODULE_MM = (32, -121, -724)
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "SOPInstanceUID")
 
 
@@ -49,6 +58,26 @@ def copy_study(study: Study, folder: Path) -> Study:
 
 def _new_stem() -> str:
     return f"2.25.{uuid.uuid4().int | 1 << 127}"
+
+
+def real_anatomy(slices: int, size_px: int, *, nodule: bool = True) -> Body:
+    """The unenhanced public scan in that many slices, by default with a simulated nodule of 25 mm on the left.
+
+    It was published at 5 mm, so thinner slices are interpolated.
+    """
+    source = read_study(dicom_archive(REAL_ARCHIVES[0])).stacks[0].slices
+    hu = np.stack([cv2.resize(each.hu(), (size_px, size_px), interpolation=cv2.INTER_AREA) for each in source])
+    heights_mm = [each.plane.origin_mm[2] for each in source]
+    slice_mm = LENGTH_MM / slices
+    z_mm = heights_mm[-1] - np.arange(slices)[::-1] * slice_mm
+    between = np.interp(z_mm, heights_mm, np.arange(len(hu)))
+    below = between.astype(int).clip(max=len(hu) - 2)
+    share = (between - below).astype(np.float32)[:, None, None]
+    hu = hu[below] * (1 - share) + hu[below + 1] * share
+    plane = source[0].plane
+    pixel_mm = plane.column_step_mm[0] * plane.columns / size_px
+    body = Body(hu, np.zeros(hu.shape, np.uint8), (pixel_mm, pixel_mm, slice_mm), (*plane.origin_mm[:2], z_mm[0]))
+    return insert_nodule(body, Side.LEFT, centre_mm=_NODULE_MM, diameter_mm=25) if nodule else body
 
 
 def resliced(body: Body, count: int, *, lengths: int = 1) -> Body:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bare_sender import time_sending
 from bench import Bench
-from table import Comparison
+from table import Comparison, Target
 
 from support.peers import run_orthanc
 
@@ -21,4 +21,5 @@ def measure(bench: Bench) -> Iterator[Comparison]:
             ours.append(time_sending(study.files, port=node.port, called="MMGA"))
             node.wait_for_report(study)
         assert orthanc.count() == tries * slices
-    yield Comparison(f"Receiving {slices} slices, one association for each", ours, "Orthanc", theirs)
+    path = f"Receiving {slices} slices, one association for each"
+    yield Comparison(path, ours, "Orthanc", theirs, Target.faster(2))

@@ -19,7 +19,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     node = bench.node
     tries = bench.count(5)
     csv_path = bench.new_folder() / "findings.csv"
-    images = export_series(bench.phantom)
+    images = export_series(bench.body)
     old = []
     for day in _DAYS:
         for image in images:

@@ -13,15 +13,15 @@ from table import Comparison, Target
 from support.scans import compressed, recode
 
 _KINDS = {
-    uid.JPEGLosslessSV1: ("JPEG Lossless", 6, ""),
-    uid.JPEGLSLossless: ("JPEG-LS", 8, "pyjpegls"),  # pydicom's own choice is three times as slow.
-    uid.JPEG2000Lossless: ("JPEG 2000", 3, ""),
+    uid.JPEGLosslessSV1: ("JPEG Lossless", 6, "", Target.at_most(1)),
+    uid.JPEGLSLossless: ("JPEG-LS", 6, "pyjpegls", Target.at_most(1)),  # pydicom's choice is three times as slow.
+    uid.JPEG2000Lossless: ("JPEG 2000", 4, "", Target.faster(3)),
 }
-"""The name, the studies in a run, and the peer's decoder."""
+"""The name, the studies in a run, the peer's decoder, and the target."""
 
 
 def measure(bench: Bench) -> Iterator[Comparison]:
-    plain = bench.scan.files
+    plain = bench.scan_at(2.5).files
 
     def encode(syntax: uid.UID) -> Study:
         images = map(pydicom.dcmread, plain)
@@ -36,7 +36,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     with ThreadPoolExecutor() as threads:
         originals = list(threads.map(encode, _KINDS))
     batches = [
-        Batch(name, bench.studies(bench.count(count), original), Target.at_most(1), peer_reads=1, plugin=plugin)
-        for original, (name, count, plugin) in zip(originals, _KINDS.values(), strict=True)
+        Batch(name, bench.studies(bench.count(count), original), target, peer_reads=1, plugin=plugin)
+        for original, (name, count, plugin, target) in zip(originals, _KINDS.values(), strict=True)
     ]
     return beside_pydicom(bench, batches, tries=bench.count(2))

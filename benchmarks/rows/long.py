@@ -12,7 +12,7 @@ from mmga.training.data.dicom_export import export_series
 
 def measure(bench: Bench) -> Iterator[Comparison]:
     count = 10 * bench.sizes.slices
-    original = bench.save(export_series(resliced(bench.phantom, count, lengths=4)))
+    original = bench.save(export_series(resliced(bench.body, count, lengths=4)))
     with live_node(bench.new_folder()) as node:
         _, *short = (node.send_and_wait(bench.study()) for _ in range(1 + bench.count(3)))
         short_mb = node.peaks_mb()
@@ -22,6 +22,6 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     for end, field in (("analysed", "analysed_s"), ("report stored", "stored_s")):
         ours, theirs = ([getattr(timings, field) for timings in tries] for tries in (long, short))
         yield Comparison(f"{count:,} slices, first sent to {end}", ours, peer, theirs, Target.at_most(10))
-    for name, limit, *peaks in zip(("worker", "listener's process"), (1500, 200), long_mb, short_mb, strict=True):
+    for name, limit, *peaks in zip(("worker", "listener's process"), (700, 200), long_mb, short_mb, strict=True):
         path = f"{count:,} slices, peak memory of the {name}"
         yield Comparison(path, peaks[:1], peer, peaks[1:], Target.under_mb(limit), "MB")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import Bench, timed
-from studies import Study, resliced
-from table import Comparison
+from studies import Study, real_anatomy
+from table import Comparison, Target
 
 from mmga.training.data.dicom_export import export_series
 from support.peers import run_orthanc, storescu
@@ -14,9 +14,9 @@ from support.peers import run_orthanc, storescu
 def measure(bench: Bench) -> Iterator[Comparison]:
     node = bench.node
     tries = bench.count(2)
-    senders = bench.count(25, smoke=3)
+    senders = bench.count(24, smoke=3)
     slices = bench.count(51, smoke=40)
-    original = bench.save(export_series(resliced(bench.phantom, slices)))
+    original = bench.save(export_series(real_anatomy(slices, bench.sizes.size_px)))
     ours = []
     theirs = []
     with run_orthanc(bench.new_folder()) as orthanc:
@@ -27,7 +27,8 @@ def measure(bench: Bench) -> Iterator[Comparison]:
             for study in studies:
                 node.wait_for_report(study)
         assert orthanc.count() == tries * senders * slices
-    yield Comparison(f"Receiving from {senders} senders at once, {slices} slices each", ours, "Orthanc", theirs)
+    path = f"Receiving from {senders} senders at once, {slices} slices each"
+    yield Comparison(path, ours, "Orthanc", theirs, Target.faster(2))
 
 
 def _send_at_once(studies: Sequence[Study], *, port: int, called: str) -> None:

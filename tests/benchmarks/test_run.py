@@ -28,7 +28,7 @@ def test_the_rows_that_share_a_node_run_at_a_tiny_size():
     assert done.returncode == 0, done.stdout + done.stderr
     _, *lines = cells(done.stdout)
     assert all(" times " in ratio for *_, ratio, _ in lines)
-    assert [target.endswith((": met", ": MISSED")) for *_, target in lines] == [True, False, False, True, True, False]
+    assert [target.endswith((": met", ": MISSED")) for *_, target in lines] == [True, False, False, True, True, True]
 
 
 def test_every_row_imports_and_has_its_method_in_the_docs(load):
