@@ -34,10 +34,10 @@ def latest_analysis(tx: Transaction, study: StudyRow) -> AnalysisRow | None:
 
 def stored_sides(analysis: AnalysisRow) -> dict[Side, StoredSideFinding]:
     """The finding and the lesion of each side."""
-    return {Side(row.side): _stored_side(row) for row in analysis.sides}
+    return {Side(row.side): _stored_side(row, row.scored_by or analysis.bundle_hash) for row in analysis.sides}
 
 
-def _stored_side(row: SideRow) -> StoredSideFinding:
+def _stored_side(row: SideRow, scored_by: str) -> StoredSideFinding:
     opinions: Any = row.opinions
     finding = SideFinding(
         Verdict(row.verdict),
@@ -55,6 +55,6 @@ def _stored_side(row: SideRow) -> StoredSideFinding:
         decision=Decision(row.decision) if row.decision else None,
     )
     if row.sop_instance_uid is None:
-        return StoredSideFinding(finding)
+        return StoredSideFinding(finding, scored_by=scored_by)
     columns = {each.name: getattr(row, each.name) for each in fields(StoredLesion)}
-    return StoredSideFinding(finding, _LESION.validate_python(columns))
+    return StoredSideFinding(finding, _LESION.validate_python(columns), scored_by)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sqlalchemy import Row, Select, exists, select
+from sqlalchemy import Row, Select, exists, func, select
 
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Side, SideFinding, Verdict, decide
@@ -16,8 +16,7 @@ from mmga.scp.ledger.tables import PENDING_STATES, AnalysisRow, SeriesRow, SideR
 _BATCH = 500
 _SIDES = select(
     AnalysisRow.study_id,
-    AnalysisRow.bundle_hash,
-    SideRow.analysis_id,
+    func.coalesce(SideRow.scored_by, AnalysisRow.bundle_hash).label("scored_by"),
     SideRow.side,
     SideRow.verdict,
     SideRow.reason,
@@ -91,10 +90,11 @@ def current_scores(
     unusable = {}
     for start in range(0, len(studies), _BATCH):
         numbers = [study.id for study in studies[start : start + _BATCH]]
+        batch = tx.execute(_studies().where(StudyRow.id.in_(numbers))).all()
         sides: dict[int, list[Any]] = defaultdict(list)
-        for side in tx.execute(_SIDES.where(AnalysisRow.study_id.in_(numbers))):
+        for side in tx.execute(_SIDES.where(AnalysisRow.id.in_([study.analysis_id for study in batch]))):
             sides[side.study_id].append(side)
-        for study in tx.execute(_studies().where(StudyRow.id.in_(numbers))):
+        for study in batch:
             try:
                 scores[study.id] = _scores(study, sides[study.id], bundle_hash)
             except _NoScoreError as error:
@@ -111,19 +111,16 @@ def _studies() -> Select[Any]:
     return query.outerjoin(AnalysisRow, AnalysisRow.id == latest_analysis_id())
 
 
-def _scores(study: Row[Any], rows: Sequence[Row[Any]], bundle_hash: str) -> StudyScores:
-    """``rows`` are the sides of all its analyses."""
+def _scores(study: Row[Any], latest: Sequence[Row[Any]], bundle_hash: str) -> StudyScores:
+    """``latest`` are the sides of its latest analysis."""
     if study.state is StudyState.CORRECTED:
         raise _NoScoreError("the study's images are filed under other patient details")
     if study.state in PENDING_STATES:
         raise _NoScoreError("the node has not finished the study")
     # A side that later images showed less well is carried over, with the score that an earlier bundle gave it.
-    foreign = {_score_key(row) for row in rows if row.bundle_hash != bundle_hash}
-    latest = [row for row in rows if row.analysis_id == study.analysis_id]
+    foreign = [row for row in latest if row.scored_by != bundle_hash]
     is_skipped = study.state is StudyState.SKIPPED
-    if any(
-        _score_key(row) in foreign and (row.score is not None or study.bundle_hash != bundle_hash) for row in latest
-    ):
+    if any(row.score is not None or study.bundle_hash != bundle_hash for row in foreign):
         if not is_skipped:
             raise _NoScoreError("other weights scored the study. Send all of it to the node again")
         latest = []
@@ -131,7 +128,7 @@ def _scores(study: Row[Any], rows: Sequence[Row[Any]], bundle_hash: str) -> Stud
     why = "the node skipped the study" if is_skipped else why
     sides = dict.fromkeys(Side, SideScore(None, False, study.reason or why))
     for row in latest:
-        score = row.score if row.score is not None or _score_key(row) in foreign else row.evidence_score
+        score = row.score if row.score is not None or row.scored_by != bundle_hash else row.evidence_score
         # A release before 0.3.0 kept no evidence.
         clearable = row.seen_whole and row.score is not None if row.clearable is None else row.clearable
         sides[Side(row.side)] = SideScore(score, clearable, row.reason, row.series_uid, row.kernel)
@@ -148,7 +145,3 @@ def _scores(study: Row[Any], rows: Sequence[Row[Any]], bundle_hash: str) -> Stud
         series=study.series or [],
         has_images=bool(study.has_images),
     )
-
-
-def _score_key(side: Row[Any]) -> tuple[str, str | None, float | None]:
-    return side.side, side.series_uid, side.evidence_score if side.score is None else side.score

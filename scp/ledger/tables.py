@@ -315,6 +315,8 @@ class SideRow(Row):
     outline: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     second: Mapped[dict[str, Any] | None] = mapped_column(_MAYBE_JSON)
     decision: Mapped[str | None]
+    scored_by: Mapped[str | None]
+    """The hash of the bundle that scored a side which was carried over. None for one that its analysis scored."""
 
 
 class ReportRow(Row):

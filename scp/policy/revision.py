@@ -93,6 +93,8 @@ class StoredSideFinding:
     finding: SideFinding
     """Without its lesion."""
     place: StoredLesion | None = None
+    scored_by: str | None = None
+    """The hash of the bundle that scored it. None until it has been stored."""
 
     @classmethod
     def of(cls, finding: SideFinding) -> Self:
@@ -190,7 +192,8 @@ def _is_judged_anew(new: StoredSideFinding, old: StoredSideFinding, reported: Re
     if not (new.finding.series_uid and old.finding.series_uid in reported.whole_series):
         return False
     is_below = old.is_flagged and (old.finding.score or 0) < algorithm.threshold
-    return is_below or reported.judged_by != (algorithm.bundle_hash, algorithm.threshold)
+    is_foreign = old.scored_by not in (None, algorithm.bundle_hash)
+    return is_below or is_foreign or reported.judged_by != (algorithm.bundle_hash, algorithm.threshold)
 
 
 def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -> bool:

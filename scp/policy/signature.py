@@ -44,15 +44,17 @@ def dismissed(flag: StoredSideFinding) -> StoredSideFinding:
     finding = replace(flag.finding, decision=Decision.DISMISSED, gland_ml=None, report_sentence=None)
     reason = finding.orientation_conflict or (None if finding.seen_whole else _SEEN_IN_PART)
     if reason:
-        return StoredSideFinding(replace(finding, verdict=Verdict.NOT_ASSESSED, reason=reason, score=None))
-    return StoredSideFinding(replace(finding, verdict=Verdict.NOT_FLAGGED, reason=None))
+        finding = replace(finding, verdict=Verdict.NOT_ASSESSED, reason=reason, score=None)
+    else:
+        finding = replace(finding, verdict=Verdict.NOT_FLAGGED, reason=None)
+    return replace(flag, finding=finding, place=None)
 
 
 def added(marked: StoredSideFinding, to: StoredSideFinding) -> StoredSideFinding:
     """Give the side ``to`` with the lesion that was ``marked``. It keeps the score that the model gave it."""
     by_model = to.finding
     finding = replace(marked.finding, decision=Decision.ADDED, score=by_model.score, evidence=by_model.evidence)
-    return replace(marked, finding=finding)
+    return replace(marked, finding=finding, scored_by=to.scored_by)
 
 
 def shown_on(stored: StoredSideFinding, slices: Iterable[Slice]) -> SideFinding:
@@ -82,7 +84,7 @@ def revise_signed(
             continue
         changed |= old.is_flagged != signed.is_flagged
         shown[side] = shown_on(signed, slices)
-        sides[side] = StoredSideFinding(replace(shown[side], lesion=None), signed.place)
+        sides[side] = replace(signed, finding=replace(shown[side], lesion=None))
         by_model[side] = StoredSideFinding.of(findings.sides[side])
     accession = accessions.for_report(source_series(sides))
     if not (changed or reported.owed or accession != reported.accession):

@@ -278,5 +278,6 @@ def _side_row(side: Side, stored: StoredSideFinding) -> SideRow:
         orientation_conflict=finding.orientation_conflict,
         report_sentence=finding.report_sentence,
         decision=finding.decision and str(finding.decision),
+        scored_by=stored.scored_by,
         **(_plain(stored.place) or {}),
     )

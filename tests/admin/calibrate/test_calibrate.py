@@ -13,7 +13,7 @@ from mmga.common.patient import Patient
 from mmga.common.verdict import joint_verdict
 from mmga.inference.data.findings import Side, SideFinding, Verdict
 from mmga.scp.ledger.database import open_ledger
-from mmga.scp.ledger.tables import AnalysisRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import AnalysisRow, SideRow, StudyRow, StudyState
 from mmga.scp.policy.revision import StoredSideFinding
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workers.job import JobResult
@@ -144,9 +144,10 @@ def test_only_current_scores_of_this_bundle_count(site, mmga):
     with site.begin() as tx:
         enter(tx, "OTHER", (OURS, 0.1, 0.2), (OTHER, 0.3, 0.4))
         enter(tx, "CARRIED", (OTHER, 0.9, 0.2), (OURS, 0.9, 0.1))
+        tx.execute(update(SideRow).filter_by(side="left", score=0.9).values(scored_by=OTHER))
         enter(tx, "OWED", (OURS, 0.9, 0.1), state=StudyState.WAITING)
         enter(tx, "FAILED", state=StudyState.FAILED)
-        enter(tx, "AGAIN", (OTHER, 0.1, 0.2), (OURS, 0.95, None))
+        enter(tx, "AGAIN", (OTHER, 0.95, 0.2), (OURS, 0.95, None))
     write_truth("OTHER,1", "CARRIED,1", "OWED,1", "FAILED,1", "AGAIN,1")
     out = mmga("calibrate", "truth.csv").stdout
     for text in ("rows 2-3: other weights", "row 4: the node has not", "row 5: the study failed", "(17/21)"):
