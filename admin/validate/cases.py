@@ -42,6 +42,17 @@ class CaseSample:
     left_out: dict[int, str] = field(default_factory=dict)
     """Why, by the row's number."""
     notes: list[str] = field(default_factory=list)
+    reads_left_out: dict[str, int] = field(default_factory=dict)
+    """How many studies with a read, for each reason."""
+
+
+def count_studies(counts: Mapping[str, int]) -> list[str]:
+    """Return a phrase for each reason.
+
+    >>> count_studies({"it is late": 1, "it is lost": 2})
+    ['1 study: it is late', '2 studies: it is lost']
+    """
+    return [f"{count} {'study' if count == 1 else 'studies'}: {reason}" for reason, count in counts.items()]
 
 
 def traits_of(

@@ -1,5 +1,6 @@
 """Cases from the studies that the node has scored."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +12,6 @@ from mmga.admin.truth.table import TruthRow, TruthTable
 from mmga.admin.truth.weighting import weigh_reads
 from mmga.admin.validate.cases import CaseSample, ValidationCase, traits_of
 from mmga.admin.validate.pictures import draw_side
-from mmga.common.errors import MmgaError
 from mmga.inference.data.findings import Side
 from mmga.inference.dicom.demographics import age_years
 from mmga.inference.dicom.reader import read_studies
@@ -35,6 +35,10 @@ class TruthOfReads(Protocol):
     @property
     def seen_flagged(self) -> Mapping[int, bool]: ...
 
+    @property
+    def left_out(self) -> Mapping[str, int]:
+        """How many studies the reads do not decide, for each reason."""
+
 
 @dataclass(frozen=True)
 class LedgerCases:
@@ -54,23 +58,26 @@ class LedgerCases:
         return CaseSample(cases, self._draw, left_out)
 
     def of_reads(self, reads: TruthOfReads) -> CaseSample:
-        """Return a weighted case for each study that the reads decide.
+        """Return a weighted case for each study that the reads decide and this bundle assessed. The rest are counted.
 
         Raises :class:`MmgaError` if the reads cannot stand for all the studies.
         """
         with self.ledger.begin() as tx:
             studies: Sequence[Entry] = list_studies(tx)
             read = [study for study in studies if study.id in reads.abnormal]
-            scores, _ = current_scores(tx, read, bundle_hash=self.bundle_hash)
+            scores, unusable = current_scores(tx, read, bundle_hash=self.bundle_hash)
+            left_out = Counter(reads.left_out) + Counter(unusable.values())
+            left_out.update(each.why_unassessed for each in scores.values() if each.why_unassessed)
             known = [number for number, each in scores.items() if each.why_unassessed is None]
             if not known:
-                raise MmgaError("no study that these weights scored has a read that can be used")
+                return CaseSample([], self._draw, reads_left_out=dict(left_out.most_common()))
             weights, notes = weigh_reads(
                 tx, known, studies, seen_flagged=reads.seen_flagged, bundle_hash=self.bundle_hash
             )
         truths = {number: TruthRow(0, "", "", reads.abnormal[number], reads.lesion_sides[number]) for number in weights}
         cases = [_case(each, scores[each.id], truths[each.id], weights[each.id]) for each in read if each.id in weights]
-        return CaseSample(cases, self._draw, notes=notes)
+        left_out.update("only live or only backfill studies count" for number in known if number not in weights)
+        return CaseSample(cases, self._draw, notes=notes, reads_left_out=dict(left_out.most_common()))
 
     def _draw(self, case: ValidationCase, side: Side) -> bytes | None:
         if not case.has_images:

@@ -2,18 +2,19 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from mmga.admin.analyze.batch import found_studies
 from mmga.admin.truth.row_numbers import left_out_lines
 from mmga.admin.truth.table import TruthTable
-from mmga.admin.validate.cases import CaseSample
+from mmga.admin.validate.cases import CaseSample, count_studies
 from mmga.admin.validate.from_files import cases_from_files
 from mmga.admin.validate.from_ledger import LedgerCases, TruthOfReads
 from mmga.admin.validate.page import render_page
 from mmga.admin.validate.performance import Performance, by_study
+from mmga.admin.validate.refusal import NoCaseError, require_assessed
 from mmga.admin.validate.validation import ReadsBeside, Validation, evaluate_sample
 from mmga.common.errors import MmgaError
 from mmga.common.files import write_then_rename
@@ -28,14 +29,6 @@ from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import operating_point
 from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
-
-
-class NoCaseError(MmgaError):
-    """No row of the table can be used. ``lines`` say why."""
-
-    def __init__(self, left_out: Mapping[int, str]) -> None:
-        super().__init__("no row of the table can be used")
-        self.lines = list(left_out_lines(left_out))
 
 
 @dataclass(frozen=True)
@@ -59,7 +52,11 @@ class ValidationReport:
         """Yield the main figures, for a terminal."""
         found = self.validation
         used = found.points[str(found.operating_point)]
-        yield from left_out_lines({row: reason for reason, rows in found.left_out.items() for row in rows})
+        if found.truth_from == "table":
+            yield from left_out_lines({row: reason for reason, rows in found.left_out.items() for row in rows})
+        else:
+            yield f"Studies with a read that are left out: {sum(found.reads_left_out.values())}"
+            yield from (f"  {cause}" for cause in count_studies(found.reads_left_out))
         yield from found.notes
         yield f"Studies: {found.studies}, of which {found.abnormal} abnormal. AUC {found.auc}"
         yield f"Point  Threshold  {'Sensitivity':<24}{'Specificity':<24}Not assessed"
@@ -80,7 +77,7 @@ def validate(
 ) -> None:
     """Validate the studies in ``paths``, or else the ledger's. Write the report into ``out``, and print its figures.
 
-    Raises :class:`MmgaError` if there is no case.
+    Raises :class:`MmgaError`, and writes nothing, if no study was assessed.
     """
     if out.exists() and not out.is_dir():  # Now, and not after hours of analysis.
         raise MmgaError(f"{out} is no folder: name another with --out")
@@ -97,8 +94,8 @@ def validate(
                 cases = LedgerCases(ledger, DataFolder(settings.node.data_dir), bundle.hash)
                 report = validate_ledger(table, reads, cases, bundle, point, identify=identify)
     except NoCaseError as error:
-        for line in error.lines:
-            say(line)
+        for cause in error.causes:
+            say(cause)
         raise
     report.save(out)
     for line in (*report.lines(), f"Wrote {out / 'validation.html'} and validation.json.", report.validation.notice):
@@ -108,10 +105,11 @@ def validate(
 def validate_files(
     table: TruthTable, paths: Sequence[Path], bundle: Bundle, settings: InferenceSettings, *, identify: bool = False
 ) -> ValidationReport:
-    """Analyse the table's studies in ``paths``, and validate them. Raises :class:`MmgaError` if there is none."""
+    """Analyse the table's studies in ``paths``, and validate them. Raises :class:`MmgaError` if none is assessed."""
     with found_studies(paths) as found:
-        sample = _usable(cases_from_files(table, found.studies, bundle, settings), table)
+        sample = _with_notes(cases_from_files(table, found.studies, bundle, settings), table)
         point = settings.operating_point
+        require_assessed(sample, Algorithm.of(bundle, point).threshold, source="files")
         validation = evaluate_sample(sample, bundle, point, scores_from="files", now=time.time(), identify=identify)
         return ValidationReport(validation, render_page(validation, sample))
 
@@ -127,13 +125,17 @@ def validate_ledger(
 ) -> ValidationReport:
     """Validate the ledger's studies against the table, or with none against the reads.
 
-    The two are never mixed: who chose a study to read knew its verdict. Raises :class:`MmgaError` if there is no case.
+    The two are never mixed: who chose a study to read knew its verdict. Raises :class:`MmgaError` if no study was
+    assessed.
     """
+    threshold = Algorithm.of(bundle, point).threshold
     if table:
-        sample = _usable(ledger.of_table(table), table)
-        beside = _reads_beside(sample, reads, ledger, Algorithm.of(bundle, point).threshold) if reads.abnormal else None
+        sample = _with_notes(ledger.of_table(table), table)
+        require_assessed(sample, threshold, source="ledger")
+        beside = _reads_beside(sample, reads, ledger, threshold) if reads.abnormal else None
     else:
         sample = ledger.of_reads(reads)
+        require_assessed(sample, threshold, source="reads")
         beside = None
     validation = evaluate_sample(
         sample, bundle, point, scores_from="ledger", now=time.time(), identify=identify, reads=beside
@@ -141,9 +143,7 @@ def validate_ledger(
     return ValidationReport(validation, render_page(validation, sample))
 
 
-def _usable(sample: CaseSample, table: TruthTable) -> CaseSample:
-    if not sample.cases:
-        raise NoCaseError(sample.left_out)
+def _with_notes(sample: CaseSample, table: TruthTable) -> CaseSample:
     return replace(sample, notes=[*table.notes, *sample.notes])
 
 
@@ -154,5 +154,8 @@ def _reads_beside(sample: CaseSample, reads: TruthOfReads, ledger: LedgerCases, 
         read = ledger.of_reads(reads)
     except MmgaError as error:
         return ReadsBeside([f"The reads give no figures: {error}."], None, len(both), disputed)
+    notes = [*read.notes, *(f"Left out of the reads, {cause}." for cause in count_studies(read.reads_left_out))]
+    if not read.cases:
+        return ReadsBeside(["The reads give no figures.", *notes], None, len(both), disputed)
     performance = Performance.of(by_study(read.cases, threshold), heaviest=max(case.weight for case in read.cases))
-    return ReadsBeside(read.notes, performance, len(both), disputed)
+    return ReadsBeside(notes, performance, len(both), disputed)

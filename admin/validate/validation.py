@@ -111,6 +111,8 @@ class Validation:
     """Of one gland, in a study that is rightly flagged or is not assessed."""
     more_cases: list[MoreCases]
     left_out: dict[str, list[int]]
+    reads_left_out: dict[str, int]
+    """If the truth is the reads: how many studies with a read do not count, for each reason."""
     notes: list[str]
     reads: ReadsBeside | None
 
@@ -165,11 +167,12 @@ def evaluate_sample(
         points=points,
         sides=performances(by_side(cases, algorithm.threshold)),
         groups={trait: performances(groups) for trait, groups in by_trait(trials).items()},
-        not_assessed=_unassessed(trials, algorithm.threshold),
+        not_assessed=unassessed_groups(trials, algorithm.threshold),
         errors=[error for _, error in wrong_verdicts(trials, algorithm.threshold, identify=identify)],
         side_errors=[error for _, error in wrong_sides(trials, algorithm.threshold, identify=identify)],
         more_cases=list(_more_cases(in_use, studies=len(cases))) if heaviest == 1 else [],
         left_out=by_reason(sample.left_out),
+        reads_left_out=sample.reads_left_out,
         notes=sample.notes,
         reads=reads,
     )
@@ -223,8 +226,8 @@ def wrong_sides(
     return sorted(found, key=lambda pair: get_args(ErrorKind).index(pair[1].kind))
 
 
-def _unassessed(trials: Sequence[Trial], threshold: float) -> list[UnassessedGroup]:
-    """The commonest reason comes first."""
+def unassessed_groups(trials: Sequence[Trial], threshold: float) -> list[UnassessedGroup]:
+    """Return the studies that were not assessed, by reason. The commonest comes first."""
     groups: dict[str, list[ValidationCase]] = defaultdict(list)
     for case, verdict, _ in trials:
         if verdict == Verdict.NOT_ASSESSED:

@@ -38,7 +38,8 @@ def validate(
     from mmga.admin.truth.table import parse_truth
     from mmga.admin.validate.from_ledger import LedgerCases
     from mmga.admin.validate.page import PAGE_POLICY
-    from mmga.admin.validate.run import NoCaseError, validate_ledger
+    from mmga.admin.validate.refusal import NoCaseError
+    from mmga.admin.validate.run import validate_ledger
 
     bundle = site.points.bundle
     ledger = LedgerCases(site.reading, DataFolder(site.settings.node.data_dir), bundle.hash)
@@ -50,7 +51,7 @@ def validate(
         with _ONE_AT_A_TIME:
             report = validate_ledger(truth, reads, ledger, bundle, point, identify=identify)
     except MmgaError as error:
-        causes = error.lines[1:] if isinstance(error, NoCaseError) else []
+        causes = error.causes if isinstance(error, NoCaseError) else []
         return page(request, "validation", status=422, error=str(error), causes=causes)
     named = ", with patients named" if identify else ""
     site.audit(me, "validated", detail=f"{report.validation.studies} studies{named}")

@@ -38,6 +38,7 @@ MANIFEST = Manifest(
     validation={},
 )
 OURS = Bundle(Path(), MANIFEST).hash
+OTHER_WEIGHTS = "other weights scored the study. Send all of it to the node again"
 CUT = "the gland is cut off, and instance 1.2.840.99.7 is truncated"
 
 
@@ -159,13 +160,13 @@ def test_the_figures_of_a_small_site(site, mmga):
     assert "SECRET-MISS" in validate(mmga, rows, "--identify")[1]
 
 
-@pytest.mark.parametrize(("row", "whole"), [("ONE,1", True), ("ONE,0", True), ("ONE,1", False)])
-def test_one_study_is_enough(site, mmga, row, whole):
+@pytest.mark.parametrize("row", ["ONE,1", "ONE,0"])
+def test_one_study_is_enough(site, mmga, row):
     with site.begin() as tx:
-        enter(tx, "ONE", 0.1, whole=whole)
+        enter(tx, "ONE", 0.1)
     found, page = validate(mmga, [row])
-    assert found["auc"] == {"value": None, "low": None, "high": None, "count": whole}
-    assert found["sensitivity"]["count"] + found["specificity"]["count"] == whole
+    assert found["auc"] == {"value": None, "low": None, "high": None, "count": 1}
+    assert found["sensitivity"]["count"] + found["specificity"]["count"] == 1
     assert "<b>1 study</b>" in page
 
 
@@ -174,6 +175,45 @@ def test_no_usable_row_is_an_error_with_its_causes(site, mmga):
     run = mmga("validate", "truth.csv")
     assert (run.returncode, Path("mmga-validation").exists()) == (1, False)
     assert "row 2: the ledger has no study" in run.stdout
+
+
+def test_no_assessed_study_is_refused_and_the_earlier_page_stays(site, mmga):
+    with site.begin() as tx:
+        enter(tx, "ONE", 0.9)
+        enter(tx, "CUT", 0.1, whole=False)
+        enter(tx, "OLD", 0.9, bundle="ab" * 32)
+        record_read(tx, tx.get(StudyRow, 3), Side.LEFT, analysis_id=3, agrees=True, reader="one")
+    found, page = validate(mmga, ["ONE,1"])
+    Path("truth.csv").write_text("accession,truth\nCUT,1\nOLD,1\n")
+
+    of_table, of_reads = mmga("validate", "truth.csv"), mmga("validate")
+
+    assert of_table.stdout.splitlines() == [
+        f"row 3: {OTHER_WEIGHTS}",
+        "row 2: not assessed: the gland is cut off, and an image is truncated",
+    ]
+    assert of_reads.stdout == f"1 study: {OTHER_WEIGHTS}\n"
+    for run in (of_table, of_reads):
+        assert (run.returncode, "`mmga validate TRUTH.csv FILES`" in run.stderr) == (1, True)
+    assert Path("mmga-validation/validation.html").read_text() == page
+    assert found["reads"]["notes"] == [
+        "The reads give no figures.",
+        f"Left out of the reads, 1 study: {OTHER_WEIGHTS}.",
+    ]
+
+
+def test_reads_that_are_left_out_are_counted(site, mmga):
+    with site.begin() as tx:
+        for number, bundle in enumerate([OURS, OURS, "ab" * 32, "ab" * 32], 1):
+            enter(tx, f"N{number}", 0.9, bundle=bundle)
+            record_read(tx, tx.get(StudyRow, number), Side.LEFT, analysis_id=number, agrees=True, reader="one")
+        record_read(tx, tx.get(StudyRow, 2), Side.LEFT, analysis_id=2, agrees=False, reader="two")
+
+    found, page = validate(mmga, [])
+
+    assert (found["studies"], found["reads_left_out"]) == (1, {OTHER_WEIGHTS: 2, "readers disagree on a side": 1})
+    for text in (page, mmga("validate").stdout):
+        assert "with a read that are left out: 3" in text and f"2 studies: {OTHER_WEIGHTS}" in text
 
 
 def test_studies_of_one_patient_do_not_narrow_the_interval(site, mmga):
@@ -320,7 +360,7 @@ def test_files_are_analysed_and_every_error_has_its_picture(mmga, tmp_path):
 
 def test_files_are_judged_at_the_operating_point_that_the_node_uses(site, mmga, tmp_path):
     Path("mmga.toml").write_text('[node]\ndata_dir = "data"\n')
-    save_series(export_series(phantom(), accession_number="ONE")[:1], tmp_path / "in")
+    save_series(export_series(phantom(), accession_number="ONE"), tmp_path / "in")
     assert mmga("operating-point", "C").returncode == 0
 
     found, _ = validate(mmga, ["ONE,1"], "in")
