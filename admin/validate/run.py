@@ -63,7 +63,13 @@ class ValidationReport:
         for name, each in found.points.items():
             rates = f"{each.sensitivity!s:<24}{each.specificity!s:<24}"
             yield f"{name:<7}{found.thresholds[name]:<11.4f}{rates}{each.not_assessed}"
-        yield f"At {found.operating_point}: {used.misses} missed, {used.false_flags} falsely flagged."
+        crossed = f", {found.count('wrong side')} flagged on the wrong side" if found.sides else ""
+        yield f"At {found.operating_point}: {used.misses} missed, {used.false_flags} falsely flagged{crossed}."
+        if found.count("wrong side"):
+            yield "A flag on the wrong side counts as right for the study, and as wrong for both sides."
+        if found.side_errors:
+            missed, flagged = found.count("missed side"), found.count("falsely flagged side")
+            yield f"Glands in the other studies: {missed} missed, {flagged} falsely flagged."
 
 
 def validate(

@@ -35,6 +35,8 @@ class WrongVerdict:
     """Its number in the console, if the truth is a read."""
     sides: list[Side]
     """The flagged ones, or those with a missed lesion: both, if the truth does not say which."""
+    lesion_sides: list[Side]
+    """Where the truth puts a lesion. Empty if there is none, or if it does not say."""
     scores: dict[Side, float | None]
     size_mm: float | None
     identifiers: Mapping[str, str] | None
@@ -48,6 +50,7 @@ class WrongVerdict:
             row=truth.number or None,
             study=None if truth.number else case.study_id,
             sides=sides,
+            lesion_sides=sorted(truth.sides) if truth.abnormal else [],
             scores={side: case.sides[side].score_at(threshold) for side in Side},
             size_mm=truth.size_mm if truth.abnormal else None,
             identifiers=case.identifiers if identify else None,
@@ -115,6 +118,10 @@ class Validation:
     """If the truth is the reads: how many studies with a read do not count, for each reason."""
     notes: list[str]
     reads: ReadsBeside | None
+
+    def count(self, kind: ErrorKind) -> int:
+        """Return how many errors are of this kind."""
+        return sum(error.kind == kind for error in self.errors + self.side_errors)
 
 
 def evaluate_sample(

@@ -292,6 +292,23 @@ def test_a_wrong_gland_is_shown_even_where_its_study_is_no_error(site, mmga):
     ]
 
 
+def test_a_flag_on_the_wrong_side_is_in_the_summary_the_opening_the_method_and_its_caption(site, mmga):
+    with site.begin() as tx:
+        enter(tx, "CROSSED", 0.9)
+        enter(tx, "ONE_OF_TWO", 0.9)
+
+    found, page = validate(mmga, ["CROSSED,1,right", "ONE_OF_TWO,1,both"])
+    printed = mmga("validate", "truth.csv").stdout
+
+    assert "At A: 0 missed, 0 falsely flagged, 1 flagged on the wrong side." in printed
+    opening, method = page.partition("<h2>")[0], page.partition("<h2>Method")[2]
+    assert "It flagged 1 of them on the wrong side" in opening
+    assert all("Glands in the other studies: 1 missed, 0 falsely flagged." in text for text in (printed, opening))
+    assert all("wrong side counts as right for the study" in text for text in (printed, method))
+    assert "Flagged left. The table gives right." in page and "Missed right. The table gives left and right." in page
+    assert found["errors"][0]["lesion_sides"] == ["right"]
+
+
 def test_the_page_warns_that_a_bundle_learnt_from_the_site_and_was_not_recommended(site, mmga):
     with site.begin() as tx:
         enter(tx, "ONE", 0.9)
