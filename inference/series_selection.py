@@ -23,6 +23,7 @@ _CONTRAST_WORDS = {
     ContrastTags.PLAIN: "none stated",
     ContrastTags.SILENT: "none stated",
     ContrastTags.UNCLEAR: "unclear",
+    ContrastTags.NAMED: "agent named",
     ContrastTags.ENHANCED: "stated",
 }
 

@@ -13,6 +13,15 @@ UNKNOWN = "unknown"
 _SIZES = ((10, 20, 40), ("under 10 mm", "10 to 19 mm", "20 to 39 mm", "40 mm or more"))
 _AGES = ((18, 50, 70), ("under 18", "18 to 49", "50 to 69", "70 or more"))
 GROUP_ORDER = (*_SIZES[1], *_AGES[1])
+CONTRAST_MEANINGS = {
+    "stated": "the headers record a dose, or the series' description says that it has contrast",
+    "agent named": "the headers name an agent but no dose, which some scanners also do on a plain series",
+    "none stated": "the headers say that the series is plain, or say nothing of contrast in the blood",
+    "unclear": "the headers contradict each other, or only hint at contrast, as in the study's description",
+    "spectral": "the series is computed from several energies",
+    "differs by side": "the two glands were judged on series of different groups",
+    UNKNOWN: "no series was used, or an earlier release analysed the study",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmga.admin.truth.row_numbers import name_rows
-from mmga.admin.validate.cases import CaseSample, count_studies
+from mmga.admin.validate.cases import CONTRAST_MEANINGS, CaseSample, count_studies
 from mmga.admin.validate.performance import by_study
 from mmga.admin.validate.validation import Validation, scored_columns, wrong_sides, wrong_verdicts
 from mmga.training.thresholds.roc_plot import roc_svg
@@ -36,7 +36,7 @@ def render_page(validation: Validation, sample: CaseSample) -> str:
     templates.filters |= {"percent": _percent, "rows": name_rows, "studies": count_studies}
     errors = list(zip(validation.errors + validation.side_errors, pictures, strict=True))
     return templates.get_template("validation.html").render(
-        v=validation, errors=errors, curve=curve, policy=PAGE_POLICY
+        v=validation, errors=errors, curve=curve, policy=PAGE_POLICY, contrast_meanings=CONTRAST_MEANINGS
     )
 
 

@@ -242,7 +242,7 @@ class SeriesNote:
     note: str
     """A phrase: "used for both sides: it shows them whole, on the softest kernel"."""
     contrast: str | None = None
-    """What its headers say: "stated", "none stated", "unclear" or "spectral". None in an analysis by 0.3.0."""
+    """What its headers say: "stated", "agent named", "none stated", "unclear" or "spectral". None from 0.3.0."""
     age_years: float | None = None
     sex: str | None = None
 

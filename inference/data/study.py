@@ -52,13 +52,15 @@ class ContrastTags(IntEnum):
     SILENT = 1
     """Nothing, or only of contrast by another route."""
     UNCLEAR = 2
-    """An agent is merely named, or they contradict each other."""
-    ENHANCED = 3
-    SPECTRAL = 4
+    """They contradict each other, or only hint at contrast."""
+    NAMED = 3
+    """An agent is named, with no dose. A protocol can name one on its plain series too."""
+    ENHANCED = 4
+    SPECTRAL = 5
     """The image is computed from several energies, so its HU are not those of a plain scan."""
-    VIRTUAL = 5
+    VIRTUAL = 6
     """The iodine was taken out by computation."""
-    MATERIAL = 6
+    MATERIAL = 7
     """Calcium or another material was taken out or picked out by computation."""
 
 

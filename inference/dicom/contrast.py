@@ -159,7 +159,7 @@ def _recorded(bolus: Bolus) -> ContrastTags:
     if bolus.dosed:
         return ContrastTags.ENHANCED
     named = not (_NO_AGENT.fullmatch(agent) or _PLAIN.fullmatch(agent)) or _VEIN.search(route)
-    return ContrastTags.UNCLEAR if named else ContrastTags.SILENT
+    return ContrastTags.NAMED if named else ContrastTags.SILENT
 
 
 def _plain_words(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mmga.inference.data.geometry import are_parallel
-from mmga.inference.data.study import Slice, Stack
+from mmga.inference.data.study import ContrastTags, Slice, Stack
 from mmga.inference.data.volume import MAX_STEP_MM
 
 _LEAST_STEP_MM = 0.3
@@ -26,7 +26,8 @@ def joinable(stacks: Iterable[Stack]) -> list[list[Stack]]:
     alike = defaultdict(list)
     for stack in stacks:
         space = stack.frame_of_reference or stack.series_uid
-        alike[space, stack.kernel, stack.contrast, stack.other_body_part].append(stack)
+        contrast = ContrastTags.UNCLEAR if stack.contrast is ContrastTags.NAMED else stack.contrast  # Both are unsure.
+        alike[space, stack.kernel, contrast, stack.other_body_part].append(stack)
     return [group for group in alike.values() if len(group) > 1 and _differ_in_angle(each.slices[0] for each in group)]
 
 

@@ -355,7 +355,7 @@ def test_files_are_analysed_and_every_error_has_its_picture(mmga, tmp_path):
     for name, body in (("LESION", phantom(left=25)), ("CLEAN", phantom()), ("UNLISTED", phantom())):
         images = export_series(body, accession_number=name, patient_id=name)[: 1 if name == "UNLISTED" else None]
         for image in images:
-            image.update({"PatientSex": "F", "PatientAge": "061Y"})
+            image.update({"PatientSex": "F", "PatientAge": "061Y", "ContrastBolusAgent": "Omnipaque"})
         save_series(images, tmp_path / "in" / name)
 
     found, page = validate(mmga, ["LESION,0", "CLEAN,1,right"], "in")
@@ -368,10 +368,11 @@ def test_files_are_analysed_and_every_error_has_its_picture(mmga, tmp_path):
     assert [list(found["groups"][trait]) for trait in ("scanner", "kernel", "contrast", "age", "sex")] == [
         ["mmga"],
         ["soft"],
-        ["none stated"],
+        ["agent named"],
         ["50 to 69"],
         ["female"],
     ]
+    assert "“Agent named”: the headers name an agent but no dose" in page
     assert "not analysed: 1" in found["notes"][0]
 
 

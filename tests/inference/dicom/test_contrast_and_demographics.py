@@ -11,7 +11,7 @@ from mmga.inference.dicom.demographics import age_years, read_age
 from mmga.inference.dicom.tags import Tags
 from support import scans
 
-PLAIN, SILENT, UNCLEAR, ENHANCED, SPECTRAL, VIRTUAL, _ = ContrastTags
+PLAIN, SILENT, UNCLEAR, NAMED, ENHANCED, SPECTRAL, VIRTUAL, _ = ContrastTags
 DESCRIPTIONS = {
     PLAIN: "L-SPINE WO|Abd w/o contrast|noncontrast|Pre-Contrast 5mm|LWS nativ|ohne KM|sans injection|sin contraste"
     "|senza mdc|sem contraste|Abdomen C-|без контраста|腹部 単純|腰椎平扫|unenhanced|no IV contrast|pre con|non-con",
@@ -41,7 +41,8 @@ def item(**values):
     [
         ({}, SILENT),
         ({"ContrastBolusAgent": "NONE", "ContrastBolusVolume": 0}, SILENT),
-        ({"ContrastBolusAgent": "Omnipaque"}, UNCLEAR),
+        ({"ContrastBolusAgent": "Omnipaque"}, NAMED),
+        ({"StudyDescription": "CT abdomen with contrast", "ContrastBolusAgent": "Omnipaque"}, NAMED),
         ({"ContrastBolusAgent": "Omnipaque", "SeriesDescription": "non contrast"}, PLAIN),
         ({"ContrastBolusAgent": "Omnipaque", "ContrastBolusVolume": 90}, ENHANCED),
         ({"ContrastBolusVolume": 90, "SeriesDescription": "non contrast"}, UNCLEAR),
@@ -52,7 +53,7 @@ def item(**values):
         ({"ContrastBolusAgentSequence": [item(CodeMeaning="Iohexol", ContrastBolusVolume=80)]}, ENHANCED),
         ({"StudyDescription": "CT abdomen with contrast"}, UNCLEAR),
         ({"StudyDescription": "CT abdomen w/wo contrast", "SeriesDescription": "plain"}, PLAIN),
-        ({"StudyDescription": "CT spine without contrast", "ContrastBolusAgent": "Omnipaque"}, UNCLEAR),
+        ({"StudyDescription": "CT spine without contrast", "ContrastBolusAgent": "Omnipaque"}, NAMED),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "VMI"]}, SPECTRAL),
         ({"MultienergyCTAcquisition": "YES", "SeriesDescription": "plain"}, SPECTRAL),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_REMOVED"]}, VIRTUAL),

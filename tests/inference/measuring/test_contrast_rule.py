@@ -58,6 +58,7 @@ def test_no_aorta_no_answer():
         (ContrastTags.PLAIN, PLAIN, DOUBTFUL, DOUBTFUL),
         (ContrastTags.SILENT, PLAIN, DOUBTFUL, ENHANCED),
         (ContrastTags.UNCLEAR, DOUBTFUL, DOUBTFUL, ENHANCED),
+        (ContrastTags.NAMED, DOUBTFUL, DOUBTFUL, ENHANCED),
         (ContrastTags.ENHANCED, DOUBTFUL, ENHANCED, ENHANCED),
         (ContrastTags.SPECTRAL, DOUBTFUL, DOUBTFUL, ENHANCED),
         (ContrastTags.VIRTUAL, VIRTUAL, VIRTUAL, VIRTUAL),
