@@ -68,7 +68,7 @@ def _from_table(tx: Transaction, table: TruthTable, studies: Sequence[Entry], bu
     matched, left_out = match_rows(table, studies)
     scores, unusable = _assessed(tx, list(matched), bundle)
     left_out |= {row.number: unusable[study.id] for study, row in matched.items() if study.id in unusable}
-    for line in left_out_lines(left_out):
+    for line in (*left_out_lines(left_out), *table.notes):
         say(line)
     return {study.id: (scores[study.id], row.abnormal) for study, row in matched.items() if study.id in scores}
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ _HEADINGS = {
     "size": ("size sizemm sizecm lesionsize lesionsizemm lesionsizecm", "diameter diametermm diametercm longaxismm"),
 }
 """For each column its names, and then those that count only where none of the first is present."""
+_STUDY_HEADINGS = "study_uid, StudyInstanceUID, uid, accession, accession number, accession no or acc"
+_TRUTH_HEADINGS = "truth, ground truth, abnormal, lesion, adrenal lesion or label"
 _NEEDED = ("study UID", "accession number", "truth")
 _TRUTHS = {
     **dict.fromkeys(("1", "yes", "y", "true", "t", "abnormal", "positive", "pos", "wahr", "vrai", "verdadero"), True),
@@ -30,6 +33,7 @@ _TRUTHS = {
 }
 _UNREAD_SIDE = "The side in {} is none of left, right and both, so it counts as unknown."
 _UNREAD_SIZE = "The size in {} is no length from 3 to 400 mm, so it counts as unknown."
+_DESCRIBED_NORMAL = "The truth in {} is no lesion, yet a side or a size is given. It counts as no lesion: check it."
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class TruthTable:
     left_out: dict[int, str]
     """Why, for the number of each row that cannot be read."""
     notes: list[str] = field(default_factory=list)
-    """Sentences on the sides and sizes that cannot be read. Their rows still count."""
+    """Sentences on the sides and sizes that cannot be read, or do not fit the truth. Their rows still count."""
 
 
 def read_truth(path: Path) -> TruthTable:
@@ -100,8 +104,21 @@ def parse_truth(content: bytes, *, name: str) -> TruthTable:
         raise MmgaError(f"{name}: row {number + 1} has a quotation mark that does not enclose a whole cell") from None
     if not (table.rows or table.left_out):
         raise MmgaError(f"{name} has no rows below its header")
-    table.notes.extend(sentence.format(name_rows(rows)) for sentence, rows in unread.items() if rows)
+    doubtful = unread | {_DESCRIBED_NORMAL: _described_normals(table.rows)}
+    table.notes.extend(sentence.format(name_rows(rows)) for sentence, rows in doubtful.items() if rows)
     return table
+
+
+def _described_normals(rows: Sequence[TruthRow]) -> list[int]:
+    """The rows with no lesion that seem to describe one. A study with a row for each side rightly names them."""
+    sides: dict[str, set[Side]] = defaultdict(set)
+    for row in rows:
+        sides[row.study_uid or row.accession] |= row.sides
+    return [
+        row.number
+        for row in rows
+        if not row.abnormal and (row.size_mm or (row.sides and len(sides[row.study_uid or row.accession]) == 1))
+    ]
 
 
 def _is_abnormal(cell: str) -> bool | None:
@@ -124,7 +141,10 @@ def _plain(cell: str) -> str:
 
 def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
     """The separator, and the first row that it splits into the needed headings. A title may come before it."""
-    lack = "has no header row with study_uid or accession, and truth. If it is a workbook or UTF-16, save as CSV UTF-8"
+    lack = (
+        f"has no header row with a column named {_STUDY_HEADINGS}, and one named {_TRUTH_HEADINGS}. "
+        "If it is a workbook or UTF-16, save as CSV UTF-8"
+    )
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             for number, cells in _records(text, separator, strict=False):
@@ -132,7 +152,7 @@ def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
                 if (uid or accession) and truth:
                     return separator, number, cells
                 if uid or accession:
-                    lack = f"has no column named truth in row {number}"
+                    lack = f"has no column named truth in row {number}. Name one {_TRUTH_HEADINGS}"
     raise MmgaError(f"{name} {lack}")
 
 

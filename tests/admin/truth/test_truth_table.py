@@ -1,3 +1,6 @@
+import itertools
+import re
+
 import pytest
 
 from mmga.admin.truth.table import read_truth
@@ -58,3 +61,21 @@ def test_a_table_that_cannot_be_read_gets_one_line(read, text, encoding, cause):
         read(text, encoding)
     assert "\n" not in str(error.value)
     assert "Secret" not in str(error.value)
+
+
+def test_a_row_with_no_lesion_that_describes_one_is_named(read):
+    rows = ["A,0,left,18", "B,0,,12", "C,0,left,", "D,0,left,", "D,1,right,9", "E,0,both,0", "F,0,-,-"]
+    table = read("\n".join(["accession,truth,side,size", *rows]))
+    assert [note.partition(",")[0] for note in table.notes] == ["The truth in rows 2-4 is no lesion"]
+    assert len(table.rows) == len(rows)
+
+
+def test_each_heading_that_the_refusal_lists_is_accepted(read):
+    with pytest.raises(MmgaError) as neither:
+        read("name,result\n")
+    with pytest.raises(MmgaError) as no_truth:
+        read("accession,result\n")
+    studies, truths = re.search(r"column named (.*), and one named (.*?)\.", str(neither.value)).groups()
+    assert str(no_truth.value).endswith(truths)
+    for study, truth in itertools.product(re.split(", | or ", studies), re.split(", | or ", truths)):
+        assert len(read(f"{study},{truth}\n1,1\n").rows) == 1
