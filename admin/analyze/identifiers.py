@@ -34,9 +34,14 @@ class StudyIdentifiers:
     def of(cls, found: FoundStudy) -> Self:
         """Read them from one of the study's files. If that fails, all are blank."""
         if found.volume and found.source:
-            return cls(accession=re.sub(r"(?i)\.nii(\.gz)?$", "", found.source.name))
+            return cls(accession=volume_name(found.source.name))
         try:
             tags = Tags.of(read_attributes(found.headers.reference.path, _KEYWORDS.values()).values())
             return cls(**{name: tags.text(keyword) for name, keyword in _KEYWORDS.items()})
         except Exception:  # pydicom has no one class for damage, and the analysis names the cause
             return cls()
+
+
+def volume_name(file_name: str) -> str:
+    """Return a NIfTI file's name without its ending, and any other name as it is."""
+    return re.sub(r"(?i)\.nii(\.gz)?$", "", file_name)

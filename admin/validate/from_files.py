@@ -1,6 +1,5 @@
 """Cases from files, which are analysed for the purpose."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Self
@@ -11,11 +10,12 @@ from mmga.admin.truth.matching import match_rows
 from mmga.admin.truth.table import TruthTable
 from mmga.admin.validate.cases import CaseSample, ValidationCase, traits_of
 from mmga.admin.validate.pictures import draw_side
+from mmga.admin.validate.volume_rows import with_volume_names
 from mmga.common.terminal import progress, warn
 from mmga.conf.schema import InferenceSettings
 from mmga.inference.data.findings import SeriesNote, Side
 from mmga.inference.dicom.tags import InputError
-from mmga.inference.files.search import FoundStudy
+from mmga.inference.files.search import SearchResult
 from mmga.scp.ledger.scores import Entry
 from mmga.scp.ledger.study_scores import SideScore
 from mmga.scp.ledger.tables import StudyState
@@ -37,15 +37,15 @@ class _Kept:
         return cls(sides, analysed.findings.series, analysed.error)
 
 
-def cases_from_files(
-    table: TruthTable, studies: Sequence[FoundStudy], bundle: Bundle, settings: InferenceSettings
-) -> CaseSample:
+def cases_from_files(table: TruthTable, found: SearchResult, bundle: Bundle, settings: InferenceSettings) -> CaseSample:
     """Analyse the studies that the table names, and return their cases. Their files must stay for the pictures."""
+    studies = found.studies
     names = [StudyIdentifiers.of(study) for study in studies]
     entries = [
         Entry(index, study.headers.uid, names[index].accession, StudyState.REPORTED)
         for index, study in enumerate(studies)
     ]
+    table = with_volume_names(table, found, {name.accession for name in names})
     matched, left_out = match_rows(table, entries, where="the input")
     wanted = [studies[entry.id] for entry in matched]
     with analyse_each(wanted, bundle, settings, finish=_Kept.of, on_crash=_Kept.of) as results, progress() as bars:

@@ -113,7 +113,7 @@ def validate_files(
 ) -> ValidationReport:
     """Analyse the table's studies in ``paths``, and validate them. Raises :class:`MmgaError` if none is assessed."""
     with found_studies(paths) as found:
-        sample = _with_notes(cases_from_files(table, found.studies, bundle, settings), table)
+        sample = _with_notes(cases_from_files(table, found, bundle, settings), table)
         point = settings.operating_point
         require_assessed(sample, Algorithm.of(bundle, point).threshold, source="files")
         validation = evaluate_sample(sample, bundle, point, scores_from="files", now=time.time(), identify=identify)
