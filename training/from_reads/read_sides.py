@@ -48,14 +48,19 @@ def split(sides: Sequence[ReadSide]) -> SiteSplit:
     """
     learning = [side for side in sides if not is_held_out(side.patient)]
     held_out = [side for side in sides if is_held_out(side.patient)]
-    counts = [count for part in (learning, held_out) for count in _patients(part)]
-    if min(counts[:2]) < _FEWEST_LEARNING or min(counts[2:]) < _FEWEST_HELD_OUT:
+    if min(_patients(learning)) < _FEWEST_LEARNING or min(_patients(held_out)) < _FEWEST_HELD_OUT:
         raise MmgaError(
-            "too few teaching cases. To learn from, there are {} patients with a lesion and {} with a normal study, "
-            "and it takes {learning} of each. Held out are {} and {}, and it takes {held_out} of each. "
-            "Read or sign more studies".format(*counts, learning=_FEWEST_LEARNING, held_out=_FEWEST_HELD_OUT)
+            "too few teaching cases. About a third of the patients are held out, to test the new bundle on. "
+            f"Patients to learn from: {_tally(learning, _FEWEST_LEARNING)}. "
+            f"Patients held out: {_tally(held_out, _FEWEST_HELD_OUT)}. "
+            "Read or sign the studies of more patients in the console, and run this again"
         )
     return SiteSplit(_newest(learning, _MOST_LEARNING), _newest(held_out, _MOST_HELD_OUT))
+
+
+def _tally(sides: Sequence[ReadSide], fewest: int) -> str:
+    with_lesion, normal = _patients(sides)
+    return f"{with_lesion} with a lesion and {normal} with a normal study (it takes {fewest} of each)"
 
 
 def _patients(sides: Sequence[ReadSide]) -> tuple[int, int]:

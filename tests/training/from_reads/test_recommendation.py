@@ -59,5 +59,6 @@ def test_no_patient_is_on_both_sides_of_the_split_even_across_runs_and_a_large_s
 
 
 def test_too_few_cases_are_counted_in_the_refusal():
-    with pytest.raises(MmgaError, match=r"too few teaching cases\. To learn from, there are \d patients with a lesion"):
+    tally = r"\d+ with a lesion and \d+ with a normal study \(it takes {} of each\)"
+    with pytest.raises(MmgaError, match=rf"from: {tally.format(3)}\. Patients held out: {tally.format(2)}\. Read or"):
         split(sides(12))
