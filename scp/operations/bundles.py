@@ -19,7 +19,16 @@ from mmga.scp.operations.reload import UNCHANGED, await_answer
 from mmga.scp.storage.bundle_copies import keep_copy
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow.operating_point import OperatingPoints
-from mmga.scp.workflow.served_bundle import BundleChoices, BundleLabel, Serving, Swap, chosen, served_label, with_copy
+from mmga.scp.workflow.served_bundle import (
+    BundleChoices,
+    BundleLabel,
+    Serving,
+    Swap,
+    chosen,
+    label_of_copy,
+    name_choice,
+    served_label,
+)
 from mmga.scp.workflow.shadow import awaiting_shadow
 from mmga.weights.manifest import Bundle
 
@@ -57,7 +66,7 @@ def read_bundles(tx: Transaction, settings: Settings) -> Bundles:
     if choice:
         awaiting = awaiting_shadow(choice.digest, served_hash=served.hash if served else "")
         waiting = tx.execute(select(func.count()).select_from(awaiting.subquery())).scalar_one()
-        label = _label(settings, choice.digest, choice.source)
+        label = label_of_copy(settings, choice.digest, choice.source)
         shadow = ShadowState(label, choice.digest, choice.chosen_at, choice.actor, waiting, choice.error)
     if not promotion:
         return Bundles(served, None, None, shadow, _revision(tx))
@@ -68,11 +77,6 @@ def _revision(tx: Transaction) -> str:
     made, ended = tx.execute(select(func.count(BundleChoiceRow.id), func.count(BundleChoiceRow.ended_at))).one()
     served = served_label(tx)
     return f"{made + ended}-{served.hash[:12] if served else ''}"
-
-
-def _label(settings: Settings, digest: str, source: str) -> BundleLabel:
-    inference = with_copy(settings, digest).inference
-    return BundleLabel.of(Bundle.open(inference.bundle, inference.scorer), source)
 
 
 def _copy_in(settings: Settings, source: Path) -> str:
@@ -91,12 +95,12 @@ def start_shadow(settings: Settings, source: Path, *, actor: str | None = None, 
     actor = actor or local_user()
     source = source.absolute()
     digest = _copy_in(settings, source)
-    label = _label(settings, digest, str(source))
+    label = label_of_copy(settings, digest, str(source))
     with open_transaction(settings, clock=clock, writing=True) as tx:
         served = served_label(tx)
         if served and served.is_same(label):
             raise MmgaError(f"the bundle in {source} is the one that is served: name another")
-        _end_shadow(tx, actor=actor)
+        _end_shadow(tx, settings, actor=actor)
         tx.add(
             BundleChoiceRow(role=BundleRole.SHADOW, digest=digest, source=str(source), chosen_at=tx.now, actor=actor)
         )
@@ -108,7 +112,7 @@ def stop_shadow(settings: Settings, *, actor: str | None = None, clock: Clock = 
     """End the shadow. Its results are kept. Raises :class:`MmgaError` if there is none."""
     with open_transaction(settings, clock=clock, writing=True) as tx:
         _the_shadow(tx)
-        _end_shadow(tx, actor=actor or local_user())
+        _end_shadow(tx, settings, actor=actor or local_user())
         return read_bundles(tx, settings)
 
 
@@ -119,10 +123,10 @@ def _the_shadow(tx: Transaction) -> BundleChoiceRow:
     return shadows[0]
 
 
-def _end_shadow(tx: Transaction, *, actor: str) -> None:
+def _end_shadow(tx: Transaction, settings: Settings, *, actor: str) -> None:
     for choice in chosen(tx, BundleRole.SHADOW):
         choice.ended_at = tx.now
-        tx.record("shadow stopped", None, choice.source, actor=actor)
+        tx.record("shadow stopped", None, name_choice(settings, choice), actor=actor)
 
 
 def promote(

@@ -85,18 +85,20 @@ class OperatingPoints:
         before = self.in_force(tx).point
         row = self._latest(tx)
         configured = row.configured if row else str(self._configured)
+        if point != before or configured != str(self._in_file):
+            self._add(tx, point, f"from {before} to {point}", actor=actor)
+
+    def _add(self, tx: Transaction, point: OperatingPoint, change: str, *, actor: str) -> None:
         in_file = str(self._in_file)
-        if point == before and configured == in_file:
-            return
         tx.add(
             OperatingPointRow(set_at=tx.now, actor=actor, point=str(point), configured=in_file, bundle_hash=self._hash)
         )
-        tx.record("operating point set", None, f"from {before} to {point}, on {self._hash[:12]}", actor=actor)
+        tx.record("operating point set", None, f"{change}, on {self._hash[:12]}", actor=actor)
 
     def carry_over(self, tx: Transaction, point: OperatingPoint, *, actor: str) -> None:
         """As these weights replace those that were at ``point``: A, B or C goes on. A number was for those alone."""
         if isinstance(point, str) and point != self.in_force(tx).point:
-            self.set(tx, point, actor=actor)
+            self._add(tx, point, f"{point} stays in force", actor=actor)
 
     def undo(self, tx: Transaction, *, actor: str) -> None:
         """End the latest point that was set. Raises :class:`MmgaError` if there is none."""

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from sqlalchemy import select
 
-from mmga.common.errors import MmgaError
+from mmga.common.errors import BundleError, MmgaError
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.bundle_tables import BundleChoiceRow, BundleRole
 from mmga.scp.ledger.connect import open_transaction
@@ -141,6 +141,20 @@ def with_copy(settings: Settings, digest: str) -> Settings:
     """``settings``, with one of the data folder's copies as the bundle."""
     folder = DataFolder(settings.node.data_dir).bundles / digest
     return settings.model_copy(update={"inference": settings.inference.model_copy(update={"bundle": folder})})
+
+
+def label_of_copy(settings: Settings, digest: str, source: str) -> BundleLabel:
+    """The label of one of the data folder's copies. Raises :class:`BundleError` if the copy is damaged."""
+    inference = with_copy(settings, digest).inference
+    return BundleLabel.of(Bundle.open(inference.bundle, inference.scorer), source)
+
+
+def name_choice(settings: Settings, choice: BundleChoiceRow) -> str:
+    """A chosen bundle's label for the audit trail, or only its source if the copy is damaged."""
+    try:
+        return str(label_of_copy(settings, choice.digest, choice.source))
+    except BundleError:
+        return choice.source
 
 
 def with_fixed_bundle(settings: Settings) -> Settings:

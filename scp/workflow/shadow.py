@@ -23,7 +23,7 @@ from mmga.scp.workers.job import AnalyserFactory, Failure, JobResult
 from mmga.scp.workers.supervisor import Worker
 from mmga.scp.workflow.analyses import make_job_context
 from mmga.scp.workflow.operating_point import OperatingPoints
-from mmga.scp.workflow.served_bundle import chosen, served_label, with_copy
+from mmga.scp.workflow.served_bundle import chosen, name_choice, served_label, with_copy
 
 _NOT_REPORTED = [state for state in StudyState if state is not StudyState.REPORTED]
 
@@ -101,7 +101,8 @@ class Shadow:
             self.close()
             self._choice_id = choice.id  # It is not tried again until a reload, a start or a new choice.
             choice.error = str(error)
-            tx.record("shadow failed", None, f"{error}. Reports are not affected. Start the shadow again", alert=True)
+            detail = f"{name_choice(self._settings, choice)}: {error}. Reports are not affected. Start the shadow again"
+            tx.record("shadow failed", None, detail, alert=True)
 
     def _launch(self, choice: BundleChoiceRow) -> None:
         settings = with_copy(self._settings, choice.digest)

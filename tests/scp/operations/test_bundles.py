@@ -54,6 +54,10 @@ def swaps(rig):
     return [(event["action"], event["detail"]) for event in events if event["action"].startswith("bundle")]
 
 
+def details_of(rig, action):
+    return [event["detail"] for event in read_audit(rig.settings) if event["action"] == action]
+
+
 def named(folder, thresholds="A 0.500, B 0.600, C 0.400"):
     return f"{Bundle.open(folder).hash[:12]} ({folder}; {thresholds})"
 
@@ -111,6 +115,9 @@ def test_a_shadow_that_cannot_start_alerts_once_and_cannot_be_promoted(rig, pacs
 
     assert not flags_15_mm(rig, pacs)
     assert ["shadow failed" in problem for problem in rig.status().problems] == [True]
+    bundles.stop_shadow(rig.settings)
+    assert details_of(rig, "shadow failed")[0].startswith(f"{named(tmp_path / 'broken')}: a worker cannot start")
+    assert details_of(rig, "shadow stopped") == [named(tmp_path / "broken")]
 
 
 def test_a_promotion_outlasts_reloads_restarts_and_a_restore_until_it_is_rolled_back(rig, pacs, new, tmp_path):
@@ -122,6 +129,7 @@ def test_a_promotion_outlasts_reloads_restarts_and_a_restore_until_it_is_rolled_
 
     assert (state.served.source, state.shadow, flags_15_mm(rig, pacs)) == (str(new), None, True)
     assert operating_point.current(rig.settings).point == "C"
+    assert details_of(rig, "operating point set")[1:] == [f"C stays in force, on {Bundle.open(new).hash[:12]}"]
     assert unapplied(rig.settings, to_reach_ledger=rig.settings).changed == ["node.silent"]
     assert rig.beside(reload_node, rig.configure(**OLD)).changed == []
     rig.close()
