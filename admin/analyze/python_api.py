@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -33,7 +33,7 @@ class UnreadableFileWarning(UserWarning):
 
 
 def analyze(
-    *paths: str | os.PathLike[str],
+    *paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     operating_point: Literal["A", "B", "C"] | float = "A",
     bundle: str | os.PathLike[str] | None = None,
     device: str = "auto",
@@ -41,14 +41,16 @@ def analyze(
 ) -> list[StudyResult]:
     """Return the result of each study in ``paths``: DICOM files, folders, DICOMDIRs, zip files or NIfTI volumes.
 
-    The keywords are those of ``[inference]`` in a config file, which is not read. Nothing is printed. The networks
-    stay loaded for the next call. A study that fails is ``not_assessed``, and a damaged file gives an
-    :class:`UnreadableFileWarning`. Raises :class:`MmgaError` if there is no study, a keyword has a wrong value, or the
-    bundle cannot be used.
+    A list of paths will do too. The keywords are those of ``[inference]`` in a config file, which is not read. Nothing
+    is printed. The networks stay loaded for the next call. A study that fails is ``not_assessed``, and a damaged file
+    gives an :class:`UnreadableFileWarning`. Raises :class:`MmgaError` if there is no study, a keyword has a wrong
+    value, or the bundle cannot be used.
     """
     if not paths:
         raise TypeError("analyze() needs at least one path")
-    named = [Path(path) for path in paths]
+    named = [Path(path) for each in paths for path in ([each] if isinstance(each, (str, os.PathLike)) else each)]
+    if not named:
+        raise MmgaError("the list of paths is empty")
     settings = _settings(operating_point=operating_point, device=device, threads=threads)
     opened = Bundle.open(Path(bundle) if bundle else None)
     opened.require_fit_scorer()

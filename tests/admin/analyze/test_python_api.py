@@ -28,7 +28,7 @@ def test_results_are_the_json_lines_and_the_call_is_quiet_and_warm(mmga, phantom
     (result,) = package.analyze(phantom_folder)
     monkeypatch.setattr(Pipeline, "__init__", None)
     with pytest.warns(package.UnreadableFileWarning, match="bad.dcm is not a DICOM file") as caught:
-        (again,) = package.analyze(str(phantom_folder), "bad.dcm", operating_point=0.5)
+        (again,) = package.analyze([str(phantom_folder)], "bad.dcm", operating_point=0.5)
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -44,6 +44,10 @@ def test_wrong_arguments_name_their_cause(phantom_folder):
         package.analyze(phantom_folder, operating_point="D")
     with pytest.raises(package.MmgaError, match="absent cannot be read"):
         package.analyze("absent")
+    with pytest.raises(package.MmgaError, match="absent cannot be read"):
+        package.analyze([Path("absent")])
+    with pytest.raises(package.MmgaError, match="list of paths is empty"):
+        package.analyze([])
 
 
 def test_a_bundle_that_the_command_refuses_gives_no_verdicts(tmp_path):
