@@ -113,7 +113,7 @@ def _figure_lines(cases: Cases, *, old: Thresholds, new: Thresholds) -> Iterator
     yield f"Point  Threshold  {'Sensitivity':<21}Specificity"
     for point, _ in new:
         for age, at in (("old", getattr(old, point)), ("new", getattr(new, point))):
-            yield f"{point} {age}  {at:<11.4f}{cases.sensitivity(at)!s:<21}{cases.specificity(at)}"
+            yield f"{point} {age}  {at:<11.3f}{cases.sensitivity(at)!s:<21}{cases.specificity(at)}"
     for point, at in new:
         yield "95% intervals at the new {}: sensitivity {}, specificity {}".format(point, *cases.rates(at))
     yield from cases.missed_targets(new)

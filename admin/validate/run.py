@@ -62,7 +62,7 @@ class ValidationReport:
         yield f"Point  Threshold  {'Sensitivity':<24}{'Specificity':<24}Not assessed"
         for name, each in found.points.items():
             rates = f"{each.sensitivity!s:<24}{each.specificity!s:<24}"
-            yield f"{name:<7}{found.thresholds[name]:<11.4f}{rates}{each.not_assessed}"
+            yield f"{name:<7}{found.thresholds[name]:<11.3f}{rates}{each.not_assessed}"
         crossed = f", {found.count('wrong side')} flagged on the wrong side" if found.sides else ""
         yield f"At {found.operating_point}: {used.misses} missed, {used.false_flags} falsely flagged{crossed}."
         if found.count("wrong side"):

@@ -86,8 +86,8 @@ def test_the_copy_has_new_thresholds_and_says_so(site, mmga):
 
     assert (run.returncode, run.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in run.stdout.splitlines()]
-    assert "B old 0.8500 0.800 (16/20) 1.000 (50/50)" in lines
-    assert "C new 0.1500 1.000 (20/20) 0.800 (40/50)" in lines
+    assert "B old 0.850 0.800 (16/20) 1.000 (50/50)" in lines
+    assert "C new 0.150 1.000 (20/20) 0.800 (40/50)" in lines
     copy = Bundle.open(Path(tomllib.loads(lines[-1])["bundle"]))
     copy.verify()
     assert copy.hash == OURS
@@ -98,7 +98,7 @@ def test_the_copy_has_new_thresholds_and_says_so(site, mmga):
     assert all(text in run.stdout for text in ("takes 80 normal patients", "takes 32 abnormal patients"))
     assert Bundle.open(Path("bundle")).manifest == MANIFEST
     card = (copy.folder / "MODEL_CARD.md").read_text()
-    assert all(text in card for text in ("A new  0.4500", "no longer in use: A 0.500", "Credits"))
+    assert all(text in card for text in ("A new  0.450", "no longer in use: A 0.500", "Credits"))
 
 
 def test_calibrating_a_copy_replaces_its_calibration(site, mmga):
@@ -107,7 +107,7 @@ def test_calibrating_a_copy_replaces_its_calibration(site, mmga):
     run = mmga("calibrate", "truth.csv", "--out", "second", "--config", "b.toml")
     assert "0.3, overrides any bundle" in run.stdout
     card = Path("second/MODEL_CARD.md").read_text()
-    assert [card.count(text) for text in ("A new", "A old  0.4500", "# The card from training", "Credits")] == [1] * 4
+    assert [card.count(text) for text in ("A new", "A old  0.450", "# The card from training", "Credits")] == [1] * 4
 
 
 @pytest.mark.parametrize("out", ["bundle", SHIPPED_BUNDLE, "truth.csv"])
@@ -208,7 +208,7 @@ def test_reads_alone_calibrate_and_allow_for_flags_being_read_more(site, mmga):
 
     lines = [" ".join(line.split()) for line in run.stdout.splitlines()]
     assert "Of 141 studies not flagged, 47 are read: each counts 3.0 times." in lines
-    assert "A old 0.5000 0.900 (54/56) 0.900 (45/60)" in lines  # The rates of all 210 studies.
+    assert "A old 0.500 0.900 (54/56) 0.900 (45/60)" in lines  # The rates of all 210 studies.
     copy = Bundle.open(Path("mmga-calibrated")).manifest
     assert dict(copy.thresholds) == pytest.approx({"A": 0.45, "B": 0.85, "C": 0.15})
     assert (0.5, 0.9, 0.9) in copy.curve.points

@@ -300,6 +300,7 @@ def test_a_flag_on_the_wrong_side_is_in_the_summary_the_opening_the_method_and_i
     found, page = validate(mmga, ["CROSSED,1,right", "ONE_OF_TWO,1,both"])
     printed = mmga("validate", "truth.csv").stdout
 
+    assert "C      0.200 " in printed and "<td>0.200</td>" in page
     assert "At A: 0 missed, 0 falsely flagged, 1 flagged on the wrong side." in printed
     opening, method = page.partition("<h2>")[0], page.partition("<h2>Method")[2]
     assert "It flagged 1 of them on the wrong side" in opening
