@@ -33,6 +33,10 @@ def write_calibrated(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MmgaError(f"{out} exists already, and is left as it is: name a new folder with --out")
     manifest = bundle.manifest.model_copy(update={"thresholds": thresholds, "curve": curve})
+    if manifest.held_out and manifest.held_out.source == "site data":
+        # The patients whom learning from reads held out may have set these thresholds. Their AUC still holds.
+        validation = manifest.validation | {"scan_auc": manifest.held_out.auc.value}
+        manifest = manifest.model_copy(update={"held_out": None, "validation": validation})
     files = {network_path(out, network): bundle.read(network) for network in manifest.sha256}
     files[out / _CARD_NAME] = _card(bundle, figures).encode()
     files[out / _PLOT_NAME] = plot.encode()

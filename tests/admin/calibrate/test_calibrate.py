@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import update
 
+from mmga.admin.console.operations.figures import shown_curve
 from mmga.admin.console.studies.reads import record_read
 from mmga.common.patient import Patient
 from mmga.common.verdict import joint_verdict
@@ -108,6 +109,16 @@ def test_calibrating_a_copy_replaces_its_calibration(site, mmga):
     assert "0.3, overrides any bundle" in run.stdout
     card = Path("second/MODEL_CARD.md").read_text()
     assert [card.count(text) for text in ("A new", "A old  0.450", "# The card from training", "Credits")] == [1] * 4
+
+
+def test_the_console_shows_the_new_curve_of_a_bundle_that_learnt_from_reads(site, mmga):
+    held_out = Bundle.open().manifest.held_out.model_copy(update={"source": "site data"})
+    Path("bundle/manifest.json").write_text(MANIFEST.model_copy(update={"held_out": held_out}).model_dump_json())
+
+    mmga("calibrate", "truth.csv")
+
+    copy = Bundle.open(Path("mmga-calibrated"))
+    assert (shown_curve(copy.manifest), copy.auc) == (copy.manifest.curve, held_out.auc.value)
 
 
 @pytest.mark.parametrize("out", ["bundle", SHIPPED_BUNDLE, "truth.csv"])
