@@ -1,9 +1,12 @@
 """Write files so that no reader sees half of one, and so that they survive a power cut where that matters."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+
+_SYNCS_AT_ONCE = 64
 
 
 @contextmanager
@@ -34,6 +37,20 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_many(paths: Sequence[Path]) -> None:
+    """As :func:`sync` for each, in any order. Syncs that wait at the same time share a flush of the disk's cache.
+
+    Raises :class:`OSError` if any cannot be synced.
+    """
+
+    def sync_share(start: int) -> None:
+        for path in paths[start::_SYNCS_AT_ONCE]:
+            sync(path)
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(sync_share, range(min(len(paths), _SYNCS_AT_ONCE))))
 
 
 def make_folder(path: Path) -> None:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import delete, func, select, update
 
 from mmga.common.errors import MmgaError
-from mmga.common.files import make_folder, sync, write_then_rename
+from mmga.common.files import make_folder, sync, sync_many, write_then_rename
 from mmga.common.logs import timestamp
 from mmga.common.os_user import local_user
 from mmga.conf.settings import Settings
@@ -146,8 +146,7 @@ def _checksum(path: Path) -> str:
 
 def _sync_all(root: Path, names: list[Path]) -> None:
     folders = {parent for name in names for parent in name.parents}
-    for name in (*names, *folders):
-        sync(root / name)
+    sync_many([root / name for name in (*names, *folders)])
 
 
 def _clear(folder: DataFolder) -> None:

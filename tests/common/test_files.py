@@ -1,6 +1,6 @@
 import pytest
 
-from mmga.common.files import write_then_rename
+from mmga.common.files import sync_many, write_then_rename
 
 
 @pytest.mark.parametrize("durable", [False, True])
@@ -27,3 +27,16 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         write_half()
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_each_of_many_files_is_synced_once(tmp_path, monkeypatch, count):
+    paths, synced = [tmp_path / str(number) for number in range(count)], []
+    monkeypatch.setattr("mmga.common.files.sync", synced.append)
+    sync_many(paths)
+    assert sorted(synced) == sorted(paths)
+
+
+def test_one_failed_sync_among_many_raises(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        sync_many([tmp_path] * 100 + [tmp_path / "gone"])
