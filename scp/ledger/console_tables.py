@@ -64,7 +64,7 @@ class ReadRow(Row):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     side: Mapped[str]
     reader: Mapped[str]
-    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"))
+    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"), index=True)
     verdict: Mapped[str]
     """The side's in that analysis, which is the one that the reader saw."""
     agrees: Mapped[bool]

@@ -126,7 +126,7 @@ class StudyRow(Row):
     """A new report is owed whatever the verdicts: a backfill's did not go where one is now wanted, or one that was
     sent under another patient must be replaced.
     """
-    corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
+    corrects_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"), index=True)
     corrected_away: Mapped[bool] = mapped_column(default=False)
     """Its patient details return only on an admin's word."""
     former_accessions: Mapped[list[str]] = mapped_column(default=list)
@@ -325,7 +325,7 @@ class ReportRow(Row):
     __tablename__ = "reports"
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
-    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"))
+    analysis_id: Mapped[int] = mapped_column(ForeignKey("analyses.id"), index=True)
     state: Mapped[ReportState]
     folder: Mapped[str | None]
     """Within the study's folder. None once purged."""

@@ -2,10 +2,11 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -22,7 +23,7 @@ from mmga.scp.ledger.signing_tables import FollowUpRow, FollowUpState
 from mmga.scp.ledger.study_deletion import clear_deleted_rows, delete_studies, strike_from_audit_trail
 from mmga.scp.ledger.tables import DeliveryState, StudyRow, StudyState
 from mmga.scp.storage.data_dir import SPOOLED, DataFolder
-from mmga.scp.storage.identifiers import HeaderError, SeriesIdentifiers
+from mmga.scp.storage.identifiers import HeaderError
 from mmga.scp.storage.pause import paused
 from mmga.scp.storage.spool import read_instance
 from mmga.scp.workflow.corrections import studies_with_uid
@@ -59,6 +60,21 @@ class Erasure:
         return not (self.studies or self.other_files)
 
 
+class _Owner(NamedTuple):
+    """Whose a file is, by its header."""
+
+    patient: Patient
+    study_uid: str
+
+
+class _ReportFolder(NamedTuple):
+    """One state of a report's folder. Its time changes when a file comes or goes."""
+
+    path: Path
+    inode: int
+    modified_ns: int
+
+
 @dataclass(frozen=True)
 class _Wanted:
     patient_id: str
@@ -80,7 +96,7 @@ def preview_erasure(settings: Settings, patient_id: str, *, issuer: str | None =
     wanted = _wanted(patient_id, issuer)
     with _ledger(settings, time.time, writing=False) as ledger, ledger.begin() as tx:
         studies = _studies_of(tx, wanted)
-        return _describe(tx, settings, studies, _other_files(settings, wanted, studies))
+        return _describe(tx, settings, studies, _other_files(settings, wanted, studies, {}))
 
 
 def erase(
@@ -98,10 +114,11 @@ def erase(
     """
     wanted = _wanted(patient_id, issuer)
     folder = DataFolder(settings.node.data_dir)
+    known = dict(_reports(settings, {}))  # Before the pause, which then need read only the newer ones.
     with _ledger(settings, clock, writing=True) as ledger, paused(settings):
         with ledger.begin() as tx:
             studies = _studies_of(tx, wanted)
-        files = _other_files(settings, wanted, studies)  # It may take long, so the ledger is not held.
+        files = _other_files(settings, wanted, studies, known)  # It may take long, so the ledger is not held.
         with ledger.begin() as tx:
             studies = _studies_of(tx, wanted)
             erasure = _describe(tx, settings, studies, files)
@@ -149,27 +166,38 @@ def _studies_of(tx: Transaction, wanted: _Wanted) -> list[StudyRow]:
     return sorted(found, key=lambda study: study.id)
 
 
-def _other_files(settings: Settings, wanted: _Wanted, studies: Sequence[StudyRow]) -> dict[Path, str]:
+def _other_files(
+    settings: Settings, wanted: _Wanted, studies: Sequence[StudyRow], known: Mapping[_ReportFolder, _Owner]
+) -> dict[Path, str]:
     """The patient's files that the ledger does not list, each with its Study Instance UID. Their headers tell."""
-    folder = DataFolder(settings.node.data_dir)
     filed_as = {(study.uid, study.patient.id) for study in studies}
 
-    def is_wanted(header: SeriesIdentifiers) -> bool:
-        patient = header.patient
-        return wanted.is_patient(patient.id, patient.issuer) or (header.study_uid, patient.id) in filed_as
+    def is_wanted(owner: _Owner) -> bool:
+        patient = owner.patient
+        return wanted.is_patient(patient.id, patient.issuer) or (owner.study_uid, patient.id) in filed_as
 
-    groups = [[path] for path in _spooled(folder)]
+    found: dict[Path, _Owner] = {}
+    for path in _spooled(DataFolder(settings.node.data_dir)):
+        owner = _owner([path])
+        if owner and is_wanted(owner):
+            found[path] = owner
+    for report, owner in _reports(settings, known):
+        if is_wanted(owner):
+            found |= dict.fromkeys(report.path.iterdir(), owner)
+    wanted.require_one_person([*(study.patient for study in studies), *(owner.patient for owner in found.values())])
+    return {path: owner.study_uid for path, owner in found.items()}
+
+
+def _reports(settings: Settings, known: Mapping[_ReportFolder, _Owner]) -> Iterator[tuple[_ReportFolder, _Owner]]:
+    """Each report in the results folders. No file is read of one that is ``known``, and has not changed since."""
     for results in _result_folders(settings):
-        groups += [list(report.iterdir()) for report in results.glob("study-*/report-*/")]
-    found: dict[Path, str] = {}
-    patients = {study.patient for study in studies}
-    for paths in groups:
-        header = next(filter(None, map(_header, paths)), None)
-        if header and is_wanted(header):
-            found |= dict.fromkeys(paths, header.study_uid)
-            patients.add(header.patient)
-    wanted.require_one_person(patients)
-    return found
+        for path in results.glob("study-*/report-*/"):
+            with suppress(FileNotFoundError):  # Whoever reads the results may take them away.
+                status = path.stat()
+                report = _ReportFolder(path, status.st_ino, status.st_mtime_ns)
+                owner = known.get(report) or _owner(path.iterdir())
+                if owner:
+                    yield report, owner
 
 
 def _spooled(folder: DataFolder) -> list[Path]:
@@ -183,9 +211,12 @@ def _result_folders(settings: Settings) -> set[Path]:
     return {root / "results", *(path for path in named if path.is_relative_to(root))}
 
 
-def _header(path: Path) -> SeriesIdentifiers | None:
-    with suppress(HeaderError, FileNotFoundError, IsADirectoryError):
-        return read_instance(path).header
+def _owner(paths: Iterable[Path]) -> _Owner | None:
+    """By the first of the files that has a header."""
+    for path in paths:
+        with suppress(HeaderError, FileNotFoundError, IsADirectoryError):
+            header = read_instance(path).header
+            return _Owner(header.patient, header.study_uid)
     return None
 
 
@@ -231,7 +262,7 @@ def _delete_files(folder: DataFolder, files: Sequence[Path], erased_numbers: set
         shutil.rmtree(job)
     if not folder.is_locked():
         for path in _spooled(folder):
-            if path.suffix == ".part" and not _header(path):  # It may be anyone's, and was never acknowledged.
+            if path.suffix == ".part" and not _owner([path]):  # It may be anyone's, and was never acknowledged.
                 path.unlink(missing_ok=True)
 
 

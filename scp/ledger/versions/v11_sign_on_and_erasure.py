@@ -1,4 +1,4 @@
-"""Users who come by single sign-on, and what is kept of an erased study."""
+"""Users who come by single sign-on, what is kept of an erased study, and the indexes that deleting one needs."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,3 +27,5 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_erasure_key")),
     )
+    for table, column in (("studies", "corrects_id"), ("reports", "analysis_id"), ("reads", "analysis_id")):
+        op.create_index(op.f(f"ix_{table}_{column}"), table, [column])

@@ -4,7 +4,7 @@ from datetime import date
 from io import BytesIO
 
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import UniqueConstraint, func, select, update
 from typer.testing import CliRunner
 
 from mmga.admin.cli.app import app
@@ -14,6 +14,7 @@ from mmga.scp.ledger.erased_studies import was_erased
 from mmga.scp.ledger.signing_tables import FollowUpRow
 from mmga.scp.ledger.tables import BackfillClaimRow, EventRow, ReportRow, Row, StudyRow
 from mmga.scp.operations import actions, backup
+from mmga.scp.operations import erase as erasures
 from mmga.scp.operations.erase import erase, preview_erasure
 from mmga.scp.policy.timing import DAY_S
 from mmga.scp.storage.data_dir import is_held
@@ -57,6 +58,16 @@ def test_every_table_goes_with_its_study_or_is_known_to_hold_no_patient_data():
 
     uncovered = {name for name, table in Row.metadata.tables.items() if not goes_with_study(table)}
     assert uncovered - WITHOUT_PATIENT_DATA == ERASED_BY_RULES_OF_THEIR_OWN
+
+
+def test_deleting_a_study_finds_each_of_its_rows_by_an_index():
+    """Without one, the database reads the whole table for each study that is erased or forgotten."""
+    unindexed = set()
+    for table in Row.metadata.tables.values():
+        unique = [each for each in table.constraints if isinstance(each, UniqueConstraint)]
+        first_columns = {each.columns[0].name for each in (*table.indexes, *unique)}
+        unindexed |= {str(key.parent) for key in table.foreign_keys if key.parent.name not in first_columns}
+    assert unindexed == {"passes.user_id"}
 
 
 def test_nothing_new_in_the_data_folder_lies_outside_the_folder_of_a_study():
@@ -109,6 +120,26 @@ def test_an_erased_patient_is_in_no_byte_of_the_data_folder(idle_rig, is_running
     assert (numbers(rig), rig.status().studies["reported"], rig.status().problems) == ([1, 4], 2, ())
     assert sorted(path.name for path in rig.data_dir.glob("results/*")) == ["study-1", "study-4"]
     assert files_with(rig.data_dir) == []
+
+
+def test_the_pause_reads_only_the_reports_that_came_during_the_long_search(idle_rig, monkeypatch):
+    rig = idle_rig.start(destinations=[])
+    rig.send(scan(1), then_s=61)
+    rig.send(doomed_scan(7), then_s=61)
+    paused, read_instance = erasures.paused, erasures.read_instance
+    read_in_pause = []
+
+    def report_and_then_pause(settings):
+        rig.send(doomed_scan(8), then_s=61)
+        monkeypatch.setattr(erasures, "read_instance", lambda path: read_in_pause.append(path) or read_instance(path))
+        return paused(settings)
+
+    monkeypatch.setattr(erasures, "paused", report_and_then_pause)
+    erase(rig.settings, "GONE-77")
+
+    assert [path.parents[1].name for path in read_in_pause] == ["study-3"]
+    assert files_with(rig.data_dir) == []
+    assert [path.name for path in rig.data_dir.glob("results/*")] == ["study-1"]
 
 
 def test_an_erasure_waits_for_the_analysis_under_way(rig, gate, pacs):
