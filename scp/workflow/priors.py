@@ -30,9 +30,8 @@ def later_studies(tx: Transaction, study: StudyRow) -> list[StudyRow]:
 
     There are none while it is in doubt whose ``study`` is.
     """
-    if _is_in_doubt(tx, study):
-        return []
-    return [later for later in _same_patient(tx, study, StudyRow.study_date > study.study_date) if later.issued]
+    later = [each for each in _same_patient(tx, study, StudyRow.study_date > study.study_date) if each.issued]
+    return [] if later and _is_in_doubt(tx, study) else later
 
 
 def _same_patient(tx: Transaction, study: StudyRow, when: ColumnElement[bool]) -> list[StudyRow]:
