@@ -15,6 +15,7 @@ from live_node import LiveNode, live_node
 from pydicom import Dataset
 from studies import LENGTH_MM, Study, copy_study, real_anatomy, save_study
 
+import mmga
 from mmga.training.data.body import Body
 from mmga.training.data.dicom_export import export_series
 from support.commands import MMGA, records
@@ -126,6 +127,12 @@ def verdicts(record: Record) -> tuple[str, str]:
 
 def check_nodule(record: Record) -> None:
     assert verdicts(record) == ("flagged", "not_flagged"), record
+
+
+def analyze_nodule(path: Path) -> None:
+    """With ``mmga.analyze``, which loads torch into this process."""
+    (result,) = mmga.analyze(path)
+    assert (result.left.verdict, result.right.verdict) == ("flagged", "not_flagged"), result
 
 
 def take_turns(tries: int, *works: Callable[[], object]) -> list[list[float]]:

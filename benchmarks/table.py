@@ -1,7 +1,7 @@
 """A figure beside its peer's and its target, as a line of a Markdown table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal, Self
@@ -70,6 +70,12 @@ class Comparison:
         middle, low, high = (_digits(figure * scale) for figure in (median(tries), min(tries), max(tries)))
         spread = f" ({low} to {high})" if len(tries) > 1 else ""
         return f"{middle} {unit}{spread}"
+
+
+def tenfold(path: str, things: str, tries: Mapping[int, Sequence[float]], target: Target | None = None) -> Comparison:
+    """The larger of two jobs beside the smaller. ``tries`` are by the count of ``things``."""
+    few, many = sorted(tries)
+    return Comparison(f"{path}: {many:,} {things}", tries[many], f"{few:,} {things}", tries[few], target)
 
 
 def no_figure(row: str, why: str) -> str:

@@ -3,10 +3,11 @@
 import random
 import re
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
+from itertools import pairwise
 
 from fastapi.testclient import TestClient
-from sqlalchemy import func, insert, select
+from sqlalchemy import bindparam, func, insert, select, update
 
 from mmga.admin.console.access import accounts
 from mmga.admin.console.access.auth_middleware import cookie_name
@@ -14,6 +15,7 @@ from mmga.admin.console.app import build_app
 from mmga.admin.console.web.dependencies import open_site
 from mmga.common.roles import Role
 from mmga.scp.ledger.search_keys import SearchKeyRow, key_rows
+from mmga.scp.ledger.signing_tables import FollowUpRow, QueueRow
 from mmga.scp.ledger.tables import AnalysisRow, DeliveryRow, EventRow, ReportRow, SeriesRow, SideRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
@@ -69,6 +71,43 @@ def fill(site, count, *, apart_s=864):
                 tx.execute(insert(table.__table__), [row for some in rows for row in some])
             names = [(row["id"], row["patient_name"], row["patient_id"], row["accession"]) for (row,), *_ in made]
             tx.execute(insert(SearchKeyRow), [row for each in names for row in key_rows(*each)])
+
+
+def add_worklists(site):
+    """Queue a quarter of the flagged studies, and plan a follow-up for the others. Call it once, after :func:`fill`.
+
+    Half of those patients have come back, with the next study that is not flagged.
+    """
+    rng = random.Random(0)
+    queued, plans, patients = [], [], []
+    with site.writing.begin() as tx:
+        query = select(StudyRow.id, StudyRow.first_arrival_at, StudyRow.name_key, StudyRow.flagged).order_by("id")
+        for (n, at, name_key, flagged), later in pairwise(tx.execute(query).all()):
+            if flagged and rng.random() < 0.25:
+                entry = {"study_id": n, "reason": "flag", "arrived_at": at, "size_mm": rng.uniform(10, 50)}
+                queued.append(entry | {"has_images": tx.now - at < 30 * 86400})
+            elif flagged:
+                plans.append(_plan(n, at, tx.now, rng))
+                if not later.flagged and rng.random() < 0.5:
+                    same = {"patient_id": f"P{n}", "issuer": "HOSPITAL", "name_key": name_key}
+                    day_before = f"{date.fromtimestamp(at) - timedelta(1):%Y%m%d}"
+                    patients += [same | {"number": n, "study_date": day_before}]
+                    patients += [same | {"number": later.id, "study_date": f"{date.fromtimestamp(at):%Y%m%d}"}]
+        studies = StudyRow.__table__
+        same_patient = update(studies).where(studies.c.id == bindparam("number"))
+        for statement, rows in ((insert(QueueRow), queued), (insert(FollowUpRow), plans), (same_patient, patients)):
+            if rows:
+                tx.connection().execute(statement, rows)
+
+
+def _plan(n, at, now, rng):
+    """A fifth need none. Of those whose day is past, four in five are done."""
+    due_on = date.fromtimestamp(at) + timedelta(rng.choice((14, 90, 365)))
+    is_done = due_on < date.fromtimestamp(now) and rng.random() < 0.8
+    plan = {"study_id": n, "side": "left", "note": "", "version": 1, "changed_at": at, "changed_by": "user ada"}
+    if rng.random() < 0.2:
+        return plan | {"state": "not_needed", "what": "", "due_on": None, "owner": ""}
+    return plan | {"state": "done" if is_done else "open", "what": "Adrenal CT", "due_on": due_on, "owner": "Ada"}
 
 
 def _rows(n, at, bundle_hash):
