@@ -132,7 +132,7 @@ def _start(week: int) -> float:
     return week * WEEK_S + _MONDAY_S
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # Two consoles in one process, as in the benchmark, must not evict each other.
 def _past_counts(site: Site, weeks: range, hour: int) -> _Counts:
     """Weeks that are over hardly change, so they are counted once an hour."""
     return _counts(site, weeks)

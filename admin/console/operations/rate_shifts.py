@@ -64,7 +64,7 @@ def current_shifts(site: Site) -> list[RateShift]:
     return _shifts_of_hour(site, int(site.reading.clock() // 3600))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # Two consoles in one process, as in the benchmark, must not evict each other.
 def _shifts_of_hour(site: Site, hour: int) -> list[RateShift]:
     with site.reading.begin() as tx:
         return read_shifts(tx)
