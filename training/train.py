@@ -8,7 +8,7 @@ import safetensors.numpy
 from torch import nn
 
 from mmga.common.errors import MmgaError
-from mmga.inference.coverage.orientation import OrientationNetwork
+from mmga.inference.coverage.orientation import ORIENTATION_NAME, OrientationNetwork
 from mmga.inference.networks import GRAPH_NAME
 from mmga.inference.scoring.fusion import FUSION_NAME
 from mmga.inference.scoring.histogram import FOREST_NAME
@@ -43,6 +43,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     claim(workspace, {**asdict(recipe), "start": start and start.hash}, sources)
     tuning = [source for source in sources if source.role is Split.TUNING]
 
+    kept_orientation = start.read(ORIENTATION_NAME) if start and ORIENTATION_NAME in start.manifest.sha256 else None
     masks = find_masks(data)
     unlabelled = [source for source in sources if not source.labelled and source.role is not Split.TEST]
 
@@ -65,7 +66,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         if not recipe.start:
             run_stages(recipe.first_unet, recipe.first_detector, recipe.first_classifier)
         label_volumes(1)
-        run_stages(recipe.labelling_unet, recipe.orientation)
+        run_stages(recipe.labelling_unet, *([] if kept_orientation else [recipe.orientation]))
         label_volumes(2)
         run_stages(recipe.classifier, recipe.trunk)
         run_stages(*recipe.branches, recipe.unet)
@@ -84,7 +85,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         GRAPH_NAME: fit_graph(examples, GRAPH_NAME, workspace, recipe),
         recipe.unet.name: unet_trainee.unet,
         SEEN_SHARE_NAME: unet_trainee.seen_share,
-        recipe.orientation.name: trained(recipe.orientation, workspace, OrientationNetwork()),
+        ORIENTATION_NAME: kept_orientation or trained(recipe.orientation, workspace, OrientationNetwork()),
         FUSION_NAME: safetensors.numpy.save(fit_fusion(examples, recipe).arrays()),
         FOREST_NAME: workspace.forest_path.read_bytes(),
         LABELLER_NAME: _labeller(recipe.classifier, recipe.trunk, workspace),

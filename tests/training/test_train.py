@@ -68,8 +68,9 @@ def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, 
     assert all(
         digest != Bundle.open().manifest.sha256.get(name)
         for name, digest in bundle.manifest.sha256.items()
-        if name != "labeller"
+        if name not in ("labeller", "orientation")
     )
+    assert bundle.read("orientation") == Bundle.open().read("orientation")
     card = (bundle.folder / "MODEL_CARD.md").read_text()
     assert "with four generated phantoms | 1 | 1 |" in card
     assert "| Sensitivity at point A, on the correct side | 1.000 (1.000 to 1.000) | 1 |" in card

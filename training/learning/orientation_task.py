@@ -6,9 +6,8 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from mmga.inference.backend.loading import load_network
 from mmga.inference.backend.runtime import Runtime
-from mmga.inference.coverage.orientation import ORIENTATION_GRID, ORIENTATION_NAME, OrientationNetwork
+from mmga.inference.coverage.orientation import ORIENTATION_GRID, OrientationNetwork
 from mmga.inference.data.geometry import Image
 from mmga.training.data.subject import Subject
 from mmga.training.learning.samples import take_view
@@ -34,8 +33,7 @@ class OrientationTask:
         return subject.coarse()
 
     def start_from(self, bundle: Bundle) -> None:
-        if ORIENTATION_NAME in bundle.manifest.sha256:
-            load_network(self.network, bundle, ORIENTATION_NAME)
+        """Nothing: it is trained only where the bundle has no such network."""
 
     def loss_at(self, step: int) -> Tensor:
         self._pool.refresh(lesion_rate=0.3, reach_mm=(170, 170, 260), every=3, step=step, grafts=False)

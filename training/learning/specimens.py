@@ -30,6 +30,8 @@ _VISIBLE_SHARE = 0.35
 
 A network that is told to find masses with no edge learns to take a lean patient's stomach for one.
 """
+_NODULE_ML = 4.0
+"""A smaller lesion counts even with no edge: most of what surrounds it is its own gland."""
 _UNENHANCED_WEIGHT = 2
 """Unenhanced patients are drawn this much more often: they are what a spine CT shows."""
 
@@ -119,6 +121,8 @@ class SpecimenPool:
 def _is_visible(specimen: Specimen, side: Side) -> bool:
     """Judged on the lesion's middle slice. A real lesion always counts."""
     body = specimen.body
+    if len(specimen.lesion_mm[side]) * np.prod(body.spacing_mm) < _NODULE_ML * 1000:
+        return True
     level = round(float(np.median(body.to_voxels(specimen.lesion_mm[side])[:, 2])))
     lesion = (body.labels[level] == LESION[side].value).view(np.uint8)
     hu = cv2.GaussianBlur(body.hu[level], (0, 0), 0.8)

@@ -31,8 +31,8 @@ _WHOLE_BLOCK = (LEVELS, PIXELS, PIXELS)
 _SMALL_BLOCK = (24, 48, 48)
 """Two batches in three leave out the block's rim, which holds little and costs a third."""
 _MISLED_LOGIT = -1.5
-_NORMAL_WEIGHT = 2.0
-"""Most real glands are normal, so a false peak costs more than a missed one."""
+_MISSED_VOXEL_WEIGHT = 0.62
+"""Tversky's weight of a missed voxel, where a false one has the rest. At a half, which is Dice, outlines run small."""
 
 
 class UNetTrainee(nn.Module):
@@ -128,17 +128,16 @@ def _peak_loss(logits: Tensor, lesion: Tensor, abnormal: Tensor) -> Tensor:
     """Dice alone teaches it to give up on a faint nodule. So each lesion must hold a peak, and a normal block none."""
     counted = lesion | (abnormal == 0)[:, None, None, None]
     peaks = peak(logits.masked_fill(~counted, -20))
-    weights = torch.where(abnormal == 0, _NORMAL_WEIGHT, 1)
-    return functional.binary_cross_entropy_with_logits(peaks, abnormal * 0.98 + 0.01, weights)
+    return functional.binary_cross_entropy_with_logits(peaks, abnormal * 0.98 + 0.01)
 
 
 def _mask_loss(logits: Tensor, mask: Tensor, weight: Tensor) -> Tensor:
-    """Cross-entropy and Dice. Dice weighs each block by much less than its volume, or large masses would rule."""
+    """Cross-entropy and Tversky's overlap. A block counts for much less than its volume, or large masses would rule."""
     target = mask.float()
     probability = logits.sigmoid()
     volume = target.sum(dim=(1, 2, 3))
     share = weight * torch.where(volume > 0, volume + 100, 400) ** -0.8
     overlap = ((probability * target).sum(dim=(1, 2, 3)) * share).sum()
-    total = ((probability.sum(dim=(1, 2, 3)) + volume) * share).sum()
+    total = 2 * (torch.lerp(probability.sum(dim=(1, 2, 3)), volume, _MISSED_VOXEL_WEIGHT) * share).sum()
     entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none").mean(dim=(1, 2, 3))
     return 10 * (entropy * weight).mean() + 1 - (2 * overlap + 1) / (total + 1)
