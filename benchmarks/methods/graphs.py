@@ -5,6 +5,7 @@ The paper's DGCNN gets the lesion boxes of the default recipe's five detectors, 
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -65,12 +66,23 @@ def longest_vote(boxes: Floats, voters: int) -> int:
     return max(sum(run) for side in voted.T for _, run in groupby(side.tolist()))
 
 
-def dgcnn_scores(scans: Sequence[KeptScan], boxes: Sequence[Floats], name: str, workspace: Workspace) -> Floats:
-    graphs = [paper_graph.node_features(each[:, :, LESIONS]) for each in boxes]
+def lesion_features(boxes: Floats) -> torch.Tensor:
+    return paper_graph.node_features(boxes[:, :, LESIONS])
 
+
+def with_confidences(boxes: Floats) -> torch.Tensor:
+    """The paper's features, and what it drops: each found box's confidence, in about the range of a corner."""
+    confidence = torch.from_numpy(boxes[:, :, LESIONS, 0]).float()
+    return torch.cat([lesion_features(boxes), torch.where(confidence < FOUND, -1, 100 * confidence)], dim=2)
+
+
+def dgcnn_scores(
+    scans: Sequence[KeptScan], graphs: Sequence[torch.Tensor], name: str, workspace: Workspace, *, effort: float
+) -> Floats:
     def fit(chosen: list[int], fold: int) -> Callable[[int], float]:
         examples = [graph_stage.ScanGraph(scans[i].patient, graphs[i], scans[i].abnormal) for i in chosen]
-        network = graph_stage.fit_graph(examples, f"{name}-{fold}", workspace, PaperRecipe(effort=0.06))
+        with patch.object(paper_graph, "FEATURES", graphs[0].shape[2]):
+            network = graph_stage.fit_graph(examples, f"{name}-{fold}", workspace, PaperRecipe(effort=effort))
         return torch.no_grad()(lambda i: float(network([graph_stage.without_long_gaps(graphs[i])])))
 
     return _held_out(scans, fit)
@@ -130,7 +142,13 @@ if __name__ == "__main__":
     found = detect(kept, workspace)
     for count in (3, 1):
         report(f"a vote of {count}", kept, found, [longest_vote(each, count) for each in found])
-    report("DGCNN", kept, found, dgcnn_scores(kept, found, "trial-dgcnn", workspace))
     report("default graph network", kept, found, default_scores(kept, found, workspace))
-    perfect = [true_boxes(scan) for scan in kept]
-    report("DGCNN on true boxes", kept, perfect, dgcnn_scores(kept, perfect, "trial-perfect", workspace))
+    trials = {
+        "DGCNN, 120 steps": (found, lesion_features, 0.06),
+        "DGCNN, 400 steps": (found, lesion_features, 0.2),
+        "DGCNN with confidences, 120 steps": (found, with_confidences, 0.06),
+        "DGCNN on true boxes, 120 steps": ([true_boxes(scan) for scan in kept], lesion_features, 0.06),
+    }
+    for number, (title, (given, features_of, effort)) in enumerate(trials.items()):
+        graphs = [features_of(each) for each in given]
+        report(title, kept, given, dgcnn_scores(kept, graphs, f"trial-dgcnn-{number}", workspace, effort=effort))

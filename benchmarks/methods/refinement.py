@@ -21,7 +21,7 @@ from mmga.training.learning.stages import Recipe, Stage, run_stage, trained
 from mmga.training.learning.unet_task import UNetTask, UNetTrainee
 from mmga.training.learning.workspace import Workspace
 
-WEAK = Stage("weak-unet", UNetTask, Schedule(150, 3e-3, cool_down=0.4))
+WEAK = Stage("weak-unet", UNetTask, Schedule(600, 3e-3, cool_down=0.4))
 _WEAK_PATIENTS = 9
 
 
