@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor, nn
 
 from mmga.inference.backend.box_decoding import decode_best_boxes
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.backend.ultralytics_import import Conv, DetectionModel
 from mmga.inference.data.findings import Side
-from mmga.inference.data.geometry import Box, Image, overlap
+from mmga.inference.data.geometry import Box, Image, Mask, overlap
 from mmga.inference.data.grid import GLAND_GRID, Grid, window
 from mmga.inference.data.volume import Heights, Volume
 from mmga.inference.steps.slices_of_interest import SlicesOfInterest
@@ -27,7 +28,10 @@ NECK_LAYER = 15
 BOX_MARGIN_PX = 4
 """The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
 head where a mass holds ten, and count for a tenth as much in training."""
-_BATCH = 16
+_BATCH = 8
+_LESION_TRACE = 0.03
+_UNSURE_GLAND = (0.1, 0.6)
+_View = tuple[float, float, tuple[float, float]]
 _VIEWS = ((0, 1.0, (0, 0)), (7, 1.1, (-2, 2)), (-7, 1.1, (2, -3)), (4, 1.0, (4, 4)), (-4, 1.0, (-4, -1)))
 """Each detector's turn in degrees, zoom, and shift in pixels. They share a trunk, so on one view they err alike."""
 
@@ -148,26 +152,49 @@ def detect(
 def best_boxes(
     levels: Image, detectors: Sequence[nn.Module], runtime: Runtime
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """For windowed levels on the grid: confidences (levels, detectors, classes), and their boxes in its pixels."""
-    rows, columns = levels.shape[1:]
-    matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in _VIEWS])
-    matrices[..., 2] += [shift for _, _, shift in _VIEWS]
-    batches = np.split(GLAND_GRID.neighbours(len(levels)), range(_BATCH, len(levels), _BATCH))
+    """For windowed levels on the grid: confidences (levels, detectors, classes), and their boxes in its pixels.
 
-    def run_batch(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> Tensor:
-        needed = levels[batch.min() : batch.max() + 1]
-        moved = [cv2.warpAffine(each, matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for each in needed]
+    The first detector sees every level. Where it leaves no question, its answer stands for the others too.
+    """
+    first = _run(levels, np.arange(len(levels)), detectors[:1], _VIEWS[:1], runtime)
+    best = first.repeat(len(detectors), axis=1)
+    in_question = np.flatnonzero(levels_in_question(first[:, 0, :, 0]))
+    if len(in_question):
+        best[in_question, 1:] = _run(levels, in_question, detectors[1:], _VIEWS[1:], runtime)
+    return best[..., 0], best[..., 1:]
+
+
+def levels_in_question(confidence: NDArray[np.float64]) -> Mask:
+    """From one detector's (levels, classes): those at or beside a trace of a lesion, or at an unsure gland."""
+    is_lesion = np.array([kind == "lesion" for _, kind in CLASSES])
+    near_lesion = ndimage.binary_dilation((confidence[:, is_lesion] >= _LESION_TRACE).any(axis=1))
+    gland = confidence[:, ~is_lesion]
+    return np.asarray(near_lesion | ((gland >= _UNSURE_GLAND[0]) & (gland < _UNSURE_GLAND[1])).any(axis=1))
+
+
+def _run(
+    levels: Image, wanted: NDArray[np.intp], detectors: Sequence[nn.Module], views: Sequence[_View], runtime: Runtime
+) -> NDArray[np.float64]:
+    """(wanted levels, detectors, classes, 5): the confidence, and the corners on the grid."""
+    rows, columns = levels.shape[1:]
+    matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in views])
+    matrices[..., 2] += [shift for _, _, shift in views]
+    batches = np.split(GLAND_GRID.neighbours(len(levels))[wanted], range(_BATCH, len(wanted), _BATCH))
+
+    def run_batch(detector: nn.Module, matrix: NDArray[np.float64], batch: NDArray[np.intp]) -> NDArray[np.float64]:
+        needed = np.unique(batch)
+        moved = [cv2.warpAffine(levels[i], matrix, (columns, rows), borderMode=cv2.BORDER_REPLICATE) for i in needed]
         view = torch.from_numpy(np.stack(moved)).to(runtime.device, runtime.dtype)
-        return _best(detector, with_positions(view[torch.from_numpy(batch - batch.min())]))
+        images = with_positions(view[torch.from_numpy(needed.searchsorted(batch))])
+        best = _best(detector, images).cpu().double().numpy()
+        best[..., 1:] = _back_on_grid(best[..., 1:], matrix)
+        return best
 
     pending = [
         [runtime.threads.submit(run_batch, detector, matrix, batch) for batch in batches]
         for detector, matrix in zip(detectors, matrices, strict=True)
     ]
-    each_best = [torch.cat([part.result() for part in parts]) for parts in pending]
-    best = torch.stack(each_best, dim=1).cpu().double().numpy()
-    boxes = [_back_on_grid(best[:, i, :, 1:], matrix) for i, matrix in enumerate(matrices)]
-    return best[..., 0], np.stack(boxes, axis=1)
+    return np.stack([np.concatenate([part.result() for part in parts]) for parts in pending], axis=1)
 
 
 def _back_on_grid(boxes: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
