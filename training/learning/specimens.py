@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -24,14 +23,6 @@ _PHANTOM_SHARE = 0.03
 _PAINTED_SHARE = 0.15
 _GRAFTED_SHARE = 0.9
 _TWO_NODULES_SHARE = 0.12
-_VISIBLE_HU = 25
-_VISIBLE_SHARE = 0.35
-"""So much of the tissue around a lesion must differ from it by that much, or the lesion is not learnt from.
-
-A network that is told to find masses with no edge learns to take a lean patient's stomach for one.
-"""
-_NODULE_ML = 4.0
-"""A smaller lesion counts even with no edge: most of what surrounds it is its own gland."""
 _UNENHANCED_WEIGHT = 2
 """Unenhanced patients are drawn this much more often: they are what a spine CT shows."""
 
@@ -76,10 +67,7 @@ class SpecimenPool:
             load = self._waiting.popleft()
             self._resident.append((load, load()))
         for _ in range(max(1, _POOL // 4 - len(self._specimens))):
-            specimen = self._simulate(lesion_rate, reach_mm, grafts)
-            if not all(_is_visible(specimen, side) for side in specimen.lesion_mm):
-                specimen = self._simulate(lesion_rate, reach_mm, grafts)
-            self._specimens.append(specimen)
+            self._specimens.append(self._simulate(lesion_rate, reach_mm, grafts))
 
     def draw(self) -> Specimen:
         return self._specimens[self._rng.integers(len(self._specimens))]
@@ -116,17 +104,3 @@ class SpecimenPool:
         points = {side: body.points_mm(LESION[side]) for side in Side if side in {*lesions, *subject.real_lesions}}
         lesion_mm = {side: its_points for side, its_points in points.items() if len(its_points)}
         return Specimen(near, body, lesion_mm, painted or subject.organs_known)
-
-
-def _is_visible(specimen: Specimen, side: Side) -> bool:
-    """Judged on the lesion's middle slice. A real lesion always counts."""
-    body = specimen.body
-    if len(specimen.lesion_mm[side]) * np.prod(body.spacing_mm) < _NODULE_ML * 1000:
-        return True
-    level = round(float(np.median(body.to_voxels(specimen.lesion_mm[side])[:, 2])))
-    lesion = (body.labels[level] == LESION[side].value).view(np.uint8)
-    hu = cv2.GaussianBlur(body.hu[level], (0, 0), 0.8)
-    around = cv2.dilate(lesion, np.ones((5, 5), np.uint8)) > lesion
-    if side in specimen.subject.real_lesions or not around.any():
-        return True
-    return bool((np.abs(hu[around] - np.median(hu[lesion > 0])) > _VISIBLE_HU).mean() >= _VISIBLE_SHARE)
