@@ -177,7 +177,8 @@ def _run(
 ) -> NDArray[np.float64]:
     """(wanted levels, detectors, classes, 5): the confidence, and the corners on the grid."""
     rows, columns = levels.shape[1:]
-    matrices = np.stack([cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in views])
+    turns = [cv2.getRotationMatrix2D((columns / 2, rows / 2), turn, zoom) for turn, zoom, _ in views]
+    matrices = np.array(turns, np.float64)
     matrices[..., 2] += [shift for _, _, shift in views]
     batches = np.split(GLAND_GRID.neighbours(len(levels))[wanted], range(_BATCH, len(wanted), _BATCH))
 
