@@ -23,3 +23,12 @@ class MeasuringAnalyser(ToyAnalyser):
             above = (BoxedSlice(stack.slices[2], None),)
             left = replace(left, lesion=replace(lesion, measurement=size, above=above, **more))
         return replace(findings, left=left, series=(SeriesNote(stack.series_uid, 8, "soft", "used"),))
+
+
+class CutOffAnalyser(MeasuringAnalyser):
+    def analyze(self, study):
+        findings = super().analyze(study)
+        whole = findings.left.lesion
+        cut = replace(whole, measurement=None, long_axis_mm=None, at_least_mm=62.0, unmeasured="cut off", second=whole)
+        left = replace(findings.left, lesion=cut, seen_share=0.5, orientation_conflict="it looks mirrored")
+        return replace(findings, left=left)

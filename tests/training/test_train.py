@@ -76,7 +76,7 @@ def test_training_survives_a_kill_and_writes_a_bundle_with_no_network(phantoms, 
     assert "| Sensitivity at point A, on the correct side | 1.000 (1.000 to 1.000) | 1 |" in card
     findings = Pipeline(bundle).analyze(study_of(stack_of(phantom(left=25))), "A")
     assert findings.sides[Side.LEFT].verdict is Verdict.FLAGGED
-    assert findings.left.score > findings.right.score
+    assert findings.left.score > findings.right.evidence.score
 
     other = mmga(*arguments, "--seed", "1")
     assert other.returncode == 1

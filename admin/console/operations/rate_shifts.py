@@ -26,8 +26,8 @@ BASELINE_DAYS = 91
 LEVEL = 0.0001
 LEAST_DIFFERENCE = 0.05
 LEAST_RATIO = 1.5
-Rate = Literal["flagged", "not_assessed"]
-_RATES: tuple[Rate, ...] = ("flagged", "not_assessed")
+WatchedVerdict = Literal["flagged", "not_assessed"]
+_RATES: tuple[WatchedVerdict, ...] = ("flagged", "not_assessed")
 
 
 class Arrival(NamedTuple):
@@ -41,7 +41,7 @@ class RateShift:
     """It counts patients, each by their latest study of the period."""
 
     scanner: str
-    verdict: Rate
+    verdict: WatchedVerdict
     days: int
     recent_count: int
     recent_patients: int

@@ -1,25 +1,14 @@
 """A side's coverage, conflict, least size, second lesion and sentence, from the node to the ledger and back."""
 
-from dataclasses import replace
-
 from sqlalchemy import select
 
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import AnalysisRow
-from support.node_measurer import MeasuringAnalyser
+from support.node_measurer import CutOffAnalyser
 from support.node_toy import scan
 from support.results import texts
-
-
-class CutOffAnalyser(MeasuringAnalyser):
-    def analyze(self, study):
-        findings = super().analyze(study)
-        whole = findings.left.lesion
-        cut = replace(whole, measurement=None, long_axis_mm=None, at_least_mm=62.0, unmeasured="cut off", second=whole)
-        left = replace(findings.left, lesion=cut, seen_share=0.5, orientation_conflict="it looks mirrored")
-        return replace(findings, left=left)
 
 
 def test_the_ledger_keeps_them_as_they_were_reported(idle_rig, pacs):
