@@ -1,6 +1,6 @@
 """A 3D U-Net that outlines one gland and its lesion, and whose features give the fusion scorer its embedding."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -82,8 +82,18 @@ class _Residual(nn.Module):
         return added
 
 
+class _Convolution(nn.Conv3d):
+    """For one small ROI in float32, torch passes oneDNN over. Its own kernel then doubles the U-Net's time."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training or not (features.is_cpu and torch.backends.mkldnn.is_available()):
+            return super().forward(features)
+        padding = cast(tuple[int, ...], self.padding)
+        return torch.mkldnn_convolution(features, self.weight, None, padding, self.stride, self.dilation, self.groups)
+
+
 def _conv(before: int, after: int, *, depth: int = 3, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv3d(before, after, (depth, 3, 3), stride, (depth // 2, 1, 1), bias=False)
+    convolution = _Convolution(before, after, (depth, 3, 3), stride, (depth // 2, 1, 1), bias=False)
     return nn.Sequential(convolution, nn.BatchNorm3d(after), nn.ReLU(inplace=True))
 
 

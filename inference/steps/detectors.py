@@ -29,6 +29,8 @@ BOX_MARGIN_PX = 4
 """The networks draw their boxes this much too wide all round. Otherwise a small nodule would hold one cell of the
 head where a mass holds ten, and count for a tenth as much in training."""
 _BATCH = 8
+_MOST_FUSED = 400
+"""The boxes of 200 mm. Each is compared with each, so of more, the least confident are left out."""
 _LESION_TRACE = 0.03
 _UNSURE_GLAND = (0.1, 0.6)
 _View = tuple[float, float, tuple[float, float]]
@@ -85,8 +87,9 @@ class Boxes:
 
     def fused(self, levels: slice) -> Box:
         """The mean, by confidence, of the boxes on these levels that agree with the best supported one."""
-        boxes = self.box_mm[levels].reshape(-1, 4)
-        weights = self.confidence[levels].ravel() + 1e-9
+        kept = np.sort(np.argsort(-self.confidence[levels].ravel(), kind="stable")[:_MOST_FUSED])
+        boxes = self.box_mm[levels].reshape(-1, 4)[kept]
+        weights = self.confidence[levels].ravel()[kept] + 1e-9
         agree = (overlap(boxes[:, None], boxes) > 0.3) | np.eye(len(boxes), dtype=np.bool_)
         best = (agree @ weights + weights).argmax()
         return Box(*np.average(boxes, axis=0, weights=weights * agree[best]).tolist())

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from mmga.inference.backend.runtime import Runtime
 from mmga.inference.data.findings import Side
-from mmga.inference.data.grid import BODY_GRID, window
+from mmga.inference.data.grid import BODY_GRID, Grid, window
 from mmga.inference.data.smoothing import moving_average, strongest_run
 from mmga.inference.data.volume import Heights, Volume
 
 _THRESHOLD = 0.25
 """Low, because the detectors must still find a gland here before anything is said of it."""
+_TRACE = 0.01
 _SMOOTHING_MM = 15.0
 _MARGIN_MM = 20.0
 _BATCH = 16
@@ -69,11 +70,7 @@ def find_slices_of_interest(volume: Volume, classifier: SliceClassifier, runtime
     """
     grid = BODY_GRID.centred_on(*volume.centre_mm)
     z_mm = volume.levels(grid.step_mm)
-    images = runtime.images(grid.with_neighbours(window(volume.nearest(grid, z_mm))))
-    classify = torch.inference_mode()(classifier.forward)  # The mode holds only in the thread that sets it.
-    outputs = list(runtime.threads.map(classify, images.split(_BATCH)))
-    unsmoothed = torch.cat([logits for logits, _, _ in outputs]).sigmoid().cpu().double().numpy()
-    midpoints_mm = grid.to_mm(torch.cat([midpoint for _, midpoint, _ in outputs]).cpu().numpy())
+    unsmoothed, midpoints_mm = np.split(_coarse_to_fine(volume, grid, z_mm, classifier, runtime), 2, axis=1)
 
     probability = {}
     range_mm = {}
@@ -86,3 +83,32 @@ def find_slices_of_interest(volume: Volume, classifier: SliceClassifier, runtime
             weights[run] += probability[side][run]
     x, y = np.average(midpoints_mm, axis=0, weights=weights)
     return SlicesOfInterest(z_mm, probability, range_mm, (float(x), float(y)))
+
+
+def _coarse_to_fine(
+    volume: Volume, grid: Grid, z_mm: Heights, classifier: SliceClassifier, runtime: Runtime
+) -> NDArray[np.float64]:
+    """(levels, 4): each side's probability, and the midpoint in mm.
+
+    Every second level is classified first. One between them is classified only beside a trace of a gland, and is
+    otherwise interpolated. So half of the slices away from the glands are never decoded.
+    """
+    neighbours = grid.neighbours(len(z_mm))
+
+    def classify(levels: NDArray[np.intp]) -> NDArray[np.float64]:
+        needed = np.unique(neighbours[levels])
+        images = runtime.images(window(volume.nearest(grid, z_mm[needed]))[needed.searchsorted(neighbours[levels])])
+        forward = torch.inference_mode()(classifier.forward)  # The mode holds only in the thread that sets it.
+        logits, midpoints_px, _ = map(torch.cat, zip(*runtime.threads.map(forward, images.split(_BATCH)), strict=True))
+        return np.hstack([logits.sigmoid().cpu().double().numpy(), grid.to_mm(midpoints_px.cpu().numpy())])
+
+    levels = np.arange(len(z_mm))
+    is_coarse = (levels % 2 == 0) | (levels == levels[-1])
+    outputs = np.zeros((len(levels), 4))
+    outputs[is_coarse] = classify(levels[is_coarse])
+    between = levels[~is_coarse]
+    outputs[between] = (outputs[between - 1] + outputs[between + 1]) / 2
+    near_gland = between[outputs[between, :2].max(axis=1) >= _TRACE]
+    if len(near_gland):
+        outputs[near_gland] = classify(near_gland)
+    return outputs

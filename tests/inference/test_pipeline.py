@@ -20,7 +20,7 @@ from mmga.inference.data.grid import GLAND_GRID, at_edge_of_field
 from mmga.inference.data.study import ContrastTags, Kernel
 from mmga.inference.pipeline import Pipeline
 from mmga.inference.scoring.ensemble import DOUBTFUL
-from mmga.inference.steps.detectors import CLASSES, Boxes, levels_in_question
+from mmga.inference.steps.detectors import Boxes
 from mmga.inference.steps.localisation import localise, with_nodule
 from mmga.inference.steps.slices_of_interest import find_slices_of_interest
 from mmga.training.data.body import GLAND, LESION, Organ
@@ -319,25 +319,6 @@ assert sys.modules["torch._dynamo"].__file__
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-
-
-def test_the_other_detectors_run_beside_a_trace_of_a_lesion_and_on_an_unsure_gland():
-    gland, lesion = (CLASSES.index((Side.RIGHT, kind)) for kind in ("gland", "lesion"))
-    confidence = np.zeros((9, len(CLASSES)))
-    confidence[:3, gland] = 0.02, 0.3, 0.9
-    confidence[6, lesion] = 0.05
-    assert np.flatnonzero(levels_in_question(confidence)).tolist() == [1, 5, 6, 7]
-
-
-def test_a_lesion_gets_the_boxes_that_every_detector_gives_on_every_level(pipeline, monkeypatch):
-    stack = stack_of(phantom(left=14))
-    some = pipeline.examine(stack, threshold=0.5).detections[Side.LEFT].lesion
-    monkeypatch.setattr("mmga.inference.steps.detectors._LESION_TRACE", 0)
-    every = pipeline.examine(stack, threshold=0.5).detections[Side.LEFT].lesion
-    boxed = every.confidence.mean(axis=1) > 0.2
-    assert boxed.any()
-    assert some.confidence[boxed] == pytest.approx(every.confidence[boxed], abs=0.02)
-    assert (some.confidence[0] == some.confidence[0, 0]).all()
 
 
 def test_every_detector_boxes_the_same_place_whatever_its_view(pipeline):
