@@ -68,8 +68,8 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         label_volumes(1)
         run_stages(recipe.labelling_unet, *([] if kept_orientation else [recipe.orientation]))
         label_volumes(2)
-        run_stages(recipe.classifier, recipe.trunk)
-        run_stages(*recipe.branches, recipe.unet)
+        run_stages(recipe.unet, recipe.trunk, recipe.classifier)
+        run_stages(*recipe.branches)
         forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
         jobs.run(forest, lambda done: report("Fitting the forest", done, 1))
         collect = partial(collect_examples, workspace=workspace, recipe=recipe, cases=recipe.cases(len(tuning)))

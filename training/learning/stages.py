@@ -100,7 +100,7 @@ class Recipe:
     @property
     def unet(self) -> Stage:
         return Stage(
-            UNET_NAME, UNetTask, Schedule(self._scaled(5200), 1.6e-3, cool_down=0.8), after=self.labelling_unet
+            UNET_NAME, UNetTask, Schedule(self._scaled(10000), 1.6e-3, cool_down=0.8), after=self.labelling_unet
         )
 
     def cases(self, volumes: int) -> int:
