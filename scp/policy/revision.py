@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 from mmga.inference.data.findings import (
@@ -143,6 +143,8 @@ class Reported:
     """The hash of its weights, and its threshold."""
     whole_series: tuple[str, ...] = ()
     """The series that are analysed now with all the images that they ever had."""
+    model_sides: Mapping[Side, StoredSideFinding] = field(default_factory=dict)
+    """Of a signed study: what the model last found, which the signature may keep out of the report."""
 
 
 @dataclass(frozen=True)

@@ -68,12 +68,14 @@ def revise_signed(
 ) -> Revision:
     """As :func:`revise`, for a study that is signed. ``slices`` are all that are held.
 
-    The model's own sides are always given too, so that its scores and any other flag are still stored.
+    The model's own sides are always given too, so that its scores and any other flag are still stored. They follow
+    the rules of an unsigned study, so images that show a gland less well take no flag out of the queue.
     """
     unsigned = revise(findings, replace(reported, owed=True), accessions)
     assert unsigned.report, "a report that is owed is made"
     sides = dict(unsigned.sides)
     by_model = dict(unsigned.sides)
+    without_signature = revise(findings, replace(reported, sides=reported.model_sides)).sides
     shown = unsigned.report.sides
     changed = False
     for side, signed in signature.sides.items():
@@ -85,7 +87,7 @@ def revise_signed(
         changed |= old.is_flagged != signed.is_flagged
         shown[side] = shown_on(signed, slices)
         sides[side] = replace(signed, finding=replace(shown[side], lesion=None))
-        by_model[side] = StoredSideFinding.of(findings.sides[side])
+        by_model[side] = without_signature[side]
     accession = accessions.for_report(source_series(sides))
     if not (changed or reported.owed or accession != reported.accession):
         return Revision(by_model, None, accession)

@@ -17,7 +17,7 @@ from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
 from mmga.inference.data.findings import Side, Signer, Verdict
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.mapping import stored_sides
+from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.signatures import signature_of, signed_sides
 from mmga.scp.ledger.signing_tables import SignatureRow
 from mmga.scp.ledger.tables import (
@@ -123,6 +123,7 @@ def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id
     is_outdated = report.state is ReportState.MISFILED or report.signature_id != signature_id
     resent = _resent_series(tx, report, settings)
     is_resent = not set(resent).isdisjoint(corrections.reported_series(study))
+    by_model = latest_analysis(tx, study) if signature_id else None
     return Reported(
         sides,
         purged=study.purged_at is not None,
@@ -132,6 +133,7 @@ def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id
         accession=study.accession,
         judged_by=(analysis.bundle_hash, analysis.threshold),
         whole_series=tuple(series.uid for series in whole if not series.set_aside),
+        model_sides=stored_sides(by_model) if by_model else {},
     )
 
 

@@ -116,6 +116,18 @@ def test_a_flag_at_another_place_stays_queued_when_a_report_is_made_meanwhile(ri
     assert (pacs.reports[-1].AccessionNumber, queue(rig)) == ("A2", [(1, "other_place")])
 
 
+def test_a_flag_at_another_place_stays_queued_when_a_remnant_comes_after_the_purge(rig, pacs):
+    rig.send(scan(left=20), then_s=1)
+    sign(rig, seen(rig, left="dismiss"))
+    rig.send(moved_scan(left=20), then_s=60)
+    rig.advance(40 * DAY_S)
+    assert not rig.images()
+
+    for _ in range(2):
+        rig.send(moved_scan(left=20)[4:], then_s=60)
+        assert (len(pacs.reports), queue(rig)) == (2, [(1, "other_place")])
+
+
 def test_a_dismissed_flag_does_not_clear_a_gland_that_was_cut_off(rig, pacs):
     rig.send(scan(left=20)[2:], then_s=60)
     sign(rig, seen(rig, left="dismiss"))
