@@ -91,7 +91,8 @@ def _coarse_to_fine(
     """(levels, 4): each side's probability, and the midpoint in mm.
 
     Every second level is classified first. One between them is classified only beside a trace of a gland, and is
-    otherwise interpolated. So half of the slices away from the glands are never decoded.
+    otherwise interpolated. So half of the slices away from the glands are never decoded. Where a slice is missing or
+    unreadable, a lack of traces proves nothing, and every level is classified.
     """
     neighbours = grid.neighbours(len(z_mm))
 
@@ -108,7 +109,7 @@ def _coarse_to_fine(
     outputs[is_coarse] = classify(levels[is_coarse])
     between = levels[~is_coarse]
     outputs[between] = (outputs[between - 1] + outputs[between + 1]) / 2
-    near_gland = between[outputs[between, :2].max(axis=1) >= _TRACE]
-    if len(near_gland):
-        outputs[near_gland] = classify(near_gland)
+    wanted = between if volume.gaps() else between[outputs[between, :2].max(axis=1) >= _TRACE]
+    if len(wanted):
+        outputs[wanted] = classify(wanted)
     return outputs

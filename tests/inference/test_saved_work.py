@@ -1,5 +1,7 @@
 """Each shortcut of the pipeline gives what the full work gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -16,10 +18,13 @@ from support.shared import dicom_archive
 from support.volumes import THREADS, stack_of
 
 
+@pytest.mark.parametrize("unreadable", [range(0), range(0, 999, 4), range(2, 999, 4), range(36, 45, 4)])
 @pytest.mark.parametrize("kept", [slice(None), slice(2, None), slice(0, -3), slice(40, 41), slice(40, 43)])
-def test_classifying_from_coarse_to_fine_gives_the_same_slices_of_interest(pipeline, monkeypatch, kept):
+def test_classifying_from_coarse_to_fine_gives_the_same_slices_of_interest(pipeline, monkeypatch, kept, unreadable):
     body = phantom(left=14)
     stack = stack_of(body, range(len(body.hu))[kept])
+    slices = (replace(each, pixels=None) if index in unreadable else each for index, each in enumerate(stack.slices))
+    stack = replace(stack, slices=tuple(slices))
     runtime = Runtime.choose()
 
     def find():
