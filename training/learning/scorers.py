@@ -21,7 +21,7 @@ from mmga.training.learning.fitting import Schedule, fit
 from mmga.training.learning.stages import Recipe
 from mmga.training.learning.workspace import Workspace
 from mmga.training.thresholds.derive import derive_thresholds, rank_auc, trace_curve
-from mmga.weights.manifest import Scorer, ScorerCalibration
+from mmga.weights.manifest import LEAST_SCORER_AUC, Scorer, ScorerCalibration
 
 Scores = dict[Scorer, float]
 _BATCH = 24
@@ -90,7 +90,7 @@ def cross_validate(examples: Sequence[Example], workspace: Workspace, recipe: Re
 
 
 def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, object]:
-    """The manifest's fields. A second opinion joins the graph network only if it raises the AUC."""
+    """The manifest's fields. A second opinion joins the graph network only if it is fit alone, and raises the AUC."""
 
     def tuning(*names: Scorer) -> ScorerCalibration:
         scans: dict[tuple[str, str], tuple[float, bool]] = {}
@@ -105,7 +105,9 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
         curve = trace_curve(values, truth, thresholds, "simulated lesions")
         return ScorerCalibration(thresholds=thresholds, curve=curve, scan_auc=round(rank_auc(values, truth), 4))
 
-    first, *others = get_args(Scorer)
+    alone = {name: tuning(name) for name in get_args(Scorer)}
+    first, *others = alone
+    others = [name for name in others if alone[name].scan_auc >= LEAST_SCORER_AUC]
     blends = {(first, *more): tuning(first, *more) for count in (0, 1, 2) for more in combinations(others, count)}
     chosen = max(blends, key=lambda names: blends[names].scan_auc - _WORTH_ADDING * len(names))
     weights = dict.fromkeys(chosen, 1.0)
@@ -120,7 +122,7 @@ def tune(examples: Sequence[Example], scores: Sequence[Scores]) -> dict[str, obj
         "curve": best.curve,
         "validation": {"scan_auc": best.scan_auc},
         "blend": weights,
-        "scorers": {name: tuning(name) for name in get_args(Scorer)},
+        "scorers": alone,
         "most_doubt": float(np.quantile(doubts, 1 - _ABSTAINS)) if len(doubts) * _ABSTAINS >= 1 else None,
     }
 

@@ -26,8 +26,8 @@ def examples(*, as_scanned=False):
     ]
 
 
-@pytest.mark.parametrize(("fusion_knows", "blend"), [(0, ["mmga"]), (2, ["mmga", "fusion"])])
-def test_a_second_opinion_joins_the_blend_only_if_it_raises_the_auc(fusion_knows, blend):
+@pytest.mark.parametrize(("fusion_knows", "blend"), [(0, ["mmga"]), (1.05, ["mmga"]), (2, ["mmga", "fusion"])])
+def test_a_second_opinion_joins_the_blend_only_if_it_is_fit_alone_and_raises_the_auc(fusion_knows, blend):
     logits = np.random.default_rng(1).normal(size=(800, 3)) + np.outer(ABNORMAL - 0.5, [2, fusion_knows, 0])
     scores = [dict(zip(("mmga", "fusion", "forest"), row, strict=True)) for row in 1 / (1 + np.exp(-logits))]
     fields = tune(examples(), scores)
