@@ -39,7 +39,7 @@ def beside_pydicom(bench: Bench, batches: Sequence[Batch], *, tries: int) -> Ite
         ours = [(seconds - median(alone)) / len(batch.studies) for seconds in analysing]
         theirs = [seconds / len(batch.studies[: batch.peer_reads]) for seconds in decoding]
         path = f"`mmga analyze`, each further study: {batch.name}"
-        yield Comparison(path, ours, "pydicom reading and decoding it", theirs, batch.target)
+        yield Comparison(path, ours, "pydicom reading and decoding it, on one core", theirs, batch.target)
 
 
 def _decode(batch: Batch) -> None:

@@ -11,7 +11,7 @@ from support.peers import run_orthanc
 
 def measure(bench: Bench) -> Iterator[Comparison]:
     node = bench.node
-    tries = bench.count(3)
+    tries = 1 + bench.count(5)  # The first warms them up.
     slices = bench.sizes.slices
     ours = []
     theirs = []
@@ -22,4 +22,4 @@ def measure(bench: Bench) -> Iterator[Comparison]:
             node.wait_for_report(study)
         assert orthanc.count() == tries * slices
     path = f"Receiving {slices} slices, one association for each"
-    yield Comparison(path, ours, "Orthanc", theirs, Target.faster(2))
+    yield Comparison(path, ours[1:], "Orthanc", theirs[1:], Target.faster(2))

@@ -13,7 +13,7 @@ from support.peers import run_orthanc, storescu
 
 def measure(bench: Bench) -> Iterator[Comparison]:
     node = bench.node
-    tries = bench.count(2)
+    tries = 1 + bench.count(2)  # The first warms them up.
     senders = bench.count(24, smoke=3)
     slices = bench.count(51, smoke=40)
     original = bench.save(export_series(real_anatomy(slices, bench.sizes.size_px)))
@@ -28,7 +28,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
                 node.wait_for_report(study)
         assert orthanc.count() == tries * senders * slices
     path = f"Receiving from {senders} senders at once, {slices} slices each"
-    yield Comparison(path, ours, "Orthanc", theirs, Target.faster(2))
+    yield Comparison(path, ours[1:], "Orthanc", theirs[1:], Target.faster(2))
 
 
 def _send_at_once(studies: Sequence[Study], *, port: int, called: str) -> None:

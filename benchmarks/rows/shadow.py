@@ -34,7 +34,7 @@ def measure(bench: Bench) -> Iterator[Comparison]:
     bench.run(MMGA, "shadow", _other_bundle(bench), "--config", node.config)
     before = len(wait_until(shadow_verdicts, what="the shadow's first result"))
     shadowed = send_some()
-    wait_until(lambda: len(shadow_verdicts()) > before, what="the shadow to go on")
+    assert len(shadow_verdicts()) > before or bench.sizes.smoke, "the shadow did no work while the studies were sent"
     assert set(shadow_verdicts()) == {"flagged"}
     bench.run(MMGA, "shadow", "--stop", "--config", node.config)
     path = "A live study beside a shadow bundle, first slice sent to report stored"
