@@ -14,7 +14,7 @@ from mmga.scp.backfill.rate_limit import RateLimit, is_within
 from mmga.scp.backfill.study_query import Listing, StudyMatch
 from mmga.scp.backfill.study_retrieval import BackfillContext, Phase, StudyRetrieval
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import OPEN, PENDING_STATES, BackfillClaimState, StudyRow
+from mmga.scp.ledger.tables import OPEN_CLAIM_STATES, PENDING_STATES, BackfillClaimState, StudyRow
 from mmga.scp.net.errors import PeerUnreachableError
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import backfill_claims
@@ -136,7 +136,7 @@ class BackfillScheduler:
                     self._live.append(found)
                 elif is_finished and not results.busy(tx, [found.uid]):
                     self._write_rows(results.rows(tx, found, self._context.destinations))
-                elif state in OPEN:
+                elif state in OPEN_CLAIM_STATES:
                     cut_short.append(found)
                 elif state is BackfillClaimState.FAILED:
                     failed.append(found)

@@ -16,7 +16,7 @@ from mmga.scp.backfill.archive import Archive, ArchiveDestination, Retrieval, is
 from mmga.scp.backfill.series_selection import FetchPlan, SeriesMatch, plan
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.ledger.database import Ledger, Transaction
-from mmga.scp.ledger.tables import OPEN, BackfillClaimRow, BackfillClaimState
+from mmga.scp.ledger.tables import OPEN_CLAIM_STATES, BackfillClaimRow, BackfillClaimState
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import backfill_claims
@@ -239,7 +239,7 @@ class StudyRetrieval:
     def _open_claim(self, tx: Transaction) -> BackfillClaimRow | None:
         """The node closes it when the study comes live."""
         claim = backfill_claims.find(tx, self.found.uid)
-        if claim and claim.state in OPEN:
+        if claim and claim.state in OPEN_CLAIM_STATES:
             return claim
         self.phase = Phase.REPORT
         return None

@@ -45,6 +45,10 @@ class DeliveryState(enum.StrEnum):
     """Given up, until an admin resends or acknowledges it."""
 
 
+UNSENT_STATES = (DeliveryState.PENDING, DeliveryState.EXPIRED)
+"""The states of a delivery that has not arrived, and may still be sent."""
+
+
 class BackfillClaimState(enum.StrEnum):
     FETCHING = "fetching"
     """A series is on its way, so the study is not analysed yet."""
@@ -57,10 +61,9 @@ class BackfillClaimState(enum.StrEnum):
     """Its images came by the live route since."""
 
 
-OPEN = (BackfillClaimState.FETCHING, BackfillClaimState.ANALYSING)
+OPEN_CLAIM_STATES = (BackfillClaimState.FETCHING, BackfillClaimState.ANALYSING)
 """The states of a claim whose backfill is still at work on the study."""
-JUDGED = ("flagged", "not_flagged", "not_assessed")
-"""The verdicts of studies that were not skipped."""
+UNSKIPPED_VERDICTS = ("flagged", "not_flagged", "not_assessed")
 
 
 class Row(DeclarativeBase):
@@ -167,6 +170,11 @@ class StudyRow(Row):
         self.flagged = verdict == "flagged"
 
     @property
+    def has_images(self) -> bool:
+        """Whether any of its images is held."""
+        return any(series.instance_count for series in self.series)
+
+    @property
     def issued(self) -> "ReportRow | None":
         """The latest report that is no draft."""
         return next((report for report in reversed(self.reports) if report.state is not ReportState.DRAFT), None)
@@ -229,7 +237,7 @@ class SeriesRow(Row):
     instance_count: Mapped[int] = mapped_column(default=0)
     """Of those on disk: 0 after a purge."""
     purged_count: Mapped[int] = mapped_column(default=0)
-    """The most that a purge has deleted. Fewer than these are a remnant."""
+    """The most that a purge has deleted."""
     failures: Mapped[int] = mapped_column(default=0)
     set_aside: Mapped[str | None]
     """Why it is left out of the analysis."""
@@ -240,6 +248,11 @@ class SeriesRow(Row):
     def image_count(self) -> int:
         """How many images it is known to have, held or purged."""
         return max(self.instance_count, self.purged_count)
+
+    @property
+    def is_remnant(self) -> bool:
+        """Whether fewer of its images are held than a purge deleted."""
+        return self.instance_count < self.purged_count
 
 
 class InstanceRow(Row):

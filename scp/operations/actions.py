@@ -131,7 +131,7 @@ def analyse_again(
         found = _named(tx, study_uid, study_id)
         if not found:
             raise MmgaError(f"there is no study {study_id or study_uid!r}, or it was corrected")
-        held = [study for study in found if any(series.instance_count for series in study.series)]
+        held = [study for study in found if study.has_images]
         if not held:
             raise MmgaError(f"the images of study {study_id or study_uid!r} are no longer kept: send them again")
         for study in held:
@@ -166,7 +166,7 @@ def confirm_details(
         study = tx.get(StudyRow, study_id) if 0 < study_id < 2**63 else None
         if not study:
             raise MmgaError(f"there is no study {study_id}: give the number that `mmga status` names")
-        if not any(series.instance_count for series in study.series):
+        if not study.has_images:
             raise MmgaError(f"the images of study {study_id} are no longer kept: send them again first")
         is_overruled = study.state is StudyState.CORRECTED
         if accession is None:

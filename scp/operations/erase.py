@@ -21,14 +21,12 @@ from mmga.scp.ledger.erased_studies import ErasedStudyRow, note_erased
 from mmga.scp.ledger.node_state import Clock
 from mmga.scp.ledger.signing_tables import FollowUpRow, FollowUpState
 from mmga.scp.ledger.study_deletion import clear_deleted_rows, delete_studies, strike_from_audit_trail
-from mmga.scp.ledger.tables import DeliveryState, StudyRow, StudyState
+from mmga.scp.ledger.tables import UNSENT_STATES, StudyRow, StudyState
 from mmga.scp.storage.data_dir import SPOOLED, DataFolder
 from mmga.scp.storage.identifiers import HeaderError
 from mmga.scp.storage.pause import paused
 from mmga.scp.storage.spool import read_instance
 from mmga.scp.workflow.corrections import studies_with_uid
-
-_UNSENT = (DeliveryState.PENDING, DeliveryState.EXPIRED)
 
 
 @dataclass(frozen=True)
@@ -237,7 +235,7 @@ def _describe(tx: Transaction, settings: Settings, studies: Sequence[StudyRow], 
     return Erasure(
         [StudyToErase(it.id, it.uid, it.patient.id, it.patient_name, it.study_date, it.accession) for it in studies],
         other_files=len(files),
-        unsent=sum(delivery.state in _UNSENT for delivery in deliveries),
+        unsent=sum(delivery.state in UNSENT_STATES for delivery in deliveries),
         open_follow_ups=len(tx.scalars(follow_ups.filter_by(state=FollowUpState.OPEN)).all()),
         out_of_reach=out_of_reach,
     )

@@ -11,8 +11,8 @@ from mmga.scp.ledger.signing_tables import FollowUpRow, FollowUpState
 from mmga.scp.ledger.study_deletion import delete_studies
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
+    UNSENT_STATES,
     DeliveryRow,
-    DeliveryState,
     EventRow,
     ReportRow,
     SeriesRow,
@@ -22,7 +22,7 @@ from mmga.scp.policy.timing import DAY_S
 from mmga.scp.storage.data_dir import DataFolder
 
 _STUDIES_A_STEP = 8
-_IS_UNSENT = ReportRow.deliveries.any(DeliveryRow.state.in_((DeliveryState.PENDING, DeliveryState.EXPIRED)))
+_IS_UNSENT = ReportRow.deliveries.any(DeliveryRow.state.in_(UNSENT_STATES))
 _IS_STILL_NEEDED = (
     exists().where(FollowUpRow.study_id == StudyRow.id, FollowUpRow.state == FollowUpState.OPEN)
     | exists().where(EventRow.study_id == StudyRow.id, EventRow.alert)

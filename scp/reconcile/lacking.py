@@ -13,7 +13,7 @@ from mmga.scp.backfill.series_selection import judge, sample_images
 from mmga.scp.backfill.study_query import StudyMatch
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.erased_studies import was_erased
-from mmga.scp.ledger.tables import OPEN, EventRow, StudyRow
+from mmga.scp.ledger.tables import OPEN_CLAIM_STATES, EventRow, StudyRow
 from mmga.scp.net.errors import PeerError, PeerUnreachableError
 from mmga.scp.workflow import backfill_claims, corrections
 
@@ -67,7 +67,7 @@ def holding_of(tx: Transaction, study_uid: str, settings: Settings) -> Holding:
         frozenset(closed),
         is_reported=any(study.issued or study.draft for study in studies),
         is_off_limits=is_backfilled or stays_unsent or was_erased(tx, study_uid),
-        is_arriving=has_new_images or bool(claim and claim.state in OPEN),
+        is_arriving=has_new_images or bool(claim and claim.state in OPEN_CLAIM_STATES),
     )
 
 

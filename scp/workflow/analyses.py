@@ -119,7 +119,7 @@ def _reported(tx: Transaction, study: StudyRow, settings: Settings, signature_id
     sides = stored_sides(analysis)
     if analysis.verdict != str(Verdict.FLAGGED):  # It drew no flag, which 0.3.0 did not note by side.
         sides = {side: stored.without_images() for side, stored in sides.items()}
-    whole = (series for series in study.series if series.instance_count >= series.purged_count)
+    whole = (series for series in study.series if not series.is_remnant)
     is_outdated = report.state is ReportState.MISFILED or report.signature_id != signature_id
     resent = _resent_series(tx, report, settings)
     is_resent = not set(resent).isdisjoint(corrections.reported_series(study))
@@ -142,7 +142,7 @@ def _resent_series(tx: Transaction, report: ReportRow, settings: Settings) -> tu
     study = report.study
     if report.may_have_left or study.backfill:
         return ()
-    whole = [series for series in study.series if series.instance_count >= series.purged_count]
+    whole = [series for series in study.series if not series.is_remnant]
     if report.folder is None:
         return tuple(series.uid for series in whole)
     is_wanted = any(

@@ -13,7 +13,14 @@ from mmga.conf.schema import Timing
 from mmga.conf.values import WILDCARD
 from mmga.inference.data.findings import Verdict
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import OPEN, PENDING_STATES, BackfillClaimRow, BackfillClaimState, StudyRow, StudyState
+from mmga.scp.ledger.tables import (
+    OPEN_CLAIM_STATES,
+    PENDING_STATES,
+    BackfillClaimRow,
+    BackfillClaimState,
+    StudyRow,
+    StudyState,
+)
 from mmga.scp.policy.routing_rules import parse_date
 from mmga.scp.policy.timing import DAY_S
 from mmga.scp.workflow import study_state
@@ -57,7 +64,7 @@ def place(
     if is_taken_live(found):
         return None
     claim = find(tx, study_uid) or BackfillClaimRow(uid=study_uid, senders=[], awaited=[])
-    if claim.state not in OPEN:
+    if claim.state not in OPEN_CLAIM_STATES:
         claim.state = BackfillClaimState.FETCHING
         claim.fetched = []
         claim.note = ""
@@ -145,7 +152,7 @@ def close(tx: Transaction, claim: BackfillClaimRow, state: BackfillClaimState, n
 def close_abandoned(tx: Transaction) -> None:
     """Fail the claims of a command that was killed and not run again. Their images would otherwise stay for ever."""
     query = select(BackfillClaimRow).where(
-        BackfillClaimRow.state.in_(OPEN), BackfillClaimRow.updated_at < tx.now - DAY_S
+        BackfillClaimRow.state.in_(OPEN_CLAIM_STATES), BackfillClaimRow.updated_at < tx.now - DAY_S
     )
     for claim in tx.scalars(query).all():
         close(tx, claim, BackfillClaimState.FAILED, "it was left unfinished for a day")

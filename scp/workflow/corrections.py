@@ -75,7 +75,7 @@ def _sop_uids(tx: Transaction, series: SeriesRow) -> frozenset[str]:
 
 def _hold(tx: Transaction, study: StudyRow, settings: Settings) -> None:
     """Open a study again that was overruled, if it has images to analyse."""
-    if study.state is StudyState.CORRECTED and any(series.instance_count for series in study.series):
+    if study.state is StudyState.CORRECTED and study.has_images:
         _end_stray_alerts(tx, study)
         study_state.reopen(tx, study)
         study_state.schedule(study, settings.timing)

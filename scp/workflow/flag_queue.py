@@ -26,7 +26,7 @@ def refresh(tx: Transaction, study: StudyRow) -> None:
         tx.record("flag after signature", study, "at another place than the signed one, so it is queued again")
     entry = entry or QueueRow(study_id=study.id)
     entry.reason = reason
-    entry.has_images = any(series.instance_count for series in study.series)
+    entry.has_images = study.has_images
     entry.arrived_at = study.first_arrival_at
     places = [flag.place for flag in flags if flag.place]
     entry.size_mm = max((place.long_axis_mm or place.at_least_mm or 0 for place in places), default=0)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mmga.conf.destinations import Destination, Hl7Destination
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportRow, StudyRow
+from mmga.scp.ledger.tables import UNSENT_STATES, DeliveryRow, DeliveryState, ReportRow, StudyRow
 from mmga.scp.policy.report_variant import ReportVariant
 from mmga.scp.workflow import report_routing, study_state
 
@@ -101,5 +101,5 @@ def _messages(study: StudyRow, destination: Destination, destinations: Sequence[
 
 def _owed(study: StudyRow, destination: str) -> Iterator[DeliveryRow]:
     for delivery in (delivery for report in study.all_reports for delivery in report.deliveries):
-        if delivery.destination == destination and delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+        if delivery.destination == destination and delivery.state in UNSENT_STATES:
             yield delivery

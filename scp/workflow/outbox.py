@@ -17,7 +17,7 @@ from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.delivery_health import AWAITING_COMMITMENT
 from mmga.scp.ledger.node_state import IS_BACKFILL
-from mmga.scp.ledger.tables import DeliveryRow, DeliveryState, ReportState
+from mmga.scp.ledger.tables import UNSENT_STATES, DeliveryRow, DeliveryState, ReportState
 from mmga.scp.net import storage_commitment
 from mmga.scp.net.errors import FailureCause, PeerUnreachableError
 from mmga.scp.net.storage_commitment import CommitmentResult
@@ -219,7 +219,7 @@ class Outbox:
         if in_flight and in_flight.delivery_id == delivery.id:
             in_flight.attempt.commitments.append(commitment)
             in_flight.attempt.answered.set()
-        elif delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+        elif delivery.state in UNSENT_STATES:
             files = self._files(delivery)
             delivery.stored = [file for file in files if _uid_sent(delivery, file) in commitment.committed]
             if delivery.stored == files:

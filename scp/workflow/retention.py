@@ -10,7 +10,7 @@ from mmga.conf.settings import Settings
 from mmga.scp.ledger.console_tables import UserRow
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.signing_tables import QueueRow
-from mmga.scp.ledger.tables import OPEN, BackfillClaimRow, DeliveryState, InstanceRow, StudyRow
+from mmga.scp.ledger.tables import OPEN_CLAIM_STATES, BackfillClaimRow, DeliveryState, InstanceRow, StudyRow
 from mmga.scp.policy.timing import DAY_S
 from mmga.scp.storage.data_dir import TEACHING, DataFolder
 from mmga.scp.workflow import backfill_claims, flag_queue, follow_ups
@@ -53,7 +53,7 @@ def _waits_for_radiologist(tx: Transaction, settings: Settings) -> ColumnElement
 def _is_spent_backfill(settings: Settings, *, now: float) -> ColumnElement[bool]:
     """The archive still has an old study, so only a flagged one is kept a while, for someone to look at."""
     keep_s = 0 if is_short_of_room(settings) else settings.backfill.keep_flagged_hours * 3600
-    is_open = StudyRow.uid.in_(select(BackfillClaimRow.uid).where(BackfillClaimRow.state.in_(OPEN)))
+    is_open = StudyRow.uid.in_(select(BackfillClaimRow.uid).where(BackfillClaimRow.state.in_(OPEN_CLAIM_STATES)))
     is_due = ~StudyRow.flagged | (StudyRow.settled_at <= now - keep_s)
     return (StudyRow.settled_at <= now) & StudyRow.backfill & is_due & ~is_open
 

@@ -41,7 +41,7 @@ def obstacle(study: StudyRow) -> str | None:
         return "its report is being made. This takes a moment"
     if not (study.issued and study.issued.state is ReportState.CURRENT):
         return "it has no report"
-    if not any(series.instance_count for series in study.series):
+    if not study.has_images:
         return "its images are deleted. Send the study to the node again"
     return None
 

@@ -8,6 +8,7 @@ from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.mapping import stored_sides
 from mmga.scp.ledger.tables import (
     PENDING_STATES,
+    UNSENT_STATES,
     AnalysisRow,
     BackfillClaimState,
     DeliveryState,
@@ -128,7 +129,7 @@ def supersede(tx: Transaction, report: ReportRow, state: ReportState) -> None:
     """Give ``report`` its final ``state``, and cancel its deliveries that are pending or were given up."""
     report.state = state
     for delivery in report.deliveries:
-        if delivery.state in (DeliveryState.PENDING, DeliveryState.EXPIRED):
+        if delivery.state in UNSENT_STATES:
             delivery.state = DeliveryState.CANCELLED
             tx.record("delivery cancelled", report.study, f"report {report.id} to {delivery.destination}: {state}")
 

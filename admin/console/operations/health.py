@@ -15,7 +15,7 @@ from mmga.admin.console.studies.queue import count_entries
 from mmga.admin.console.web.dependencies import Site
 from mmga.scp.ledger.bundle_tables import BundleRole
 from mmga.scp.ledger.scores import unsigned_verdict
-from mmga.scp.ledger.tables import JUDGED, PENDING_STATES, AnalysisRow, StudyRow
+from mmga.scp.ledger.tables import PENDING_STATES, UNSKIPPED_VERDICTS, AnalysisRow, StudyRow
 from mmga.scp.operations.status import NodeStatus, status_in
 from mmga.scp.workflow.served_bundle import chosen
 
@@ -121,7 +121,7 @@ def read_scanners(site: Site) -> list[Scanner]:
         totals[name] += count
 
     def week_of(name: str, week: int) -> Week:
-        flagged, clear, unassessed = (counts[name, week, verdict] for verdict in JUDGED)
+        flagged, clear, unassessed = (counts[name, week, verdict] for verdict in UNSKIPPED_VERDICTS)
         return Week(_start(week), flagged + clear + unassessed, flagged, unassessed)
 
     names = sorted(totals, key=lambda name: (-totals[name], name))
@@ -142,12 +142,12 @@ def _counts(site: Site, weeks: range) -> _Counts:
     arrived = StudyRow.first_arrival_at
     counts = _Counts()
     keys = StudyRow.manufacturer, StudyRow.model, StudyRow.station, unsigned_verdict().label("verdict")
-    live = select(*keys).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
+    live = select(*keys).where(StudyRow.verdict.in_(UNSKIPPED_VERDICTS), ~StudyRow.backfill)
     with site.reading.begin() as tx:
         for week in weeks:
             of_week = live.where(arrived >= _start(week), arrived < _start(week + 1)).subquery()
             query = select(of_week, func.count()).group_by(*of_week.c)
             for manufacturer, model, station, verdict, count in tx.execute(query):
-                if verdict in JUDGED:
+                if verdict in UNSKIPPED_VERDICTS:
                     counts[scanner_name(manufacturer, model, station), week, verdict] += count
     return counts

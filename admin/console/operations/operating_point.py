@@ -13,7 +13,7 @@ from mmga.conf.values import OperatingPoint
 from mmga.inference.data.findings import Algorithm, Verdict, decide
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import unsigned_analysis_id
-from mmga.scp.ledger.tables import JUDGED, AnalysisRow, SideRow, StudyRow
+from mmga.scp.ledger.tables import UNSKIPPED_VERDICTS, AnalysisRow, SideRow, StudyRow
 from mmga.weights.manifest import Bundle
 
 RECENT = 100
@@ -91,7 +91,7 @@ def _shift(sides: list[Any], threshold: float) -> Shift:
 
 def _recent(tx: Transaction, bundle_hash: str) -> list[list[Any]]:
     """The sides of each study, the newest first. Neither a backfill nor a run of skipped studies crowds them out."""
-    live = select(StudyRow.id).where(StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
+    live = select(StudyRow.id).where(StudyRow.verdict.in_(UNSKIPPED_VERDICTS), ~StudyRow.backfill)
     latest = live.order_by(*NEWEST_FIRST).limit(RECENT).correlate(None)
     of_study = StudyRow.id, StudyRow.patient_name, StudyRow.accession, StudyRow.first_arrival_at
     evidence = (

@@ -18,7 +18,7 @@ from mmga.admin.console.studies.listing import scanner_name
 from mmga.admin.console.web.dependencies import Site
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.scores import latest_analysis_id
-from mmga.scp.ledger.tables import JUDGED, AnalysisRow, StudyRow
+from mmga.scp.ledger.tables import UNSKIPPED_VERDICTS, AnalysisRow, StudyRow
 from mmga.scp.policy.timing import DAY_S
 
 RECENT_DAYS = (7, 28)
@@ -80,8 +80,9 @@ def read_shifts(tx: Transaction) -> list[RateShift]:
     query = select(*(StudyRow.__table__.columns[name] for name in names)).select_from(StudyRow)
     query = query.add_columns(AnalysisRow.verdict, AnalysisRow.bundle_hash, AnalysisRow.threshold)
     query = query.join(AnalysisRow, AnalysisRow.id == latest_analysis_id())
-    query = query.where(StudyRow.first_arrival_at >= since, StudyRow.verdict.in_(JUDGED), ~StudyRow.backfill)
-    rows = tx.execute(query.where(AnalysisRow.verdict.in_(JUDGED)))  # An ORDER BY would walk past all the backfill.
+    query = query.where(StudyRow.first_arrival_at >= since, ~StudyRow.backfill)
+    query = query.where(StudyRow.verdict.in_(UNSKIPPED_VERDICTS), AnalysisRow.verdict.in_(UNSKIPPED_VERDICTS))
+    rows = tx.execute(query)  # An ORDER BY would walk past all the backfill.
     arrivals: dict[str, list[Arrival]] = defaultdict(list)
     newest: dict[str, tuple[str, float]] = {}
     for row in sorted(rows, key=lambda row: row.first_arrival_at, reverse=True):
