@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from sqlalchemy import select
-
 from mmga.admin.truth.matching import match_rows
 from mmga.admin.truth.table import TruthRow, TruthTable
 from mmga.admin.truth.weighting import weigh_reads
@@ -16,10 +14,11 @@ from mmga.inference.data.findings import Side
 from mmga.inference.dicom.demographics import age_years
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Ledger
+from mmga.scp.ledger.held_files import side_files
 from mmga.scp.ledger.mapping import latest_analysis, stored_sides
 from mmga.scp.ledger.scores import Entry, list_studies
 from mmga.scp.ledger.study_scores import StudyScores, current_scores
-from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
+from mmga.scp.ledger.tables import StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 
 
@@ -88,13 +87,8 @@ class LedgerCases:
             if not analysis:
                 return None
             stored = stored_sides(analysis)[side]
-            query = select(InstanceRow.file).join(SeriesRow).where(SeriesRow.study_id == case.study_id)
-            if stored.place:
-                shown = [stored.place.sop_instance_uid, *(each.sop_instance_uid for each in stored.place.slices)]
-                query = query.where(InstanceRow.uid.in_(shown))  # A reformat's image alone would be declined.
-            else:
-                query = query.where(SeriesRow.uid == stored.finding.series_uid)
-            files = [self.folder.study(case.study_id) / name for name in tx.scalars(query)]
+            names = tx.scalars(side_files(case.study_id, stored))
+            files = [self.folder.study(case.study_id) / name for name in names]
         studies, _ = read_studies(files)
         return draw_side(studies, stored)
 

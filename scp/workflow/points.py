@@ -7,11 +7,12 @@ from sqlalchemy import select
 from mmga.common.errors import MmgaError
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.database import Ledger, Transaction
+from mmga.scp.ledger.held_files import series_files
 from mmga.scp.ledger.signatures import side_as_json
 from mmga.scp.ledger.signing_tables import PointRow, PointState
-from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.tables import StudyRow, StudyState
 from mmga.scp.storage.data_dir import DataFolder
-from mmga.scp.workers.job import Failure, Job, MarkedPoint
+from mmga.scp.workers.job import Failure, Job, JobResult, MarkedPoint
 from mmga.scp.workers.pool import JobAnswer, Pool
 from mmga.scp.workflow.operating_point import OperatingPoints
 from mmga.scp.workflow.priors import earlier_sizes
@@ -32,7 +33,7 @@ def mark(tx: Transaction, study: StudyRow, series_uid: str, point: MarkedPoint, 
     """
     if study.state is StudyState.CORRECTED:
         raise MmgaError("the study was corrected to another patient: open the one that replaces it")
-    if point.sop_instance_uid not in _files(tx, study, series_uid):
+    if point.sop_instance_uid not in series_files(tx, study.id, series_uid):
         raise MmgaError(_NOT_HELD)
     discard(tx, study, point.side, actor=actor)
     row = PointRow(
@@ -58,12 +59,6 @@ def discard(tx: Transaction, study: StudyRow, side: Side, *, actor: str) -> None
     if row:
         row.state = PointState.CLOSED
         tx.record("point discarded", study, f"point {row.id}, {side}", actor=actor)
-
-
-def _files(tx: Transaction, study: StudyRow, series_uid: str) -> dict[str, str]:
-    query = select(InstanceRow.uid, InstanceRow.file).join(SeriesRow)
-    query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == series_uid)
-    return {row.uid: row.file for row in tx.execute(query.order_by(InstanceRow.file))}
 
 
 class PointScheduler:
@@ -104,7 +99,8 @@ class PointScheduler:
 
     def _job(self, tx: Transaction, row: PointRow, operating_points: OperatingPoints) -> Job | None:
         study = tx.get_one(StudyRow, row.study_id)
-        files = tuple(self._data.study(study.id) / name for name in _files(tx, study, row.series_uid).values())
+        names = series_files(tx, study.id, row.series_uid).values()
+        files = tuple(self._data.study(study.id) / name for name in names)
         if not files:
             return None
         x, y = row.xy_px
@@ -121,13 +117,13 @@ class PointScheduler:
         )
 
 
-def _take(tx: Transaction, row: PointRow, answer: JobAnswer) -> None:
+def _take(tx: Transaction, row: PointRow, answer: JobResult | Failure) -> None:
     study = tx.get_one(StudyRow, row.study_id)
     if isinstance(answer, Failure):
         row.state = PointState.FAILED
         row.error = answer.reason
         tx.record("point refused", study, f"point {row.id}: {answer.reason}")
-    elif answer:
+    else:
         stored = answer.sides[Side(row.side)]
         row.state = PointState.READY
         row.finding = side_as_json(stored)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from sqlalchemy import select
-
 from mmga.admin.console.web.dependencies import Site
 from mmga.conf.destinations import Destination, Hl7Destination
 from mmga.inference.data.findings import Algorithm, Decision, Side, SideFinding, StudyFindings, Verdict
 from mmga.inference.data.study import ImageRef
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Transaction
+from mmga.scp.ledger.held_files import series_files
 from mmga.scp.ledger.node_state import is_silent
-from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow
+from mmga.scp.ledger.tables import StudyRow
 from mmga.scp.policy.follow_up_plan import Plan, suggested_plan
 from mmga.scp.policy.revision import StoredSideFinding
 from mmga.scp.policy.routing_rules import parse_date
@@ -90,9 +89,7 @@ def preview(
 def _shown(tx: Transaction, study: StudyRow, stored: StoredSideFinding, folder: Path) -> SideFinding:
     if not stored.place:
         return stored.finding
-    query = select(InstanceRow.file).join(SeriesRow).where(SeriesRow.study_id == study.id)
-    of_key_slice = query.with_only_columns(SeriesRow.id).where(InstanceRow.uid == stored.place.sop_instance_uid)
-    names = sorted(tx.scalars(query.where(SeriesRow.id.in_(of_key_slice.correlate(None)))))
+    names = series_files(tx, study.id, stored.finding.series_uid).values()
     studies, _ = read_studies([folder / name for name in names])
     stacks = [stack for each in studies for stack in each.stacks + each.reformats]
     return shown_on(stored, [each for stack in stacks for each in stack.slices])

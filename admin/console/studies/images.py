@@ -11,7 +11,6 @@ from pathlib import Path
 
 from fastapi import HTTPException
 from PIL import Image
-from sqlalchemy import Select, select
 
 from mmga.admin.console.web.dependencies import get_study
 from mmga.inference.data.findings import BoxedSlice, Lesion, SideFinding
@@ -20,7 +19,8 @@ from mmga.inference.data.study import Slice, Stack, Study, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
 from mmga.inference.stacks.reformats import ReformatError, reslice
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import InstanceRow, SeriesRow, StudyRow, StudyState
+from mmga.scp.ledger.held_files import side_files
+from mmga.scp.ledger.tables import StudyRow, StudyState
 from mmga.scp.policy.revision import SliceReference, StoredLesion, StoredSideFinding
 from mmga.sr_writer.key_images import INSET_PX, WHOLE_PX, draw_calipers, draw_panel, views_of
 from mmga.sr_writer.view import View, blur_needed_mm, blurred
@@ -37,15 +37,6 @@ def study_to_show(tx: Transaction, study_id: int) -> StudyRow:
     return study
 
 
-def _files(study: StudyRow, stored: StoredSideFinding) -> Select[str]:
-    query = select(InstanceRow.file).join(SeriesRow)
-    query = query.where(SeriesRow.study_id == study.id, SeriesRow.uid == stored.finding.series_uid)
-    place = stored.place
-    if place:
-        return query.where(InstanceRow.uid.in_([kept.sop_instance_uid for kept in _references(place)]))
-    return query
-
-
 def _references(place: StoredLesion) -> Sequence[SliceReference]:
     return place.slices or [SliceReference(place.sop_instance_uid, place.frame, place.box_px)]
 
@@ -57,7 +48,7 @@ def _heights_mm(finding: SideFinding) -> list[float]:
 
 def image_count(tx: Transaction, study: StudyRow, stored: StoredSideFinding) -> tuple[int, int]:
     """Return how many images a side has, and the index of the one to show first. Both are 0 once they are deleted."""
-    if not tx.scalar(_files(study, stored).limit(1)):
+    if not tx.scalar(side_files(study.id, stored).limit(1)):
         return 0, 0
     place = stored.place
     if place:
@@ -69,7 +60,7 @@ def image_count(tx: Transaction, study: StudyRow, stored: StoredSideFinding) -> 
 
 def source_files(tx: Transaction, study: StudyRow, stored: StoredSideFinding, folder: Path) -> tuple[Path, ...]:
     """Return the DICOM files, in the study's ``folder``, from which a side's images are drawn."""
-    return tuple(folder / name for name in sorted(tx.scalars(_files(study, stored))))
+    return tuple(folder / name for name in sorted(tx.scalars(side_files(study.id, stored))))
 
 
 def draw(files: tuple[Path, ...], stored: StoredSideFinding, index: int, *, boxes: bool) -> bytes:

@@ -14,6 +14,7 @@ from mmga.admin.console.web.openapi import BEARER
 from mmga.inference.data.findings import Side
 from mmga.inference.data.study import Slice, UnreadableImageError
 from mmga.inference.dicom.reader import read_studies
+from mmga.scp.ledger.held_files import series_files
 from mmga.scp.ledger.mapping import current_analysis, stored_sides
 from mmga.scp.ledger.tables import InstanceRow, SeriesRow
 from mmga.scp.storage.data_dir import DataFolder
@@ -45,7 +46,7 @@ def show_stack(
         if not held:
             raise HTTPException(410, "the node does not hold these images")
         series = max(held, key=lambda row: (row.uid == analysed_uid, row.instance_count))
-        names = sorted(tx.scalars(select(InstanceRow.file).filter_by(series_id=series.id)))
+        names = series_files(tx, study_id, series.uid).values()
     stacks = images.stacks_in(tuple(folder / name for name in names))
     if not stacks:
         raise HTTPException(404, _NOT_AXIAL)

@@ -16,7 +16,8 @@ from mmga.inference.data.study import Stack
 from mmga.inference.data.volume import Volume
 from mmga.inference.dicom.reader import read_studies
 from mmga.scp.ledger.database import Transaction
-from mmga.scp.ledger.tables import EventRow, InstanceRow, SeriesRow, StudyRow
+from mmga.scp.ledger.held_files import series_files
+from mmga.scp.ledger.tables import EventRow, SeriesRow, StudyRow
 from mmga.scp.policy.stored_lesions import on_slices
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow.retention import is_short_of_room
@@ -87,8 +88,7 @@ class CaseKeeper:
                 self._save(number, path, case.encode())
 
     def _files(self, tx: Transaction, number: int, judged: JudgedSide) -> list[Path]:
-        of_series = select(InstanceRow.file).join(SeriesRow).filter_by(study_id=number)
-        names = tx.scalars(of_series.where(SeriesRow.uid == judged.shown.finding.series_uid))
+        names = series_files(tx, number, judged.shown.finding.series_uid).values()
         return [self._data.study(number) / name for name in names]
 
     def _save(self, number: int, path: Path, content: bytes) -> None:
@@ -110,8 +110,10 @@ def _cut(judged: JudgedSide, files: Sequence[Path]) -> TeachingCase | None:
         volume = Volume(stack, threads=threads)
         lesion = on_slices(judged.shown.place, stack.slices) if judged.shown.place else None
         gland_mm = judged.gland_mm
-        if lesion and not (gland_mm and math.dist(gland_mm, middle_of(lesion, volume)) <= _NEAR_GLAND_MM):
-            gland_mm = middle_of(lesion, volume) if judged.lesion or not gland_mm else gland_mm
+        if lesion:
+            middle_mm = middle_of(lesion, volume)
+            if not gland_mm or (judged.lesion and math.dist(gland_mm, middle_mm) > _NEAR_GLAND_MM):
+                gland_mm = middle_mm
         assert gland_mm, "a judged side has a gland or a lesion"
         case = TeachingCase.cut(volume, judged.side, gland_mm, lesion)
     is_broken = any(gap.low_mm - _NEAR_GLAND_MM < gland_mm[2] < gap.high_mm + _NEAR_GLAND_MM for gap in volume.gaps())
