@@ -37,6 +37,8 @@ _COPIED = (
     "IssuerOfAccessionNumberSequence",
     "StudyDescription",
 )
+_NARROWER_THAN_THEIR_CODECS = ("IR 6", "IR 13", "IR 87", "IR 159")
+"""ASCII and the Japanese sets. Python encodes more with their codecs than DICOM allows."""
 
 
 def read_identity(path: Path) -> Dataset:
@@ -54,7 +56,7 @@ def fit_name(result: Dataset, name: str) -> None:
     if name.isascii():
         return
     with suppress(UnicodeError):
-        if declared and isinstance(declared, str):
+        if declared and isinstance(declared, str) and not declared.endswith(_NARROWER_THAN_THEIR_CODECS):
             name.encode(convert_encodings(declared)[0])
             return
     result.SpecificCharacterSet = "ISO_IR 192"

@@ -217,10 +217,19 @@ def test_the_admin_is_told_when_a_new_flag_keeps_a_withdrawal_from_a_destination
     assert problem.startswith("study 1 ") and "decided the new flag" in problem
 
 
-@pytest.mark.parametrize("name", ["Müller^Zoë", "Łukasiewicz^Ágnes"])
-def test_her_name_and_the_patients_both_survive_a_character_set(rig, pacs, name):
-    rig.send(scan(left=20, SpecificCharacterSet="ISO_IR 100", PatientName="Secret^Jürgen"), then_s=1)
+@pytest.mark.parametrize(
+    ("declared", "patient", "name", "written_in"),
+    [
+        ("ISO_IR 100", "Secret^Jürgen", "Müller^Zoë", "ISO_IR 100"),
+        ("ISO_IR 100", "Secret^Jürgen", "Łukasiewicz^Ágnes", "ISO_IR 192"),
+        ("ISO_IR 6", "Secret^Name", "Müller^Zoë", "ISO_IR 192"),
+        ("ISO_IR 13", "Secret^ﾀﾛｳ", "山田^花子", "ISO_IR 192"),
+    ],
+)
+def test_her_name_and_the_patients_both_survive_a_character_set(rig, pacs, declared, patient, name, written_in):
+    rig.send(scan(left=20, SpecificCharacterSet=declared, PatientName=patient), then_s=1)
     sign(rig, seen(rig, left="confirm"), name=name)
     report = pacs.reports[-1]
-    assert (report.VerifyingObserverSequence[0].VerifyingObserverName, report.PatientName) == (name, "Secret^Jürgen")
+    assert (report.VerifyingObserverSequence[0].VerifyingObserverName, report.PatientName) == (name, patient)
+    assert report.SpecificCharacterSet == written_in
     assert dciodvfy(report) == []
