@@ -85,6 +85,11 @@ class StoredLesion(Measured):
             **{each.name: getattr(lesion, each.name) for each in fields(Measured)},
         )
 
+    @property
+    def size_mm(self) -> float | None:
+        """Its long axis or, if it is cut off, the least that this can be."""
+        return self.long_axis_mm or self.at_least_mm
+
 
 @dataclass(frozen=True)
 class StoredSideFinding:
@@ -101,6 +106,11 @@ class StoredSideFinding:
         if not finding.lesion:
             return cls(finding)
         return cls(replace(finding, lesion=None), StoredLesion.of(finding.lesion))
+
+    @property
+    def lesions(self) -> list[StoredLesion]:
+        """The main one, and then any second."""
+        return [each for each in (self.place, self.place and self.place.second) if each]
 
     @property
     def is_flagged(self) -> bool:
@@ -232,8 +242,8 @@ def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
         return True
     if (new.place.long_axis_mm is None) != (old.place.long_axis_mm is None):
         return True
-    new_mm = new.place.long_axis_mm or new.place.at_least_mm
-    old_mm = old.place.long_axis_mm or old.place.at_least_mm
+    new_mm = new.place.size_mm
+    old_mm = old.place.size_mm
     if new_mm is None or old_mm is None:
         return new_mm != old_mm
     return abs(new_mm - old_mm) >= max(RESIZED_MM, RESIZED_SHARE * old_mm)

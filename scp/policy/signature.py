@@ -99,5 +99,5 @@ def is_elsewhere(flag: StoredLesion, seen_mm: Sequence[Sequence[float]]) -> bool
     """Tell whether a flag, or its second lesion, lies apart from each of the places that a signer has seen."""
     if flag.second and is_elsewhere(flag.second, seen_mm):
         return True
-    reach_mm = max(MOVED_MM, flag.long_axis_mm or flag.at_least_mm or 0)
+    reach_mm = max(MOVED_MM, flag.size_mm or 0)
     return all(math.dist(flag.centre_mm, place_mm) > reach_mm for place_mm in seen_mm)

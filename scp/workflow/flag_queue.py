@@ -28,8 +28,7 @@ def refresh(tx: Transaction, study: StudyRow) -> None:
     entry.reason = reason
     entry.has_images = study.has_images
     entry.arrived_at = study.first_arrival_at
-    places = [flag.place for flag in flags if flag.place]
-    entry.size_mm = max((place.long_axis_mm or place.at_least_mm or 0 for place in places), default=0)
+    entry.size_mm = max((flag.place.size_mm or 0 for flag in flags if flag.place), default=0)
     tx.add(entry)
 
 

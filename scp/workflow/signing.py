@@ -135,8 +135,8 @@ def _flags_seen_mm(
     seen_mm = {str(side): list(earlier.flags_seen_mm[side]) if earlier else [] for side in Side}
     for view in views:
         for side, stored in view.items():
-            lesions = filter(None, [stored.place, stored.place.second] if stored.place else [])
-            seen_mm[side] += [list(each.centre_mm) for each in lesions if list(each.centre_mm) not in seen_mm[side]]
+            centres_mm = [list(lesion.centre_mm) for lesion in stored.lesions]
+            seen_mm[side] += [centre_mm for centre_mm in centres_mm if centre_mm not in seen_mm[side]]
     return seen_mm
 
 

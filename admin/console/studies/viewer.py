@@ -115,8 +115,7 @@ def marks_on(stack: Stack, sides: Mapping[Side, StoredSideFinding]) -> list[View
     indices = _indices(stack)
     marks = []
     for side, stored in sides.items():
-        lesions = [stored.place, stored.place.second] if stored.place else []
-        for rank, lesion in enumerate(filter(None, lesions), start=1):
+        for rank, lesion in enumerate(stored.lesions, start=1):
             boxes = _boxes(lesion, indices)
             outlines = {indices.get((each.sop_instance_uid, each.frame)): each.runs for each in lesion.outline}
             marked = sorted(index for index in {*boxes, *outlines} if index is not None)

@@ -39,8 +39,7 @@ class JudgedSide:
     @property
     def file_name(self) -> str:
         """That of its case. It changes with the images or the outline, and not with the truth."""
-        place = self.shown.place
-        marks = [(each.box_px, each.outline) for each in (place, place and place.second) if each]
+        marks = [(each.box_px, each.outline) for each in self.shown.lesions]
         source = repr((self.shown.finding.series_uid, self.gland_mm, marks))
         return f"{self.side}-{hashlib.sha256(source.encode()).hexdigest()[:8]}.npz"
 
