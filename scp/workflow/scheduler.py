@@ -26,26 +26,26 @@ class Scheduler:
         self._settings = settings
         self._ledger = ledger
         self._pool = pool
-        self._points = points
+        self._operating_points = points
         self._data = DataFolder(settings.node.data_dir)
-        self._marked = PointScheduler(ledger, self._data)
+        self._marked_points = PointScheduler(ledger, self._data)
         self._running: dict[Future[JobAnswer], JobContext] = {}
         self._put_off: dict[int, float] = {}
         """Until when, for a study whose last step failed. Tried again at once, it would hold up all the others."""
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._running) or self._marked.is_busy
+        return bool(self._running) or self._marked_points.is_busy
 
     def reconfigure(self, settings: Settings, pool: Pool, *, points: OperatingPoints) -> None:
         """Use these for the next jobs. Those under way end where they began."""
         self._settings = settings
         self._pool = pool
-        self._points = points
+        self._operating_points = points
 
     def start(self, *, held_uids: Collection[str]) -> None:
         """Give each free worker a study that is due. Those of ``held_uids`` wait until their images are indexed."""
-        self._marked.start(self._pool, self._points)
+        self._marked_points.start(self._pool, self._operating_points)
         free = self._pool.free
         now = self._ledger.clock()
         self._put_off = {number: until for number, until in self._put_off.items() if now < until <= now + RETRY_S}
@@ -61,13 +61,14 @@ class Scheduler:
                 if study.uid not in held_uids:
                     self._put_off[number] = tx.now + RETRY_S
                     self._drop_old_drafts(study)
-                    context = make_job_context(tx, study, self._settings, self._points.for_study(tx, study))
+                    operating_point = self._operating_points.for_study(tx, study)
+                    context = make_job_context(tx, study, self._settings, operating_point)
                     self._running[self._pool.submit(context.job)] = context
                     free -= 1
 
     def collect(self) -> None:
         """Record the answers of the jobs that have ended."""
-        self._marked.collect()
+        self._marked_points.collect()
         for future in [future for future in self._running if future.done()]:
             context = self._running.pop(future)
             self._put_off[context.study_id] = self._ledger.clock() + RETRY_S
