@@ -7,7 +7,7 @@ from typing import Self
 from pydicom import Dataset
 
 from mmga.inference.data.findings import Side, StudyFindings, Verdict
-from mmga.sr_writer.slice_reference import SourceSlice, describe_slice
+from mmga.sr_writer.source_slice import SourceSlice, describe_slice
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,8 +17,8 @@ from mmga.sr_writer.equipment import SERIAL_NUMBER, SERIES_DESCRIPTIONS
 from mmga.sr_writer.measurement_groups import corners
 from mmga.sr_writer.objects import common_arguments
 from mmga.sr_writer.predecessor import PredecessorDocument
-from mmga.sr_writer.slice_reference import SourceSlice, describe_slice
 from mmga.sr_writer.source_datasets import SourceDatasets, decimals, each_once
+from mmga.sr_writer.source_slice import SourceSlice, describe_slice
 from mmga.sr_writer.view import LEVEL_HU, WIDTH_HU
 
 # In shares of the display: at its edges, far from the glands, and clear of the corners that viewers write in.

@@ -19,9 +19,9 @@ from mmga.sr_writer.canvas import YELLOW
 from mmga.sr_writer.equipment import MODEL_NAME, SERIAL_NUMBER
 from mmga.sr_writer.measurement_groups import TrackingUids
 from mmga.sr_writer.objects import common_arguments
-from mmga.sr_writer.slice_reference import describe_slice
 from mmga.sr_writer.source import read_sound
 from mmga.sr_writer.source_datasets import SourceDatasets, decimals
+from mmga.sr_writer.source_slice import describe_slice
 
 _SECOND_SERIES_OFFSET = 100
 _GLAND_SERIES_OFFSET = 200

@@ -10,8 +10,8 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 from pydicom.valuerep import format_number_as_ds
 
-from mmga.sr_writer.slice_reference import SourceSlice
 from mmga.sr_writer.source import evidence
+from mmga.sr_writer.source_slice import SourceSlice
 
 _CITING_WHOLE_INSTANCES = {"ReferencedInstanceSequence", "CurrentRequestedProcedureEvidenceSequence"}
 
