@@ -228,11 +228,12 @@ def overrides(new: StoredSideFinding, old: StoredSideFinding, *, purged: bool) -
 def differs(new: StoredSideFinding, old: StoredSideFinding) -> bool:
     """Whether the two differ in the verdict, or materially in the lesion's place, side or size.
 
-    A first density without contrast is material too, and so is a series that ranks before a spectral result.
+    Also material are a second lesion that is new, a first density without contrast, and a series that ranks before a
+    spectral result.
     """
     if not (new.place and old.place):
         return new.finding.verdict is not old.finding.verdict
-    if new.has_plain_density and not old.has_plain_density:
+    if len(new.lesions) > len(old.lesions) or (new.has_plain_density and not old.has_plain_density):
         return True
     if new.finding.spectral_rank < old.finding.spectral_rank:
         return True

@@ -90,6 +90,14 @@ def test_a_conventional_series_replaces_a_spectral_result_whatever_its_kernel(co
     assert revise(spectral, Reported(revise(conventional, None).sides, purged=True)).report is None
 
 
+def test_a_second_lesion_that_later_images_show_is_reported():
+    one = flagged(PATH)
+    two = replace(one, lesion=replace(one.lesion, second=flagged(PATH, x_mm=60).lesion))
+    before, after = (study_findings(PATH, each, CLEAR) for each in (one, two))
+    assert revise(after, Reported(revise(before, None).sides)).report == after
+    assert revise(before, Reported(revise(after, None).sides)).report is None
+
+
 def test_another_reason_for_not_assessed_is_not_material():
     assert not differs(StoredSideFinding.of(CUT_OFF), StoredSideFinding.of(SideFinding(Verdict.NOT_ASSESSED, "a gap")))
 
