@@ -27,6 +27,7 @@ from mmga.scp.ledger.node_state import Clock
 from mmga.scp.ledger.tables import PENDING_STATES, DeliveryRow, DeliveryState, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.storage.pause import paused
+from mmga.scp.workflow.hl7_retraction import receiver_of
 
 _MANIFEST = "backup.json"
 FOLDERS = ("incoming", "handed", "studies", "results", "bundles")
@@ -172,7 +173,7 @@ def restore(settings: Settings, source: Path, *, clock: Clock = time.time) -> Re
         if folder.has_ledger() or any(_files(folder.root)):
             raise in_use
         try:
-            return _copy_in(source, manifest, folder, clock)
+            return _copy_in(source, manifest, settings, clock)
         except BaseException:
             _clear(folder)
             raise
@@ -193,8 +194,9 @@ def _read_manifest(source: Path) -> BackupManifest:
     return manifest
 
 
-def _copy_in(source: Path, manifest: BackupManifest, folder: DataFolder, clock: Clock) -> Restored:
+def _copy_in(source: Path, manifest: BackupManifest, settings: Settings, clock: Clock) -> Restored:
     """The ledger gets its name last. Until then, a node refuses the folder's studies."""
+    folder = DataFolder(settings.node.data_dir)
     ledger_name = Path(folder.ledger.name)
     unfinished = Path(f"{ledger_name}.restoring")
     copies = {name: unfinished if name == ledger_name else name for name in manifest.checksums}
@@ -204,18 +206,21 @@ def _copy_in(source: Path, manifest: BackupManifest, folder: DataFolder, clock: 
         shutil.copyfile(source / name, copy)
         if _checksum(copy) != checksum:
             raise MmgaError(f"{source / name} has changed since the backup, so nothing was restored")
-    restored = _take_over(folder.root / unfinished, manifest.taken_at, clock)
+    restored = _take_over(folder.root / unfinished, manifest.taken_at, settings, clock)
     _sync_all(folder.root, list(copies.values()))
     (folder.root / unfinished).rename(folder.ledger)
     sync(folder.root)
     return restored
 
 
-def _take_over(path: Path, taken_at: float, clock: Clock) -> Restored:
+def _take_over(path: Path, taken_at: float, settings: Settings, clock: Clock) -> Restored:
     """The old node may have sent what was pending. So a later report must cite it, and a correction must retract it."""
     is_pending = DeliveryRow.state == DeliveryState.PENDING
     with open_ledger(path, clock=clock) as ledger, ledger.begin() as tx:
-        tx.execute(update(DeliveryRow).where(is_pending, DeliveryRow.sends == 0).values(sends=1))
+        untried = update(DeliveryRow).where(is_pending, DeliveryRow.sends == 0)
+        for each in settings.effective_destinations:
+            tx.execute(untried.where(DeliveryRow.destination == each.name).values(receiver=receiver_of(each)))
+        tx.execute(untried.values(sends=1))
         tx.execute(delete(CredentialRow))  # Sessions and links may have ended since.
         tx.record("restored", None, f"from a backup of {timestamp(taken_at)}", actor=local_user())
         count_studies = select(func.count(StudyRow.id))

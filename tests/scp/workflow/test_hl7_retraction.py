@@ -3,8 +3,9 @@
 import pytest
 
 from mmga.scp.ledger.connect import open_transaction
-from mmga.scp.ledger.tables import DeliveryRow
+from mmga.scp.ledger.tables import DeliveryRow, DeliveryState
 from mmga.scp.operations.actions import resend
+from mmga.scp.operations.backup import back_up, restore
 from support.node_hl7 import observations
 from support.node_toy import scan
 
@@ -62,6 +63,19 @@ def test_a_refused_retraction_never_follows_the_right_flag_to_the_same_order(rig
     rig.advance(300)
     assert story(ris)[-1] == ("SECRET-2", "A1", "flagged")
     assert "not retracted" in rig.status().problems[-1]
+
+
+def test_a_message_that_left_after_a_backup_is_retracted_by_the_restored_node(rig, ris, tmp_path):
+    untried = {"state": DeliveryState.PENDING, "sends": 0, "receiver": None, "due_at": rig.clock() + 60}
+    with open_transaction(rig.settings, writing=True) as tx:
+        tx.query(DeliveryRow).update(untried)
+    back_up(rig.settings, tmp_path / "backup", clock=rig.clock)
+    rig.close()
+    rig.data_dir = tmp_path / "elsewhere"
+    destinations = [ris.destination | {"verdicts": "flagged"}]
+    restore(rig.configure(destinations=destinations), tmp_path / "backup", clock=rig.clock)
+    rig.start(destinations=destinations).send(scan(left=20, PatientID="SECRET-2"), then_s=1)
+    assert story(ris)[1:] == [("SECRET-1", "A1", "not_assessed"), ("SECRET-2", "A1", "flagged")]
 
 
 def test_a_message_with_no_known_receiver_is_too_old_to_retract(rig, ris):
