@@ -49,7 +49,8 @@ def check(settings: Settings) -> Iterator[Check]:
         yield _attempt("reconcile", partial(_reconcile, settings))
     yield from _running_config(_before_any_move(settings), settings)
     if _is_silent(settings):
-        yield Check("mode", True, f"{SILENT}. To go live, set node.silent = false, and run `mmga reload`")
+        edit = "set node.silent = false, and " if settings.node.silent else ""
+        yield Check("mode", True, f"{SILENT}. To go live, {edit}run `mmga reload`")
     elif settings.node.silent:
         yield Check("mode", False, "the running node is live, and sends reports: run `mmga reload` to silence it")
 

@@ -122,7 +122,7 @@ def _delivery(
     else:
         made = _OBJECTS if has_lesion else ("sr", "sc") if earlier else ("sr",)
         objects = [_OBJECTS[kind] for kind in destination.objects if kind in made]
-    what = " and ".join(objects)
+    what = " and ".join(filter(None, (", ".join(objects[:-1]), *objects[-1:])))
     if earlier:
         withdrawn = [
             side

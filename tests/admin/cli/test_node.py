@@ -55,6 +55,9 @@ def test_check_gives_the_mode_of_the_running_node_and_not_of_its_file(mmga, tmp_
         live = mmga("check")
         reloaded = mmga("reload")
         silent = mmga("check")
+        config.write_text(config.read_text().replace("silent = true", "silent = false"))
+        edited = mmga("check")
+        config.write_text(config.read_text().replace("silent = false", "silent = true"))
     stopped = mmga("check")
 
     assert (live.returncode, stopped.returncode) == (1, 0)
@@ -62,6 +65,8 @@ def test_check_gives_the_mode_of_the_running_node_and_not_of_its_file(mmga, tmp_
     assert "differs from what runs in node.silent: run `mmga reload`" in live.stdout
     assert reloaded.stdout == f"Reloaded {config}. Changed: node.silent\nSilent mode is on.\n"
     assert (silent.returncode, "differs" in silent.stdout, "nothing is sent" in silent.stdout) == (0, False, True)
+    assert "To go live, set node.silent = false" in silent.stdout
+    assert "To go live, run `mmga reload`" in edited.stdout
     assert "nothing is sent" not in live.stdout
     assert "nothing is sent" in stopped.stdout
 
