@@ -11,6 +11,7 @@ import typer
 from mmga.admin.cli.options import Config
 from mmga.admin.truth.row_numbers import left_out_lines, name_rows
 from mmga.common.errors import MmgaError
+from mmga.common.plural import counted
 from mmga.common.terminal import progress, say, warn
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ class _Display:
         self.is_short = False
 
     def listing(self, share: float, found: int) -> None:
-        self._bars.update(self._task, completed=share, description=f"Listing: {found} studies")
+        self._bars.update(self._task, completed=share, description=f"Listing: {counted(found, 'study', 'studies')}")
 
     def listed(self, listing: "Listing", method: str) -> None:
         self._total = len(listing.studies)

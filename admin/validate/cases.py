@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mmga.admin.truth.table import TruthRow
+from mmga.common.plural import counted
 from mmga.inference.data.findings import Side
 from mmga.scp.ledger.study_scores import SideScore
 
@@ -61,7 +62,7 @@ def count_studies(counts: Mapping[str, int]) -> list[str]:
     >>> count_studies({"it is late": 1, "it is lost": 2})
     ['1 study: it is late', '2 studies: it is lost']
     """
-    return [f"{count} {'study' if count == 1 else 'studies'}: {reason}" for reason, count in counts.items()]
+    return [f"{counted(count, 'study', 'studies')}: {reason}" for reason, count in counts.items()]
 
 
 def traits_of(

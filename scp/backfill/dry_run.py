@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from mmga.common.plural import counted
 from mmga.conf.settings import Settings
 from mmga.scp.backfill.archive import Archive
 from mmga.scp.backfill.scheduler import Watcher
@@ -58,6 +59,6 @@ def _first_series(archive: Archive, found: StudyMatch) -> str:
     if not series:
         return "no axial CT series"
     first, *spare = series
-    size = f" ({first.count} images)" if first.count else ""
+    size = f" ({counted(first.count, 'image')})" if first.count else ""
     more = f", and {len(spare)} more if needed" if spare else ""
     return f"to fetch: series {first.description or first.uid!r}{size}{more}"

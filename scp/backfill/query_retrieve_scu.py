@@ -14,6 +14,7 @@ from pynetdicom.association import Association
 from pynetdicom.status import STATUS_PENDING, code_to_category
 
 from mmga.common.errors import MmgaError
+from mmga.common.plural import counted
 from mmga.conf.destinations import DimseDestination
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.syntaxes import CT_IMAGE, SOP_CLASSES, TRANSFER_SYNTAXES
@@ -130,7 +131,7 @@ class DimseArchive:
             return Retrieval(0, f"it broke off the {self.method} or did not answer in time", has_ended=False)
         if status in (DimseStatus.SUCCESS, _SOME_FAILED_OR_WARNED) and not failed:
             return Retrieval(count)
-        error = f"it answered the {self.method} with status 0x{status:04X}, after {count} instances"
+        error = f"it answered the {self.method} with status 0x{status:04X}, after {counted(count, 'instance')}"
         if self.method == "C-MOVE" and not count:
             error += f": it must know the address and port of {self._title}, and be among [[senders]]"
         return Retrieval(count, error, is_fatal=status == _DESTINATION_UNKNOWN)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mmga.common import logs
 from mmga.common.errors import MmgaError
+from mmga.common.plural import counted
 from mmga.conf.console import Console
 from mmga.conf.destinations import Destination
 from mmga.conf.settings import Settings
@@ -163,7 +164,7 @@ def _data_folder(settings: Settings) -> str:
     folder.refuse_if_shared()
     if DataFolder(nearest_writable(folder.root)).is_full(settings.limits.min_free_mb):
         raise MmgaError(f"the disk of {folder.root} has under {settings.limits.min_free_mb} MB free")
-    return f"{folder.root}, with {sum(read_status(settings).studies.values())} studies"
+    return f"{folder.root}, with {counted(sum(read_status(settings).studies.values()), 'study', 'studies')}"
 
 
 def _port(settings: Settings) -> str:

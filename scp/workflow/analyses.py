@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import select
 
 from mmga.common import logs
+from mmga.common.plural import counted
 from mmga.conf.rules import Rule
 from mmga.conf.settings import Settings
 from mmga.conf.values import OperatingPoint
@@ -178,7 +179,7 @@ def take_result(tx: Transaction, study: StudyRow, context: JobContext, result: J
         tx.flush()
         tx.add(analysis_row(replace(result, sides=result.model_sides), study_id=study.id, now=tx.now))
     for (series_uid, rule), count in result.ruled_out.items():
-        tx.record("skipped by rule", study, f"{rule!r}: {count} instances of series {series_uid}")
+        tx.record("skipped by rule", study, f"{rule!r}: {counted(count, 'instance')} of series {series_uid}")
     tx.record("analysed", study, f"{result.verdict} in {result.seconds:.2f} s")
     study.failures = 0
     study.overtaken = False

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import insert, select
 
 from mmga.common.files import make_folder, sync
+from mmga.common.plural import counted
 from mmga.conf.settings import Settings
 from mmga.inference.dicom.identity import name_key_of
 from mmga.inference.dicom.reader import read_studies
@@ -233,7 +234,9 @@ def _enter(
             replaced.append(row.file)
             row.file = path.name
     if damaged:
-        detail = f"{len(damaged)} instances of series {series.uid} came again damaged: the sound ones are kept"
+        detail = (
+            f"{counted(len(damaged), 'instance')} of series {series.uid} came again damaged: the sound ones are kept"
+        )
         tx.record("copy dropped", series.study, detail)
     if new:
         shared = {"series_id": series.id, "accessions": _with([], accession), "came_live": is_live}

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from sqlalchemy import select
 
+from mmga.common.plural import counted
 from mmga.conf.settings import Settings
 from mmga.scp.ledger.database import Ledger, Transaction
 from mmga.scp.ledger.tables import SenderRow, SeriesRow, StudyRow
@@ -79,7 +80,7 @@ class Ingest:
         sender = batch[0].instance.sender
         study_state.schedule(study, self._settings.timing)
         actor = f"{sender} at {association.address}" if association else sender
-        tx.record("received", study, f"{len(batch)} instances of series {series.uid}", actor=actor)
+        tx.record("received", study, f"{counted(len(batch), 'instance')} of series {series.uid}", actor=actor)
         if (not association or association.watched) and not study.backfill:
             seen = tx.scalar(select(SenderRow).filter_by(ae_title=sender)) or SenderRow(ae_title=sender)
             seen.last_arrival_at = tx.now

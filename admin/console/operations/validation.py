@@ -10,6 +10,7 @@ from mmga.admin.console.studies.reads import read_truths
 from mmga.admin.console.web.dependencies import AdminDep, SiteDep
 from mmga.admin.console.web.rendering import page
 from mmga.common.errors import MmgaError
+from mmga.common.plural import counted
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow import operating_point
 
@@ -54,7 +55,7 @@ def validate(
         causes = error.causes if isinstance(error, NoCaseError) else []
         return page(request, "validation", status=422, error=str(error), causes=causes)
     named = ", with patients named" if identify else ""
-    site.audit(me, "validated", detail=f"{report.validation.studies} studies{named}")
+    site.audit(me, "validated", detail=counted(report.validation.studies, "study", "studies") + named)
     if form == "json":
         headers = {"Content-Disposition": 'attachment; filename="validation.json"'}
         return Response(report.json, media_type="application/json", headers=headers)
