@@ -1,4 +1,7 @@
-"""Run independent jobs side by side. One process to a core trains faster than one process on all of them."""
+"""Run independent jobs side by side. One process to a core trains faster than one process on all of them.
+
+A job that runs alone gets no more cores: it would gain a third, but be eight times slower beside any other program.
+"""
 
 import ctypes
 import multiprocessing
