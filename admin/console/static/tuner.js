@@ -44,4 +44,12 @@ export function tune(form) {
     slider.value = threshold.value = event.submitter.dataset.threshold;
     choose(event.submitter.value);
   });
+
+  // The fields can be used before this script has loaded.
+  for (const field of [slider, threshold, percent].filter(isEdited)) field.dispatchEvent(new Event("input"));
+}
+
+/** A slider rounds and limits its value, so the default goes through a copy of the field. */
+function isEdited(field) {
+  return field.value !== Object.assign(field.cloneNode(), { value: field.defaultValue }).value;
 }

@@ -1,5 +1,7 @@
 """An admin in Chromium, on `mmga serve` with the shipped weights."""
 
+from urllib.parse import urljoin
+
 from playwright.sync_api import expect
 from pydicom import dcmread
 
@@ -66,3 +68,29 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
     results = map(dcmread, sorted((tmp_path / "data/results").rglob("*.dcm"), key=lambda path: path.stat().st_mtime))
     first, second = (text_of(result) for result in results if result.Modality == "SR")
     assert ("Operating point A" in first, "Operating point C" in second, complaints) == (True, True, [])
+
+
+def test_a_value_that_is_set_before_the_script_has_loaded_counts(tmp_path):
+    with run_chromium() as browser, open_page(browser) as page, serving_node(tmp_path):
+        page.goto(first_link(tmp_path))
+        page.get_by_label("New password").fill(PASSWORD)
+        page.get_by_label("The same again").fill(PASSWORD)
+        page.get_by_role("button", name="Set the password").click()
+        expect(page.get_by_role("button", name="Log out")).to_be_visible()
+        address = urljoin(page.url, "/operating-point")
+        page.goto(f"{address}?percent=50")
+        figures_at_half = page.locator("#figures").inner_text()
+
+        held = []
+        page.route("**/tuner.js", lambda route: held.append(route))
+        for label, value, part, expected in [
+            ("Threshold, in steps", "0.9", "#apply button", "Apply 0.9"),
+            ("Threshold", "0.345", "#apply button", "Apply 0.345"),
+            ("Prevalence, %", "50", "#figures", figures_at_half),
+        ]:
+            page.goto(address, wait_until="commit")
+            page.get_by_label(label, exact=True).fill(value)
+            while not held:
+                page.wait_for_timeout(10)
+            held.pop().continue_()
+            expect(page.locator(part)).to_have_text(expected, use_inner_text=True)
