@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from support.console import PASSWORD
 from support.peers import LOOPBACK, program
 
 TIMEOUT_MS = 120_000  # Long, so that a loaded machine passes too.
@@ -36,3 +37,11 @@ def open_page(browser, **options):
     with browser.new_context(service_workers="block", **options) as context:
         context.set_default_timeout(TIMEOUT_MS)
         yield context.new_page()
+
+
+def set_password(page, link):
+    page.goto(link)
+    page.get_by_label("New password").fill(PASSWORD)
+    page.get_by_label("The same again").fill(PASSWORD)
+    page.get_by_role("button", name="Set the password").click()
+    expect(page.get_by_role("button", name="Log out")).to_be_visible()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from pydicom import dcmread
 
 from mmga.inference.data.findings import Side
-from support.browser import open_page, run_chromium
+from support.browser import open_page, run_chromium, set_password
 from support.commands import first_link, serving_node, wait_for_deliveries
 from support.console import PASSWORD
 from support.node_peers import association, store, text_of
@@ -22,10 +22,7 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
         def click(name, role="button"):
             page.get_by_role(role, name=name).first.click()
 
-        page.goto(first_link(tmp_path))
-        page.get_by_label("New password").fill(PASSWORD)
-        page.get_by_label("The same again").fill(PASSWORD)
-        click("Set the password")
+        set_password(page, first_link(tmp_path))
         click("Log out")
         page.get_by_label("Name").fill("admin")
         page.get_by_label("Password").fill(PASSWORD)
@@ -72,11 +69,7 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
 
 def test_a_value_that_is_set_before_the_script_has_loaded_counts(tmp_path):
     with run_chromium() as browser, open_page(browser) as page, serving_node(tmp_path):
-        page.goto(first_link(tmp_path))
-        page.get_by_label("New password").fill(PASSWORD)
-        page.get_by_label("The same again").fill(PASSWORD)
-        page.get_by_role("button", name="Set the password").click()
-        expect(page.get_by_role("button", name="Log out")).to_be_visible()
+        set_password(page, first_link(tmp_path))
         address = urljoin(page.url, "/operating-point")
         page.goto(f"{address}?percent=50")
         figures_at_half = page.locator("#figures").inner_text()

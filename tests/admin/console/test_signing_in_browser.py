@@ -9,9 +9,8 @@ from playwright.sync_api import expect
 from mmga.inference.data.findings import Side
 from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
-from support.browser import open_page, run_chromium
+from support.browser import open_page, run_chromium, set_password
 from support.commands import first_link, save_series, serving_node
-from support.console import PASSWORD
 from support.node_hl7 import Ris, observations
 from support.peers import LOOPBACK, dciodvfy, run_orthanc, storescu, wait_until
 from support.results import boxes, flags, named, texts
@@ -60,14 +59,6 @@ def site(tmp_path_factory):
     ris.stop()
     assert errors == []
     assert "Secret" not in (folder / "node.log").read_text()
-
-
-def set_password(page, link):
-    page.goto(link)
-    page.get_by_label("New password").fill(PASSWORD)
-    page.get_by_label("The same again").fill(PASSWORD)
-    press(page, "Set the password")
-    expect(page.get_by_role("button", name="Log out")).to_be_visible()
 
 
 def send(site, name):
