@@ -8,6 +8,7 @@ from mmga.admin.truth.row_numbers import name_rows
 from mmga.admin.validate.cases import CONTRAST_MEANINGS, CaseSample, count_studies
 from mmga.admin.validate.performance import by_study
 from mmga.admin.validate.validation import Validation, scored_columns, wrong_sides, wrong_verdicts
+from mmga.common.plural import counted
 from mmga.training.thresholds.roc_plot import roc_svg
 
 PAGE_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; form-action 'none'; base-uri 'none'"
@@ -33,7 +34,7 @@ def render_page(validation: Validation, sample: CaseSample) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": _percent, "rows": name_rows, "studies": count_studies}
+    templates.filters |= {"counted": counted, "percent": _percent, "rows": name_rows, "studies": count_studies}
     errors = list(zip(validation.errors + validation.side_errors, pictures, strict=True))
     return templates.get_template("validation.html").render(
         v=validation, errors=errors, curve=curve, policy=PAGE_POLICY, contrast_meanings=CONTRAST_MEANINGS
