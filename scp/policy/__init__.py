@@ -1,1 +1,1 @@
-"""The rules for timing, routing and revising reports, as pure functions."""
+"""The rules for timing, routing and revising reports. They change nothing."""
