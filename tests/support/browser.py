@@ -39,9 +39,13 @@ def open_page(browser, **options):
         yield context.new_page()
 
 
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name).first.click()
+
+
 def set_password(page, link):
     page.goto(link)
     page.get_by_label("New password").fill(PASSWORD)
     page.get_by_label("The same again").fill(PASSWORD)
-    page.get_by_role("button", name="Set the password").click()
+    press(page, "Set the password")
     expect(page.get_by_role("button", name="Log out")).to_be_visible()

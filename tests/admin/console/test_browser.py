@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from pydicom import dcmread
 
 from mmga.inference.data.findings import Side
-from support.browser import open_page, run_chromium, set_password
+from support.browser import open_page, press, run_chromium, set_password
 from support.commands import first_link, serving_node, wait_for_deliveries
 from support.console import PASSWORD
 from support.node_peers import association, store, text_of
@@ -18,15 +18,11 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
         complaints = []
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)
-
-        def click(name, role="button"):
-            page.get_by_role(role, name=name).first.click()
-
         set_password(page, first_link(tmp_path))
-        click("Log out")
+        press(page, "Log out")
         page.get_by_label("Name").fill("admin")
         page.get_by_label("Password").fill(PASSWORD)
-        click("Log in")
+        press(page, "Log in")
         expect(page.get_by_text("No study has arrived yet")).to_be_visible()
 
         storescu(phantom_folder, port=port)
@@ -40,16 +36,16 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
         assert [stack["is_focus_found"] for stack in stacks] == [True, True]
         assert stacks[0]["focus_mm"][0] > stacks[1]["focus_mm"][0] + 20
         assert any(mark["outline_runs"] for mark in stacks[0]["marks"])
-        click("Agree there is a lesion")
+        press(page, "Agree there is a lesion")
         expect(left.get_by_role("button", pressed=True)).to_contain_text("Agree")
 
-        click("Operating point", "link")
+        press(page, "Operating point", "link")
         page.get_by_role("slider").fill("0.9")
         expect(page.get_by_role("button", name="Apply 0.9")).to_be_enabled()
         page.get_by_label("Threshold", exact=True).fill("0.345")
         expect(page.get_by_role("button", name="Apply 0.345")).to_be_enabled()
-        click("C Few misses")
-        click("Apply C")
+        press(page, "C Few misses")
+        press(page, "Apply C")
         expect(page.locator("#in-force")).to_contain_text("In force: C")
 
         images = [dcmread(path) for path in phantom_folder.iterdir()]
@@ -59,7 +55,7 @@ def test_log_in_read_a_flag_and_move_from_a_to_c(tmp_path, phantom_folder):
         with association(port) as assoc:
             store(assoc, images)
         wait_for_deliveries(tmp_path, 2)
-        click("Health", "link")
+        press(page, "Health", "link")
         expect(page.get_by_text("1 of 1")).to_be_visible()
 
     results = map(dcmread, sorted((tmp_path / "data/results").rglob("*.dcm"), key=lambda path: path.stat().st_mtime))

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from mmga.inference.data.findings import Side
 from mmga.training.data.dicom_export import export_series
 from mmga.training.phantom import make_phantom
-from support.browser import open_page, run_chromium, set_password
+from support.browser import open_page, press, run_chromium, set_password
 from support.commands import first_link, save_series, serving_node
 from support.node_hl7 import Ris, observations
 from support.peers import LOOPBACK, dciodvfy, run_orthanc, storescu, wait_until
@@ -87,10 +87,6 @@ def newest_message(site, accession, *, count):
     wait_until(lambda: len(messages()) >= count, what="the HL7 message")
     assert len(messages()) == count
     return observations(messages()[-1])
-
-
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name).first.click()
 
 
 def open_study(page, patient):
