@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import safetensors.numpy
@@ -24,7 +25,7 @@ from mmga.training.learning.jobs import Jobs, Report
 from mmga.training.learning.preparation import claim, usable_sources
 from mmga.training.learning.pseudo_labels import LabellingNetworks
 from mmga.training.learning.scorers import cross_validate, fit_fusion, fit_graph, tune
-from mmga.training.learning.stages import Recipe, Stage, run_forest_stage, run_stage, trained
+from mmga.training.learning.stages import Recipe, Stage, run_forest_stage, run_in_turn, trained
 from mmga.training.learning.unet_task import UNetTrainee
 from mmga.training.learning.workspace import Workspace
 from mmga.weights.manifest import Bundle
@@ -49,12 +50,13 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
 
     with Jobs() as jobs:
 
-        def run_stages(*stages: Stage) -> None:
+        def side_by_side(*chains: list[Stage]) -> None:
             def show(_: int) -> None:
-                for stage in stages:
+                for stage in chain.from_iterable(chains):
                     report(f"Training {stage.name}", workspace.steps_logged(stage.name), stage.schedule.steps)
 
-            jobs.run({it.name: partial(run_stage, it, sources, masks, workspace, recipe) for it in stages}, show)
+            run = partial(run_in_turn, sources=sources, masks=masks, workspace=workspace, recipe=recipe)
+            jobs.run({stages[0].name: partial(run, stages) for stages in chains}, show)
 
         def label_volumes(round_number: int) -> None:
             job = partial(_label, workspace=workspace, recipe=recipe, round_number=round_number)
@@ -64,12 +66,13 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
         if not workspace.subject_paths(sources, Split.DETECTORS):
             raise MmgaError("no labelled patient in the detectors set shows both glands")
         if not recipe.start:
-            run_stages(recipe.first_unet, recipe.first_detector, recipe.first_classifier)
+            side_by_side([recipe.first_unet], [recipe.first_detector], [recipe.first_classifier])
         label_volumes(1)
-        run_stages(recipe.labelling_unet, *([] if kept_orientation else [recipe.orientation]))
+        side_by_side(
+            [recipe.labelling_unet], [recipe.early_trunk], *([] if kept_orientation else [[recipe.orientation]])
+        )
         label_volumes(2)
-        run_stages(recipe.unet, recipe.trunk, recipe.classifier)
-        run_stages(*recipe.branches)
+        side_by_side([recipe.unet], [recipe.trunk, *recipe.branches], [recipe.classifier])
         forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
         jobs.run(forest, lambda done: report("Fitting the forest", done, 1))
         collect = partial(collect_examples, workspace=workspace, recipe=recipe, cases=recipe.cases(len(tuning)))

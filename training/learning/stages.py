@@ -32,6 +32,7 @@ from mmga.training.simulation.gland_shapes import GlandShape, read_shapes
 from mmga.weights.manifest import Bundle
 
 _PHANTOMS = 4
+_TRUNK_RATE = 2.2e-3
 _BRANCH_RATE = 8e-4
 
 
@@ -74,8 +75,14 @@ class Recipe:
     @property
     def labelling_unet(self) -> Stage:
         """It learns from the first labels too, and then draws the second ones."""
-        schedule = Schedule(self._scaled(3600), 2e-3, cool_down=0.6, final_rate=2e-4)
+        schedule = Schedule(self._scaled(2400), 2e-3, cool_down=0.6, final_rate=2e-4)
         return Stage("labelling-unet", UNetTask, schedule, after=self._first(self.first_unet))
+
+    @property
+    def early_trunk(self) -> Stage:
+        """It learns from the first labels, on the core that the labelling U-Net leaves free. Its rate does not fall."""
+        schedule = Schedule(self._scaled(4500), _TRUNK_RATE, cool_down=1, final_rate=_TRUNK_RATE)
+        return Stage("early-trunk", TrunkTask, schedule, after=self._first(self.first_detector))
 
     @property
     def orientation(self) -> Stage:
@@ -88,8 +95,8 @@ class Recipe:
 
     @property
     def trunk(self) -> Stage:
-        schedule = Schedule(self._scaled(8000), 2.2e-3, cool_down=0.6, final_rate=_BRANCH_RATE / 2)
-        return Stage("trunk", TrunkTask, schedule, after=self._first(self.first_detector))
+        schedule = Schedule(self._scaled(4500), _TRUNK_RATE, cool_down=1, final_rate=_BRANCH_RATE / 2)
+        return Stage("trunk", TrunkTask, schedule, after=self.early_trunk)
 
     @property
     def branches(self) -> list[Stage]:
@@ -100,7 +107,7 @@ class Recipe:
     @property
     def unet(self) -> Stage:
         return Stage(
-            UNET_NAME, UNetTask, Schedule(self._scaled(10000), 1.6e-3, cool_down=0.8), after=self.labelling_unet
+            UNET_NAME, UNetTask, Schedule(self._scaled(5600), 1.6e-3, cool_down=0.8), after=self.labelling_unet
         )
 
     def cases(self, volumes: int) -> int:
@@ -137,6 +144,14 @@ def run_stage(
     elif recipe.start:
         task.start_from(Bundle.open(recipe.start))
     fit(task.network, task.loss_at, stage.schedule, checkpoint=checkpoint, log=workspace.log(stage.name))
+
+
+def run_in_turn(
+    stages: Sequence[Stage], sources: Sequence[Source], masks: Sequence[Path], workspace: Workspace, recipe: Recipe
+) -> None:
+    """Run stages of which the later ones start from an earlier one."""
+    for stage in stages:
+        run_stage(stage, sources, masks, workspace, recipe)
 
 
 def run_forest_stage(sources: Sequence[Source], workspace: Workspace, recipe: Recipe) -> None:
