@@ -25,14 +25,17 @@ def gland_levels(boxes: Boxes) -> slice | None:
     return run if moving_average(confidence, 3)[run].max() >= _CLEARLY else None
 
 
+def has_wide_mass(detections: SideDetections) -> bool:
+    """Tell whether the detectors follow something wider than a nodule, which :func:`extent` may leave out."""
+    return gland_levels(_of_width(detections.lesion, wide=True)) is not None
+
+
 def extent(detections: SideDetections) -> tuple[Point, float]:
     """Give the middle and the width of a gland that was found, with any nodule.
 
     A wide box counts only if no gland is seen beside it: it may be a fatty liver, and draw the eye from the gland.
     """
-    lesion = detections.lesion
-    narrow = (lesion.box_mm[..., 2:] - lesion.box_mm[..., :2]).max(axis=2) < _NODULE_MM
-    boxes = replace(detections, lesion=replace(lesion, confidence=lesion.confidence * narrow)).either
+    boxes = replace(detections, lesion=_of_width(detections.lesion, wide=False)).either
     if gland_levels(boxes) is None:
         boxes = detections.either
     run = gland_levels(boxes)
@@ -44,3 +47,8 @@ def extent(detections: SideDetections) -> tuple[Point, float]:
     z = float(np.average(detections.z_mm[run], weights=(weights * widths_mm).sum(axis=1)))
     widest_mm = np.average(widths_mm, axis=1, weights=weights + 1e-9)[weights.mean(axis=1) >= TRACE].max()
     return (x, y, z), float(widest_mm)
+
+
+def _of_width(boxes: Boxes, *, wide: bool) -> Boxes:
+    is_wide = (boxes.box_mm[..., 2:] - boxes.box_mm[..., :2]).max(axis=2) >= _NODULE_MM
+    return replace(boxes, confidence=boxes.confidence * (is_wide == wide))

@@ -21,7 +21,7 @@ from mmga.inference.paper.detectors import build_yolov3, detect_boxes, split_by_
 from mmga.inference.paper.graph import Dgcnn, score_scan
 from mmga.inference.paper.localisation import localise, share_out
 from mmga.inference.paper.slices_of_interest import Vgg16, select_slices
-from mmga.inference.scoring.ensemble import SideScores, is_uncertain
+from mmga.inference.scoring.ensemble import SideScores, is_doubtful
 from mmga.inference.steps.detectors import DETECTORS, SideDetections, detect
 from mmga.inference.steps.slices_of_interest import find_slices_of_interest
 from mmga.weights.manifest import Bundle
@@ -96,5 +96,5 @@ class PaperMethod:
         return coverage, {side: gland for side, gland in found.items() if coverage[side].found}
 
     def _side_scores(self, score: float, gland: DetectedGland) -> SideScores:
-        doubtful = is_uncertain(gland.segmentation, self.entropy_limit_ml)
+        doubtful = is_doubtful(gland, self.entropy_limit_ml)
         return SideScores({"mmga": score}, score, gland.segmentation, doubtful)

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 
 from mmga.common.errors import BundleError
 from mmga.inference.coverage.glands import DetectedGland
+from mmga.inference.coverage.levels import has_wide_mass
 from mmga.inference.data.study import Stack
 from mmga.inference.scoring.fusion import FUSION_NAME, fusion_features, fusion_score
 from mmga.inference.scoring.histogram import FOREST_NAME, HistogramTest
@@ -34,7 +35,7 @@ class SideScores:
     """Their blend, which is set against the threshold."""
     segmentation: RoiSegmentation
     doubtful: bool = False
-    """Never to be called clear: too much tissue may be a lesion, or one scorer of a blend is sure that there is one."""
+    """Never to be called clear: see :func:`is_doubtful`."""
 
 
 class Ensemble:
@@ -48,8 +49,6 @@ class Ensemble:
         self._graph = graph_network
         self._weights = manifest.blend
         self._entropy_limit_ml = manifest.most_doubt
-        blended = manifest.blend if len(manifest.blend) > 1 else {}
-        self._sure_from = {name: scorer.thresholds.B for name, scorer in manifest.scorers.items() if name in blended}
 
         needed = {*manifest.blend, *second_opinions}
         bundle.require_scorers(needed)
@@ -64,14 +63,18 @@ class Ensemble:
             scores["fusion"] = fusion_score(self._fusion, fusion_features(gland.segmentation, stack))
         if self._forest:
             scores["forest"] = self._forest.score(gland.detections)
-        one_is_sure = any(scores[name] >= threshold for name, threshold in self._sure_from.items())
-        doubtful = is_uncertain(gland.segmentation, self._entropy_limit_ml) or one_is_sure
+        doubtful = is_doubtful(gland, self._entropy_limit_ml)
         return SideScores(scores, blend(scores, self._weights), gland.segmentation, doubtful)
 
 
-def is_uncertain(segmentation: RoiSegmentation, entropy_limit_ml: float | None) -> bool:
-    """Tell whether more tissue than the limit may be a lesion. The limit is the manifest's ``most_doubt``."""
-    return entropy_limit_ml is not None and segmentation.entropy_ml > entropy_limit_ml
+def is_doubtful(gland: DetectedGland, entropy_limit_ml: float | None) -> bool:
+    """Tell whether a low score may be wrong. The limit is the manifest's ``most_doubt``.
+
+    Either more tissue than the limit may be a lesion, or the detectors box a large mass. Such a mass can push the gland
+    aside, and the U-Net then sees a normal gland.
+    """
+    is_uncertain = entropy_limit_ml is not None and gland.segmentation.entropy_ml > entropy_limit_ml
+    return is_uncertain or has_wide_mass(gland.detections)
 
 
 def blend(scores: Mapping[Scorer, float], weights: Mapping[Scorer, float]) -> float:

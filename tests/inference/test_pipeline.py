@@ -19,11 +19,12 @@ from mmga.inference.data.geometry import Box
 from mmga.inference.data.grid import GLAND_GRID, at_edge_of_field
 from mmga.inference.data.study import ContrastTags, Kernel
 from mmga.inference.pipeline import Pipeline
-from mmga.inference.scoring.ensemble import DOUBTFUL
+from mmga.inference.scoring.ensemble import DOUBTFUL, Ensemble
 from mmga.inference.steps.detectors import Boxes
 from mmga.inference.steps.localisation import localise, with_nodule
 from mmga.inference.steps.slices_of_interest import find_slices_of_interest
 from mmga.training.data.body import GLAND, LESION, Organ
+from mmga.weights.manifest import Bundle
 from support.scans import phantom
 from support.volumes import ramp_volume, stack_of, study_of
 
@@ -207,12 +208,14 @@ def left_gland(pipeline):
     return examination.glands[Side.LEFT], examination.scores[Side.LEFT].segmentation, examination.volume
 
 
-def test_a_mass_that_only_the_detectors_see_keeps_a_side_from_being_clear(pipeline, left_gland):
+@pytest.mark.parametrize("scorer", ["default", "mmga", "fusion"])
+def test_a_mass_that_only_the_detectors_see_keeps_a_side_from_being_clear(pipeline, left_gland, scorer):
     """As when a large mass pushes the gland aside, and the U-Net's region holds the gland alone."""
     normal, segmentation, _ = left_gland
-    stack = stack_of(phantom(left=40))
+    stack = stack_of(phantom(left=70))
     mass = pipeline.examine(stack, threshold=0.5).detections[Side.LEFT]
-    scores = [pipeline.method.ensemble.score(DetectedGland(each, segmentation), stack) for each in (normal, mass)]
+    ensemble = Ensemble(Bundle.open(scorer=scorer), pipeline.networks.graph, ())
+    scores = [ensemble.score(DetectedGland(each, segmentation), stack) for each in (normal, mass)]
     assert [each.doubtful for each in scores] == [False, True]
 
 

@@ -122,7 +122,7 @@ def run_case(pipeline: Pipeline, case: Case, source: Source, number: int) -> Cas
     examination = pipeline.examine(case.scan.stack, threshold=0)
     if case.as_scanned:  # Only its box is judged: a real lesion's outline may have been painted from boxes.
         examination = replace(examination, sides={side: pipeline.measured(examination, side) for side in Side})
-    outcome = compare(case, examination, source, number, pipeline.bundle.manifest.most_doubt)
+    outcome = compare(case, examination, source, number)
 
     mistake = list(MISTAKES)[number % len(MISTAKES)]
     with ThreadPoolExecutor(1) as threads:

@@ -11,7 +11,6 @@ from mmga.inference.data.geometry import Box, overlap
 from mmga.inference.data.grid import window
 from mmga.inference.data.measurements import Contrast, Measurement
 from mmga.inference.pipeline import Examination
-from mmga.inference.scoring.ensemble import is_uncertain
 from mmga.inference.steps.detectors import DETECTORS
 from mmga.training.data.body import LESION
 from mmga.training.data.dataset import Source
@@ -67,16 +66,13 @@ class SideOutcome:
     """Each scorer's own."""
     entropy_ml: float = 0
     doubtful: bool = False
-    disputed: bool = False
-    """It is doubtful only because one scorer of the blend is sure of a lesion. It does not hold for a scorer alone."""
     seen_share: float | None = None
     gland: Dice | None = None
     measured: FlaggedLesion | None = None
 
     def verdict(self, threshold: float, scorer: Scorer | None = None) -> Verdict:
         """Give the verdict at this threshold, by the served score or by one scorer alone."""
-        doubtful = self.doubtful and not (scorer and self.disputed)
-        return decide(self.score_by(scorer), clearable=self.reason is None and not doubtful, threshold=threshold)
+        return decide(self.score_by(scorer), clearable=self.reason is None and not self.doubtful, threshold=threshold)
 
     def score_by(self, scorer: Scorer | None) -> float | None:
         """Give that scorer's score, or with None the served one."""
@@ -125,9 +121,7 @@ class CaseResult:
         return max((side.score_by(scorer) or 0 for side in assessed), default=0)
 
 
-def compare(
-    case: Case, examination: Examination, source: Source, number: int, entropy_limit_ml: float | None
-) -> CaseResult:
+def compare(case: Case, examination: Examination, source: Source, number: int) -> CaseResult:
     """Set an examination against the case's truth.
 
     The examination must be at the threshold 0, so that every side that was found has its score and box.
@@ -148,7 +142,7 @@ def compare(
         name=f"{source.name}/{number}",
         model_labelled=not source.organs,
         spine=case.spine,
-        sides=[_compare_side(case, examination, side, entropy_limit_ml) for side in Side],
+        sides=[_compare_side(case, examination, side) for side in Side],
         range_iou=iou,
         left_delta=(kept[-1] - true[-1]) / len(z_mm) if comparable else np.nan,
         right_delta=(true[0] - kept[0]) / len(z_mm) if comparable else np.nan,
@@ -165,7 +159,7 @@ def located(outcome: SideOutcome, scan: Scan, lesion: Lesion | None) -> SideOutc
     return _located(outcome, scan, lesion, _true_boxes(scan, outcome.side, outcome.truth))
 
 
-def _compare_side(case: Case, examination: Examination, side: Side, entropy_limit_ml: float | None) -> SideOutcome:
+def _compare_side(case: Case, examination: Examination, side: Side) -> SideOutcome:
     scan = case.scan
     truth = case.truth[side]
     finding = examination.sides[side]
@@ -185,7 +179,6 @@ def _compare_side(case: Case, examination: Examination, side: Side, entropy_limi
             scores=scores.by_scorer,
             entropy_ml=scores.segmentation.entropy_ml,
             doubtful=scores.doubtful,
-            disputed=scores.doubtful and not is_uncertain(scores.segmentation, entropy_limit_ml),
         )
     return _located(outcome, scan, finding.lesion, boxes)
 

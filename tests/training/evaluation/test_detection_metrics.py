@@ -55,10 +55,10 @@ def test_at_worst_an_abstention_on_a_lesion_ranks_below_every_normal_scan():
     assert aucs["Served score, with every not_assessed as the worst error"].value == 0
 
 
-@pytest.mark.parametrize(("disputed", "alone"), [(True, "not_flagged"), (False, "not_assessed")])
-def test_a_scorer_alone_is_not_overruled_by_another(disputed, alone):
-    gland = replace(side(0.4)(Side.LEFT), scores={"mmga": 0.1, "fusion": 0.9}, doubtful=True, disputed=disputed)
-    assert (gland.verdict(0.5), gland.verdict(0.5, "mmga")) == ("not_assessed", alone)
+def test_an_abstention_holds_for_each_scorer_alone():
+    gland = replace(side(0.4)(Side.LEFT), scores={"mmga": 0.1, "fusion": 0.9}, doubtful=True)
+    assert (gland.verdict(0.5), gland.verdict(0.5, "mmga")) == ("not_assessed", "not_assessed")
+    assert gland.verdict(0.5, "fusion") == "flagged"
 
 
 def test_intervals_resample_whole_patients(measures):

@@ -30,5 +30,5 @@ def test_a_whole_gland_without_a_score_keeps_its_reason_for_the_gallery(pipeline
     )
     examination = replace(examination, sides={**examination.sides, Side.LEFT: unscored})
     case = Case(False, scan, dict.fromkeys(Side, SideTruth(None, 0, 1, (0, 1))))
-    outcome = compare(case, examination, Source("one", tmp_path, tmp_path), 0, None)
+    outcome = compare(case, examination, Source("one", tmp_path, tmp_path), 0)
     assert [side.reason for side in outcome.sides] == ["no score", None]
