@@ -10,7 +10,7 @@ from torch import nn
 
 from mmga.common.errors import MmgaError
 from mmga.inference.coverage.orientation import ORIENTATION_NAME, OrientationNetwork
-from mmga.inference.networks import GRAPH_NAME
+from mmga.inference.networks import GRAPH_NAME, UNET_NAME
 from mmga.inference.scoring.fusion import FUSION_NAME
 from mmga.inference.scoring.histogram import FOREST_NAME
 from mmga.inference.segmentation.seen_share import SEEN_SHARE_NAME
@@ -72,7 +72,7 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
             [recipe.labelling_unet], [recipe.early_trunk], *([] if kept_orientation else [[recipe.orientation]])
         )
         label_volumes(2)
-        side_by_side([recipe.unet], [recipe.trunk, *recipe.branches], [recipe.classifier])
+        side_by_side([recipe.unet, recipe.last_unet], [recipe.trunk, *recipe.branches], [recipe.classifier])
         forest = {FOREST_NAME: partial(run_forest_stage, sources, workspace, recipe)}
         jobs.run(forest, lambda done: report("Fitting the forest", done, 1))
         collect = partial(collect_examples, workspace=workspace, recipe=recipe, cases=recipe.cases(len(tuning)))
@@ -81,12 +81,12 @@ def train(data: Path, *, out: Path, workspace: Workspace, recipe: Recipe, report
     report("Fitting the scorers", 0, 1)
     examples = read_examples(tuning, workspace)
     tuned = tune(examples, cross_validate(examples, workspace, recipe))
-    unet_trainee = trained(recipe.unet, workspace, UNetTrainee())
+    unet_trainee = trained(recipe.last_unet, workspace, UNetTrainee())
     parts: dict[str, nn.Module | bytes] = {
         recipe.classifier.name: trained(recipe.classifier, workspace, SliceClassifier()),
         **{stage.name: trained(stage, workspace, DetectorTrainee()).detector for stage in recipe.branches},
         GRAPH_NAME: fit_graph(examples, GRAPH_NAME, workspace, recipe),
-        recipe.unet.name: unet_trainee.unet,
+        UNET_NAME: unet_trainee.unet,
         SEEN_SHARE_NAME: unet_trainee.seen_share,
         ORIENTATION_NAME: kept_orientation or trained(recipe.orientation, workspace, OrientationNetwork()),
         FUSION_NAME: safetensors.numpy.save(fit_fusion(examples, recipe).arrays()),

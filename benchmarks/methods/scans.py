@@ -9,21 +9,19 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mmga.inference.backend.loading import load_network
 from mmga.inference.data.findings import Side
 from mmga.inference.data.geometry import Mask
 from mmga.inference.data.grid import GLAND_GRID, Grid
 from mmga.inference.data.volume import Heights, Volume
-from mmga.inference.networks import CLASSIFIER_NAME
 from mmga.inference.segmentation.roi import Roi
 from mmga.inference.steps.slices_of_interest import SliceClassifier, SlicesOfInterest, find_slices_of_interest
 from mmga.training.data.body import GLAND, LESION, Organ
 from mmga.training.data.dataset import Source, Split, find_sources
+from mmga.training.learning.stages import Recipe, trained
 from mmga.training.learning.workspace import Workspace
 from mmga.training.simulation.cases import Case, Shown, make_case
 from mmga.training.simulation.imaging import Cut
 from mmga.training.simulation.scanner import Scan
-from mmga.weights.manifest import Bundle
 
 _WHOLE = [number for number in range(40) if number % 10 not in (4, 5, 7)]
 """The numbers of the cases that go on past both ends of the glands."""
@@ -76,7 +74,7 @@ class KeptScan:
 
 
 def tuning_scans(data: Path, workspace: Workspace) -> Iterator[KeptScan]:
-    """Give the scans. Those that the work folder lacks are simulated first, and step 1 is the shipped bundle's."""
+    """Give the scans. Those that the work folder lacks are simulated first."""
     for source in find_sources(data):
         if source.role is Split.TUNING and workspace.subject_path(source).exists():
             path = workspace.path("methods", f"{source.name}.pickle")
@@ -87,7 +85,7 @@ def tuning_scans(data: Path, workspace: Workspace) -> Iterator[KeptScan]:
 
 def _simulate(source: Source, workspace: Workspace) -> Iterator[KeptScan]:
     runtime = workspace.runtime()
-    classifier = runtime.place(load_network(SliceClassifier(), Bundle.open(), CLASSIFIER_NAME))
+    classifier = runtime.place(trained(Recipe().classifier, workspace, SliceClassifier()))
     subject = workspace.subject(source)
     assert subject is not None
     rng = np.random.default_rng(0)

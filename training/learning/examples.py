@@ -53,7 +53,7 @@ def collect_examples(source: Source, workspace: Workspace, recipe: Recipe, cases
     detectors = [
         for_inference(trained(each, workspace, DetectorTrainee()).detector, runtime) for each in recipe.branches
     ]
-    trainee = trained(recipe.unet, workspace, UNetTrainee())
+    trainee = trained(recipe.last_unet, workspace, UNetTrainee())
     unet = runtime.place(trainee.unet)
     histogram_test = HistogramTest.from_arrays(safetensors.numpy.load_file(workspace.forest_path))
     examples = []

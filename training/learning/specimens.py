@@ -48,11 +48,14 @@ class SpecimenPool:
         phantoms: Sequence[Subject],
         rng: Generator,
         shapes: Sequence[GlandShape] = (),
+        *,
+        crowded_share: float = 0,
     ) -> None:
         """``patients`` load one each. Of a great many, only some are in memory at a time."""
         self._phantoms = phantoms
         self._rng = rng
         self._shapes = shapes
+        self._crowded_share = crowded_share
         self._waiting = deque(patients[index] for index in rng.permutation(len(patients)))
         first = [self._waiting.pop() for _ in patients[:_RESIDENT]]
         self._resident: deque[tuple[Callable[[], Subject], Subject]] = deque((load, load()) for load in first)
@@ -100,7 +103,8 @@ class SpecimenPool:
             near = paint_glands(near, self._shapes, rng)
         elif grafts and rng.random() < _GRAFTED_SHARE:
             donors = [self._draw_subject() for _ in range(4)]
-        body = simulate(near, lesions, plain=rng.random() < 0.6, rng=rng, donors=donors)
+        crowded = self._crowded_share > 0 and rng.random() < self._crowded_share
+        body = simulate(near, lesions, plain=rng.random() < 0.6, rng=rng, donors=donors, crowded=crowded)
         points = {side: body.points_mm(LESION[side]) for side in Side if side in {*lesions, *subject.real_lesions}}
         lesion_mm = {side: its_points for side, its_points in points.items() if len(its_points)}
         return Specimen(near, body, lesion_mm, painted or subject.organs_known)

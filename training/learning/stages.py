@@ -43,6 +43,8 @@ class Stage:
     schedule: Schedule
     after: "Stage | None" = None
     """The stage whose weights this one starts from. With none, it starts from the recipe's bundle or from scratch."""
+    crowded_share: float = 0
+    """Of its simulated patients. Crowded glands give most of the false flags."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,11 @@ class Recipe:
             UNET_NAME, UNetTask, Schedule(self._scaled(5600), 1.6e-3, cool_down=0.8), after=self.labelling_unet
         )
 
+    @property
+    def last_unet(self) -> Stage:
+        schedule = Schedule(self._scaled(1400), 6e-4, cool_down=0.9)
+        return Stage("last-unet", UNetTask, schedule, after=self.unet, crowded_share=0.5)
+
     def cases(self, volumes: int) -> int:
         """For each of that many tuning volumes."""
         return max(self._scaled(min(120, 1200 // volumes)), 4)
@@ -137,7 +144,8 @@ def run_stage(
     torch.manual_seed(rng.integers(2**31))
     patients = [partial(_reduced, path, stage) for path in workspace.subject_paths(sources, Split.DETECTORS)]
     phantoms = [stage.task.reduce(each) for each in _phantoms()]
-    parts = SpecimenPool(patients, phantoms, rng, _shapes(*masks)), workspace.runtime(), rng
+    pool = SpecimenPool(patients, phantoms, rng, _shapes(*masks), crowded_share=stage.crowded_share)
+    parts = pool, workspace.runtime(), rng
     task = DetectorTask(*parts, recipe.background) if stage.task is DetectorTask else stage.task(*parts)
     if stage.after:
         trained(stage.after, workspace, task.network)

@@ -14,11 +14,14 @@ from mmga.training.simulation.imaging import noise
 from mmga.training.simulation.lesions import Tissue, clouds
 
 
-def vary_patient(body: Body, subject: Subject, tissue: Tissue, rng: Generator) -> None:
-    """In place, on a copy of the subject's body."""
-    if rng.random() < 0.4:
-        _fatten_liver(body, subject, rng)
-    if rng.random() < 0.35:
+def vary_patient(body: Body, subject: Subject, tissue: Tissue, rng: Generator, *, crowded: bool = False) -> None:
+    """In place, on a copy of the subject's body.
+
+    In a ``crowded`` patient, little fat parts the glands from their neighbours, and the liver is often as dark as they.
+    """
+    if rng.random() < (0.7 if crowded else 0.4):
+        _fatten_liver(body, subject, rng, most_hu=100 if crowded else 75)
+    for _ in range(rng.integers(1, 3) if crowded else rng.random() < 0.35):
         _lose_fat(body, rng)
     if rng.random() < 0.65:
         _shift_organs(body, tissue.enhancement, rng)
@@ -29,7 +32,7 @@ def vary_patient(body: Body, subject: Subject, tissue: Tissue, rng: Generator) -
         hu += (-hu).clamp(0, -FAT_HU) * rng.uniform(0.1, 0.45)
 
 
-def _fatten_liver(body: Body, subject: Subject, rng: Generator) -> None:
+def _fatten_liver(body: Body, subject: Subject, rng: Generator, *, most_hu: float) -> None:
     """Patchy fat darkens the liver around its vessels, which then seem to outline a mass."""
     window = body.window(np.add(subject.midpoint_mm, (-110, 0, 0)), (170, 300, 600))
     part = body.crop(window)
@@ -40,7 +43,7 @@ def _fatten_liver(body: Body, subject: Subject, rng: Generator) -> None:
     vessels = ((enhanced - np.median(enhanced[liver][::16]) - 10) / 25).clip(0, 1)
     share = torch.from_numpy(blur(liver * (1 - vessels), 1.0)) * (1 + rng.uniform(0, 0.25) * clouds(part, 45, rng))
     hu = torch.from_numpy(part.hu)
-    hu.addcmul_(share, (hu / 140 - FAT_HU / 140).clamp_(0, 1), value=rng.uniform(-75, -10))
+    hu.addcmul_(share, (hu / 140 - FAT_HU / 140).clamp_(0, 1), value=rng.uniform(-most_hu, -10))
 
 
 def _lose_fat(body: Body, rng: Generator) -> None:

@@ -53,7 +53,13 @@ class LesionPlan:
 
 
 def simulate(
-    subject: Subject, lesions: dict[Side, LesionPlan], *, plain: bool, rng: Generator, donors: Sequence[Subject] = ()
+    subject: Subject,
+    lesions: dict[Side, LesionPlan],
+    *,
+    plain: bool,
+    rng: Generator,
+    donors: Sequence[Subject] = (),
+    crowded: bool = False,
 ) -> Body:
     """A new body, with grafts from any donors. The subject is left as it was, and so is a side with a real lesion."""
     lesions = {side: plan for side, plan in lesions.items() if side not in subject.real_lesions}
@@ -64,7 +70,7 @@ def simulate(
     donors = [donor for donor in donors if not donor.real_lesions]
     if donors and not subject.real_lesions:
         graft(body, subject, donors, enhancement, rng)
-    vary_patient(body, subject, tissue, rng)
+    vary_patient(body, subject, tissue, rng, crowded=crowded)
     glands_mm = dict(subject.gland_mm)
     for side, points_mm in subject.gland_mm.items():
         plan = lesions.get(side)
