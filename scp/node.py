@@ -153,6 +153,7 @@ class Node:
                 study_state.schedule(study, settings.timing)
             destinations = ", ".join(destination.name for destination in settings.effective_destinations)
             self._points.yield_to_config(tx)
+            self._points.follow_new_weights(tx)
             sending = SILENT if settings.node.silent else f"to {destinations}"
             record_start(tx, settings, f"operating point {self._points.in_force(tx)}; {sending}")
             self._reloader.record_start(tx)
@@ -168,6 +169,8 @@ class Node:
         give_up_unroutable(tx, settings)
         self._outbox.hasten(tx, settings)
         config.points.yield_to_config(tx)
+        if not config.swap:  # A swap carries the point over in the name of whoever asked for it.
+            config.points.follow_new_weights(tx)
         record_settings(tx, settings)
         record_source(tx, settings)
 

@@ -1,7 +1,7 @@
 """The operating point in force.
 
-The latest decision holds. A point that is set here overrides the config file's, for the weights that it was set on,
-until it is undone or the node starts or reloads with another value in the file.
+The latest decision holds. A point that is set here overrides the config file's, until it is undone or the node starts
+or reloads with another value in the file. A number holds only for the weights that it was set on.
 """
 
 import time
@@ -16,7 +16,7 @@ from mmga.conf.values import OperatingPoint, parse_operating_point
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, last_start
-from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
+from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
 from mmga.scp.workflow.served_bundle import with_served_bundle
 from mmga.weights.manifest import Bundle
@@ -99,6 +99,16 @@ class OperatingPoints:
         """As these weights replace those that were at ``point``: A, B or C goes on. A number was for those alone."""
         if isinstance(point, str) and point != self.in_force(tx).point:
             self._add(tx, point, f"{point} stays in force", actor=actor)
+
+    def follow_new_weights(self, tx: Transaction) -> None:
+        """At a start or a reload: carry over the point of the weights that analysed last, as after an upgrade.
+
+        Weights on which a point was ever set keep their own history.
+        """
+        former_hash = tx.scalar(select(AnalysisRow.bundle_hash).order_by(AnalysisRow.id.desc()).limit(1))
+        former = tx.scalar(_NOT_ENDED.filter_by(bundle_hash=former_hash).limit(1))
+        if former and not tx.scalar(select(OperatingPointRow).filter_by(bundle_hash=self._hash).limit(1)):
+            self.carry_over(tx, parse_operating_point(former.point), actor=former.actor)
 
     def undo(self, tx: Transaction, *, actor: str) -> None:
         """End the latest point that was set. Raises :class:`MmgaError` if there is none."""

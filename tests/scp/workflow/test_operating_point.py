@@ -4,7 +4,7 @@ import pytest
 
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.connect import open_transaction
-from mmga.scp.ledger.tables import OperatingPointRow
+from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow
 from mmga.scp.operations.actions import analyse_again
 from mmga.scp.operations.status import read_audit
 from mmga.scp.workflow import operating_point
@@ -34,6 +34,18 @@ def test_a_point_is_bound_to_its_weights_and_yields_to_a_changed_config(rig):
         tx.get(OperatingPointRow, 2).bundle_hash = "of other weights"
     assert operating_point.current(rig.settings).point == "C"
     assert operating_point.current(rig.start(inference={"operating_point": "B"}).settings).point == "B"
+    assert operating_point.current(rig.start().settings).point == "A"
+
+
+@pytest.mark.parametrize(("point", "after"), [("C", "C"), (0.2, "A")])
+def test_a_letter_stays_in_force_when_a_release_brings_new_weights(rig, point, after):
+    operating_point.apply(rig.settings, point, actor="ann")
+    rig.send(scan(1), then_s=1)
+    with open_transaction(rig.settings, writing=True) as tx:
+        tx.get(OperatingPointRow, 1).bundle_hash = tx.get(AnalysisRow, 1).bundle_hash = "of the old weights"
+    assert operating_point.current(rig.start().settings).point == after
+    if after != "A":
+        operating_point.undo(rig.settings)
     assert operating_point.current(rig.start().settings).point == "A"
 
 
