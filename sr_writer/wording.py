@@ -73,9 +73,7 @@ def unflagged_part(finding: SideFinding, threshold: float) -> str | None:
         return None
     if not (share and share < 1 and finding.evidence and finding.evidence.score < threshold):
         return None
-    tens = min(round(share * 10), 9)
-    amount = f"about {tens}0%" if tens else "under 10%"
-    return f"{amount} of it was seen and nothing was flagged in that part, {_NO_EXCLUSION}"
+    return f"about {share:.0%} of it was seen and nothing was flagged in that part, {_NO_EXCLUSION}"
 
 
 def lesion_name(side: Side, finding: SideFinding, lesion: Lesion) -> str:

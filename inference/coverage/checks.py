@@ -20,9 +20,6 @@ _ROOM_MM = 5.0
 """The scan must go on this far past the gland on every side: the networks can miss its thin tips."""
 _FIELD_ROOM_MM = 8.0
 """The same at the edge of the field of view, along which a limb can run unseen."""
-_WHOLE_SHARE = 0.9
-"""A gland whose estimated share is lower counts as cut off, whatever room it seems to have."""
-_MOST_OF_A_CUT_GLAND = 0.95
 _SHORTEST_MM = 15.0
 _FAINT = 0.2
 """The U-Net's probability down to which tissue that touches its outline may be gland."""
@@ -68,25 +65,28 @@ def not_found(detections: SideDetections | None, volume: Volume) -> Coverage:
 def check_coverage(detections: SideDetections, segmentation: RoiSegmentation, volume: Volume) -> Coverage:
     """Give the coverage of a gland that was found.
 
-    It is whole if it has room to the nearest edge of the scan, and its estimated share agrees. It can be called clear
-    only if the detectors also followed a normal gland from end to end. The U-Net alone may outline another structure.
+    It is whole if it has room to the nearest edge of the scan. It can be called clear only if the detectors also
+    followed a normal gland from end to end. The U-Net alone may outline another structure.
     """
     outline_mm = _outline_mm(segmentation)
-    share = segmentation.seen_share
-    seems_cut = share is not None and share < _WHOLE_SHARE
     lesion_edge = _nearest_edge(detections.either, outline_mm, detections, volume)
-    whole_with_lesion = lesion_edge.room_mm >= _ROOM_MM and not seems_cut
+    whole_with_lesion = lesion_edge.room_mm >= _ROOM_MM
     edge = (
         _nearest_edge(detections.normal, outline_mm, detections, volume)
         if gland_levels(detections.normal)
         else lesion_edge
     )
-    if edge.room_mm < _ROOM_MM or seems_cut:
-        seen_share = None if share is None or edge.is_gap else min(share, _MOST_OF_A_CUT_GLAND)
+    if edge.room_mm < _ROOM_MM:
+        seen_share = None if edge.is_gap else _in_tenths(segmentation.seen_share)
         return Coverage(True, whole_with_lesion, edge.reason, seen_share)
     if not _is_distinct(detections):
         return Coverage(True, whole_with_lesion, _INDISTINCT)
     return Coverage(True, whole_with_lesion, None, seen_share=1.0)
+
+
+def _in_tenths(share: float | None) -> float | None:
+    """The estimate is no finer than that. A gland that was found and is cut off is never wholly missed or seen."""
+    return None if share is None else round(min(max(share, 0.1), 0.9), 1)
 
 
 def _outline_mm(segmentation: RoiSegmentation) -> NDArray[np.float64]:

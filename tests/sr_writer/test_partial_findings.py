@@ -50,7 +50,7 @@ def seen_in_part(share, score=0.1, **fields):
     return replace(CUT_OFF, seen_share=share, evidence=Evidence(score, False, (), ()), **fields)
 
 
-@pytest.mark.parametrize(("share", "amount"), [(0.62, "about 60%"), (0.99, "about 90%"), (0.03, "under 10%")])
+@pytest.mark.parametrize(("share", "amount"), [(0.6, "about 60%"), (0.9, "about 90%"), (0.1, "about 10%")])
 def test_a_gland_seen_in_part_says_how_much_and_is_not_called_clear(source, share, amount):
     findings = study_findings(source, seen_in_part(share), CUT_OFF)
     words = f"{amount} of it was seen and nothing was flagged in that part, which does not exclude a lesion"
