@@ -76,6 +76,11 @@ def with_confidences(boxes: Floats) -> torch.Tensor:
     return torch.cat([lesion_features(boxes), torch.where(confidence < FOUND, -1, 100 * confidence)], dim=2)
 
 
+def without_places(boxes: Floats) -> torch.Tensor:
+    """Every found box is the same, so the network knows only what the vote knows."""
+    return torch.where(lesion_features(boxes) == -1, -1.0, 50.0)
+
+
 def dgcnn_scores(
     scans: Sequence[KeptScan], graphs: Sequence[torch.Tensor], name: str, workspace: Workspace, *, effort: float
 ) -> Floats:
@@ -147,6 +152,7 @@ if __name__ == "__main__":
         "DGCNN, 120 steps": (found, lesion_features, 0.06),
         "DGCNN, 400 steps": (found, lesion_features, 0.2),
         "DGCNN with confidences, 120 steps": (found, with_confidences, 0.06),
+        "DGCNN without the boxes' places, 120 steps": (found, without_places, 0.06),
         "DGCNN on true boxes, 120 steps": ([true_boxes(scan) for scan in kept], lesion_features, 0.06),
     }
     for number, (title, (given, features_of, effort)) in enumerate(trials.items()):

@@ -125,6 +125,11 @@ class Measures:
             name: self._figure(zip(self._covered, zip(truth, each, strict=True), strict=True), _auc)
             for name, each in scores.items()
         }
+        if SCORERS["mmga"] in scores:
+            paired = zip(truth, scores[SCORERS["mmga"]], scores["Majority vote"], strict=True)
+            figures["Graph network, gain over the majority vote"] = self._figure(
+                zip(self._covered, paired, strict=True), lambda rows: _auc(rows[:, :2]) - _auc(rows[:, ::2])
+            )
         point_a = self._thresholds.A
         groups = {
             "spine protocols": [case for case in self._covered if case.spine],
