@@ -235,11 +235,23 @@ def test_a_gland_needs_room_to_each_end_and_gap(left_gland):
     assert "damaged" in check(damaged).reason
 
 
-def test_a_low_estimated_share_keeps_a_gland_with_room_from_being_whole(left_gland):
-    detections, segmentation, volume = left_gland
-    coverage = check_coverage(detections, replace(segmentation, seen_share=0.6), volume)
-    assert (coverage.whole_with_lesion, coverage.seen_share) == (False, 0.6)
-    assert "cut off" in coverage.reason
+@pytest.mark.parametrize(("estimate", "share"), [(0.001, 0.1), (0.62, 0.6), (0.999, 0.9), (None, None)])
+def test_the_share_of_a_cut_gland_is_in_tenths_and_neither_none_nor_all(left_gland, estimate, share):
+    detections, segmentation, _ = left_gland
+    middle_mm = segmentation.roi.z_mm[segmentation.outline.any(axis=(1, 2))].mean()
+    volume = ramp_volume(np.arange(middle_mm - 80, middle_mm, 2.5))
+    coverage = check_coverage(detections, replace(segmentation, seen_share=estimate), volume)
+    assert (coverage.reason, coverage.seen_share) == ("the gland is cut off by the top of the scan", share)
+
+
+@pytest.mark.parametrize("share", [0.4, 0.7])
+def test_the_shipped_bundle_estimates_how_much_of_a_cut_gland_it_saw(pipeline, share):
+    body = phantom()
+    top_mm = np.quantile(body.points_mm(GLAND[Side.LEFT])[:, 2], share)
+    stack = stack_of(body)
+    below = tuple(each for each in stack.slices if each.plane.z_at((0, 0)) <= top_mm)
+    finding = pipeline.analyze(study_of(replace(stack, slices=below)), "A").left
+    assert (finding.verdict, finding.seen_share) == (Verdict.NOT_ASSESSED, pytest.approx(share, abs=0.25))
 
 
 def test_an_outline_alone_never_makes_a_gland_clear(left_gland):

@@ -84,4 +84,5 @@ def test_a_lesion_gets_the_boxes_that_every_detector_gives_on_every_level(pipeli
     boxed = every.confidence.mean(axis=1) > 0.2
     assert boxed.any()
     assert some.confidence[boxed] == pytest.approx(every.confidence[boxed], abs=0.02)
-    assert (some.confidence[0] == some.confidence[0, 0]).all()
+    left_to_the_first = [np.count_nonzero(np.ptp(each.confidence, axis=1) == 0) for each in (some, every)]
+    assert left_to_the_first[0] > left_to_the_first[1]

@@ -50,6 +50,18 @@ def test_a_lesion_arises_from_the_gland_of_its_side(subject, side, kind):
     assert np.array_equal(subject.body.hu, before)
 
 
+def test_a_crowded_patient_has_less_fat_around_the_glands(subject):
+    near = subject.crop(subject.midpoint_mm, (80, 60, 40))
+
+    def fat_share(seed, crowded):
+        body = simulate(near, {}, plain=True, rng=np.random.default_rng(seed), crowded=crowded)
+        glands = np.isin(body.labels, list(GLAND.values()))
+        return np.mean(body.hu[binary_dilation(glands, iterations=5) & ~glands] < -40)
+
+    usual, crowded = (np.mean([fat_share(seed, each) for seed in range(4)]) for each in (False, True))
+    assert crowded < usual - 0.03
+
+
 def test_grafts_give_each_side_a_new_gland_and_leave_the_patients_alone(subject):
     near, before = (
         subject.crop(subject.midpoint_mm, (120, 90, 60)),
