@@ -16,9 +16,9 @@ from mmga.conf.values import OperatingPoint, parse_operating_point
 from mmga.scp.ledger.connect import open_transaction
 from mmga.scp.ledger.database import Transaction
 from mmga.scp.ledger.node_state import Clock, last_start
-from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow, StudyRow
+from mmga.scp.ledger.tables import OperatingPointRow, StudyRow
 from mmga.scp.storage.data_dir import DataFolder
-from mmga.scp.workflow.served_bundle import with_served_bundle
+from mmga.scp.workflow.served_bundle import last_served_hash, with_served_bundle
 from mmga.weights.manifest import Bundle
 
 _NOT_ENDED = select(OperatingPointRow).filter_by(ended_at=None).order_by(OperatingPointRow.id.desc())
@@ -101,14 +101,12 @@ class OperatingPoints:
             self._add(tx, point, f"{point} stays in force", actor=actor)
 
     def follow_new_weights(self, tx: Transaction) -> None:
-        """At a start or a reload: carry over the point of the weights that analysed last, as after an upgrade.
-
-        Weights on which a point was ever set keep their own history.
-        """
-        former_hash = tx.scalar(select(AnalysisRow.bundle_hash).order_by(AnalysisRow.id.desc()).limit(1))
-        former = tx.scalar(_NOT_ENDED.filter_by(bundle_hash=former_hash).limit(1))
-        if former and not tx.scalar(select(OperatingPointRow).filter_by(bundle_hash=self._hash).limit(1)):
-            self.carry_over(tx, parse_operating_point(former.point), actor=former.actor)
+        """At a start or a reload, before the bundle is recorded: carry the point over if the weights have changed."""
+        former_hash = last_served_hash(tx)
+        if former_hash in (None, self._hash):
+            return
+        row = tx.scalar(_NOT_ENDED.filter_by(bundle_hash=former_hash).limit(1))
+        self.carry_over(tx, parse_operating_point(row.point) if row else self._configured, actor="node")
 
     def undo(self, tx: Transaction, *, actor: str) -> None:
         """End the latest point that was set. Raises :class:`MmgaError` if there is none."""

@@ -131,9 +131,14 @@ def served_label(tx: Transaction) -> BundleLabel | None:
     return BundleLabel(**stored) if stored else None
 
 
+def last_served_hash(tx: Transaction) -> str | None:
+    """Of the weights that the node serves, or last served. An older release names them only in its analyses."""
+    label = served_label(tx)
+    return label.hash if label else tx.scalar(select(AnalysisRow.bundle_hash).order_by(AnalysisRow.id.desc()).limit(1))
+
+
 def _last_used_hash(tx: Transaction, *, other_than: str) -> str | None:
-    """An older release names its bundle only in its analyses."""
-    used = tx.scalar(select(AnalysisRow.bundle_hash).order_by(AnalysisRow.id.desc()).limit(1))
+    used = last_served_hash(tx)
     return used[:12] if used and used != other_than else None
 
 

@@ -1,9 +1,11 @@
 """The operating point, and analysing again. The toy's lesions score 0.9."""
 
 import pytest
+from sqlalchemy import select
 
 from mmga.common.errors import MmgaError
 from mmga.scp.ledger.connect import open_transaction
+from mmga.scp.ledger.reload_tables import RunningConfigRow
 from mmga.scp.ledger.tables import AnalysisRow, OperatingPointRow
 from mmga.scp.operations.actions import analyse_again
 from mmga.scp.operations.status import read_audit
@@ -43,10 +45,19 @@ def test_a_letter_stays_in_force_when_a_release_brings_new_weights(rig, point, a
     rig.send(scan(1), then_s=1)
     with open_transaction(rig.settings, writing=True) as tx:
         tx.get(OperatingPointRow, 1).bundle_hash = tx.get(AnalysisRow, 1).bundle_hash = "of the old weights"
+        tx.scalar(select(RunningConfigRow)).bundle = None  # 0.3.0 did not record it.
     assert operating_point.current(rig.start().settings).point == after
     if after != "A":
         operating_point.undo(rig.settings)
     assert operating_point.current(rig.start().settings).point == "A"
+
+
+def test_the_latest_letter_holds_on_a_return_to_earlier_weights(rig):
+    operating_point.apply(rig.settings, "B")
+    other = rig.start(inference={"scorer": "fusion"}).settings
+    assert operating_point.current(other).point == "B"
+    operating_point.apply(other, "C")
+    assert operating_point.current(rig.start().settings).point == "C"
 
 
 def test_a_sent_report_changes_with_the_point_only_when_someone_asks(rig, pacs):
